@@ -1,0 +1,38 @@
+//! Runs the real programs against real Salt, on loopback and in temporary folders.
+//!
+//! Most tests start from a [`Site`]: one master and its saltward server. [`Site::machine`] adds a host with a
+//! minion and an agent. Everything stops when it is dropped, and a failing test prints every log.
+
+mod bus;
+mod disk;
+pub mod files;
+mod key;
+mod machine;
+mod master;
+mod minion;
+mod output;
+mod port;
+mod process;
+mod programs;
+mod reaper;
+mod sandbox;
+mod server;
+mod site;
+mod skip;
+mod wait;
+
+pub use bus::Bus;
+pub use disk::Disk;
+pub use key::{Key, fingerprint};
+pub use machine::Machine;
+pub use master::{Folder, Master};
+pub use minion::Minion;
+pub use output::{Output, strings};
+pub use port::free_port;
+pub use process::{Process, run, words};
+pub use programs::{Salt, program};
+pub use sandbox::Sandbox;
+pub use server::Server;
+pub use site::Site;
+pub use skip::{is_root, skip};
+pub use wait::{wait_for, wait_until};

@@ -1,0 +1,95 @@
+//! A host with a minion and an agent.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::{Master, Minion, Output, Process, Sandbox, files, program, run, words};
+
+/// Dropping it destroys the machine without a word to anyone.
+pub struct Machine {
+    agent: Option<Process>,
+    pub minion: Minion,
+    /// Jobs on its minion see this as `$MACHINE_ROOT`.
+    pub root: PathBuf,
+    sandbox: Sandbox,
+}
+
+impl Machine {
+    /// Freshly built, with no id and no key. Nothing is running.
+    pub fn new(master: &Master) -> Self {
+        let root = master.sandbox.new_dir("host");
+        let minion = Minion::new(master, root.clone());
+        let restart = toml::Value::from(minion.restart_command());
+        let machine = Self { agent: None, minion, root, sandbox: master.sandbox.clone() };
+        files::write(&machine.config_file(), &format!("restart-minion = {restart}\n"));
+        machine
+    }
+
+    /// Gives it a ready-made key pair.
+    pub fn with_key(self) -> Self {
+        self.minion.install_key(&self.sandbox.key());
+        self
+    }
+
+    /// Takes on another machine's keys, id and agent state, as a copied disk would.
+    pub fn copied_from(self, original: &Self) -> Self {
+        let mut copy = self.sandbox.command("cp");
+        copy.args(["-a", "--parents", "etc/salt/pki", "etc/salt/minion.d", "agent"]).arg(&self.root);
+        run(copy.current_dir(&original.root)).succeeds();
+        self
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.root.join("agent")
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.root.join("agent.toml")
+    }
+
+    pub fn agent_log(&self) -> PathBuf {
+        self.sandbox.log(&self.root, "agent")
+    }
+
+    /// The fingerprint of `minion.pub`.
+    #[track_caller]
+    pub fn fingerprint(&self) -> String {
+        crate::fingerprint(&files::read(&self.minion.pub_file()))
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = self.sandbox.command(program("saltward-agent"));
+        command.arg("--state-dir").arg(self.state_dir()).arg("--config").arg(self.config_file());
+        command.arg("--salt-config-dir").arg(self.minion.config_dir()).args(words(line));
+        command
+    }
+
+    /// Runs `saltward-agent` with these arguments.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> Output {
+        run(&mut self.command(line)).noted()
+    }
+
+    /// Starts `enroll --json` with further arguments.
+    pub fn start_enrolling(&self, token: &str, arguments: &str) -> Process {
+        Process::start(self.command(&format!("enroll --json {arguments}")).env("SALTWARD_TOKEN", token))
+    }
+
+    #[track_caller]
+    pub fn enroll(&self, token: &str, arguments: &str) -> Output {
+        self.start_enrolling(token, arguments).finish().noted()
+    }
+
+    pub fn start_agent(&mut self) {
+        self.agent = Some(Process::daemon(&mut self.command("run"), &self.agent_log()));
+    }
+
+    pub fn kill_agent(&mut self) {
+        self.agent = None;
+    }
+
+    pub fn switch_off(&mut self) {
+        self.kill_agent();
+        self.minion.stop();
+    }
+}

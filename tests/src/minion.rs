@@ -1,0 +1,148 @@
+//! A Salt minion, under a service manager that the agent can ask for a restart.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use nix::sys::stat::Mode;
+use nix::unistd::{User, geteuid, mkfifo};
+
+use crate::{Key, Master, Output, Process, Sandbox, files, run, wait_until, words};
+
+/// Like Salt's own unit, this starts a minion that has exited only when asked to.
+const SERVICE: &str = r#"cd "$MACHINE_ROOT"
+while :; do
+    rm -f minion.exited
+    "$@" &
+    echo $! >minion.pid
+    wait $!
+    rm minion.pid
+    touch minion.exited
+    read _ <minion.restart
+done"#;
+
+/// Like `systemctl try-restart`, this leaves alone a service that nobody has started.
+const RESTART: &str = r#"cd "$0"
+if [ -p minion.restart ]; then
+    [ ! -e minion.pid ] || kill -s KILL "$(cat minion.pid)"
+    echo >minion.restart
+fi
+echo restart >>minion.restarts"#;
+
+pub struct Minion {
+    service: Option<Process>,
+    root: PathBuf,
+    venv: PathBuf,
+    sandbox: Sandbox,
+}
+
+impl Minion {
+    /// Freshly installed under `root`: it knows its master, and has no id and no key.
+    pub(crate) fn new(master: &Master, root: PathBuf) -> Self {
+        let config = format!(
+            "root_dir: {}\nuser: {}\nmaster: 127.0.0.1\nmaster_port: {}\npublish_port: {}\n\
+             enable_fqdns_grains: False\nacceptance_wait_time: 1\nrandom_reauth_delay: 1\n\
+             recon_default: 200\nrecon_max: 500\n",
+            root.display(),
+            User::from_uid(geteuid()).unwrap().unwrap().name,
+            master.ret_port,
+            master.publish_port,
+        );
+        let minion = Self { service: None, root, venv: master.venv.clone(), sandbox: master.sandbox.clone() };
+        files::write(&minion.config_dir().join("minion"), &config);
+        minion
+    }
+
+    /// Adds settings to the main config file.
+    pub fn configure(&self, yaml: &str) {
+        files::append(&self.config_dir().join("minion"), &format!("{yaml}\n"));
+    }
+
+    pub fn config_dir(&self) -> PathBuf {
+        self.root.join("etc/salt")
+    }
+
+    pub fn pki_dir(&self) -> PathBuf {
+        self.root.join("etc/salt/pki/minion")
+    }
+
+    pub fn pem_file(&self) -> PathBuf {
+        self.pki_dir().join("minion.pem")
+    }
+
+    pub fn pub_file(&self) -> PathBuf {
+        self.pki_dir().join("minion.pub")
+    }
+
+    #[track_caller]
+    pub fn key(&self) -> Key {
+        Key { private: files::read(&self.pem_file()), public: files::read(&self.pub_file()) }
+    }
+
+    pub fn install_key(&self, key: &Key) {
+        files::write(&self.pem_file(), &key.private);
+        files::set_mode(&self.pem_file(), 0o400);
+        files::write(&self.pub_file(), &key.public);
+    }
+
+    /// Whether `minion.pub` is the public half of `minion.pem`, by OpenSSL's reading.
+    pub fn has_a_matching_pair(&self) -> bool {
+        let derived =
+            run(self.sandbox.command("openssl").args(["rsa", "-pubout", "-in"]).arg(self.pem_file()));
+        derived.code == Some(0) && crate::fingerprint(&derived.stdout) == self.key().fingerprint()
+    }
+
+    /// Returns at once, whether or not it will manage to sign in.
+    pub fn start(&mut self) {
+        self.stop();
+        mkfifo(&self.root.join("minion.restart"), Mode::S_IRWXU).unwrap();
+        let mut service = self.sandbox.command("sh");
+        service.args(["-c", SERVICE, "service"]).arg(self.venv.join("bin/salt-minion"));
+        service.args(["--disable-keepalive", "-l", "info", "-c"]).arg(self.config_dir());
+        self.service = Some(Process::daemon(service.env("MACHINE_ROOT", &self.root), &self.log()));
+    }
+
+    /// Starts it, and returns once it has signed in.
+    #[track_caller]
+    pub fn sign_in(&mut self) {
+        let ready = |minion: &Self| files::count(&minion.log(), "Minion is ready to receive requests");
+        let before = ready(self);
+        self.start();
+        wait_until("the minion to sign in", || ready(self) > before);
+    }
+
+    pub fn stop(&mut self) {
+        if self.service.take().is_some() {
+            files::remove(&self.root.join("minion.restart"));
+        }
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.root.join("minion.exited").exists()
+    }
+
+    /// How often the agent has asked for a restart.
+    pub fn restarts(&self) -> usize {
+        files::count(&self.root.join("minion.restarts"), "restart")
+    }
+
+    pub(crate) fn restart_command(&self) -> Vec<String> {
+        ["sh", "-c", RESTART, self.root.to_str().unwrap()].map(str::to_owned).into()
+    }
+
+    /// Runs `salt-call`, and gives what the function returned.
+    #[track_caller]
+    pub fn call(&self, line: &str) -> serde_json::Value {
+        let called: Output = run(self.salt_call().arg("--out=json").args(words(line))).noted();
+        called.succeeds().json()["local"].take()
+    }
+
+    fn salt_call(&self) -> Command {
+        let mut command = self.sandbox.command(self.venv.join("bin/salt-call"));
+        command.arg("-c").arg(self.config_dir());
+        command
+    }
+
+    fn log(&self) -> PathBuf {
+        self.sandbox.log(&self.root, "salt-minion")
+    }
+}

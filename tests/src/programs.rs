@@ -1,0 +1,37 @@
+//! Where the programs under test are.
+
+use std::env;
+use std::path::PathBuf;
+
+/// Test executables are in `target/PROFILE/deps`.
+fn profile_dir() -> PathBuf {
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
+}
+
+pub(crate) fn target_dir() -> PathBuf {
+    profile_dir().parent().unwrap().to_owned()
+}
+
+/// `saltward` or `saltward-agent`: in `SALTWARD_BIN_DIR`, or else as Cargo built it.
+pub fn program(name: &str) -> PathBuf {
+    let path = env::var_os("SALTWARD_BIN_DIR").map_or_else(profile_dir, PathBuf::from).join(name);
+    assert!(path.exists(), "{} is missing; `make test` builds it", path.display());
+    path
+}
+
+/// A series of Salt that `tests/bin/install-salt` installs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Salt {
+    V3006 = 3006,
+    V3007 = 3007,
+    V3008 = 3008,
+}
+
+impl Salt {
+    pub fn venv(self) -> PathBuf {
+        let series = self as u16;
+        let venv = target_dir().join(format!("salt/{series}"));
+        assert!(venv.join("bin/salt").exists(), "Salt is missing; run tests/bin/install-salt {series}");
+        venv
+    }
+}

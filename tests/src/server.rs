@@ -1,0 +1,231 @@
+//! A saltward server, and what an operator asks of it.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use nix::unistd::{User, geteuid};
+use serde_json::Value;
+
+use crate::master::become_user;
+use crate::{Master, Output, Process, Sandbox, files, free_port, program, run, strings};
+use crate::{wait_for, wait_until, words};
+
+/// Timers cut to seconds. A test's own settings take their place.
+const QUICK: &str = "heartbeat = '1s'\nmaster-grace = '3s'\nping-timeout = '3s'";
+
+pub struct Server {
+    daemon: Option<Process>,
+    pub root: PathBuf,
+    pub port: u16,
+    /// Who runs it: the master's user, unless a test says otherwise.
+    pub user: User,
+    program: PathBuf,
+    salt_config_dir: PathBuf,
+    salt_bin_dir: PathBuf,
+    sandbox: Sandbox,
+}
+
+impl Server {
+    /// A server for `master` that has not been started. `settings` is TOML.
+    pub fn new(master: &Master, settings: &str) -> Self {
+        let mut server = Self {
+            daemon: None,
+            root: master.sandbox.new_dir("server"),
+            port: free_port(),
+            user: master.user.clone(),
+            program: program("saltward"),
+            salt_config_dir: master.config_dir(),
+            salt_bin_dir: master.venv.join("bin"),
+            sandbox: master.sandbox.clone(),
+        };
+        server.configure(settings);
+        if server.user.uid != geteuid() {
+            // That user may not be let into the checkout.
+            let copy = server.root.join("saltward");
+            run(server.sandbox.command("cp").arg(&server.program).arg(&copy)).succeeds();
+            server.program = copy;
+            master.give_to_user(&server.root);
+        }
+        server
+    }
+
+    /// Rewrites server.toml.
+    pub fn configure(&self, settings: &str) {
+        let mut table: toml::Table = QUICK.parse().unwrap();
+        table.insert("salt-bin-dir".into(), self.salt_bin_dir.to_str().unwrap().into());
+        table.extend(settings.parse::<toml::Table>().unwrap());
+        files::write(&self.config_file(), &table.to_string());
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.root.join("server.toml")
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.root.join("state")
+    }
+
+    pub fn log_file(&self) -> PathBuf {
+        self.sandbox.log(&self.root, "saltward")
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = self.sandbox.command(&self.program);
+        become_user(&mut command, &self.user);
+        command.env("HOME", &self.root);
+        command.arg("--state-dir").arg(self.state_dir()).arg("--config").arg(self.config_file());
+        command.arg("--salt-config-dir").arg(&self.salt_config_dir).args(words(line));
+        command
+    }
+
+    pub fn serve_command(&self) -> Command {
+        self.command(&format!("serve --listen 127.0.0.1:{0} --advertise 127.0.0.1:{0}", self.port))
+    }
+
+    #[track_caller]
+    pub fn start(&mut self) {
+        self.start_as(&mut self.serve_command());
+    }
+
+    /// Starts a [`Server::serve_command`] that the test has added to.
+    #[track_caller]
+    pub fn start_as(&mut self, serve: &mut Command) {
+        let mut daemon = Process::daemon(serve, &self.log_file());
+        wait_until("the server to answer", || {
+            assert!(daemon.is_running(), "saltward serve exited");
+            matches!(run(&mut self.command("status --json")).code, Some(0 | 1))
+        });
+        self.daemon = Some(daemon);
+    }
+
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.daemon.take().expect("a running server").terminate().succeeds();
+    }
+
+    pub fn kill(&mut self) {
+        self.daemon = None;
+    }
+
+    pub fn reload(&self) {
+        self.daemon.as_ref().expect("a running server").signal(Signal::SIGHUP);
+    }
+
+    /// Runs `saltward` with these arguments.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> Output {
+        run(&mut self.command(line)).noted()
+    }
+
+    /// Runs a command that must succeed, with `--json`. Fit for polling: it adds nothing to the test's output.
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        run(&mut self.command(&format!("--json {line}"))).succeeds().json()
+    }
+
+    /// Runs `token create` with these arguments.
+    #[track_caller]
+    pub fn token(&self, arguments: &str) -> String {
+        run(&mut self.command(&format!("token create {arguments}"))).succeeds().stdout.trim().to_owned()
+    }
+
+    #[track_caller]
+    pub fn grant(&self, id: &str) -> String {
+        self.token(&format!("--id={}", shlex::try_quote(id).unwrap()))
+    }
+
+    /// The ids that `list` shows with these arguments, sorted.
+    #[track_caller]
+    pub fn ids(&self, arguments: &str) -> Vec<String> {
+        let mut ids = strings(&self.json(&format!("list {arguments}")), "id");
+        ids.sort();
+        ids
+    }
+
+    /// The row of `list` for the key that the master accepts as `id`, or null.
+    #[track_caller]
+    pub fn row(&self, id: &str) -> Value {
+        let accepted = |row: &&Value| matches!(row["state"].as_str(), Some("alive" | "silent" | "unmanaged"));
+        let rows = self.json("list");
+        rows.as_array()
+            .unwrap()
+            .iter()
+            .filter(accepted)
+            .find(|row| row["id"] == id)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn has_flag(&self, id: &str, flag: &str) -> bool {
+        self.row(id)["flags"].as_array().is_some_and(|flags| flags.contains(&flag.into()))
+    }
+
+    #[track_caller]
+    pub fn wait_for_state(&self, id: &str, state: &str) {
+        let listed = || self.ids(&format!("--state {state}")).iter().any(|listed| listed == id);
+        wait_until(&format!("{id} to be {state}"), listed);
+    }
+
+    /// Shows that time has passed for the server: it hears from `id` in `count` different seconds.
+    #[track_caller]
+    pub fn wait_for_heartbeats(&self, id: &str, count: usize) {
+        let mut seconds = BTreeSet::new();
+        wait_until(&format!("{count} heartbeats from {id}"), || {
+            seconds.extend(self.last_seen(id));
+            seconds.len() > count
+        });
+    }
+
+    /// To the second, in a form that sorts.
+    #[track_caller]
+    pub fn last_seen(&self, id: &str) -> Option<String> {
+        Some(self.row(id)["last_seen"].as_str()?[.."2000-01-01T00:00:00".len()].to_owned())
+    }
+
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        run(&mut self.command("status --json")).json()
+    }
+
+    #[track_caller]
+    pub fn problem(&self, code: &str) -> Option<Value> {
+        self.status()["problems"].as_array().unwrap().iter().find(|problem| problem["code"] == code).cloned()
+    }
+
+    #[track_caller]
+    pub fn wait_for_problem(&self, code: &str) -> Value {
+        wait_for(&format!("status to report {code}"), || self.problem(code))
+    }
+
+    /// The ids in the log's entries of this kind, oldest first.
+    #[track_caller]
+    pub fn logged(&self, event: &str) -> Vec<String> {
+        let mut entries = self.json("log");
+        entries.as_array_mut().unwrap().retain(|entry| entry["event"] == event);
+        strings(&entries, "id")
+    }
+
+    #[track_caller]
+    pub fn wait_for_event(&self, id: &str, event: &str) {
+        wait_until(&format!("{id} to be logged as {event}"), || self.logged(event).iter().any(|it| it == id));
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if std::thread::panicking() && self.daemon.is_some() {
+            for line in ["status", "list", "log"] {
+                // Not `run`: if that timed out, a second panic would abort every test.
+                let asked = self.command(line);
+                let mut bounded = self.sandbox.command("timeout");
+                if let Ok(output) = bounded.arg("10").arg(asked.get_program()).args(asked.get_args()).output()
+                {
+                    println!("\n==> saltward {line} <==\n{}", String::from_utf8_lossy(&output.stdout));
+                }
+            }
+        }
+    }
+}

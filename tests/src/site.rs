@@ -1,0 +1,75 @@
+//! A master with its saltward server: where most tests start.
+
+use crate::{Folder, Key, Machine, Master, Salt, Sandbox, Server};
+
+pub struct Site {
+    pub server: Server,
+    pub master: Master,
+}
+
+impl Site {
+    /// With a running master. `settings` goes into server.toml.
+    pub fn live(salt: Salt, settings: &str) -> Self {
+        Self::around(Master::new(&Sandbox::default(), salt).started(), settings)
+    }
+
+    /// With a master's folders only, which saves seconds. Nobody can sign in or be pinged.
+    pub fn offline(settings: &str) -> Self {
+        Self::around(Master::new(&Sandbox::default(), Salt::V3008).with_folders(), settings)
+    }
+
+    pub fn around(master: Master, settings: &str) -> Self {
+        let mut server = Server::new(&master, settings);
+        server.start();
+        Self { server, master }
+    }
+
+    pub fn key(&self) -> Key {
+        self.master.sandbox.key()
+    }
+
+    /// A freshly built machine, with no id and no key.
+    pub fn machine(&self) -> Machine {
+        Machine::new(&self.master)
+    }
+
+    /// A machine that has enrolled in `pool` with a grant. Nothing runs on it.
+    #[track_caller]
+    pub fn enrolled(&self, id: &str, pool: &str) -> Machine {
+        let machine = self.machine().with_key();
+        machine.enroll(&self.server.token(&format!("--id {id} --pool {pool}")), "").outcome("accepted");
+        machine
+    }
+
+    /// The same, with its agent running.
+    #[track_caller]
+    pub fn heartbeating(&self, id: &str, pool: &str) -> Machine {
+        let mut machine = self.enrolled(id, pool);
+        machine.start_agent();
+        self.server.wait_for_heartbeats(id, 1);
+        machine
+    }
+
+    /// The same, with its minion answering too.
+    #[track_caller]
+    pub fn working(&self, id: &str, pool: &str) -> Machine {
+        let mut machine = self.heartbeating(id, pool);
+        machine.minion.sign_in();
+        self.master.wait_for_ping(id);
+        machine
+    }
+
+    /// A machine that the master accepts and that has never run the agent. Nothing runs on it.
+    pub fn agentless(&self, id: &str) -> Machine {
+        let machine = self.machine().with_key();
+        machine.minion.configure(&format!("id: '{id}'"));
+        self.master.place(Folder::Accepted, id, &machine.minion.key().public);
+        machine
+    }
+
+    /// Requires that the master accepts `machine`'s key as `id`.
+    #[track_caller]
+    pub fn assert_accepts(&self, id: &str, machine: &Machine) {
+        assert_eq!(self.master.accepted(id), Some(machine.fingerprint()), "the master's key for {id}");
+    }
+}
