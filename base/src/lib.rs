@@ -1,0 +1,10 @@
+//! What both programs need from their host, and nothing that knows about Salt or the protocol.
+
+pub mod cli;
+pub mod durable;
+mod failure;
+pub mod settings;
+pub mod span;
+pub mod text;
+
+pub use failure::{Failure, IoContext, Kind, Result};

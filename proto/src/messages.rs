@@ -1,0 +1,189 @@
+//! The JSON bodies under `/v1`. Unknown fields are ignored, and unknown values read as `Unknown`.
+
+use saltward_base::Failure;
+use saltward_base::span::Limit;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Contact, Endorsement, KeyId, MinionId, Secret};
+
+/// A body that is posted to `PATH` and answered with `Reply`.
+pub trait Request: Serialize + DeserializeOwned {
+    const PATH: &'static str;
+    type Reply: Serialize + DeserializeOwned;
+}
+
+/// Declares the route and the reply of each request.
+#[macro_export]
+macro_rules! routes {
+    ($($path:literal: $request:ty => $reply:ty;)+) => {$(
+        impl $crate::messages::Request for $request {
+            const PATH: &'static str = $path;
+            type Reply = $reply;
+        }
+    )+};
+}
+
+routes! {
+    "/v1/enroll": Enroll => Enrolment;
+    "/v1/heartbeat": Heartbeat => Pulse;
+    "/v1/leave": Leave => Retired;
+    "/v1/verify": Verify => Verified;
+    "/v1/grant": Grant => Granted;
+    "/v1/retire": Retire => Retired;
+}
+
+/// The body of every reply whose status is not 200.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ErrorReply {
+    pub error: Failure,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Enroll {
+    pub id: MinionId,
+    /// `minion.pub`, verbatim, since Salt compares text.
+    pub public_key: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Secret>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub endorsement: Option<Endorsement>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Accepted,
+    Replaced,
+    Rotated,
+    Reinstated,
+    Adopted,
+    Unchanged,
+    Waiting,
+    Held,
+    Refused,
+    /// The key is another id's. The agent makes a fresh one and asks again.
+    NewKeyNeeded,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Outcome {
+    /// Whether the master now accepts the key.
+    pub fn is_enrolled(self) -> bool {
+        use Outcome::{Accepted, Adopted, Reinstated, Replaced, Rotated, Unchanged};
+        matches!(self, Accepted | Replaced | Rotated | Reinstated | Adopted | Unchanged)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Enrolment {
+    pub outcome: Outcome,
+    /// Why the key is not enrolled, and what to do about it.
+    #[serde(default)]
+    pub obstacle: Option<Failure>,
+    /// How soon asking again could get another answer.
+    #[serde(default)]
+    pub retry_after_ms: u64,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    /// Given only to an enrolled key.
+    #[serde(default)]
+    pub master: Option<Master>,
+    /// The master had denied this key, so its minion has probably given up.
+    #[serde(default)]
+    pub restart_minion: bool,
+    pub contact: Contact,
+}
+
+/// What a minion needs in order to sign in to the Salt master.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Master {
+    /// `master.pub`, verbatim. Absent until the master has first started.
+    pub public_key: Option<String>,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub id: MinionId,
+    /// Random for each run of the agent. Without it the request only asks, and is no sign of life.
+    #[serde(default)]
+    pub run: Option<u64>,
+    /// The key in Salt's folder on the minion, if it can be read.
+    #[serde(default)]
+    pub key_on_disk: Option<KeyId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pulse {
+    /// If not, the agent enrols again to learn why.
+    pub enrolled: bool,
+    pub interval_ms: u64,
+    #[serde(default)]
+    pub restart_minion: bool,
+    #[serde(default)]
+    pub master_key: Option<KeyId>,
+    pub contact: Contact,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Leave {
+    pub id: MinionId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Retired {
+    /// False when that key was not the id's, or was no longer.
+    pub retired: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verify {
+    pub id: MinionId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verified {
+    /// Why the minion is not known to have signed in.
+    #[serde(default)]
+    pub obstacle: Option<Failure>,
+    pub signed_in: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Grant {
+    pub credential: Secret,
+    pub id: MinionId,
+    #[serde(default)]
+    pub ttl: Option<Limit>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Granted {
+    pub token: Secret,
+    pub token_id: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Retire {
+    pub credential: Secret,
+    pub id: MinionId,
+    pub fingerprint: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_newer_servers_reply_is_still_read() {
+        let reply: Enrolment = serde_json::from_str(
+            r#"{"outcome": "novel", "extra": 1, "contact": {"servers": [], "pins": [], "extra": 2},
+                "obstacle": {"kind": "novel", "code": "c", "message": "m"}}"#,
+        )
+        .unwrap();
+        assert_eq!(reply.outcome, Outcome::Unknown);
+        assert_eq!(reply.obstacle.unwrap().kind, saltward_base::Kind::Failed);
+    }
+}

@@ -1,0 +1,194 @@
+use std::fs;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::unistd::{AccessFlags, Group, Uid, User, access};
+use saltward_base::durable::Owner;
+use saltward_base::{Failure, Kind, Result, text};
+
+use super::files::Options;
+use crate::bus::Endpoint;
+use crate::{Folder, HashType, KeyText};
+
+/// What saltward needs of a master's configuration, with Salt's defaults filled in.
+#[derive(Clone, Debug)]
+pub struct MasterConfig {
+    pub config_dir: PathBuf,
+    /// The folder that holds `minions/`: `pki_dir`, or a cluster's shared one.
+    pub key_dir: PathBuf,
+    pub public_key_file: PathBuf,
+    pub cache_dir: PathBuf,
+    pub user: Option<String>,
+    pub id: Option<String>,
+    pub hash_type: HashType,
+    pub port: u16,
+    pub loop_interval: Duration,
+    pub rotate_aes_key: bool,
+    pub preserve_minion_cache: bool,
+    pub auto_accept: bool,
+    pub open_mode: bool,
+    pub autoreject_file: Option<PathBuf>,
+    pub event_source: Endpoint,
+    pub event_sink: Endpoint,
+}
+
+impl MasterConfig {
+    pub fn load(config_dir: &Path) -> Result<Self> {
+        let options = Options::load(config_dir, "master", None)?;
+        if let Some(driver) = options.keys_cache_driver.as_deref().filter(|driver| *driver != "localfs_key") {
+            return Err(Kind::Config
+                .because(
+                    "unsupported-key-store",
+                    format_args!("Salt keeps its keys in {driver}, where files have no effect"),
+                )
+                .next(
+                    "saltward needs Salt's default store. Remove keys.cache_driver from the master's config.",
+                ));
+        }
+        let or = |path: &Option<PathBuf>, default: &str| path.clone().unwrap_or_else(|| default.into());
+        let pki_dir = options.under_root(&or(&options.pki_dir, "/etc/salt/pki/master"));
+        let cache_dir = or(&options.cachedir, "/var/cache/salt/master");
+        let mut sock_dir = or(&options.sock_dir, "/var/run/salt/master");
+        // Salt's own guard against a socket path that is too long.
+        if sock_dir.as_os_str().len() > cache_dir.as_os_str().len() + 10 {
+            sock_dir = cache_dir.join(".salt-unix");
+        }
+        let endpoint = |file: &str, port: u16| match options.ipc_mode.as_deref() {
+            Some("tcp") => Endpoint::Tcp(SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
+            _ => Endpoint::Unix(options.under_root(&sock_dir).join(file)),
+        };
+        let (key_dir, public_key) = match options.cluster_id {
+            Some(_) => (options.cluster_pki_dir.clone().unwrap_or(pki_dir), "cluster.pub"),
+            None => (pki_dir, "master.pub"),
+        };
+        Ok(Self {
+            config_dir: config_dir.to_owned(),
+            public_key_file: key_dir.join(public_key),
+            key_dir,
+            cache_dir: options.under_root(&cache_dir),
+            id: options.id.as_deref().map(|id| options.qualified(id)),
+            hash_type: options.hash_type.unwrap_or_default(),
+            port: options.ret_port.unwrap_or(4506),
+            loop_interval: Duration::try_from_secs_f64(
+                options.loop_interval.unwrap_or(60.0).clamp(0.0, 86_400.0),
+            )
+            .unwrap_or_default(),
+            rotate_aes_key: options.rotate_aes_key.unwrap_or(true),
+            preserve_minion_cache: options.preserve_minion_cache.unwrap_or(false),
+            auto_accept: options.auto_accept.unwrap_or(false),
+            open_mode: options.open_mode.unwrap_or(false),
+            autoreject_file: options.autoreject_file.as_deref().map(|path| options.under_root(path)),
+            event_source: endpoint("master_event_pub.ipc", options.tcp_master_pub_port.unwrap_or(4512)),
+            event_sink: endpoint("master_event_pull.ipc", options.tcp_master_pull_port.unwrap_or(4513)),
+            user: options.user,
+        })
+    }
+
+    /// The master's public key, once it has made one.
+    pub fn public_key(&self) -> Result<Option<KeyText>> {
+        Ok(text::read(&self.public_key_file)?.and_then(|text| KeyText::parse(&text).ok()))
+    }
+
+    /// Who the master runs as, and so must own every file that it is given.
+    pub fn owner(&self) -> Result<Owner> {
+        match self.user.as_deref().and_then(|name| User::from_name(name).ok().flatten()) {
+            Some(user) if !user.uid.is_root() => Ok(Owner { uid: user.uid.as_raw(), gid: user.gid.as_raw() }),
+            _ => Owner::of(&self.key_dir),
+        }
+    }
+
+    /// Checks that both this process and the master can change what saltward has to change.
+    pub fn check_usable(&self) -> Result<()> {
+        self.check_key_dir()?;
+        let owner = self.owner()?;
+        let folders = Folder::ALL.map(|folder| self.key_dir.join(folder.name()));
+        let paths = [&self.key_dir].into_iter().chain(&folders).chain([&self.cache_dir]);
+        for path in paths.filter(|path| !matches!(path.try_exists(), Ok(false))) {
+            if let Err(error) = access(path, AccessFlags::R_OK | AccessFlags::W_OK | AccessFlags::X_OK) {
+                return Err(self.unusable(path, Uid::effective().as_raw(), "write to", error.desc()));
+            }
+            if !may_write(owner, path) {
+                return Err(self.unusable(path, owner.uid, "write to", "its owner or mode forbids it"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Checks that there is a key store to read.
+    pub fn check_key_dir(&self) -> Result<()> {
+        let accepted = self.key_dir.join(Folder::Accepted.name());
+        match fs::read_dir(&accepted) {
+            Ok(_) => Ok(()),
+            Err(error) => {
+                let failure = self.unusable(&accepted, Uid::effective().as_raw(), "read", &error.to_string());
+                Err(match error.kind() {
+                    std::io::ErrorKind::NotFound => failure.next(format_args!(
+                        "Start salt-master once, so that it makes its folders, or check --salt-config-dir ({}).",
+                        self.config_dir.display()
+                    )),
+                    _ => failure,
+                })
+            }
+        }
+    }
+
+    fn unusable(&self, path: &Path, uid: u32, action: &str, cause: &str) -> Failure {
+        let master = self.user.clone().or_else(|| self.owner().ok().map(|owner| user_name(owner.uid)));
+        let master = master.unwrap_or_else(|| "root".into());
+        Kind::Config
+            .because(
+                "store-unusable",
+                format_args!("user {} cannot {action} {}: {cause}", user_name(uid), path.display()),
+            )
+            .next(format_args!("Run saltward as the master's user, {master}, and let that user write there."))
+    }
+}
+
+/// Whether the mode bits let `owner` write. Asked only about another user: the kernel answers for this one.
+fn may_write(owner: Owner, path: &Path) -> bool {
+    let Ok(metadata) = fs::metadata(path) else { return false };
+    let in_group = || {
+        let group = Group::from_gid(metadata.gid().into()).ok().flatten();
+        metadata.gid() == owner.gid || group.is_some_and(|group| group.mem.contains(&user_name(owner.uid)))
+    };
+    let shift = match () {
+        () if owner.uid == 0 || owner.uid == Uid::effective().as_raw() => return true,
+        () if metadata.uid() == owner.uid => 6,
+        () if in_group() => 3,
+        () => 0,
+    };
+    (metadata.mode() >> shift) & 0o3 == 0o3
+}
+
+pub fn user_name(uid: u32) -> String {
+    User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::files::tests::folder_with;
+    use super::*;
+
+    fn load(text: &str) -> Result<MasterConfig> {
+        MasterConfig::load(folder_with(&[("master", text)]).path())
+    }
+
+    #[test]
+    fn a_store_that_ignores_files_is_refused_by_name() {
+        assert!(load("keys.cache_driver: mmap_key").unwrap_err().message.contains("mmap_key"));
+    }
+
+    #[test]
+    fn a_cluster_uses_its_shared_folder() {
+        assert_eq!(load("cluster_id: c\ncluster_pki_dir: /shared").unwrap().key_dir, Path::new("/shared"));
+        assert_eq!(load("cluster_pki_dir: /shared").unwrap().key_dir, Path::new("/etc/salt/pki/master"));
+    }
+
+    #[test]
+    fn a_long_socket_folder_moves_into_the_cache() {
+        let config = load("cachedir: /c\nsock_dir: /a/long/way/down").unwrap();
+        assert_eq!(config.event_source, Endpoint::Unix("/c/.salt-unix/master_event_pub.ipc".into()));
+    }
+}

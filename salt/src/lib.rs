@@ -1,0 +1,22 @@
+//! All that knows Salt's ways, as seen on 3006, 3007 and 3008.
+
+mod autoreject;
+pub mod bus;
+mod cache;
+mod commands;
+mod config;
+mod dropfile;
+mod fingerprint;
+mod key_pair;
+mod key_text;
+mod store;
+
+pub use autoreject::is_autorejected;
+pub use cache::forget_cached_data;
+pub use commands::Commands;
+pub use config::{MasterConfig, MinionConfig, OwnSettings, user_name};
+pub use dropfile::Dropfile;
+pub use fingerprint::{Fingerprint, FingerprintPrefix, HashType};
+pub use key_pair::KeyPair;
+pub use key_text::{KEY_BITS, KeyText};
+pub use store::{Folder, KeyFiles, KeyStore};

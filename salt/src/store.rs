@@ -1,0 +1,221 @@
+//! The master's key store: one file for each id in each of four folders.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{OpenOptionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use nix::fcntl::OFlag;
+use nix::unistd::{AccessFlags, access};
+use saltward_base::durable::{self, NewFile, Owner};
+use saltward_base::{IoContext, Result};
+use saltward_proto::MinionId;
+use serde::{Deserialize, Serialize};
+
+use crate::{KeyText, MasterConfig};
+
+/// The most bytes read from a key file. Anyone who can reach the master chooses what a pending one holds.
+const MOST_KEY_BYTES: u64 = 16 * 1024;
+
+/// The list of accepted ids that 3006 and 3007 keep in `minions/` with `key_cache: sched`.
+const KEY_CACHE: &str = ".key_cache";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Folder {
+    Accepted,
+    Pending,
+    Denied,
+    Rejected,
+}
+
+impl Folder {
+    pub const ALL: [Self; 4] = [Self::Accepted, Self::Pending, Self::Denied, Self::Rejected];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Accepted => "minions",
+            Self::Pending => "minions_pre",
+            Self::Denied => "minions_denied",
+            Self::Rejected => "minions_rejected",
+        }
+    }
+}
+
+/// What the four folders hold for one id.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct KeyFiles([Option<Option<KeyText>>; 4]);
+
+impl KeyFiles {
+    pub fn key(&self, folder: Folder) -> Option<&KeyText> {
+        self.0[folder as usize].as_ref()?.as_ref()
+    }
+
+    /// Whether there is a file, even a blank one.
+    pub fn has(&self, folder: Folder) -> bool {
+        self.0[folder as usize].is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(Option::is_none)
+    }
+
+    /// Notes a file, which is blank if `key` is `None`.
+    pub fn insert(&mut self, folder: Folder, key: Option<KeyText>) {
+        self.0[folder as usize] = Some(key);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Folder, Option<&KeyText>)> {
+        Folder::ALL.into_iter().filter(|&folder| self.has(folder)).map(|folder| (folder, self.key(folder)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyStore {
+    root: PathBuf,
+    owner: Owner,
+}
+
+impl KeyStore {
+    pub fn of(master: &MasterConfig) -> Result<Self> {
+        Ok(Self { root: master.key_dir.clone(), owner: master.owner()? })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn folder(&self, folder: Folder) -> PathBuf {
+        self.root.join(folder.name())
+    }
+
+    pub fn path(&self, folder: Folder, id: &MinionId) -> PathBuf {
+        self.folder(folder).join(id.as_str())
+    }
+
+    /// The id that a path in the store stands for.
+    pub fn id_at(&self, path: &Path) -> Option<MinionId> {
+        let parent = path.parent()?.file_name()?;
+        let name = path.file_name()?.to_str().filter(|name| *name != KEY_CACHE)?;
+        Folder::ALL.iter().any(|folder| parent == folder.name()).then(|| name.parse().ok())?
+    }
+
+    /// Every id with a file in any folder.
+    pub fn ids(&self) -> Result<BTreeSet<MinionId>> {
+        self.ids_in(&Folder::ALL)
+    }
+
+    pub fn ids_in(&self, folders: &[Folder]) -> Result<BTreeSet<MinionId>> {
+        let mut ids = BTreeSet::new();
+        for folder in folders.iter().map(|&folder| self.folder(folder)) {
+            for entry in fs::read_dir(&folder).if_present("list", &folder)?.into_iter().flatten() {
+                ids.extend(self.id_at(&entry.or_cannot("list", &folder)?.path()));
+            }
+        }
+        Ok(ids)
+    }
+
+    pub fn read(&self, id: &MinionId) -> Result<KeyFiles> {
+        let mut files = KeyFiles::default();
+        for folder in Folder::ALL {
+            files.0[folder as usize] = self.read_one(folder, id)?;
+        }
+        Ok(files)
+    }
+
+    /// `None` for no file, and `Some(None)` for a blank one.
+    pub fn read_one(&self, folder: Folder, id: &MinionId) -> Result<Option<Option<KeyText>>> {
+        let path = self.path(folder, id);
+        Ok(read_file(&path).if_present("read", &path)?.map(|text| KeyText::found(&text)))
+    }
+
+    /// Finds out whether a key could be written now, before anything is promised.
+    pub fn check_writable(&self) -> Result<()> {
+        let accepted = self.folder(Folder::Accepted);
+        access(&accepted, AccessFlags::W_OK).map_err(io::Error::from).or_cannot("write to", &accepted)?;
+        durable::check_writable(&self.root)
+    }
+
+    /// Makes `key` the accepted one in a single step, so that no sign-in finds the id free.
+    pub fn accept(&self, id: &MinionId, key: &KeyText) -> Result<()> {
+        let path = self.path(Folder::Accepted, id);
+        // Salt's workers cache a key by its path and mtime, in whole seconds at worst.
+        let previous = fs::metadata(&path).and_then(|metadata| metadata.modified()).ok();
+        let modified = SystemTime::now()
+            .max(previous.map_or(SystemTime::UNIX_EPOCH, |time| time + Duration::from_secs(1)));
+        // Any file in minions/ can sign in, whatever its name, so this one is staged outside.
+        let file = NewFile::with_mode(0o644).owned_by(self.owner).staged_in(&self.root).modified_at(modified);
+        file.write(&path, key.as_str())
+    }
+
+    /// Removes a file. Like [`Self::accept`], it is complete after [`Self::finish`].
+    pub fn remove(&self, folder: Folder, id: &MinionId) -> Result<()> {
+        let path = self.path(folder, id);
+        fs::remove_file(&path).if_present("remove", &path).map(drop)
+    }
+
+    /// Ends a batch of changes: makes the removals durable, and has Salt's targeting notice.
+    pub fn finish(&self, changed: impl IntoIterator<Item = Folder>) -> Result<()> {
+        durable::remove(&self.folder(Folder::Accepted).join(KEY_CACHE))?;
+        changed.into_iter().try_for_each(|folder| durable::sync_folder(&self.folder(folder)))
+    }
+
+    /// Makes the folder of accepted keys anew, for an operator who restores a lost one.
+    pub fn recreate(&self) -> Result<()> {
+        let folder = self.folder(Folder::Accepted);
+        if durable::make_folder(&folder, 0o700)? && Owner::of(&folder)?.uid != self.owner.uid {
+            chown(&folder, Some(self.owner.uid), Some(self.owner.gid))
+                .or_cannot("change the owner of", &folder)?;
+        }
+        Ok(())
+    }
+}
+
+fn read_file(path: &Path) -> io::Result<String> {
+    // Without this flag, a named pipe in the store would stop the server for ever.
+    let file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
+    if !file.metadata()?.is_file() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    let mut bytes = Vec::with_capacity(1024);
+    file.take(MOST_KEY_BYTES).read_to_end(&mut bytes)?;
+    // No database stores a NUL in text.
+    Ok(String::from_utf8_lossy(&bytes).replace('\0', "\u{fffd}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn store(root: &Path) -> KeyStore {
+        let store = KeyStore { root: root.into(), owner: Owner::of(root).unwrap() };
+        store.recreate().unwrap();
+        store
+    }
+
+    #[test]
+    fn each_replacement_has_a_later_second_as_its_mtime() {
+        let root = tempfile::tempdir().unwrap();
+        let (store, id) = (store(root.path()), "web1".parse().unwrap());
+        let times = ["one", "two"].map(|text| {
+            store.accept(&id, &KeyText::found(text).unwrap()).unwrap();
+            fs::metadata(store.path(Folder::Accepted, &id)).unwrap().modified().unwrap()
+        });
+        assert!(times[1] >= times[0] + Duration::from_secs(1));
+    }
+
+    #[test]
+    fn a_subfolder_a_pipe_and_salts_key_cache_are_no_keys() {
+        let root = tempfile::tempdir().unwrap();
+        let store = store(root.path());
+        let accepted = store.folder(Folder::Accepted);
+        fs::create_dir(accepted.join("folder")).unwrap();
+        nix::unistd::mkfifo(&accepted.join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        fs::write(accepted.join(KEY_CACHE), "x").unwrap();
+        assert!(store.ids().unwrap().iter().all(|id| store.read(id).unwrap().is_empty()));
+        store.finish([]).unwrap();
+        assert!(!accepted.join(KEY_CACHE).exists());
+    }
+}
