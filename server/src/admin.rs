@@ -1,0 +1,340 @@
+//! What an operator's commands ask of the server over its Unix socket, and what they are told.
+//! The replies are also what `--json` prints.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use saltward_base::span::{Limit, Span};
+use saltward_proto::{Address, IdGlob, KeyId, MinionId, PoolName, Secret, TokenKind, routes};
+use saltward_salt::{Fingerprint, FingerprintPrefix};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Entry, Seq, TokenState};
+
+/// Answers with the bytes of a backup.
+pub const BACKUP_PATH: &str = "/v1/admin/backup";
+
+/// Where the socket is. It must outlive any use of its path.
+pub struct Socket {
+    pub path: PathBuf,
+    _folder: Option<File>,
+}
+
+impl Socket {
+    pub fn in_folder(state_dir: &Path) -> Self {
+        let path = state_dir.join("admin.sock");
+        // A socket's path has room for 107 bytes. An open folder has a short name, however deep it lies.
+        match (path.as_os_str().len() > 107).then(|| File::open(state_dir)) {
+            Some(Ok(folder)) => Self {
+                path: format!("/proc/self/fd/{}/admin.sock", folder.as_raw_fd()).into(),
+                _folder: Some(folder),
+            },
+            _ => Self { path, _folder: None },
+        }
+    }
+}
+
+routes! {
+    "/v1/admin/tokens/create": CreateToken => NewToken;
+    "/v1/admin/tokens/list": ListTokens => Vec<TokenRow>;
+    "/v1/admin/tokens/revoke": RevokeToken => TokenRow;
+    "/v1/admin/tokens/extend": ExtendToken => TokenRow;
+    "/v1/admin/list": List => Vec<KeyRow>;
+    "/v1/admin/show": Show => Explanation;
+    "/v1/admin/pools": ListPools => Vec<PoolRow>;
+    "/v1/admin/log": ReadLog => Vec<Entry>;
+    "/v1/admin/status": GetStatus => Status;
+    "/v1/admin/order": Order => Changes;
+    "/v1/admin/prune": Prune => Changes;
+    "/v1/admin/progress": GetProgress => Option<String>;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CreateToken {
+    pub scope: Scope,
+    pub pool: PoolName,
+    pub ttl: Option<Limit>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    Grant(MinionId),
+    Pool { glob: IdGlob, uses: Option<u64> },
+    Provisioner(IdGlob),
+    Public,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NewToken {
+    pub token: Secret,
+    /// A public token has none, since nothing of it is stored.
+    pub token_id: Option<String>,
+    pub kind: TokenKind,
+    pub pool: PoolName,
+    pub expires: Option<Timestamp>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListTokens {}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RevokeToken {
+    pub token_id: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ExtendToken {
+    pub token_id: String,
+    pub ttl: Limit,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TokenRow {
+    pub token_id: String,
+    pub kind: TokenKind,
+    pub id: Option<MinionId>,
+    #[serde(rename = "match")]
+    pub glob: Option<IdGlob>,
+    pub pool: PoolName,
+    pub expires: Option<Timestamp>,
+    pub uses: u64,
+    pub max_uses: Option<u64>,
+    pub state: TokenState,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
+pub struct List {
+    /// Only ids that match
+    #[arg(long = "match", value_name = "GLOB")]
+    pub glob: Option<IdGlob>,
+    /// Only this pool
+    #[arg(long)]
+    pub pool: Option<PoolName>,
+    /// Only this state
+    #[arg(long, value_enum)]
+    pub state: Option<State>,
+    /// Only accepted keys with no sign of life for this long, such as 30d
+    #[arg(long, value_name = "TIME")]
+    pub unseen_for: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Alive,
+    Silent,
+    Unmanaged,
+    Pending,
+    Denied,
+    Rejected,
+    Held,
+    Banned,
+    Retired,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Flag {
+    Clone,
+    SharedKey,
+    Overwritten,
+    Protected,
+    AgentSilent,
+    Vanished,
+    Waiting,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeyRow {
+    pub id: MinionId,
+    pub state: State,
+    /// `None` for a blank file, or a ban on an id that never had a key.
+    pub fingerprint: Option<Fingerprint>,
+    pub pool: Option<PoolName>,
+    pub last_seen: Option<Timestamp>,
+    pub flags: Vec<Flag>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Show {
+    pub id: MinionId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub id: MinionId,
+    pub keys: Vec<KeyDetail>,
+    pub problems: Vec<Problem>,
+    pub log: Vec<Entry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeyDetail {
+    #[serde(flatten)]
+    pub row: KeyRow,
+    /// What `salt-key -f` prints on Salt 3008.
+    pub file_fingerprint: Option<Fingerprint>,
+    pub detail: String,
+}
+
+/// Something that needs an operator, with the command that mends it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub code: String,
+    pub ids: Vec<MinionId>,
+    pub message: String,
+    pub fix: String,
+}
+
+impl Problem {
+    pub fn new(
+        code: &str,
+        ids: impl IntoIterator<Item = MinionId>,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            code: code.to_owned(),
+            ids: ids.into_iter().collect(),
+            message: message.into(),
+            fix: fix.into(),
+        }
+    }
+
+    pub fn from_failure(
+        code: &str,
+        ids: impl IntoIterator<Item = MinionId>,
+        failure: &saltward_base::Failure,
+    ) -> Self {
+        Self::new(code, ids, &failure.message, failure.next.clone().unwrap_or_default())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListPools {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PoolRow {
+    pub pool: PoolName,
+    pub members: usize,
+    pub alive: usize,
+    pub replace_after: Limit,
+    pub retire_after: Limit,
+    pub braked: bool,
+}
+
+/// Asks for the next page of the log. An empty reply is its end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadLog {
+    pub id: Option<MinionId>,
+    pub after: Seq,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetStatus {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub ok: bool,
+    pub version: String,
+    pub servers: Vec<Address>,
+    pub pins: Vec<KeyId>,
+    pub salt_master: MasterState,
+    pub paused: bool,
+    pub dry_run: bool,
+    pub aes_rotation_owed: bool,
+    pub counts: BTreeMap<State, usize>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MasterState {
+    Up,
+    Starting,
+    Down,
+}
+
+/// An id, and perhaps one of its keys.
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
+pub struct Target {
+    /// The minion's id, taken literally
+    pub id: MinionId,
+    /// Only the key whose fingerprint starts like this, as any version of Salt prints it
+    #[arg(long, value_name = "PREFIX")]
+    pub fingerprint: Option<FingerprintPrefix>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Selection {
+    Id(MinionId),
+    Match(IdGlob),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    Approve(Target),
+    ApproveMatching(IdGlob),
+    Decline(Target),
+    Retire(Target),
+    Ban(Target),
+    Unban(Target),
+    Restore { target: Target, replace: bool },
+    RestoreSince(Span),
+    Protect { selection: Selection, protected: bool },
+    Move { selection: Selection, pool: PoolName },
+    Pause,
+    Resume,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
+pub struct Prune {
+    /// Keys with no sign of life for this long, such as 30d
+    #[arg(long, value_name = "TIME")]
+    pub unseen_for: Span,
+    /// Only ids that match
+    #[arg(long = "match", value_name = "GLOB")]
+    pub glob: Option<IdGlob>,
+    /// Leave ids that match; can be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<IdGlob>,
+    /// Only this pool
+    #[arg(long)]
+    pub pool: Option<PoolName>,
+    /// Ping them, and retire those that do not answer. Without it, only list them
+    #[arg(long)]
+    pub yes: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetProgress {}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Changes {
+    pub dry_run: bool,
+    pub changed: Vec<Note>,
+    pub skipped: Vec<Note>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Note {
+    pub id: Option<MinionId>,
+    pub message: String,
+}
+
+impl Changes {
+    pub fn did(&mut self, id: Option<&MinionId>, message: impl Into<String>) {
+        self.changed.push(Note { id: id.cloned(), message: message.into() });
+    }
+
+    pub fn left(&mut self, id: Option<&MinionId>, message: impl Into<String>) {
+        self.skipped.push(Note { id: id.cloned(), message: message.into() });
+    }
+}

@@ -1,0 +1,233 @@
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args, Parser, Subcommand};
+use saltward_base::span::{Limit, Span};
+use saltward_base::{Kind, Result};
+use saltward_proto::{IdGlob, MinionId, PoolName};
+use saltward_salt::FingerprintPrefix;
+
+use crate::admin::{CreateToken, List, Prune, Scope, Selection, Target};
+use crate::daemon;
+
+/// Keeps a Salt master's minion keys true to the machines that exist
+#[derive(Debug, Parser)]
+#[command(name = "saltward", version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// The server's registry, TLS key and socket
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "SALTWARD_STATE_DIR",
+        default_value = "/var/lib/saltward"
+    )]
+    #[arg(help_heading = "Global options")]
+    pub state_dir: PathBuf,
+
+    /// The folder that holds Salt's master config
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        default_value = "/etc/salt",
+        help_heading = "Global options"
+    )]
+    pub salt_config_dir: PathBuf,
+
+    /// The settings [default: /etc/saltward/server.toml, if it exists]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
+    pub config: Option<PathBuf>,
+
+    /// Print the result as JSON
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+}
+
+#[derive(Clone, Debug, Subcommand)]
+pub enum Command {
+    /// Run the server, beside the Salt master and as its user
+    Serve(daemon::Options),
+    /// Make, list, revoke and extend tokens
+    #[command(subcommand)]
+    Token(TokenCommand),
+    /// List every key in Salt's store, and every hold
+    List(List),
+    /// Explain one id: what is so, why, and the command that mends it
+    Show {
+        /// The minion's id, taken literally
+        id: MinionId,
+    },
+    /// Accept a held, pending or denied key, in place of any other
+    #[command(group(ArgGroup::new("which").args(["id", "glob"]).required(true)))]
+    Approve {
+        /// The minion's id, taken literally
+        id: Option<MinionId>,
+        /// Only the key whose fingerprint starts like this, as any version of Salt prints it
+        #[arg(long, value_name = "PREFIX", conflicts_with = "glob")]
+        fingerprint: Option<FingerprintPrefix>,
+        /// Every id that matches, is free, and has one key waiting
+        #[arg(long = "match", value_name = "GLOB")]
+        glob: Option<IdGlob>,
+    },
+    /// Refuse a held, pending or denied key from now on
+    Decline(Target),
+    /// Remove an id's key for good, and archive it
+    Retire(Target),
+    /// Remove and refuse an id with its key, or with --fingerprint one key under any id
+    Ban(Target),
+    /// Lift an id's bans and declines
+    Unban(Target),
+    /// Put an archived key back, and reset its silence
+    #[command(group(ArgGroup::new("which").args(["id", "since"]).required(true)))]
+    Restore {
+        /// The minion's id, taken literally
+        id: Option<MinionId>,
+        /// This key, instead of the last one
+        #[arg(long, value_name = "PREFIX", conflicts_with = "since")]
+        fingerprint: Option<FingerprintPrefix>,
+        /// Displace the key that has the id now
+        #[arg(long, conflicts_with = "since")]
+        replace: bool,
+        /// Every key that was pruned, retired for silence or vanished within this time, such as 1h
+        #[arg(long, value_name = "TIME")]
+        since: Option<Span>,
+    },
+    /// Retire keys that have long been unseen and fail a last ping
+    Prune(Prune),
+    /// Keep ids from being retired, pruned or replaced for silence
+    Protect(Ids),
+    /// Lift that protection
+    Unprotect(Ids),
+    /// List pools, and move ids between them
+    #[command(subcommand)]
+    Pool(PoolCommand),
+    /// Stop all automatic retirement, replacement and repair
+    Pause,
+    /// Lift a pause or a brake, and confirm that vanished keys were meant to go
+    Resume,
+    /// Print what happened, and why
+    Log {
+        /// Only this id
+        id: Option<MinionId>,
+        /// Keep printing new entries
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Sum up, and exit 1 if something needs an operator
+    Status,
+    /// Find faults in Salt's own files; needs no server
+    Doctor,
+    /// Write the registry and the server's TLS key to one file
+    Backup {
+        /// The file to write
+        file: PathBuf,
+    },
+    /// Check the settings file
+    CheckConfig,
+}
+
+#[derive(Clone, Debug, Subcommand)]
+pub enum TokenCommand {
+    /// Print a new token. It cannot be shown again
+    Create(NewTokenOptions),
+    /// List tokens, without their secrets
+    List,
+    /// End a token, and the unused grants that it made
+    Revoke {
+        /// As `token list` shows it
+        token_id: String,
+    },
+    /// Make a token last for a time from now
+    Extend {
+        /// As `token list` shows it
+        token_id: String,
+        /// Such as 30d, or never
+        #[arg(long, value_name = "TIME")]
+        ttl: Limit,
+    },
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(group(ArgGroup::new("kind").args(["id", "glob", "public"]).required(true)))]
+pub struct NewTokenOptions {
+    /// A grant: one use, for exactly this id, whoever has it now
+    #[arg(long, allow_hyphen_values = true)]
+    id: Option<String>,
+    /// A pool token: reusable, for ids that match
+    #[arg(long = "match", value_name = "GLOB")]
+    glob: Option<IdGlob>,
+    /// No secret: enough to adopt an accepted minion, or to ask for approval
+    #[arg(long, conflicts_with_all = ["pool", "ttl"])]
+    public: bool,
+    /// Limit a pool token to this many machines
+    #[arg(long, value_name = "N", conflicts_with_all = ["id", "public", "provisioner"], value_parser = clap::value_parser!(u64).range(1..))]
+    uses: Option<u64>,
+    /// A provisioner credential: it makes grants and retires keys for ids that match
+    #[arg(long, conflicts_with_all = ["id", "public"])]
+    provisioner: bool,
+    /// The pool that its machines join [default: default]
+    #[arg(long)]
+    pool: Option<PoolName>,
+    /// How long it lasts, or never [default: 1h for a grant, else 30d]
+    #[arg(long, value_name = "TIME")]
+    ttl: Option<Limit>,
+}
+
+impl NewTokenOptions {
+    pub fn request(&self) -> Result<CreateToken> {
+        let scope = match (&self.id, self.glob.clone()) {
+            (Some(id), _) => Scope::Grant(MinionId::new_id(id)?),
+            (None, Some(glob)) if self.provisioner => Scope::Provisioner(glob),
+            (None, Some(glob)) => Scope::Pool { glob, uses: self.uses },
+            (None, None) => Scope::Public,
+        };
+        Ok(CreateToken { scope, pool: self.pool.clone().unwrap_or_default(), ttl: self.ttl })
+    }
+}
+
+#[derive(Clone, Debug, Subcommand)]
+pub enum PoolCommand {
+    /// List pools with their sizes and policies
+    List,
+    /// Move ids into a pool
+    Set {
+        /// The pool
+        pool: PoolName,
+        #[command(flatten)]
+        ids: Ids,
+    },
+}
+
+#[derive(Clone, Debug, Args)]
+#[group(required = true, multiple = false)]
+pub struct Ids {
+    /// The minion's id, taken literally
+    id: Option<MinionId>,
+    /// Every accepted id that matches
+    #[arg(long = "match", value_name = "GLOB")]
+    glob: Option<IdGlob>,
+}
+
+impl Ids {
+    pub fn selection(self) -> Result<Selection> {
+        required(self.id.map(Selection::Id).or(self.glob.map(Selection::Match)))
+    }
+}
+
+/// The member of a required group that is left when the others are absent.
+pub fn required<T>(value: Option<T>) -> Result<T> {
+    value.ok_or_else(|| Kind::Usage.because("usage", "an argument is missing").next("See --help."))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,101 @@
+//! Talking to the server over its Unix socket.
+
+use std::io::ErrorKind;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use saltward_base::{Failure, Kind, Result, cli};
+use saltward_proto::messages::{ErrorReply, Request};
+use saltward_proto::tls;
+use serde::Serialize;
+
+use crate::admin::{BACKUP_PATH, GetProgress, Socket};
+
+/// How often a long command asks what the server is doing.
+const PROGRESS: Duration = Duration::from_millis(500);
+
+/// A step that lasts this many of those is printed again, to show that the command lives.
+const REPEAT_STEP: u32 = 20;
+
+pub struct Client {
+    state_dir: PathBuf,
+    socket: Socket,
+}
+
+impl Client {
+    pub fn new(state_dir: &Path) -> Self {
+        Self { state_dir: state_dir.to_owned(), socket: Socket::in_folder(state_dir) }
+    }
+
+    pub async fn ask<R: Request>(&self, request: &R) -> Result<R::Reply> {
+        serde_json::from_slice(&self.post(R::PATH, request).await?).map_err(unintelligible)
+    }
+
+    pub async fn ask_with_progress<R: Request>(&self, request: &R) -> Result<R::Reply> {
+        tokio::select! {
+            reply = self.ask(request) => reply,
+            never = self.print_progress() => match never {},
+        }
+    }
+
+    pub async fn backup(&self) -> Result<Vec<u8>> {
+        self.post(BACKUP_PATH, &()).await
+    }
+
+    async fn print_progress(&self) -> std::convert::Infallible {
+        let (mut shown, mut polls) = (None, 0);
+        loop {
+            tokio::time::sleep(PROGRESS).await;
+            let Ok(Some(step)) = self.ask(&GetProgress {}).await else { continue };
+            polls += 1;
+            if shown.as_ref() != Some(&step) || polls % REPEAT_STEP == 0 {
+                cli::note(format_args!("{step}…"));
+                shown = Some(step);
+            }
+        }
+    }
+
+    async fn post(&self, path: &str, body: &impl Serialize) -> Result<Vec<u8>> {
+        // The library insists on TLS settings, though this socket needs none.
+        let client = reqwest::Client::builder().tls_backend_preconfigured(tls::client_config(&[], None)?);
+        let exchange = async {
+            let client = client.unix_socket(self.socket.path.as_path()).build()?;
+            let response = client.post(format!("http://saltward{path}")).json(body).send().await?;
+            Ok((response.status(), response.bytes().await?))
+        };
+        match exchange.await.map_err(|error| self.unreachable(&error))? {
+            (status, bytes) if status.is_success() => Ok(bytes.into()),
+            (_, bytes) => {
+                Err(serde_json::from_slice(&bytes)
+                    .map_or_else(unintelligible, |reply: ErrorReply| reply.error))
+            }
+        }
+    }
+
+    fn unreachable(&self, error: &reqwest::Error) -> Failure {
+        let is_forbidden = UnixStream::connect(&self.socket.path)
+            .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+        let next = if is_forbidden {
+            "Run this as root, or as the server's user."
+        } else {
+            "Start it with saltward serve, or check --state-dir."
+        };
+        Kind::Unreachable
+            .because(
+                "unreachable",
+                format_args!(
+                    "no server answers in {}: {}",
+                    self.state_dir.display(),
+                    Failure::root_cause(error)
+                ),
+            )
+            .next(next)
+    }
+}
+
+fn unintelligible(error: serde_json::Error) -> Failure {
+    Kind::Failed
+        .because("bad-reply", format_args!("the server's reply cannot be read: {error}"))
+        .next("If saltward was upgraded, restart the server.")
+}

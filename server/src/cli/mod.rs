@@ -1,0 +1,160 @@
+//! The command line: parse it, ask the server, print the reply.
+
+mod args;
+mod client;
+mod render;
+mod table;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use args::{Cli, Command, PoolCommand, TokenCommand};
+use clap::Parser;
+use client::Client;
+use render::Render;
+use saltward_base::durable::NewFile;
+use saltward_base::{Kind, Result, cli};
+use saltward_proto::MinionId;
+use saltward_salt::MasterConfig;
+use serde::Serialize;
+use tokio::runtime::Builder;
+
+use crate::admin::{
+    ExtendToken, GetStatus, ListPools, ListTokens, Order, ReadLog, RevokeToken, Show, Target,
+};
+use crate::settings::Settings;
+use crate::{daemon, doctor};
+
+/// How often `log --follow` looks for more.
+const FOLLOW: Duration = Duration::from_millis(250);
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let runtime = if matches!(cli.command, Command::Serve(_)) {
+        Builder::new_multi_thread()
+    } else {
+        Builder::new_current_thread()
+    };
+    cli::finish(cli::block_on(runtime, cli.run()), cli.json)
+}
+
+impl Cli {
+    async fn run(&self) -> Result<ExitCode> {
+        let server = Client::new(&self.state_dir);
+        let order =
+            async |order: Order| server.ask_with_progress(&order).await.map(|changes| self.print(&changes));
+        match self.command.clone() {
+            Command::Serve(options) => {
+                daemon::serve(options, &self.state_dir, &self.salt_config_dir, self.config.clone()).await?
+            }
+            Command::Token(command) => self.token(&server, command).await?,
+            Command::List(filter) => self.print(&server.ask(&filter).await?),
+            Command::Show { id } => self.print(&server.ask(&Show { id }).await?),
+            Command::Approve { id: Some(id), fingerprint, .. } => {
+                order(Order::Approve(Target { id, fingerprint })).await?
+            }
+            Command::Approve { glob, .. } => order(Order::ApproveMatching(args::required(glob)?)).await?,
+            Command::Decline(target) => order(Order::Decline(target)).await?,
+            Command::Retire(target) => order(Order::Retire(target)).await?,
+            Command::Ban(target) => order(Order::Ban(target)).await?,
+            Command::Unban(target) => order(Order::Unban(target)).await?,
+            Command::Restore { id: Some(id), fingerprint, replace, .. } => {
+                order(Order::Restore { target: Target { id, fingerprint }, replace }).await?;
+            }
+            Command::Restore { since, .. } => order(Order::RestoreSince(args::required(since)?)).await?,
+            Command::Prune(prune) => self.print(&server.ask_with_progress(&prune).await?),
+            Command::Protect(ids) => {
+                order(Order::Protect { selection: ids.selection()?, protected: true }).await?
+            }
+            Command::Unprotect(ids) => {
+                order(Order::Protect { selection: ids.selection()?, protected: false }).await?
+            }
+            Command::Pool(PoolCommand::List) => self.print(&server.ask(&ListPools {}).await?),
+            Command::Pool(PoolCommand::Set { pool, ids }) => {
+                order(Order::Move { selection: ids.selection()?, pool }).await?
+            }
+            Command::Pause => order(Order::Pause).await?,
+            Command::Resume => order(Order::Resume).await?,
+            Command::Log { id, follow } => self.log(&server, id, follow).await?,
+            Command::Backup { file } => self.back_up(&server, &file).await?,
+            Command::CheckConfig => Settings::load(self.config.as_deref())
+                .map(|_| self.say("ok", true, "the settings are valid"))?,
+            Command::Status => {
+                let status = server.ask(&GetStatus {}).await?;
+                self.print(&status);
+                return Ok(cli::verdict(status.ok));
+            }
+            Command::Doctor => {
+                let findings = doctor::examine(&MasterConfig::load(&self.salt_config_dir)?)?;
+                self.print(&findings);
+                return Ok(cli::verdict(findings.is_empty()));
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn print(&self, reply: &(impl Render + Serialize)) {
+        if self.json { cli::print_json(reply) } else { cli::print(reply.render().trim_end()) }
+    }
+
+    fn say(&self, field: &str, value: impl Serialize, sentence: &str) {
+        if self.json { cli::print_json(&serde_json::json!({ field: value })) } else { cli::print(sentence) }
+    }
+
+    async fn token(&self, server: &Client, command: TokenCommand) -> Result<()> {
+        match command {
+            TokenCommand::Create(options) => {
+                let new = server.ask(&options.request()?).await?;
+                new.warnings.iter().for_each(cli::warn);
+                self.print(&new);
+            }
+            TokenCommand::List => self.print(&server.ask(&ListTokens {}).await?),
+            TokenCommand::Revoke { token_id } => self.print(&server.ask(&RevokeToken { token_id }).await?),
+            TokenCommand::Extend { token_id, ttl } => {
+                self.print(&server.ask(&ExtendToken { token_id, ttl }).await?)
+            }
+        }
+        Ok(())
+    }
+
+    /// As JSON, the log is one array, or with `follow` one object on each line.
+    async fn log(&self, server: &Client, id: Option<MinionId>, follow: bool) -> Result<()> {
+        let (mut request, mut all) = (ReadLog { id, after: 0 }, Vec::new());
+        loop {
+            let page = server.ask(&request).await?;
+            match page.last() {
+                Some(last) => request.after = last.seq,
+                None if follow => tokio::time::sleep(FOLLOW).await,
+                None => break,
+            }
+            if self.json && !follow {
+                all.extend(page)
+            } else {
+                page.iter().for_each(|entry| self.print(entry))
+            }
+        }
+        if self.json {
+            cli::print_json(&all);
+        }
+        Ok(())
+    }
+
+    async fn back_up(&self, server: &Client, file: &Path) -> Result<()> {
+        let real = |path: &Path| path.canonicalize().ok();
+        let live =
+            ["registry.db", "registry.db-wal", "identity.pem"].map(|name| real(&self.state_dir.join(name)));
+        if real(file).is_some() && live.contains(&real(file)) {
+            return Err(Kind::Usage
+                .because("usage", "that file is the server's own")
+                .next("Back up to another one."));
+        }
+        NewFile::with_mode(0o600).write(file, server.backup().await?)?;
+        self.say(
+            "file",
+            file.to_string_lossy(),
+            &format!("wrote {}, which holds the server's TLS key: keep it secret", file.display()),
+        );
+        Ok(())
+    }
+}

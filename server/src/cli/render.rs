@@ -1,0 +1,215 @@
+//! Replies as people read them. Colour is always written, and stripped on the way out where unwanted.
+
+use anstyle::{AnsiColor, Style};
+use jiff::Timestamp;
+use saltward_base::span::roughly;
+use saltward_base::text::{count, name_of, printable};
+use saltward_salt::Fingerprint;
+
+use super::table::{Cell, cell, optional, styled, table};
+use crate::admin::{Changes, Explanation, KeyRow, NewToken, Note, PoolRow, Problem, State, Status, TokenRow};
+use crate::model::{Entry, TokenState};
+
+const GOOD: Style = AnsiColor::Green.on_default();
+const NOTABLE: Style = AnsiColor::Yellow.on_default();
+const BAD: Style = AnsiColor::Red.on_default();
+const DIM: Style = Style::new().dimmed();
+const BOLD: Style = Style::new().bold();
+
+/// How many problems `status` prints. `--json` has them all.
+const MOST_PROBLEMS: usize = 20;
+
+pub trait Render {
+    fn render(&self) -> String;
+}
+
+fn style_of(state: State) -> Style {
+    match state {
+        State::Alive => GOOD,
+        State::Unmanaged => Style::new(),
+        State::Silent | State::Pending | State::Held => NOTABLE,
+        State::Denied | State::Rejected | State::Banned => BAD,
+        State::Retired => DIM,
+    }
+}
+
+fn relative(time: Timestamp) -> String {
+    let ahead = Timestamp::now().duration_until(time);
+    if ahead.is_positive() {
+        format!("in {}", roughly(ahead.unsigned_abs()))
+    } else {
+        format!("{} ago", roughly(ahead.unsigned_abs()))
+    }
+}
+
+fn flags(row: &KeyRow) -> String {
+    row.flags.iter().map(name_of).collect::<Vec<_>>().join(",")
+}
+
+impl Render for Vec<KeyRow> {
+    fn render(&self) -> String {
+        let row = |row: &KeyRow| {
+            [
+                cell(&row.id),
+                styled(name_of(&row.state), style_of(row.state)),
+                optional(row.pool.as_ref()),
+                optional(row.last_seen.map(relative)),
+                optional(row.fingerprint.as_ref().map(Fingerprint::short)),
+                styled(flags(row), if row.flags.is_empty() { Style::new() } else { NOTABLE }),
+            ]
+        };
+        table(["ID", "STATE", "POOL", "LAST SEEN", "FINGERPRINT", "FLAGS"], self.iter().map(row))
+    }
+}
+
+impl Render for Explanation {
+    fn render(&self) -> String {
+        let mut out = format!("{BOLD}{}{BOLD:#}\n", self.id);
+        for key in &self.keys {
+            let (style, flags) = (style_of(key.row.state), flags(&key.row));
+            let flags = if flags.is_empty() { flags } else { format!(" {NOTABLE}[{flags}]{NOTABLE:#}") };
+            out += &format!(
+                "  {style}{:<10}{style:#}{}{flags}\n",
+                name_of(&key.row.state),
+                printable(&key.detail)
+            );
+            if let Some((fingerprint, of_file)) =
+                key.row.fingerprint.as_ref().zip(key.file_fingerprint.as_ref())
+            {
+                out += &format!(
+                    "    {fingerprint}\n    {DIM}{}… in salt-key -f on Salt 3008, which hashes the whole file{DIM:#}\n",
+                    of_file.short()
+                );
+            }
+        }
+        if !self.problems.is_empty() {
+            out += &format!("\n{}", self.problems.render());
+        }
+        self.log.iter().fold(out + "\n", |out, entry| out + &log_line(entry, "") + "\n")
+    }
+}
+
+impl Render for Vec<Problem> {
+    fn render(&self) -> String {
+        if self.is_empty() { format!("{GOOD}nothing is wrong{GOOD:#}") } else { problem_lines(self) }
+    }
+}
+
+fn problem_lines(problems: &[Problem]) -> String {
+    let line = |Problem { code, message, fix, .. }: &Problem| {
+        format!("{BAD}{code}{BAD:#}: {}\n  {}\n", printable(message), printable(fix))
+    };
+    problems.iter().map(line).collect()
+}
+
+impl Render for Status {
+    fn render(&self) -> String {
+        let servers: Vec<_> = self.servers.iter().map(ToString::to_string).collect();
+        let counts = self.counts.iter().filter(|(_, count)| **count > 0);
+        let counts: Vec<_> = counts.map(|(state, count)| format!("{count} {}", name_of(state))).collect();
+        let mode = if self.dry_run { ", dry run" } else { "" };
+        let mut out = format!(
+            "saltward      {} at {}{mode}\nSalt master   {}\nkeys          {}\nAES rotation  {}\n\n",
+            self.version,
+            servers.join(", "),
+            name_of(&self.salt_master),
+            if counts.is_empty() { "none".into() } else { counts.join(", ") },
+            if self.aes_rotation_owed { "owed" } else { "none owed" },
+        );
+        match self.problems.split_at_checked(MOST_PROBLEMS) {
+            Some((first, rest)) if !rest.is_empty() => {
+                out += &format!("{}and {} more: see --json", problem_lines(first), rest.len())
+            }
+            _ => out += &self.problems.render(),
+        }
+        out
+    }
+}
+
+impl Render for Entry {
+    fn render(&self) -> String {
+        log_line(self, &self.id.as_ref().map(|id| format!("{BOLD}{id}{BOLD:#} ")).unwrap_or_default())
+    }
+}
+
+fn log_line(entry: &Entry, id: &str) -> String {
+    let key = entry.fingerprint.as_ref().map(|key| format!("{} ", key.short())).unwrap_or_default();
+    let (event, message, actor) = (name_of(&entry.event), printable(&entry.message), printable(&entry.actor));
+    format!("{DIM}{}{DIM:#}  {event:<13} {id}{DIM}{key}{DIM:#}{message} {DIM}({actor}){DIM:#}", entry.time)
+}
+
+impl Render for Changes {
+    fn render(&self) -> String {
+        let line = |note: &Note, verb: &str| {
+            let id = note.id.as_ref().map(|id| format!("{id}: ")).unwrap_or_default();
+            format!("{id}{verb}{}\n", printable(&note.message))
+        };
+        let changed =
+            self.changed.iter().map(|note| line(note, if self.dry_run { "would be pruned: " } else { "" }));
+        let skipped =
+            self.skipped.iter().map(|note| line(note, if note.id.is_some() { "left alone: " } else { "" }));
+        let out: String = changed.chain(skipped).collect();
+        match self.changed.len() {
+            0 if out.is_empty() => "nothing to do".into(),
+            keys @ 1.. if self.dry_run => {
+                out + &format!(
+                    "This was a dry run. With --yes, {} would be pinged, and the silent ones retired.",
+                    count(keys, "minion")
+                )
+            }
+            _ => out,
+        }
+    }
+}
+
+impl Render for NewToken {
+    fn render(&self) -> String {
+        self.token.expose().to_owned()
+    }
+}
+
+fn token_table<'a>(tokens: impl IntoIterator<Item = &'a TokenRow>) -> String {
+    let row = |token: &TokenRow| -> [Cell; 7] {
+        [
+            cell(&token.token_id),
+            cell(name_of(&token.kind)),
+            token.id.as_ref().map_or_else(|| optional(token.glob.as_ref()), cell),
+            cell(&token.pool),
+            token
+                .max_uses
+                .map_or_else(|| cell(token.uses), |most| cell(format_args!("{}/{most}", token.uses))),
+            cell(token.expires.map_or_else(|| "never".into(), relative)),
+            styled(name_of(&token.state), if token.state == TokenState::Valid { GOOD } else { DIM }),
+        ]
+    };
+    table(["TOKEN", "KIND", "FOR", "POOL", "USES", "EXPIRES", "STATE"], tokens.into_iter().map(row))
+}
+
+impl Render for Vec<TokenRow> {
+    fn render(&self) -> String {
+        token_table(self)
+    }
+}
+
+impl Render for TokenRow {
+    fn render(&self) -> String {
+        token_table([self])
+    }
+}
+
+impl Render for Vec<PoolRow> {
+    fn render(&self) -> String {
+        let row = |pool: &PoolRow| {
+            let brake = if pool.braked { styled("on", BAD) } else { cell("") };
+            [
+                cell(&pool.pool),
+                cell(pool.members),
+                cell(pool.alive),
+                cell(pool.replace_after),
+                cell(pool.retire_after),
+                brake,
+            ]
+        };
+        table(["POOL", "MEMBERS", "ALIVE", "REPLACE AFTER", "RETIRE AFTER", "BRAKE"], self.iter().map(row))
+    }
+}

@@ -1,0 +1,164 @@
+//! Listening to Salt's event bus, and telling it what saltward did.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use saltward_base::{Kind, Result, text};
+use saltward_proto::MinionId;
+use saltward_salt::KeyText;
+use saltward_salt::bus::{Event, Publisher, Subscriber};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+
+use super::server::Server;
+use crate::admin::MasterState;
+use crate::guardian::Announcement;
+use crate::hints::Hint;
+use crate::lock;
+
+const RECONNECT: Duration = Duration::from_millis(500);
+
+/// How long a master that has stopped reading may hold up one event.
+const FIRE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The field that marks saltward's own `salt/key` events.
+const OWN_MARK: &str = "fired_by";
+
+/// Tags whose `id` field is a minion that has just sent something.
+const FROM_MINIONS: [&str; 4] = ["salt/minion/", "salt/beacon/", "minion/refresh/", "minion_ping"];
+
+/// One unbroken connection to the bus.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Connection {
+    made: Instant,
+    master_age: Duration,
+}
+
+/// What the bus shows of the master.
+#[derive(Debug, Default)]
+pub struct MasterLink {
+    connection: Mutex<Option<Connection>>,
+    rotations: AtomicU64,
+}
+
+impl MasterLink {
+    pub fn connection(&self) -> Option<Connection> {
+        *lock(&self.connection)
+    }
+
+    /// A master's sockets appear well before it answers, and its minions need time to find it again.
+    pub fn state(&self, grace: Duration) -> MasterState {
+        match self.connection() {
+            Some(connection) if connection.master_age + connection.made.elapsed() >= grace => MasterState::Up,
+            Some(_) => MasterState::Starting,
+            None => MasterState::Down,
+        }
+    }
+
+    /// How many AES rotations the master has announced.
+    pub fn rotations(&self) -> u64 {
+        self.rotations.load(Ordering::Relaxed)
+    }
+}
+
+pub async fn listen(server: Arc<Server>) {
+    let source = &server.salt.event_source;
+    loop {
+        if let Ok(mut bus) = Subscriber::connect(source).await {
+            tracing::info!("connected to Salt's event bus");
+            *lock(&server.master.connection) =
+                Some(Connection { made: Instant::now(), master_age: bus.master_age() });
+            server.report("master-down", Ok(()));
+            let error = loop {
+                match bus.next().await {
+                    Ok(event) => note(&server, &event),
+                    Err(error) => break error,
+                }
+            };
+            *lock(&server.master.connection) = None;
+            let cause = format!("Salt's event bus at {source} is gone ({error}), so nothing is retired");
+            server.report::<()>(
+                "master-down",
+                Err(Kind::Unreachable
+                    .because("master-down", cause)
+                    .next("Check that salt-master is running.")),
+            );
+        }
+        sleep(RECONNECT).await;
+    }
+}
+
+/// Events can be forged, so they only ever postpone a retirement or hold back a repair.
+fn note(server: &Server, event: &Event) {
+    let tag = event.tag.as_str();
+    if tag == "key" {
+        server.master.rotations.fetch_add(1, Ordering::Relaxed);
+    }
+    let Some(id) = event.field("id").and_then(|id| id.parse::<MinionId>().ok()) else { return };
+    let Some(member) = server.roster.get(&id) else { return };
+    match (tag, event.field("pub").and_then(KeyText::found)) {
+        ("salt/auth", Some(key)) if key.id() == member.key => {
+            server.roster.sighted(&id, event.field("act") == Some("accept"), server.clock.now());
+        }
+        ("salt/auth", Some(key)) => {
+            server.hints.add(id, Hint { presented: vec![key.id()], by_operator: false })
+        }
+        ("salt/key", _) if event.field(OWN_MARK).is_none() => {
+            server.hints.add(id, Hint { by_operator: true, ..Hint::default() })
+        }
+        _ if FROM_MINIONS.iter().any(|start| tag.starts_with(start))
+            || (tag.starts_with("salt/job/") && tag.contains("/ret/")) =>
+        {
+            server.roster.sighted(&id, true, server.clock.now());
+        }
+        _ => {}
+    }
+}
+
+/// Fires each announcement at most once. With the master down there is no reactor to hear it.
+pub async fn announce(server: Arc<Server>, mut queue: mpsc::Receiver<Announcement>) {
+    let mut line: Option<(Connection, Publisher, &str)> = None;
+    while let Some(announcement) = queue.recv().await {
+        // What was done at start is announced before the listener has had time to connect.
+        if server.master.connection().is_none() && Publisher::connect(&server.salt.event_sink).await.is_ok() {
+            sleep(RECONNECT).await;
+        }
+        let Some(connection) = server.master.connection() else { continue };
+        if line.as_ref().is_none_or(|(known, ..)| *known != connection) {
+            line = open_line(&server)
+                .await
+                .map(|(publisher, accept)| (connection, publisher, accept))
+                .inspect_err(|failure| tracing::warn!("{failure}"))
+                .ok();
+        }
+        if let Some((_, publisher, accept)) = &mut line {
+            let (tag, data) = event_for(announcement, accept);
+            if !matches!(timeout(FIRE_TIMEOUT, publisher.fire(&tag, data)).await, Ok(Ok(()))) {
+                tracing::warn!(tag, "Salt's event bus did not take an event");
+                line = None;
+            }
+        }
+    }
+}
+
+/// A publisher, and this version's word for accepting a key, which reactors match on.
+async fn open_line(server: &Server) -> Result<(Publisher, &'static str)> {
+    let version = server.salt_commands().major_version().await;
+    let publisher = Publisher::connect(&server.salt.event_sink).await;
+    let publisher = publisher.map_err(|error| {
+        Kind::Unreachable.because("master-down", format_args!("cannot fire events: {error}"))
+    })?;
+    Ok((publisher, if version.is_ok_and(|version| version >= 3008) { "accepted" } else { "accept" }))
+}
+
+fn event_for(announcement: Announcement, accept: &str) -> (String, Value) {
+    let key_event =
+        |act, id| ("salt/key".into(), json!({ "result": true, "act": act, "id": id, OWN_MARK: "saltward" }));
+    match announcement {
+        Announcement::KeyAccepted(id) => key_event(accept, id),
+        Announcement::KeyDeleted(id) => key_event("delete", id),
+        Announcement::Logged(entry) => (format!("saltward/{}", text::name_of(&entry.event)), json!(entry)),
+    }
+}

@@ -1,0 +1,165 @@
+//! `saltward serve`: the sockets, timers and Salt connections around the guardian.
+
+mod agent_api;
+mod bus;
+mod duties;
+mod http;
+mod identity;
+mod limiter;
+mod listener;
+mod metrics;
+mod operator_api;
+mod pinger;
+mod rotation;
+mod server;
+mod watcher;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use saltward_base::durable::{self, Lock};
+use saltward_base::{Kind, Result, cli};
+use saltward_proto::{Address, Contact, DEFAULT_PORT, KeyId, tls};
+use saltward_salt::MasterConfig;
+use sd_notify::NotifyState;
+use server::Server;
+use tokio::signal::unix::SignalKind;
+use tokio::task::JoinSet;
+
+use crate::admin::Socket;
+use crate::guardian::Guardian;
+use crate::registry::{Mark, Registry};
+use crate::settings::Settings;
+use crate::time::Clock;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    /// Where to listen for agents [default: 0.0.0.0:4507]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<SocketAddr>,
+    /// The address that agents are given; can be repeated [default: the listen address, or the host name]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Vec<Address>,
+    /// Watch and report, and write nothing of Salt's
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    log: cli::LogOptions,
+}
+
+pub async fn serve(
+    options: Options,
+    state_dir: &Path,
+    salt_config_dir: &Path,
+    config: Option<PathBuf>,
+) -> Result<()> {
+    options.log.start();
+    let (stop, mut reload) = (cli::stop_requested()?, cli::signal(SignalKind::hangup())?);
+    let settings = Arc::new(Settings::load(config.as_deref())?);
+    let salt = Arc::new(MasterConfig::load(salt_config_dir)?);
+    if options.dry_run { salt.check_key_dir() } else { salt.check_usable() }?;
+
+    durable::make_folder(state_dir, 0o700)?;
+    let _lock = Lock::if_free(state_dir)?.ok_or_else(|| {
+        Kind::Failed
+            .because("already-running", format_args!("another server is using {}", state_dir.display()))
+            .next("Stop it first.")
+    })?;
+    durable::sweep_staged(state_dir);
+    let registry = Registry::open(&state_dir.join("registry.db"), &host_name())?;
+    let identity_file = settings.identity_file.clone().unwrap_or_else(|| state_dir.join("identity.pem"));
+    let (identity, identity_pem) = identity::load_or_make(&identity_file, &registry)?;
+
+    let listen = options.listen.or(settings.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into());
+    let (agents, listen) = listener::bind(listen)?;
+    let metrics = settings.metrics_listen.map(listener::bind).transpose()?;
+    let contact = options.contact(&settings, listen, identity.id())?;
+
+    let clock = Clock::resume_from(registry.mark(Mark::Watch)?.unwrap_or_default());
+    let guardian = Guardian::start(registry, salt.clone(), settings.clone(), options.dry_run, clock.now())?;
+    let (server, queues) = Server::new(guardian, clock, salt, settings, contact, options.dry_run);
+    let watcher = watcher::Watcher::start(&server)?;
+    let socket = Socket::in_folder(state_dir);
+    let operators = listener::bind_socket(&socket.path)?;
+    let backups = operator_api::Backups { folder: state_dir.to_owned(), identity_pem };
+
+    let mut tasks = JoinSet::new();
+    tasks.spawn(listener::serve_agents(
+        server.clone(),
+        agents,
+        tls::server_config(&identity)?,
+        agent_api::routes(&server),
+    ));
+    tasks.spawn(listener::serve_operators(operators, operator_api::routes(&server, backups)));
+    if let Some((metrics, _)) = metrics {
+        tasks.spawn(listener::serve_plain(metrics, metrics::routes(&server)));
+    }
+    tasks.spawn(watcher.keep_up());
+    tasks.spawn(bus::listen(server.clone()));
+    tasks.spawn(bus::announce(server.clone(), queues.announcements));
+    tasks.spawn(pinger::verify_sign_ins(server.clone(), queues.verifications));
+    tasks.spawn(rotation::rotate_when_due(server.clone()));
+    duties::spawn(&mut tasks, &server);
+
+    let advertised: Vec<_> = server.contact().servers.iter().map(ToString::to_string).collect();
+    tracing::info!(%listen, advertise = advertised.join(","), pin = %identity.id(), dry_run = options.dry_run, "listening");
+    sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&format!("Listening on {listen}"))]).ok();
+
+    let mut stop = std::pin::pin!(stop);
+    let result = loop {
+        tokio::select! {
+            () = &mut stop => break Ok(()),
+            _ = tasks.join_next() => break Err(Kind::Failed.because("internal", "one of the server's tasks has died")),
+            _ = reload.recv() => match reconfigure(&server, &options, config.as_deref(), listen, identity.id()).await {
+                Ok(()) => tracing::info!("reloaded the settings"),
+                Err(failure) => tracing::error!(code = failure.code, "keeping the old settings: {failure}"),
+            },
+        }
+    };
+    tracing::info!("stopping");
+    sd_notify::notify(&[NotifyState::Stopping]).ok();
+    tasks.shutdown().await;
+    durable::remove(&socket.path).ok();
+    result.and(server.guardian(Guardian::save_liveness).await)
+}
+
+async fn reconfigure(
+    server: &Arc<Server>,
+    options: &Options,
+    config: Option<&Path>,
+    listen: SocketAddr,
+    pin: KeyId,
+) -> Result<()> {
+    let (old, new) = (server.settings(), Settings::load(config)?);
+    if (old.listen, old.metrics_listen, &old.identity_file)
+        != (new.listen, new.metrics_listen, &new.identity_file)
+    {
+        tracing::warn!("listen, metrics-listen and identity-file change only at a restart");
+    }
+    let contact = options.contact(&new, listen, pin)?;
+    server.reconfigure(Arc::new(new), contact).await
+}
+
+impl Options {
+    fn contact(&self, settings: &Settings, listen: SocketAddr, pin: KeyId) -> Result<Contact> {
+        let servers = match [&self.advertise, &settings.advertise].into_iter().find(|named| !named.is_empty())
+        {
+            Some(named) => named.clone(),
+            None if !listen.ip().is_unspecified() => vec![listen.into()],
+            None => {
+                let unusable = |cause| {
+                    Kind::Config
+                        .because("bad-config", cause)
+                        .next("Name this host's address with --advertise.")
+                };
+                vec![format!("{}:{}", host_name(), listen.port()).parse().map_err(unusable)?]
+            }
+        };
+        Ok(Contact { servers, pins: vec![pin] })
+    }
+}
+
+fn host_name() -> String {
+    nix::unistd::gethostname().map_or_else(|_| "salt".into(), |name| name.to_string_lossy().into_owned())
+}

@@ -1,0 +1,156 @@
+//! How incarnations begin and end. These run inside a transaction.
+
+use saltward_base::Result;
+use saltward_proto::{KeyId, MinionId, PoolName, random_name};
+use saltward_salt::KeyText;
+
+use super::Guardian;
+use crate::model::{End, Ending, Event, Incarnation, Liveness, Rule, Seq, Work};
+use crate::policy::enrolment::{Bar, Past};
+use crate::policy::rotation;
+
+/// A key that is about to have an id.
+pub(super) struct Newcomer {
+    pub id: MinionId,
+    pub key: KeyText,
+    pub pool: PoolName,
+    pub token: Option<String>,
+    pub managed: bool,
+}
+
+impl Newcomer {
+    pub fn unmanaged(id: &MinionId, key: &KeyText, pool: PoolName) -> Self {
+        Self { id: id.clone(), key: key.clone(), pool, token: None, managed: false }
+    }
+}
+
+impl From<Incarnation> for Newcomer {
+    fn from(Incarnation { minion, key, pool, token, managed, .. }: Incarnation) -> Self {
+        Self { id: minion, key, pool, token, managed }
+    }
+}
+
+impl Guardian {
+    /// Gives the id to `newcomer`, here and on the master.
+    pub(super) fn admit(&mut self, newcomer: Newcomer, event: Event, why: &str) -> Result<()> {
+        let how = if event == Event::Rotated { Ending::Rotated } else { Ending::Replaced };
+        let displaced = self.holder(&newcomer.id)?;
+        let urgency = displaced.as_ref().map(|old| rotation::urgency(how, &old.life, self.now.watch));
+        // A machine that changes its key is still the machine that its cached data describes.
+        let work = Work {
+            forget_cache: event != Event::Rotated,
+            rotation: urgency.unwrap_or_default(),
+            ..Work::ACCEPT
+        };
+        self.registry.owe(&newcomer.id, work)?;
+        self.succeed(newcomer, how, event, why).map(drop)
+    }
+
+    /// Records that `newcomer` has the id, and that its holder, if any, ended.
+    pub(super) fn succeed(
+        &mut self,
+        newcomer: Newcomer,
+        how: Ending,
+        event: Event,
+        why: &str,
+    ) -> Result<Incarnation> {
+        let Newcomer { id, key, pool, token, managed } = newcomer;
+        let displaced = self.holder(&id)?;
+        let message = match &displaced {
+            Some(old) => format!("{why}; the old key, {}, is archived", self.short(&old.key)),
+            None => why.to_owned(),
+        };
+        let seq = self.log(event, Some(&id), Some(&key), message)?;
+        displaced.map_or(Ok(()), |old| self.mark_ended(old, how, seq))?;
+
+        // A key that comes back is the incarnation that it was, so whatever belongs to it comes back too.
+        let earlier = self.registry.incarnation(&id, key.id())?;
+        let life = Liveness {
+            interval: if managed { self.settings.heartbeat.0 } else { Default::default() },
+            seen_at: self.now.watch,
+            last_seen: earlier.as_ref().and_then(|earlier| earlier.life.last_seen),
+            ..Liveness::default()
+        };
+        self.registry.set_rule(&id, Rule::Decline(key.id()), false)?;
+        self.registry.drop_holds(&id)?;
+        let incarnation = Incarnation {
+            id: earlier.map_or_else(random_name::<16>, |earlier| earlier.id),
+            minion: id,
+            key,
+            pool,
+            token,
+            managed,
+            unexplained: false,
+            began: seq,
+            since: self.now.watch,
+            life,
+            end: None,
+        };
+        self.save(&incarnation)?;
+        Ok(incarnation)
+    }
+
+    /// Ends `holder`, and takes its key off the master.
+    pub(super) fn remove(&mut self, holder: Incarnation, how: Ending, why: &str) -> Result<()> {
+        let rotation = rotation::urgency(how, &holder.life, self.now.watch);
+        self.registry.owe(
+            &holder.minion,
+            Work { set_accepted: true, forget_cache: true, rotation, ..Work::NOTHING },
+        )?;
+        self.end(holder, how, why)
+    }
+
+    /// Records that `incarnation` has ended.
+    pub(super) fn end(&mut self, incarnation: Incarnation, how: Ending, why: &str) -> Result<()> {
+        let event = match how {
+            Ending::Revoked | Ending::Vanished => Event::Revoked,
+            Ending::Banned => Event::Banned,
+            _ => Event::Retired,
+        };
+        let seq = self.log(event, Some(&incarnation.minion), Some(&incarnation.key), why)?;
+        self.mark_ended(incarnation, how, seq)
+    }
+
+    fn mark_ended(&mut self, incarnation: Incarnation, how: Ending, seq: Seq) -> Result<()> {
+        self.save(&Incarnation { end: Some(End { how, seq, at: self.now.wall }), ..incarnation })
+    }
+
+    pub(super) fn save(&mut self, incarnation: &Incarnation) -> Result<()> {
+        self.uncommitted.touched.insert(incarnation.minion.clone());
+        self.registry.save_incarnation(incarnation)
+    }
+
+    /// What row 1 has against `key` for `id`.
+    pub(super) fn bar(&self, id: &MinionId, key: KeyId) -> Result<Option<Bar>> {
+        let rules = self.registry.rules(id)?;
+        let bars = [
+            (Bar::IdBanned, rules.contains(&Rule::BanId)),
+            (Bar::KeyBanned, self.registry.key_banned_under(key)?.is_some()),
+            (Bar::Rejected, self.registry.seen(id)?.has(saltward_salt::Folder::Rejected)),
+            (Bar::Declined, rules.contains(&Rule::Decline(key))),
+        ];
+        Ok(bars.into_iter().find(|(_, applies)| *applies).map(|(bar, _)| bar))
+    }
+
+    pub(super) fn is_banned(&self, id: &MinionId, key: &KeyText) -> Result<bool> {
+        Ok(matches!(self.bar(id, key.id())?, Some(Bar::IdBanned | Bar::KeyBanned)))
+    }
+
+    /// How `key` ended under `id`, with the incarnation that it was.
+    pub(super) fn past(&self, id: &MinionId, key: KeyId) -> Result<Option<(Past, Incarnation)>> {
+        let Some(earlier) = self.registry.incarnation(id, key)? else { return Ok(None) };
+        let Some(end) = earlier.end else { return Ok(None) };
+        let token = earlier.token.as_deref().map(|token| self.registry.token(token)).transpose()?.flatten();
+        let past = Past {
+            end,
+            is_latest: self.registry.latest_incarnation(id)?.is_some_and(|latest| latest.id == earlier.id),
+            token_revoked: token.is_some_and(|token| token.revoked),
+        };
+        Ok(Some((past, earlier)))
+    }
+
+    /// The other ids that are accepted with this key.
+    pub(super) fn sharers(&self, id: &MinionId, key: KeyId) -> Result<Vec<Incarnation>> {
+        Ok(self.registry.others_with_key(id, key)?.into_iter().filter(|other| other.end.is_none()).collect())
+    }
+}

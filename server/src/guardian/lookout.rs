@@ -1,0 +1,73 @@
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use saltward_proto::MinionId;
+use saltward_salt::KeyText;
+
+use crate::hints::Hint;
+use crate::policy::enrolment::File;
+use crate::time::Watch;
+
+/// How long a file must stay missing or blank before that is believed. Salt moves a key by
+/// deleting it and then writing it, and salt-cloud writes in place.
+pub(super) const SETTLE: Duration = Duration::from_secs(2);
+
+/// What has been noticed in the store and is not yet resolved. A restart finds it all again.
+#[derive(Default)]
+pub(super) struct Lookout {
+    pub stirs: HashMap<MinionId, Stir>,
+    pub to_scan: Vec<MinionId>,
+    pub written: HashMap<MinionId, Watch>,
+    pub last_disappearance: Watch,
+    pub vanished: BTreeSet<MinionId>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Stir {
+    pub due: Watch,
+    pub hint: Hint,
+    /// Since when the holder's file has been missing or blank.
+    pub empty_since: Option<Watch>,
+    /// It was seen missing, so whatever is there later was newly placed, not written over it.
+    pub was_deleted: bool,
+    pub unwatched: bool,
+    pub dispute: Option<Dispute>,
+}
+
+#[derive(Clone)]
+pub(super) struct Dispute {
+    pub key: Option<KeyText>,
+    pub sound_beats_before: u32,
+}
+
+impl Lookout {
+    pub fn file(&self, id: &MinionId) -> File {
+        match self.stirs.get(id).and_then(|stir| stir.dispute.as_ref()) {
+            Some(dispute) => File::Overwritten(dispute.key.as_ref().map(KeyText::id)),
+            None if self.vanished.contains(id) => File::Vanished,
+            None => File::Intact,
+        }
+    }
+
+    /// The key that was written over the holder's.
+    pub fn usurper(&self, id: &MinionId) -> Option<&KeyText> {
+        self.stirs.get(id)?.dispute.as_ref()?.key.as_ref()
+    }
+
+    pub fn disputed(&self) -> impl Iterator<Item = &MinionId> {
+        self.stirs.iter().filter(|(_, stir)| stir.dispute.is_some()).map(|(id, _)| id)
+    }
+
+    pub fn forget(&mut self, id: &MinionId) {
+        self.stirs.remove(id);
+        self.vanished.remove(id);
+    }
+
+    pub fn note_written(&mut self, id: &MinionId, now: Watch) {
+        self.written.insert(id.clone(), now);
+    }
+
+    pub fn stir(&mut self, id: &MinionId, due: Watch) -> &mut Stir {
+        self.stirs.entry(id.clone()).or_insert_with(|| Stir { due, ..Stir::default() })
+    }
+}

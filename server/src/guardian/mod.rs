@@ -1,0 +1,242 @@
+//! Where policy, registry and Salt's key store meet.
+//!
+//! Every change goes the same way: facts are gathered, the policy decides, one transaction records
+//! the change with its log entry and the work it owes, and the reconciler does that work. The
+//! guardian is synchronous and is told the time, so a test can drive it through any history.
+
+mod enrol;
+mod judge;
+mod lifecycle;
+mod listing;
+mod lookout;
+mod observe;
+mod orders;
+mod problems;
+mod reconcile;
+mod retire;
+mod show;
+mod tokens;
+mod upkeep;
+mod wording;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use enrol::Ask;
+pub use observe::UNSETTLED;
+pub use retire::LastPing;
+use saltward_base::{Failure, Kind, Result, text};
+use saltward_proto::MinionId;
+use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
+
+use crate::hints::Hints;
+use crate::model::{Entry, Event, Incarnation, Rule, Seq};
+use crate::policy::liveness::Hearing;
+use crate::registry::Registry;
+use crate::roster::Roster;
+use crate::settings::Settings;
+use crate::time::{Now, Watch};
+
+pub struct Guardian {
+    registry: Registry,
+    store: KeyStore,
+    salt: Arc<MasterConfig>,
+    settings: Arc<Settings>,
+    roster: Arc<Roster>,
+    hints: Arc<Hints>,
+    dry_run: bool,
+    started: Watch,
+    now: Now,
+    /// Who the log says is acting.
+    actor: String,
+    uncommitted: Uncommitted,
+    announcements: Vec<Announcement>,
+    lookout: lookout::Lookout,
+    vigil: retire::Vigil,
+    /// Ids whose files cannot be read or written. They trouble no other id.
+    faults: BTreeMap<MinionId, Failure>,
+}
+
+/// What the open transaction has done that must also reach memory if it commits.
+#[derive(Default)]
+struct Uncommitted {
+    entries: Vec<Entry>,
+    touched: BTreeSet<MinionId>,
+    /// Ids whose denied key has been let in.
+    mended: Vec<MinionId>,
+}
+
+/// Something to tell Salt's event bus.
+#[derive(Clone, Debug)]
+pub enum Announcement {
+    Logged(Entry),
+    KeyAccepted(MinionId),
+    KeyDeleted(MinionId),
+}
+
+impl Guardian {
+    /// Loads the roster, finishes interrupted work, and judges what changed while no server ran.
+    pub fn start(
+        registry: Registry,
+        salt: Arc<MasterConfig>,
+        settings: Arc<Settings>,
+        dry_run: bool,
+        now: Now,
+    ) -> Result<Self> {
+        let mut guardian = Self {
+            registry,
+            store: KeyStore::of(&salt)?,
+            salt,
+            settings,
+            roster: Arc::default(),
+            hints: Arc::default(),
+            dry_run,
+            started: now.watch,
+            now,
+            actor: String::new(),
+            uncommitted: Uncommitted::default(),
+            announcements: Vec::new(),
+            lookout: lookout::Lookout::default(),
+            vigil: retire::Vigil::default(),
+            faults: BTreeMap::new(),
+        };
+        let rules = guardian.registry.all_rules()?;
+        let protected: BTreeSet<_> =
+            rules.into_iter().filter(|(_, rule)| *rule == Rule::Protect).map(|(id, _)| id).collect();
+        guardian.registry.each_holder(|holder| {
+            guardian.roster.update(&holder.minion, Some(&holder), protected.contains(&holder.minion));
+        })?;
+        guardian.at(now).catch_up()?;
+        Ok(guardian)
+    }
+
+    /// Sets the time for the next call, which acts in saltward's own name.
+    pub fn at(&mut self, now: Now) -> &mut Self {
+        self.now = now;
+        self.on_behalf_of("saltward")
+    }
+
+    pub fn on_behalf_of(&mut self, actor: &str) -> &mut Self {
+        actor.clone_into(&mut self.actor);
+        self
+    }
+
+    pub fn reconfigure(&mut self, settings: Arc<Settings>) {
+        self.settings = settings;
+        self.hints.ask_for_rescan();
+    }
+
+    pub fn roster(&self) -> &Arc<Roster> {
+        &self.roster
+    }
+
+    pub fn hints(&self) -> &Arc<Hints> {
+        &self.hints
+    }
+
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    pub fn take_announcements(&mut self) -> Vec<Announcement> {
+        std::mem::take(&mut self.announcements)
+    }
+
+    fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.registry.begin()?;
+        let result = work(self);
+        let Uncommitted { entries, touched, mended } = std::mem::take(&mut self.uncommitted);
+        let read_back = |id: MinionId| Ok((self.registry.holder(&id)?, self.is_protected(&id)?, id));
+        let result = result
+            .and_then(|value| Ok((value, touched.into_iter().map(read_back).collect::<Result<Vec<_>>>()?)));
+        let (value, holders) = self.registry.end(result)?;
+
+        for (holder, protected, id) in holders {
+            self.roster.update(&id, holder.as_ref(), protected);
+        }
+        mended.iter().for_each(|id| self.roster.lockout_mended(id));
+        for entry in entries {
+            let (id, key) = (
+                entry.id.as_ref().map(ToString::to_string),
+                entry.fingerprint.as_ref().map(Fingerprint::short),
+            );
+            let event = text::name_of(&entry.event);
+            tracing::info!(event, id, key, actor = entry.actor, "{}", text::printable(&entry.message));
+            self.announcements.push(Announcement::Logged(entry));
+        }
+        Ok(value)
+    }
+
+    fn log(
+        &mut self,
+        event: Event,
+        id: Option<&MinionId>,
+        key: Option<&KeyText>,
+        message: impl Into<String>,
+    ) -> Result<Seq> {
+        let seq = self.registry.last_seq()? + 1;
+        let fingerprint = key.map(|key| self.fingerprint(key));
+        let (time, actor) = (self.now.wall, self.actor.clone());
+        let entry = Entry { seq, time, id: id.cloned(), event, fingerprint, actor, message: message.into() };
+        self.registry.append(&entry)?;
+        self.uncommitted.entries.push(entry);
+        Ok(seq)
+    }
+
+    /// Logs what is worked out again and again, unless it is already the last word on this id.
+    fn log_once(&mut self, event: Event, id: &MinionId, key: &KeyText, message: &str) -> Result<()> {
+        let fingerprint = Some(self.fingerprint(key));
+        let last = self.registry.recent_log(id, 1)?.pop();
+        if !last.is_some_and(|last| {
+            (last.event, &last.fingerprint, last.message.as_str()) == (event, &fingerprint, message)
+        }) {
+            self.log(event, Some(id), Some(key), message)?;
+        }
+        Ok(())
+    }
+
+    /// The incarnation that has `id`, with its latest signs of life.
+    fn holder(&self, id: &MinionId) -> Result<Option<Incarnation>> {
+        let mut holder = self.registry.holder(id)?;
+        if let Some((holder, member)) = holder.as_mut().zip(self.roster.get(id))
+            && holder.id == member.incarnation
+        {
+            holder.life.merge(&member.standing.life);
+        }
+        Ok(holder)
+    }
+
+    fn is_protected(&self, id: &MinionId) -> Result<bool> {
+        Ok(self.registry.rules(id)?.contains(&Rule::Protect))
+    }
+
+    fn fingerprint(&self, key: &KeyText) -> Fingerprint {
+        key.fingerprint(self.salt.hash_type)
+    }
+
+    fn short(&self, key: &KeyText) -> String {
+        self.fingerprint(key).short().to_owned()
+    }
+
+    /// `saltward VERB ID --fingerprint …`, for exactly this key.
+    fn command_for(&self, verb: &str, id: &MinionId, key: &KeyText) -> String {
+        id.command(verb, &format!("--fingerprint {}", self.short(key)))
+    }
+
+    fn hearing(&self) -> Hearing {
+        Hearing { now: self.now.watch, since: self.started }
+    }
+
+    /// Refuses, before anything is recorded, a change that could not reach Salt's store.
+    pub fn check_may_write(&self) -> Result<()> {
+        if self.dry_run {
+            return Err(Kind::Failed
+                .because("dry-run", "the server runs with --dry-run, so it changes nothing of Salt's")
+                .next("Restart it without that flag."));
+        }
+        self.store.check_writable()
+    }
+}

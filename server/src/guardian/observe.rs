@@ -1,0 +1,183 @@
+//! Noticing what others write to Salt's key store, and having it judged once it has settled.
+
+use saltward_base::{Failure, Kind, Result, text};
+use saltward_proto::MinionId;
+use saltward_salt::{Folder, KeyFiles};
+
+use super::Guardian;
+use super::lookout::SETTLE;
+use crate::model::Event;
+use crate::policy::outside;
+
+/// How many ids are judged in one transaction, and so in one hold of the guardian.
+const BATCH: usize = 1000;
+
+/// The code of a failure that goes away by itself within moments.
+pub const UNSETTLED: &str = "unsettled";
+
+pub(super) fn unsettled(id: &MinionId) -> Failure {
+    Kind::Unreachable
+        .because(UNSETTLED, format_args!("something else is changing {id}'s files on the master"))
+        .next("Try again.")
+}
+
+impl Guardian {
+    pub(super) fn catch_up(&mut self) -> Result<()> {
+        self.reconcile_all()?;
+        for batch in self.all_ids()?.chunks(BATCH) {
+            batch.iter().for_each(|id| self.lookout.stir(id, self.now.watch).unwatched = true);
+            self.examine(batch)?;
+        }
+        Ok(())
+    }
+
+    /// Takes in hints and judges what has settled. Says whether more is ready at once.
+    pub fn observe(&mut self) -> Result<bool> {
+        self.take_hints();
+        if self.lookout.to_scan.is_empty() && self.hints.take_rescan() {
+            self.lookout.to_scan = self.all_ids()?;
+        }
+        let now = self.now.watch;
+        self.lookout.written.retain(|_, &mut at| now - at < 5 * SETTLE);
+        let mut due: Vec<_> = self
+            .lookout
+            .stirs
+            .iter()
+            .filter(|(_, stir)| stir.due <= now)
+            .map(|(id, _)| id.clone())
+            .take(BATCH)
+            .collect();
+        let room = self.lookout.to_scan.len().saturating_sub(BATCH - due.len());
+        due.extend(self.lookout.to_scan.drain(room..));
+        self.examine(&due)?;
+        Ok(due.len() == BATCH)
+    }
+
+    /// Judges all that has stirred without waiting, for a command that reads the whole store.
+    /// Says whether a missing file has still to be believed.
+    pub fn observe_now(&mut self) -> Result<bool> {
+        self.take_hints();
+        let stirred: Vec<_> = self.lookout.stirs.keys().cloned().collect();
+        stirred.chunks(BATCH).try_for_each(|batch| self.examine(batch))?;
+        Ok(self.lookout.stirs.keys().any(|id| self.is_unsettled(id)))
+    }
+
+    /// Brings the registry and the store up to date with each other for `id`, before a decision on it.
+    pub(super) fn settle(&mut self, id: &MinionId) -> Result<()> {
+        self.reconcile_one(id)?;
+        if let Some(hint) = self.hints.take_one(id) {
+            self.lookout.stir(id, self.now.watch).hint.absorb(hint);
+        }
+        self.examine(std::slice::from_ref(id))?;
+        match self.faults.get(id) {
+            Some(failure) => Err(failure.clone()),
+            None if self.is_unsettled(id) => Err(unsettled(id)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn is_unsettled(&self, id: &MinionId) -> bool {
+        self.lookout.stirs.get(id).is_some_and(|stir| stir.empty_since.is_some() && stir.dispute.is_none())
+    }
+
+    fn all_ids(&self) -> Result<Vec<MinionId>> {
+        let mut ids = self.store.ids()?;
+        ids.extend(self.registry.seen_ids()?);
+        ids.extend(self.roster.members().keys().cloned());
+        ids.extend(self.faults.keys().cloned());
+        Ok(ids.into_iter().collect())
+    }
+
+    fn take_hints(&mut self) {
+        for (id, hint) in self.hints.take() {
+            self.lookout.stir(&id, self.now.watch + SETTLE).hint.absorb(hint);
+            // Whatever is wrong with the files is reported when they are judged.
+            if let Ok(files) = self.store.read(&id) {
+                self.glance(&id, &files);
+            }
+        }
+    }
+
+    /// Notes what may be gone again by the time the files are judged.
+    fn glance(&mut self, id: &MinionId, files: &KeyFiles) {
+        let now = self.now.watch;
+        let is_empty = files.key(Folder::Accepted).is_none()
+            && self.roster.members().contains_key(id)
+            && !self.lookout.vanished.contains(id);
+        let stir = self.lookout.stir(id, now);
+        [Folder::Pending, Folder::Denied]
+            .into_iter()
+            .filter_map(|folder| files.key(folder))
+            .for_each(|key| stir.hint.present(key.id()));
+        stir.was_deleted |= is_empty && !files.has(Folder::Accepted);
+        let is_news = is_empty && stir.empty_since.is_none();
+        stir.empty_since = is_empty.then(|| stir.empty_since.unwrap_or(now));
+        if is_news {
+            self.lookout.last_disappearance = now;
+        }
+    }
+
+    fn examine(&mut self, ids: &[MinionId]) -> Result<()> {
+        let mut sights = Vec::new();
+        for id in ids {
+            // Until its work is done, the files are expected to differ from the registry.
+            if self.registry.work(id)?.is_some() {
+                self.lookout.stirs.remove(id);
+                continue;
+            }
+            match self.store.read(id) {
+                Ok(files) => {
+                    self.faults.remove(id);
+                    self.glance(id, &files);
+                    sights.push((id, files));
+                }
+                Err(failure) => {
+                    self.lookout.stirs.remove(id);
+                    self.note_fault(id.clone(), failure);
+                }
+            }
+        }
+        if sights.is_empty() {
+            return Ok(());
+        }
+        let ebbing =
+            sights.iter().any(|(id, _)| self.is_unsettled(id)) && self.check_for_mass_disappearance()?;
+        let actor = std::mem::replace(&mut self.actor, "saltward".into());
+        let stirs = self.transaction(|guardian| {
+            sights.iter().map(|(id, files)| guardian.judge(id, files, ebbing)).collect::<Result<Vec<_>>>()
+        });
+        let reconciled = stirs.and_then(|stirs| {
+            for ((id, _), stir) in sights.iter().zip(stirs) {
+                match stir {
+                    Some(stir) => self.lookout.stirs.insert((*id).clone(), stir),
+                    None => self.lookout.stirs.remove(*id),
+                };
+            }
+            self.reconcile(ids)
+        });
+        self.actor = actor;
+        reconciled.map(drop)
+    }
+
+    /// Sets aside the missing keys if they are too many. Says whether many are still going.
+    fn check_for_mass_disappearance(&mut self) -> Result<bool> {
+        let mut accounted_for = self.store.ids_in(&[Folder::Accepted])?;
+        accounted_for.extend(self.registry.ids_with_work()?);
+        let holders: Vec<_> =
+            self.roster.members().keys().filter(|id| !self.lookout.vanished.contains(id)).cloned().collect();
+        let gone: Vec<_> = holders.iter().filter(|id| !accounted_for.contains(id)).collect();
+        let still_going = self.now.watch - self.lookout.last_disappearance < SETTLE;
+        let folder_is_gone = !gone.is_empty() && self.salt.check_key_dir().is_err();
+        if folder_is_gone || outside::is_mass_disappearance(gone.len(), holders.len()) {
+            let message =
+                format!("{} vanished from the master at once", text::count(gone.len(), "accepted key"));
+            self.transaction(|guardian| guardian.log(Event::Paused, None, None, message))?;
+            for id in gone {
+                self.lookout.stirs.remove(id);
+                self.lookout.vanished.insert(id.clone());
+            }
+            return Ok(false);
+        }
+        Ok(still_going && gone.len() >= 10)
+    }
+}

@@ -1,0 +1,190 @@
+//! Orders that let a key in.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use saltward_base::{Kind, Result};
+use saltward_proto::{IdGlob, MinionId};
+use saltward_salt::{Folder, KeyText};
+
+use super::not_found;
+use crate::admin::{Changes, Target};
+use crate::guardian::Guardian;
+use crate::guardian::lifecycle::Newcomer;
+use crate::model::{Ending, Event, Incarnation};
+use crate::policy::enrolment::{Bar, File, Refusal};
+
+impl Guardian {
+    pub(super) fn approve(&mut self, target: &Target, changes: &mut Changes) -> Result<()> {
+        let id = &target.id;
+        let holder = self.holder(id)?;
+        let is_holder = |key: &KeyText| holder.as_ref().is_some_and(|holder| holder.key.id() == key.id());
+        let applicant = self.pick(target, self.applicants(id)?.into_iter().filter(|key| !is_holder(key)))?;
+        match (applicant, holder.filter(|holder| self.names(target, &holder.key))) {
+            (Some(key), _) => self.approve_key(id, &key, changes),
+            (None, Some(holder)) => self.confirm_holder(holder, changes),
+            (None, None) => Err(not_found(target, "held, pending or denied key")),
+        }
+    }
+
+    /// Takes only ids that are free and have one applicant: a glob is too blunt to replace a key.
+    pub(super) fn approve_matching(&mut self, glob: &IdGlob, changes: &mut Changes) -> Result<()> {
+        let held = self.registry.all_holds()?.into_iter().map(|hold| hold.minion);
+        let files = self
+            .registry
+            .seen_unaccepted()?
+            .into_iter()
+            .filter(|(_, (folder, _))| *folder != Folder::Rejected);
+        let ids: BTreeSet<_> = held.chain(files.map(|(id, _)| id)).filter(|id| glob.matches(id)).collect();
+        for id in ids {
+            if self.registry.holder(&id)?.is_some() {
+                changes.left(
+                    Some(&id),
+                    format!("it has an accepted key; to replace that, run: {}", id.command("approve", "")),
+                );
+                continue;
+            }
+            match self.approve(&Target { id: id.clone(), fingerprint: None }, changes) {
+                Err(failure) if failure.kind != Kind::Failed || failure.code == "not-found" => {
+                    changes.left(Some(&id), failure.to_string())
+                }
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    fn approve_key(&mut self, id: &MinionId, key: &KeyText, changes: &mut Changes) -> Result<()> {
+        self.check_admissible(id, key)?;
+        if let Some(other) = self.sharers(id, key.id())?.first() {
+            return Err(Kind::Refused
+                .because("shared-key", format_args!("this key is accepted already, as {}", other.minion))
+                .next(format_args!("If it is a stray, run: {}", self.command_for("retire", id, key))));
+        }
+        let hold = self.registry.hold(id, key.id())?;
+        let token = hold
+            .as_ref()
+            .and_then(|hold| hold.token.as_deref())
+            .map(|token| self.registry.token(token))
+            .transpose()?
+            .flatten();
+        if let Some(token) = &token {
+            self.registry.spend_token(&token.id)?;
+        }
+        let latest = self.registry.latest_incarnation(id)?;
+        let (event, done) = match latest.as_ref().filter(|latest| latest.end.is_none()) {
+            Some(old) => (
+                Event::Replaced,
+                format!("approved {}, which replaces {}", self.short(key), self.short(&old.key)),
+            ),
+            None => (Event::Accepted, format!("approved {}", self.short(key))),
+        };
+        let (token, pool) = token.map(|token| (token.id, token.pool)).unzip();
+        let pool = pool.or(latest.map(|latest| latest.pool)).unwrap_or_default();
+        let managed = hold.is_some_and(|hold| hold.source.is_some());
+        changes.did(Some(id), done);
+        self.admit(
+            Newcomer { token, managed, ..Newcomer::unmanaged(id, key, pool) },
+            event,
+            "an operator approved it",
+        )
+    }
+
+    /// An operator names the key that has the id already, which settles any doubt about it.
+    fn confirm_holder(&mut self, holder: Incarnation, changes: &mut Changes) -> Result<()> {
+        let id = &holder.minion.clone();
+        if self.lookout.file(id) != File::Intact {
+            self.prepare_to_restore()?;
+            changes.did(Some(id), format!("put {} back", self.short(&holder.key)));
+            self.repair(&holder, self.lookout.usurper(id).cloned().as_ref())
+        } else if holder.unexplained {
+            changes.did(Some(id), format!("confirmed {}", self.short(&holder.key)));
+            self.log(Event::Accepted, Some(id), Some(&holder.key), "an operator confirmed it")?;
+            self.save(&Incarnation { unexplained: false, ..holder })
+        } else {
+            changes.left(Some(id), format!("{} is accepted already", self.short(&holder.key)));
+            Ok(())
+        }
+    }
+
+    pub(super) fn restore(&mut self, target: &Target, replace: bool, changes: &mut Changes) -> Result<()> {
+        let id = &target.id;
+        let (history, holder) = (self.registry.history(id)?, self.holder(id)?);
+        let key = match (&target.fingerprint, &holder) {
+            (Some(_), _) => self
+                .pick(target, history.iter().map(|old| old.key.clone()).chain(self.registry.archived(id)?))?,
+            // Restoring again must not swap the two keys back.
+            (None, Some(holder)) if self.lookout.file(id) != File::Intact || self.was_restored(holder)? => {
+                Some(holder.key.clone())
+            }
+            (None, _) => history.iter().find(|old| old.end.is_some()).map(|old| old.key.clone()),
+        };
+        let key = key.ok_or_else(|| not_found(target, "archived key"))?;
+        match holder {
+            Some(holder) if holder.key.id() == key.id() => self.confirm_holder(holder, changes),
+            Some(holder) if !replace => Err(Kind::Refused
+                .because("occupied", format_args!("{id} belongs to the key {}", self.short(&holder.key)))
+                .next(format_args!(
+                    "To displace it, run: {}",
+                    id.command("restore", &format!("--fingerprint {} --replace", self.short(&key)))
+                ))),
+            _ => {
+                let earlier = history.into_iter().find(|old| old.key.id() == key.id());
+                self.bring_back(
+                    earlier.map_or_else(|| Newcomer::unmanaged(id, &key, Default::default()), Newcomer::from),
+                    changes,
+                )
+            }
+        }
+    }
+
+    fn was_restored(&self, holder: &Incarnation) -> Result<bool> {
+        let beginning = self.registry.log_after(None, holder.began.saturating_sub(1), 1)?.pop();
+        Ok(beginning.is_some_and(|entry| entry.event == Event::Restored))
+    }
+
+    /// Undoes a prune, retirement for silence or a disappearance, but no decision about a single key.
+    pub(super) fn restore_since(&mut self, span: Duration, changes: &mut Changes) -> Result<()> {
+        for id in self.lookout.vanished.clone() {
+            self.holder(&id)?.map_or(Ok(()), |holder| self.confirm_holder(holder, changes))?;
+        }
+        for old in self.registry.departed_since(self.now.wall.checked_sub(span).unwrap_or(Timestamp::MIN))? {
+            let (id, Some(end)) = (old.minion.clone(), old.end) else { continue };
+            if !end.how.is_for_silence() && end.how != Ending::Vanished {
+                changes.left(
+                    Some(&id),
+                    format!("its key {}; to undo that, run: {}", end.how.phrase(), id.command("restore", "")),
+                );
+                continue;
+            }
+            match self.bring_back(old.into(), changes) {
+                Err(failure) if failure.kind == Kind::Refused => changes.left(Some(&id), failure.to_string()),
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    fn bring_back(&mut self, newcomer: Newcomer, changes: &mut Changes) -> Result<()> {
+        self.prepare_to_restore()?;
+        self.check_admissible(&newcomer.id, &newcomer.key)?;
+        changes.did(Some(&newcomer.id), format!("restored {}", self.short(&newcomer.key)));
+        self.admit(newcomer, Event::Restored, "an operator restored it")
+    }
+
+    fn prepare_to_restore(&self) -> Result<()> {
+        if !self.dry_run {
+            self.store.recreate()?;
+        }
+        self.check_may_write()
+    }
+
+    /// An operator's newer word overrules a decline, but a ban or a rejection has to be lifted first.
+    fn check_admissible(&self, id: &MinionId, key: &KeyText) -> Result<()> {
+        match self.bar(id, key.id())? {
+            None | Some(Bar::Declined) => self.check_may_write(),
+            Some(bar) => Err(self.word_refusal(Refusal::Barred(bar), id, key)?),
+        }
+    }
+}

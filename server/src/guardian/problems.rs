@@ -1,0 +1,188 @@
+//! What needs an operator, and the command that mends it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use saltward_base::span::roughly;
+use saltward_base::{Result, text};
+use saltward_proto::MinionId;
+use saltward_salt::{Folder, KeyText};
+
+use super::Guardian;
+use crate::admin::Problem;
+use crate::model::{Incarnation, TokenState};
+use crate::policy::enrolment::{Bar, File};
+use crate::policy::tokens;
+use crate::registry::Mark;
+
+/// How long before a token that is in use expires, and for how long after, `status` says so.
+const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 86_400);
+
+impl Guardian {
+    pub fn is_paused(&self) -> Result<bool> {
+        Ok(self.global_halt()?.is_some())
+    }
+
+    pub fn problems(&mut self) -> Result<Vec<Problem>> {
+        self.check_brakes()?;
+        let mut problems = self.fleet_problems()?;
+        let mut troubled: BTreeSet<MinionId> =
+            self.registry.all_holds()?.into_iter().map(|hold| hold.minion).collect();
+        troubled.extend(self.registry.seen_unaccepted()?.into_iter().map(|(id, _)| id));
+        troubled.extend(self.lookout.disputed().chain(self.faults.keys()).cloned());
+        let mut agent_silent = BTreeSet::new();
+        for (id, member) in self.roster.members().iter() {
+            let life = &member.standing.life;
+            troubled.extend((member.unexplained || life.is_clone(self.now.watch)).then(|| id.clone()));
+            agent_silent.extend(life.outlives_its_agent(self.now.watch).then(|| id.clone()));
+        }
+        for id in &troubled {
+            problems.extend(self.problems_of(id)?);
+        }
+        problems.extend(self.shared_keys().into_values().map(shared_key));
+        problems.extend((!agent_silent.is_empty()).then(|| silent_agents(agent_silent)));
+        Ok(problems)
+    }
+
+    fn fleet_problems(&self) -> Result<Vec<Problem>> {
+        let mut problems = Vec::new();
+        if let Err(failure) = self.salt.check_key_dir() {
+            problems.push(Problem::from_failure("store-unusable", [], &failure));
+        }
+        if !self.lookout.vanished.is_empty() {
+            let message = format!(
+                "{} vanished from the master at once, so saltward has paused",
+                text::count(self.lookout.vanished.len(), "accepted key")
+            );
+            let fix =
+                "To put them back: saltward restore --since 1h. If they were meant to go: saltward resume";
+            problems.push(Problem::new("keys-vanished", self.lookout.vanished.iter().cloned(), message, fix));
+        }
+        if let Some(since) = self.registry.mark(Mark::Paused)? {
+            let message = format!("an operator paused saltward {} ago", roughly(self.now.watch - since));
+            problems.push(Problem::new("paused", [], message, "saltward resume"));
+        }
+        for (pool, fallen) in &self.vigil.brakes {
+            let message = format!(
+                "{fallen} members of pool {pool} fell silent together, so none there is retired or replaced"
+            );
+            problems.push(Problem::new(
+                "brake",
+                [],
+                message,
+                "Check the network. If those machines are really gone: saltward resume",
+            ));
+        }
+        for token in self.registry.reusable_tokens()?.into_iter().filter(|token| token.uses > 0) {
+            let Some(end) = token.expires else { continue };
+            let left = self.now.wall.duration_until(end.wall).unsigned_abs();
+            let when = match tokens::state(&token, self.now) {
+                TokenState::Valid if left < EXPIRY_WARNING => format!("expires in {}", roughly(left)),
+                TokenState::Expired if left < EXPIRY_WARNING => "has expired".into(),
+                _ => continue,
+            };
+            let message = format!("{} {} is in use, and {when}", super::tokens::noun(token.kind), token.id);
+            let fix = format!(
+                "saltward token extend {0} --ttl 30d, or if it has served: saltward token revoke {0}",
+                token.id
+            );
+            problems.push(Problem::new("token-expiring", [], message, fix));
+        }
+        Ok(problems)
+    }
+
+    pub(super) fn problems_of(&self, id: &MinionId) -> Result<Vec<Problem>> {
+        let mut problems: Vec<_> = self
+            .faults
+            .get(id)
+            .map(|fault| Problem::from_failure("key-file", [id.clone()], fault))
+            .into_iter()
+            .collect();
+        let mut add = |code, message: String, fix: String| {
+            problems.push(Problem::new(code, [id.clone()], message, fix))
+        };
+        let either = |key: &KeyText| {
+            format!("{}, or: {}", self.command_for("approve", id, key), self.command_for("decline", id, key))
+        };
+
+        let holds = self.registry.holds(id)?;
+        for hold in holds.iter().filter(|hold| !hold.waiting) {
+            add("held", format!("{} is held: {}", self.short(&hold.key), hold.reason), either(&hold.key));
+        }
+        let Some(holder) = self.holder(id)? else { return Ok(problems) };
+        let (accepted, files) = (self.short(&holder.key), self.registry.seen(id)?);
+        if let Some(key) = files.key(Folder::Denied)
+            && holds.iter().all(|hold| hold.key.id() != key.id())
+            && !self.is_decided(id, key)?
+        {
+            let message = format!(
+                "a machine that calls itself {id} is locked out: Salt accepts {accepted}, and denied its key, {}",
+                self.short(key)
+            );
+            add("locked-out", message, either(key));
+        }
+        if files.has(Folder::Pending) {
+            let message =
+                format!("{id} has a pending key beside its accepted one, which locks it out on Salt 3008");
+            add("pending-shadows-accepted", message, self.remove_file(Folder::Pending, id));
+        }
+        if holder.life.is_clone(self.now.watch) {
+            let fix = "On the copy, run: saltward-agent seal, and enrol it under an id of its own";
+            add("clone", format!("two machines run as {id} with one key, and both run its jobs"), fix.into());
+        }
+        if let Some((message, fix)) = self.overwrite_of(&holder)? {
+            add("overwritten", message, fix);
+        }
+        Ok(problems)
+    }
+
+    /// Whether a key's denial is no news: it is the holder's, was once, or an operator has barred it.
+    fn is_decided(&self, id: &MinionId, key: &KeyText) -> Result<bool> {
+        Ok(self.registry.incarnation(id, key.id())?.is_some()
+            || self.bar(id, key.id())?.is_some_and(|bar| bar != Bar::Rejected))
+    }
+
+    fn overwrite_of(&self, holder: &Incarnation) -> Result<Option<(String, String)>> {
+        let (id, key) = (&holder.minion, &holder.key);
+        if matches!(self.lookout.file(id), File::Overwritten(_)) {
+            let usurper =
+                self.lookout.usurper(id).map_or_else(|| "a blank file".into(), |usurper| self.short(usurper));
+            let message = format!(
+                "{id} is alive with the key {}, but something wrote {usurper} over the master's copy",
+                self.short(key)
+            );
+            return Ok(Some((message, self.command_for("restore", id, key))));
+        }
+        let before = if holder.unexplained { self.registry.history(id)?.into_iter().nth(1) } else { None };
+        Ok(before.map(|before| {
+            let old = self.short(&before.key);
+            let message = format!(
+                "while saltward was down, {} was written over {old}, the key of the live minion {id}",
+                self.short(key)
+            );
+            let undo = id.command("restore", &format!("--fingerprint {old} --replace"));
+            (message, format!("{undo}, or if that was meant: {}", self.command_for("approve", id, key)))
+        }))
+    }
+}
+
+pub(super) fn shared_key(ids: BTreeSet<MinionId>) -> Problem {
+    let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
+    let message = format!("{} have one key, so each can sign in as any of them", names.join(", "));
+    Problem::new(
+        "shared-key",
+        ids,
+        message,
+        "On all but one, run: saltward-agent seal, and enrol it again with a grant",
+    )
+}
+
+pub(super) fn silent_agents(ids: BTreeSet<MinionId>) -> Problem {
+    let first: Vec<_> = ids.iter().take(5).map(ToString::to_string).collect();
+    let more = ids.len().checked_sub(6).map(|more| format!(" and {} more", more + 1)).unwrap_or_default();
+    let message = format!(
+        "the agent is silent on {}{more}, but the minion answers Salt, so the key stays",
+        first.join(", ")
+    );
+    Problem::new("agent-silent", ids, message, "There, run: systemctl restart saltward-agent")
+}

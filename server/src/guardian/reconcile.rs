@@ -1,0 +1,171 @@
+//! Doing the work that the registry owes Salt's key store. Each step can be repeated after a crash.
+
+use std::collections::HashSet;
+
+use saltward_base::{Failure, Kind, Result, text};
+use saltward_proto::MinionId;
+use saltward_salt::{Folder, KeyFiles, KeyText};
+
+use super::observe::unsettled;
+use super::{Announcement, Guardian};
+use crate::model::{Event, Work};
+
+/// How many ids share one transaction and one sync of each folder.
+const BATCH: usize = 500;
+
+/// The changes to one id's files.
+struct Plan {
+    id: MinionId,
+    work: Work,
+    files: KeyFiles,
+    holder: Option<KeyText>,
+    write: Option<KeyText>,
+    remove: Vec<Folder>,
+    /// Someone else has changed the accepted file since the work was decided. That is judged first.
+    overtaken: bool,
+}
+
+impl Guardian {
+    pub(super) fn reconcile_one(&mut self, id: &MinionId) -> Result<()> {
+        self.reconcile(std::slice::from_ref(id))?.map_or(Ok(()), Err)
+    }
+
+    /// Does all owed work, and returns the first failure of a single id's. That work stays owed.
+    pub(super) fn reconcile_all(&mut self) -> Result<Option<Failure>> {
+        let ids = self.registry.ids_with_work()?;
+        ids.chunks(BATCH).try_fold(None, |first: Option<Failure>, batch| Ok(first.or(self.reconcile(batch)?)))
+    }
+
+    pub(super) fn reconcile(&mut self, ids: &[MinionId]) -> Result<Option<Failure>> {
+        let mut failures = Vec::new();
+        let mut plans = Vec::new();
+        for id in ids.iter().filter(|_| !self.dry_run) {
+            let Some(work) = self.registry.work(id)? else { continue };
+            match self.salt.check_key_dir().and_then(|()| self.store.read(id)) {
+                Ok(files) => plans.push(self.plan(id, work, files)?),
+                Err(failure) => failures.push((id.clone(), failure.of_kind(Kind::Failed))),
+            }
+        }
+        if !plans.is_empty() {
+            self.transaction(|guardian| plans.iter().try_for_each(|plan| guardian.archive_displaced(plan)))?;
+            plans.retain(|plan| {
+                self.apply(plan).map_err(|failure| failures.push((plan.id.clone(), failure))).is_ok()
+            });
+            self.store
+                .finish(plans.iter().flat_map(|plan| plan.remove.iter().copied()).collect::<HashSet<_>>())?;
+            self.transaction(|guardian| plans.iter().try_for_each(|plan| guardian.record_done(plan)))?;
+            plans.iter().for_each(|plan| self.announce(plan));
+        }
+        let first = failures.first().map(|(_, failure)| failure.clone());
+        failures.into_iter().for_each(|(id, failure)| self.note_fault(id, failure));
+        Ok(first)
+    }
+
+    fn plan(&self, id: &MinionId, work: Work, files: KeyFiles) -> Result<Plan> {
+        let holder = self.registry.holder(id)?.map(|holder| holder.key);
+        let [found, expected, wanted] =
+            [files.key(Folder::Accepted), self.registry.seen(id)?.key(Folder::Accepted), holder.as_ref()]
+                .map(|key| key.map(KeyText::id));
+        let overtaken = found != expected && found != wanted;
+        let set_accepted = work.set_accepted && !overtaken;
+        let is_in_place =
+            |key: &KeyText| files.key(Folder::Accepted).is_some_and(|found| found.reads_the_same(key));
+        let removals = [
+            (Folder::Accepted, set_accepted && holder.is_none()),
+            (Folder::Pending, work.clear_pending && !overtaken),
+            (Folder::Denied, work.clear_denied && !overtaken),
+        ];
+        Ok(Plan {
+            id: id.clone(),
+            work,
+            write: holder.clone().filter(|key| set_accepted && !is_in_place(key)),
+            remove: removals
+                .into_iter()
+                .filter(|&(folder, owed)| owed && files.has(folder))
+                .map(|(folder, _)| folder)
+                .collect(),
+            holder,
+            files,
+            overtaken,
+        })
+    }
+
+    fn archive_displaced(&mut self, plan: &Plan) -> Result<()> {
+        for folder in plan.remove.iter().copied().chain(plan.write.as_ref().map(|_| Folder::Accepted)) {
+            if let Some(key) = plan.files.key(folder)
+                && self.registry.archive(&plan.id, key)?
+            {
+                let message =
+                    format!("this {} key was cleared away, and can be restored", text::name_of(&folder));
+                self.log(Event::Archived, Some(&plan.id), Some(key), message)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(&self, plan: &Plan) -> Result<()> {
+        // First, so that it cannot wipe what the new minion sends.
+        if plan.work.forget_cache {
+            saltward_salt::forget_cached_data(&self.salt, &plan.id)?;
+        }
+        plan.write.iter().try_for_each(|key| self.store.accept(&plan.id, key))?;
+        plan.remove.iter().try_for_each(|&folder| self.store.remove(folder, &plan.id))
+    }
+
+    fn record_done(&mut self, plan: &Plan) -> Result<()> {
+        if !plan.overtaken {
+            let mut files = KeyFiles::default();
+            for (folder, key) in plan.files.iter().filter(|(folder, _)| !plan.remove.contains(folder)) {
+                files.insert(folder, key.cloned());
+            }
+            plan.write.iter().for_each(|key| files.insert(Folder::Accepted, Some(key.clone())));
+            self.registry.save_seen(&plan.id, &files)?;
+        }
+        // Only now: a rotation before the key was gone would have let it straight back in.
+        if self.salt.rotate_aes_key {
+            let mut rotations = self.registry.rotations()?;
+            rotations.owe(plan.work.rotation);
+            self.registry.save_rotations(&rotations)?;
+        }
+        self.registry.finish_work(&plan.id)
+    }
+
+    fn announce(&mut self, plan: &Plan) {
+        let Plan { id, files, .. } = plan;
+        self.faults.remove(id);
+        if plan.work.set_accepted && !plan.overtaken {
+            self.lookout.forget(id);
+        }
+        if let Some(key) = &plan.write {
+            self.lookout.note_written(id, self.now.watch);
+            if files.key(Folder::Accepted).map(KeyText::id) != Some(key.id()) {
+                self.announcements.push(Announcement::KeyAccepted(id.clone()));
+            }
+        }
+        if plan.remove.contains(&Folder::Accepted) {
+            self.announcements.push(Announcement::KeyDeleted(id.clone()));
+        }
+        let denied = files.key(Folder::Denied).map(KeyText::id);
+        if plan.remove.contains(&Folder::Denied)
+            && denied.is_some()
+            && denied == plan.holder.as_ref().map(KeyText::id)
+        {
+            self.roster.lockout_mended(id);
+        }
+    }
+
+    /// Reads the store once more, since a sign-in in flight can undo a write.
+    pub(super) fn check_accepted(&self, id: &MinionId, key: &KeyText) -> Result<()> {
+        let files = self.store.read(id)?;
+        let in_place = files.key(Folder::Accepted).is_some_and(|found| found.reads_the_same(key))
+            && !files.has(Folder::Pending);
+        if in_place || self.dry_run { Ok(()) } else { Err(unsettled(id)) }
+    }
+
+    pub(super) fn note_fault(&mut self, id: MinionId, failure: Failure) {
+        if self.faults.get(&id) != Some(&failure) {
+            tracing::error!(%id, code = failure.code, "{failure}");
+            self.faults.insert(id, failure);
+        }
+    }
+}

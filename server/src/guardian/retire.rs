@@ -1,0 +1,244 @@
+//! Retiring for silence: finding who is due, and acting on the last ping.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+use saltward_base::span::roughly;
+use saltward_base::{Kind, Result};
+use saltward_proto::{MinionId, PoolName};
+
+use super::Guardian;
+use crate::admin::{Changes, Prune};
+use crate::model::{Ending, Event, Incarnation};
+use crate::policy::enrolment::{File, Halt, Ping};
+use crate::policy::silence::{self, Spared, Standing};
+use crate::registry::Mark;
+use crate::roster::Member;
+use crate::time::Watch;
+
+/// For how long a failed ping allows a replacement.
+const FAILED_PING_LASTS: Duration = Duration::from_secs(30);
+
+/// For how long an answer is remembered as the reason for a hold.
+const ANSWER_LASTS: Duration = Duration::from_secs(600);
+
+/// A ping that the master really sent.
+#[derive(Clone, Debug)]
+pub struct LastPing {
+    pub started: Watch,
+    pub asked: Vec<MinionId>,
+    pub answered: HashSet<MinionId>,
+}
+
+/// What is known about silent machines between one survey and the next.
+#[derive(Default)]
+pub(super) struct Vigil {
+    /// Holders that a waiting enrolment needs pinged.
+    wished: BTreeSet<MinionId>,
+    pings: HashMap<MinionId, PingRecord>,
+    /// How many fell silent together, for each pool whose brake is on.
+    pub brakes: BTreeMap<PoolName, usize>,
+    /// Incarnations that a dry run has already said it would retire.
+    reported: HashSet<String>,
+}
+
+struct PingRecord {
+    incarnation: String,
+    started: Watch,
+    ended: Watch,
+}
+
+impl Vigil {
+    pub fn wish_for_ping(&mut self, id: &MinionId) {
+        self.wished.insert(id.clone());
+    }
+
+    pub fn recent_ping(&self, holder: &Incarnation, now: Watch) -> Option<Ping> {
+        let ping = self.pings.get(&holder.minion).filter(|ping| ping.incarnation == holder.id)?;
+        if holder.life.seen_at >= ping.started {
+            Some(Ping::Answered)
+        } else {
+            (now - ping.ended < FAILED_PING_LASTS).then_some(Ping::Unanswered)
+        }
+    }
+}
+
+impl Guardian {
+    /// The ids that stand to lose their key to silence, and so need a last ping.
+    pub fn survey(&mut self) -> Result<Vec<MinionId>> {
+        self.check_brakes()?;
+        let now = self.now.watch;
+        self.vigil.pings.retain(|_, ping| now - ping.ended < ANSWER_LASTS);
+        let mut ids = std::mem::take(&mut self.vigil.wished);
+        if self.global_halt()?.is_some() {
+            return Ok(Vec::new());
+        }
+        let members = self.roster.members();
+        ids.extend(members.iter().filter(|(_, member)| self.is_due(member)).map(|(id, _)| id.clone()));
+        ids.retain(|id| members.contains_key(id) && !self.faults.contains_key(id));
+        Ok(ids.into_iter().collect())
+    }
+
+    /// Retires those who are still due, and lets waiting enrolments know the result.
+    pub fn conclude(&mut self, ping: &LastPing) -> Result<()> {
+        let silent = self.unanswered(ping)?;
+        self.check_brakes()?;
+        let halted = self.global_halt()?.is_some();
+        self.transaction(|guardian| {
+            for (id, member) in silent.iter().filter(|_| !halted) {
+                let Some(holder) = guardian.holder(id)?.filter(|_| guardian.is_due(member)) else { continue };
+                let why = guardian.word_silence(&holder);
+                if guardian.dry_run {
+                    guardian.log(
+                        Event::DryRun,
+                        Some(id),
+                        Some(&holder.key),
+                        format!("would retire it: {why}"),
+                    )?;
+                    guardian.vigil.reported.insert(holder.id);
+                } else {
+                    guardian.remove(holder, Ending::Silent, &why)?;
+                }
+            }
+            Ok(())
+        })?;
+        self.reconcile_all().map(drop)
+    }
+
+    /// Those who were asked and gave no sign of life of any kind since, with their files in order.
+    fn unanswered(&mut self, ping: &LastPing) -> Result<Vec<(MinionId, Member)>> {
+        ping.answered.iter().for_each(|id| self.roster.sighted(id, true, self.now));
+        self.observe_now()?;
+        let mut silent = Vec::new();
+        for id in &ping.asked {
+            let Some(member) = self.roster.get(id).filter(|member| member.standing.since < ping.started)
+            else {
+                continue;
+            };
+            let record = PingRecord {
+                incarnation: member.incarnation.clone(),
+                started: ping.started,
+                ended: self.now.watch,
+            };
+            self.vigil.pings.insert(id.clone(), record);
+            if member.standing.life.seen_at < ping.started
+                && self.lookout.file(id) == File::Intact
+                && !self.is_unsettled(id)
+            {
+                silent.push((id.clone(), member));
+            }
+        }
+        Ok(silent)
+    }
+
+    fn is_due(&self, member: &Member) -> bool {
+        silence::is_due(&member.standing, &self.settings.pool(&member.pool), self.hearing())
+            && !self.vigil.brakes.contains_key(&member.pool)
+            && !self.vigil.reported.contains(&member.incarnation)
+    }
+
+    pub(super) fn check_brakes(&mut self) -> Result<()> {
+        let mut pools: BTreeMap<PoolName, Vec<Standing>> = BTreeMap::new();
+        for member in self.roster.members().values().filter(|member| member.standing.managed) {
+            pools.entry(member.pool.clone()).or_default().push(member.standing);
+        }
+        let resumed_at = self.registry.mark(Mark::Resumed)?;
+        let brakes: BTreeMap<_, _> = pools
+            .into_iter()
+            .filter(|(pool, _)| self.settings.pool(pool).brake)
+            .filter_map(|(pool, members)| Some((pool, silence::brake(&members, self.now.watch, resumed_at)?)))
+            .collect();
+        for (pool, fallen) in brakes.iter().filter(|(pool, _)| !self.vigil.brakes.contains_key(pool)) {
+            tracing::warn!(%pool, fallen, "most of this pool fell silent together, so none of it is retired or replaced");
+        }
+        self.vigil.brakes = brakes;
+        Ok(())
+    }
+
+    pub(super) fn global_halt(&self) -> Result<Option<Halt>> {
+        let paused = self.registry.mark(Mark::Paused)?.map(|_| Halt::Paused);
+        Ok(paused.or((!self.lookout.vanished.is_empty()).then_some(Halt::KeysVanished)))
+    }
+
+    pub(super) fn halt(&self, pool: &PoolName) -> Result<Option<Halt>> {
+        Ok(self.global_halt()?.or(self.vigil.brakes.contains_key(pool).then_some(Halt::Brake)))
+    }
+
+    /// What `prune` would retire if none of it answered a ping.
+    pub fn plan_prune(&self, prune: &Prune) -> Result<Changes> {
+        if !self.lookout.vanished.is_empty() {
+            return Err(Kind::Failed
+                .because("keys-vanished", "many keys have vanished from the master, so nothing is pruned")
+                .next("Deal with that first: saltward status"));
+        }
+        let members = self.roster.members();
+        let mut unseen: Vec<_> = members
+            .iter()
+            .filter(|(id, _)| {
+                prune.glob.as_ref().is_none_or(|glob| glob.matches(id))
+                    && !prune.exclude.iter().any(|glob| glob.matches(id))
+            })
+            .filter(|(_, member)| prune.pool.as_ref().is_none_or(|pool| *pool == member.pool))
+            .filter(|(_, member)| member.standing.life.silence(self.now.watch) >= prune.unseen_for.0)
+            .collect();
+        unseen.sort_unstable_by_key(|(id, _)| *id);
+
+        let mut plan = Changes { dry_run: true, ..Changes::default() };
+        for (id, Member { standing, .. }) in unseen {
+            match silence::spared_from_prune(standing, prune.unseen_for.0, self.hearing()) {
+                Some(Spared::Protected) => plan.left(Some(id), "it is protected"),
+                Some(Spared::Heartbeats) => plan.left(Some(id), "its agent heartbeats"),
+                Some(Spared::ServerJustStarted) => {
+                    plan.left(Some(id), "its agent has not had time to find this server")
+                }
+                None => plan
+                    .did(Some(id), format!("unseen for {}", roughly(standing.life.silence(self.now.watch)))),
+            }
+        }
+        Ok(plan)
+    }
+
+    pub fn prune(&mut self, prune: &Prune, ping: &LastPing) -> Result<Changes> {
+        self.check_may_write()?;
+        let silent: HashSet<_> = self.unanswered(ping)?.into_iter().map(|(id, _)| id).collect();
+        let plan = self.plan_prune(prune)?;
+        let still_due: HashSet<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
+        let mut changes = Changes { skipped: plan.skipped, ..Changes::default() };
+        self.transaction(|guardian| {
+            for id in &ping.asked {
+                match guardian.holder(id)?.filter(|_| silent.contains(id) && still_due.contains(id)) {
+                    Some(holder) => {
+                        let why = format!("pruned: {}", guardian.word_silence(&holder));
+                        guardian.remove(holder, Ending::Pruned, &why)?;
+                        changes.did(Some(id), why);
+                    }
+                    None if ping.answered.contains(id) => changes.left(Some(id), "it answered the ping"),
+                    None => changes.left(Some(id), "it showed life, or changed, during the ping"),
+                }
+            }
+            Ok(())
+        })?;
+        self.reconcile_all()?.map_or(Ok(changes), Err)
+    }
+
+    /// Ends an incarnation so that it does not come back by itself. Says whether that changed anything.
+    pub(super) fn retire_for_good(
+        &mut self,
+        incarnation: Incarnation,
+        how: Ending,
+        why: &str,
+    ) -> Result<bool> {
+        let id = incarnation.minion.clone();
+        let changed = self.transaction(|guardian| guardian.end_for_good(incarnation, how, why))?;
+        self.reconcile_one(&id).map(|()| changed)
+    }
+
+    pub(super) fn end_for_good(&mut self, incarnation: Incarnation, how: Ending, why: &str) -> Result<bool> {
+        match (incarnation.end, self.holder(&incarnation.minion)?) {
+            (None, Some(holder)) => self.check_may_write().and_then(|()| self.remove(holder, how, why))?,
+            (Some(end), _) if end.how.is_for_silence() => self.end(incarnation, how, why)?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+}

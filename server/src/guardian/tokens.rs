@@ -1,0 +1,236 @@
+//! Making and ending tokens, and what a provisioner credential may do.
+
+use std::time::Duration;
+
+use saltward_base::span::{Limit, Span};
+use saltward_base::{Failure, Kind, Result, text};
+use saltward_proto::{Contact, MinionId, Secret, Token, TokenKind, random_name};
+use saltward_salt::FingerprintPrefix;
+
+use super::Guardian;
+use super::wording::word_token_fault;
+use crate::admin::{CreateToken, NewToken, Scope, TokenRow};
+use crate::model::{Ending, Event, TokenRecord};
+use crate::policy::tokens;
+
+const GRANT_TTL: Duration = Duration::from_secs(3600);
+const REUSABLE_TTL: Duration = Duration::from_secs(30 * 86_400);
+
+/// The longest that a provisioner may make a grant last.
+const LONGEST_PROVISIONED_GRANT: Duration = Duration::from_secs(86_400);
+
+/// A provisioner must name a key by at least this many hex digits, so that it cannot hit a successor.
+const FEWEST_DIGITS: usize = 16;
+
+pub(super) fn noun(kind: TokenKind) -> &'static str {
+    match kind {
+        TokenKind::Grant => "grant",
+        TokenKind::Pool => "pool token",
+        TokenKind::Provisioner => "provisioner credential",
+        TokenKind::Public | TokenKind::Unknown => "token",
+    }
+}
+
+impl Guardian {
+    pub fn create_token(&mut self, request: &CreateToken, contact: Contact) -> Result<NewToken> {
+        self.transaction(|guardian| guardian.issue(request, None, contact))
+    }
+
+    fn issue(&mut self, request: &CreateToken, parent: Option<String>, contact: Contact) -> Result<NewToken> {
+        let pool = request.pool.clone();
+        let (kind, minion, glob, max_uses, usual_ttl) = match request.scope.clone() {
+            Scope::Grant(id) => (TokenKind::Grant, Some(id), None, Some(1), GRANT_TTL),
+            Scope::Pool { glob, uses } => (TokenKind::Pool, None, Some(glob), uses, REUSABLE_TTL),
+            Scope::Provisioner(glob) => (TokenKind::Provisioner, None, Some(glob), None, REUSABLE_TTL),
+            Scope::Public => {
+                let token = Token { kind: TokenKind::Public, contact, id: None, secret: None };
+                return Ok(NewToken {
+                    token: token.encode(),
+                    token_id: None,
+                    kind: token.kind,
+                    pool,
+                    expires: None,
+                    warnings: Vec::new(),
+                });
+            }
+        };
+        if let Some(id) = &minion {
+            id.check_new()?;
+            self.registry.cancel_unused_grants(id)?;
+        }
+        let (id, secret) = (random_name::<6>(), Secret::random());
+        let expires = request.ttl.map_or(Some(usual_ttl), |ttl| ttl.0).map(|ttl| self.now.after(ttl));
+        let reach = glob.as_ref().map(|glob| format!(" for ids that match {glob}")).unwrap_or_default();
+        let made = self.log(
+            Event::TokenCreated,
+            minion.as_ref(),
+            None,
+            format!("{} {id}{reach}, in pool {pool}", noun(kind)),
+        )?;
+        let record = TokenRecord {
+            id,
+            kind,
+            minion,
+            glob,
+            pool,
+            parent,
+            made,
+            expires,
+            uses: 0,
+            max_uses,
+            revoked: false,
+        };
+        self.registry.add_token(&record, &secret)?;
+        Ok(NewToken {
+            token: Token { kind, contact, id: record.minion, secret: Some(secret) }.encode(),
+            token_id: Some(record.id),
+            kind,
+            expires: expires.map(|end| end.wall),
+            warnings: self.unconfigured(&record.pool).into_iter().collect(),
+            pool: record.pool,
+        })
+    }
+
+    /// A warning, since a pool that has no settings may be a slip of the keyboard.
+    pub(super) fn unconfigured(&self, pool: &saltward_proto::PoolName) -> Option<String> {
+        (!pool.is_default() && !self.settings.pools.contains_key(pool))
+            .then(|| format!("server.toml has no [pools.{pool}], so that pool has the default settings"))
+    }
+
+    pub fn tokens(&self) -> Result<Vec<TokenRow>> {
+        Ok(self.registry.tokens()?.into_iter().map(|token| self.token_row(token)).collect())
+    }
+
+    pub fn revoke_token(&mut self, token_id: &str) -> Result<TokenRow> {
+        self.transaction(|guardian| {
+            let token = guardian.known_token(token_id)?;
+            if !token.revoked {
+                guardian.registry.revoke_token(token_id)?;
+                guardian.log(
+                    Event::TokenRevoked,
+                    token.minion.as_ref(),
+                    None,
+                    format!("{} {token_id}", noun(token.kind)),
+                )?;
+            }
+            Ok(guardian.token_row(guardian.known_token(token_id)?))
+        })
+    }
+
+    /// Makes the token last for `ttl` from now.
+    pub fn extend_token(&mut self, token_id: &str, ttl: Limit) -> Result<TokenRow> {
+        self.transaction(|guardian| {
+            let token = guardian.known_token(token_id)?;
+            if token.revoked {
+                return Err(Kind::Refused
+                    .because("token-revoked", "a revoked token stays revoked")
+                    .next("Make a new one."));
+            }
+            guardian.registry.set_token_expiry(token_id, ttl.0.map(|ttl| guardian.now.after(ttl)))?;
+            guardian.log(
+                Event::TokenExtended,
+                token.minion.as_ref(),
+                None,
+                format!("{} {token_id}, ttl {ttl}", noun(token.kind)),
+            )?;
+            Ok(guardian.token_row(guardian.known_token(token_id)?))
+        })
+    }
+
+    fn known_token(&self, token_id: &str) -> Result<TokenRecord> {
+        self.registry.token(token_id)?.ok_or_else(|| {
+            // What was given might be the token itself, so only its start is repeated.
+            let start: String = token_id.chars().take(12).collect();
+            Kind::Failed
+                .because("not-found", format_args!("no token has the id {}", text::printable(&start)))
+                .next("See their ids with: saltward token list")
+        })
+    }
+
+    fn token_row(&self, token: TokenRecord) -> TokenRow {
+        let state = tokens::state(&token, self.now);
+        let TokenRecord { id, kind, minion, glob, pool, expires, uses, max_uses, .. } = token;
+        TokenRow {
+            token_id: id,
+            kind,
+            id: minion,
+            glob,
+            pool,
+            expires: expires.map(|end| end.wall),
+            uses,
+            max_uses,
+            state,
+        }
+    }
+
+    pub fn grant_for_provisioner(
+        &mut self,
+        credential: &Secret,
+        id: &MinionId,
+        ttl: Option<Limit>,
+        contact: Contact,
+    ) -> Result<NewToken> {
+        if ttl.is_some_and(|ttl| ttl.0.is_none_or(|ttl| ttl > LONGEST_PROVISIONED_GRANT)) {
+            let cause = format!("a provisioner's grant lasts at most {}", Span(LONGEST_PROVISIONED_GRANT));
+            return Err(Kind::Usage.because("bad-request", cause).next("Give a shorter --ttl."));
+        }
+        self.transaction(|guardian| {
+            let credential = guardian.act_as_provisioner(credential, id)?;
+            guardian.registry.spend_token(&credential.id)?;
+            guardian.issue(
+                &CreateToken { scope: Scope::Grant(id.clone()), pool: credential.pool, ttl },
+                Some(credential.id),
+                contact,
+            )
+        })
+    }
+
+    /// Says whether that key was `id`'s, and is now retired.
+    pub fn retire_for_provisioner(
+        &mut self,
+        credential: &Secret,
+        id: &MinionId,
+        fingerprint: &FingerprintPrefix,
+    ) -> Result<bool> {
+        if fingerprint.digits() < FEWEST_DIGITS {
+            return Err(Kind::Usage
+                .because("bad-request", "that fingerprint is too short")
+                .next("Give at least 8 bytes of it."));
+        }
+        let credential = self.act_as_provisioner(credential, id)?;
+        self.settle(id)?;
+        let named = self
+            .registry
+            .history(id)?
+            .into_iter()
+            .find(|old| fingerprint.matches(&old.key, self.salt.hash_type));
+        let Some(named) = named else { return Ok(false) };
+        let is_clone = self
+            .holder(id)?
+            .is_some_and(|holder| holder.id == named.id && holder.life.is_clone(self.now.watch));
+        let refusal = |code, cause: &str| -> Failure {
+            let command = self.command_for("retire", id, &named.key);
+            Kind::Refused
+                .because(code, format_args!("{id} {cause}"))
+                .next(format_args!("An operator can run on the master: {command}"))
+        };
+        match named.end {
+            _ if named.pool != credential.pool => {
+                Err(refusal("other-pool", "is in another pool than this credential's"))
+            }
+            None if self.is_protected(id)? => Err(refusal("protected", "is protected")),
+            None if is_clone => Err(refusal("clone", "has a clone, which would lose its key too")),
+            _ => self.retire_for_good(named, Ending::Retired, "its provisioner destroyed the machine"),
+        }
+    }
+
+    fn act_as_provisioner(&mut self, secret: &Secret, id: &MinionId) -> Result<TokenRecord> {
+        let token = self.registry.token_for(secret)?;
+        let credential = tokens::credential(token.as_ref(), id, self.now).map_err(|fault| {
+            word_token_fault(fault, id)
+                .next("Make a credential on the master: saltward token create --match GLOB --provisioner")
+        })?;
+        self.actor = format!("provisioner {} ({})", credential.id, self.actor);
+        Ok(credential.clone())
+    }
+}

@@ -1,0 +1,88 @@
+//! The guardian's small timed duties.
+
+use std::time::Duration;
+
+use saltward_base::Result;
+use saltward_proto::MinionId;
+
+use super::Guardian;
+use crate::model::Event;
+use crate::registry::Mark;
+use crate::time::{Watch, millis};
+
+/// A hold expires when its key has not asked for this long.
+const HOLD_LASTS: Duration = Duration::from_secs(7 * 86_400);
+
+impl Guardian {
+    /// Saves the watch and the signs of life together, so that a crash adds no silence.
+    pub fn save_liveness(&mut self) -> Result<()> {
+        let unsaved = self.roster.take_unsaved();
+        let saved = self.transaction(|guardian| {
+            for member in &unsaved {
+                guardian.registry.save_liveness(&member.incarnation, &member.life)?;
+                if member.newly_cloned {
+                    guardian.log(
+                        Event::Cloned,
+                        Some(&member.id),
+                        None,
+                        "two machines heartbeat with its key",
+                    )?;
+                }
+            }
+            guardian.registry.set_mark(Mark::Watch, Some(guardian.now.watch))
+        });
+        saved.inspect_err(|_| self.roster.put_back(&unsaved))
+    }
+
+    pub fn retry_owed_work(&mut self) -> Result<()> {
+        self.reconcile_all().map(drop)
+    }
+
+    pub fn tidy_registry(&mut self) -> Result<()> {
+        self.transaction(|guardian| {
+            guardian.registry.expire_holds(Watch(guardian.now.watch.0.saturating_sub(millis(HOLD_LASTS))))?;
+            guardian.registry.trim_log()
+        })
+    }
+
+    /// If the routine ping is due, the minions whose only sign of life comes through Salt.
+    pub fn routine_ping(&self) -> Result<Option<Vec<MinionId>>> {
+        let now = self.now.watch;
+        let last = self.registry.mark(Mark::Pinged)?;
+        if self.settings.ping_interval.0.is_none_or(|interval| last.is_some_and(|last| now - last < interval))
+        {
+            return Ok(None);
+        }
+        let members = self.roster.members();
+        let quiet = members.iter().filter(|(id, member)| {
+            !member.standing.life.is_beating(now) && !self.lookout.vanished.contains(id)
+        });
+        Ok(Some(quiet.map(|(id, _)| id.clone()).collect()))
+    }
+
+    pub fn routine_ping_done(&mut self) -> Result<()> {
+        self.transaction(|guardian| guardian.registry.set_mark(Mark::Pinged, Some(guardian.now.watch)))
+    }
+
+    /// If an AES rotation should be asked for now, the number of the last removal that it would cover.
+    pub fn rotation_due(&self) -> Result<Option<u64>> {
+        let rotations = self.registry.rotations()?;
+        let wanted = self.salt.rotate_aes_key && !self.dry_run;
+        Ok((wanted && rotations.is_due(self.settings.aes_rotation_interval.0, self.now.watch))
+            .then_some(rotations.owed))
+    }
+
+    pub fn rotation_done(&mut self, covered: u64) -> Result<()> {
+        self.transaction(|guardian| {
+            let mut rotations = guardian.registry.rotations()?;
+            let removals = usize::try_from(covered.saturating_sub(rotations.done)).unwrap_or(usize::MAX);
+            (rotations.done, rotations.done_at) = (covered, Some(guardian.now.watch));
+            guardian.registry.save_rotations(&rotations)?;
+            let message = format!(
+                "Salt changed its AES key, which shuts out {}",
+                saltward_base::text::count(removals, "removed key")
+            );
+            guardian.log(Event::AesRotated, None, None, message).map(drop)
+        })
+    }
+}

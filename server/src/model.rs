@@ -1,0 +1,277 @@
+//! The things that the registry remembers.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind};
+use saltward_salt::{Fingerprint, Folder, KeyText};
+use serde::{Deserialize, Serialize};
+
+use crate::time::{Now, Watch};
+
+/// A position in the log. It orders events whatever the clocks do.
+pub type Seq = u64;
+
+/// One id with one key.
+#[derive(Clone, Debug)]
+pub struct Incarnation {
+    pub id: String,
+    pub minion: MinionId,
+    pub key: KeyText,
+    pub pool: PoolName,
+    /// The token that it last enrolled with.
+    pub token: Option<String>,
+    /// Whether an agent has proved that it holds the key.
+    pub managed: bool,
+    /// It took the place of an agent's key while nobody was watching, and nobody has vouched for it since.
+    pub unexplained: bool,
+    pub began: Seq,
+    pub since: Watch,
+    pub life: Liveness,
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct End {
+    pub how: Ending,
+    pub seq: Seq,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Silent,
+    Pruned,
+    Retired,
+    Left,
+    Revoked,
+    /// It went with many others, and an operator confirmed that.
+    Vanished,
+    Banned,
+    Replaced,
+    Rotated,
+}
+
+impl Ending {
+    /// Whether the key may come back by itself.
+    pub fn is_for_silence(self) -> bool {
+        matches!(self, Self::Silent | Self::Pruned)
+    }
+
+    /// Completes "this key …".
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::Silent => "was retired for silence",
+            Self::Pruned => "was pruned",
+            Self::Retired => "was retired",
+            Self::Left => "was given up by its machine",
+            Self::Revoked => "was deleted or rejected in Salt",
+            Self::Vanished => "vanished with many others",
+            Self::Banned => "was banned",
+            Self::Replaced => "was replaced",
+            Self::Rotated => "was rotated away",
+        }
+    }
+}
+
+/// When an incarnation was last heard of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Liveness {
+    /// The agent's last heartbeat or enrolment.
+    pub beat_at: Option<Watch>,
+    /// The interval that the agent was last told to keep.
+    pub interval: Duration,
+    /// The last sign of life of any kind, or else when the key was first noticed or restored.
+    pub seen_at: Watch,
+    pub last_seen: Option<Timestamp>,
+    /// When two runs of the agent last alternated.
+    pub cloned_at: Option<Watch>,
+}
+
+impl Liveness {
+    pub fn sighted(&mut self, now: Now) {
+        self.seen_at = self.seen_at.max(now.watch);
+        self.last_seen = Some(now.wall);
+    }
+
+    pub fn beat(&mut self, now: Now, interval: Duration) {
+        self.sighted(now);
+        self.beat_at = self.beat_at.max(Some(now.watch));
+        self.interval = interval;
+    }
+
+    /// Takes in what was learnt elsewhere.
+    pub fn merge(&mut self, other: &Self) {
+        if other.beat_at > self.beat_at {
+            (self.beat_at, self.interval) = (other.beat_at, other.interval);
+        }
+        if other.seen_at > self.seen_at {
+            (self.seen_at, self.last_seen) = (other.seen_at, other.last_seen.or(self.last_seen));
+        }
+        self.cloned_at = self.cloned_at.max(other.cloned_at);
+    }
+}
+
+/// A token, less its secret.
+#[derive(Clone, Debug)]
+pub struct TokenRecord {
+    pub id: String,
+    pub kind: TokenKind,
+    /// The one id of a grant.
+    pub minion: Option<MinionId>,
+    pub glob: Option<IdGlob>,
+    pub pool: PoolName,
+    /// The provisioner credential that made this grant.
+    pub parent: Option<String>,
+    pub made: Seq,
+    pub expires: Option<Now>,
+    pub uses: u64,
+    pub max_uses: Option<u64>,
+    pub revoked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TokenState {
+    Valid,
+    Spent,
+    Expired,
+    Revoked,
+}
+
+/// The latest answer to a key that is not in: held for an operator, or waiting for its turn.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub minion: MinionId,
+    pub key: KeyText,
+    pub waiting: bool,
+    pub reason: String,
+    /// Who asked. `None` for a key that no machine presented.
+    pub source: Option<String>,
+    /// The valid token that came with it, which decides its pool if it is approved.
+    pub token: Option<String>,
+    pub first_asked: Watch,
+    pub last_asked: Watch,
+}
+
+/// An operator's standing decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    BanId,
+    /// Under any id.
+    BanKey(KeyId),
+    Decline(KeyId),
+    Protect,
+}
+
+/// How soon Salt's AES key should change after a key is removed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    #[default]
+    Never,
+    Batched,
+    AtOnce,
+}
+
+/// What a master is owed for one id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    /// Make the accepted file hold the current incarnation's key, or go if there is none.
+    pub set_accepted: bool,
+    pub clear_pending: bool,
+    pub clear_denied: bool,
+    pub forget_cache: bool,
+    pub rotation: Urgency,
+}
+
+impl Work {
+    pub const NOTHING: Self = Self {
+        set_accepted: false,
+        clear_pending: false,
+        clear_denied: false,
+        forget_cache: false,
+        rotation: Urgency::Never,
+    };
+
+    /// All that a key needs in order to sign in.
+    pub const ACCEPT: Self =
+        Self { set_accepted: true, clear_pending: true, clear_denied: true, ..Self::NOTHING };
+
+    pub fn clear(folder: Folder) -> Self {
+        Self {
+            clear_pending: folder == Folder::Pending,
+            clear_denied: folder == Folder::Denied,
+            ..Self::NOTHING
+        }
+    }
+
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            set_accepted: self.set_accepted || other.set_accepted,
+            clear_pending: self.clear_pending || other.clear_pending,
+            clear_denied: self.clear_denied || other.clear_denied,
+            forget_cache: self.forget_cache || other.forget_cache,
+            rotation: self.rotation.max(other.rotation),
+        }
+    }
+}
+
+/// A master's AES rotations. Each removal takes a number; a rotation covers all numbers taken before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rotations {
+    pub owed: u64,
+    /// The last number that cannot wait for the interval.
+    pub urgent: u64,
+    pub done: u64,
+    pub done_at: Option<Watch>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    Accepted,
+    Replaced,
+    Rotated,
+    Reinstated,
+    Adopted,
+    Noticed,
+    Waiting,
+    Held,
+    Refused,
+    Declined,
+    Revoked,
+    Retired,
+    Restored,
+    Overwritten,
+    Repaired,
+    Archived,
+    Banned,
+    Unbanned,
+    Protected,
+    Unprotected,
+    Moved,
+    Cloned,
+    TokenCreated,
+    TokenRevoked,
+    TokenExtended,
+    Paused,
+    Resumed,
+    AesRotated,
+    DryRun,
+    #[serde(other)]
+    Unknown,
+}
+
+/// One line of the log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub seq: Seq,
+    pub time: Timestamp,
+    pub id: Option<MinionId>,
+    pub event: Event,
+    pub fingerprint: Option<Fingerprint>,
+    pub actor: String,
+    pub message: String,
+}

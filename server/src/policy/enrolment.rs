@@ -1,0 +1,220 @@
+//! The enrolment table. The first row that fits decides; `docs/enrolment.md` has it in words.
+
+use saltward_proto::KeyId;
+
+use super::Pool;
+use super::liveness::Hearing;
+use super::tokens::{Authority, TokenFault};
+use crate::model::{End, Ending, Incarnation};
+use crate::time::Watch;
+
+/// An agent asks for an id with a key that it has proved to hold.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub key: KeyId,
+    pub authority: Authority,
+    /// The key that signed for this one.
+    pub endorsed_by: Option<KeyId>,
+    pub first_asked: Watch,
+}
+
+/// All else that bears on a claim.
+#[derive(Clone, Debug)]
+pub struct Facts {
+    pub bar: Option<Bar>,
+    /// `None` if the id is free.
+    pub holder: Option<Holder>,
+    pub autorejected: bool,
+    /// How the claim's key ended under this id, if it ever had it.
+    pub past: Option<Past>,
+    pub key_of_another_id: bool,
+    pub hearing: Hearing,
+}
+
+#[derive(Clone, Debug)]
+pub struct Holder {
+    pub incarnation: Incarnation,
+    pub pool: Pool,
+    pub file: File,
+    pub shares_key: bool,
+    pub protected: bool,
+    pub halt: Option<Halt>,
+    pub ping: Option<Ping>,
+}
+
+/// What is in the holder's accepted file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum File {
+    Intact,
+    /// With another key, or with nothing.
+    Overwritten(Option<KeyId>),
+    /// Gone with many others, and no operator has said yet whether that was meant.
+    Vanished,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Past {
+    pub end: End,
+    pub is_latest: bool,
+    pub token_revoked: bool,
+}
+
+/// The result of a recent Salt ping of the holder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ping {
+    Answered,
+    Unanswered,
+}
+
+/// Why nothing may lose its key to silence just now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Halt {
+    Paused,
+    KeysVanished,
+    Brake,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bar {
+    IdBanned,
+    KeyBanned,
+    Rejected,
+    Declined,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Adopt,
+    Reinstate,
+    Rotate,
+    Accept,
+    Replace,
+    NeedNewKey,
+    Wait(Wait),
+    Hold(HoldReason),
+    Refuse(Refusal),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    ForSilence,
+    ForPing,
+    Halted(Halt),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HoldReason {
+    KeyEnded(Ending),
+    Clone,
+    SharedKey,
+    OtherPool,
+    HolderAlive,
+    HolderAnswers,
+    HolderHasNoAgent,
+    HolderProtected,
+    NeverReplaced,
+    FileInDoubt,
+    NoSecret,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Barred(Bar),
+    Autorejected,
+    Token(TokenFault),
+}
+
+pub fn decide(claim: &Claim, facts: &Facts) -> Decision {
+    let holder = facts.holder.as_ref();
+    if let Some(bar) = facts.bar {
+        return Decision::Refuse(Refusal::Barred(bar)); // Row 1
+    }
+    if holder.and_then(Holder::accepted_key) == Some(claim.key) {
+        return Decision::Adopt; // Row 2
+    }
+    if holder.is_none() && facts.autorejected {
+        return Decision::Refuse(Refusal::Autorejected); // Row 3
+    }
+    if holder.is_none() && facts.past.is_some_and(Past::may_return) {
+        return Decision::Reinstate; // Row 4
+    }
+    if facts.key_of_another_id {
+        return Decision::NeedNewKey; // Row 5
+    }
+    if let Some(past) = facts.past.filter(|past| past.still_stands(&claim.authority)) {
+        return Decision::Hold(HoldReason::KeyEnded(past.end.how)); // Row 6
+    }
+    if let Some(holder) = holder.filter(|holder| claim.endorsed_by == Some(holder.incarnation.key.id())) {
+        return rotate(holder, facts.hearing.now); // Row 7
+    }
+    match (&claim.authority, holder) {
+        (Authority::Grant { .. }, None) => Decision::Accept, // Row 8
+        (Authority::Grant { pool, by_provisioner: true, .. }, Some(holder))
+            if *pool != holder.incarnation.pool =>
+        {
+            Decision::Hold(HoldReason::OtherPool)
+        }
+        (Authority::Grant { .. }, Some(_)) => Decision::Replace,
+        (Authority::Pool(_), None) => Decision::Accept, // Row 9
+        (Authority::Invalid(fault), _) => Decision::Refuse(Refusal::Token(*fault)), // Row 11
+        (_, Some(holder)) if holder.file != File::Intact => Decision::Hold(HoldReason::FileInDoubt),
+        (Authority::Pool(_), Some(holder)) => contest(claim, holder, facts.hearing), // Rows 10 and 12
+        (Authority::None, _) => Decision::Hold(HoldReason::NoSecret),                // Row 12
+    }
+}
+
+fn rotate(holder: &Holder, now: Watch) -> Decision {
+    match holder {
+        _ if holder.incarnation.life.is_clone(now) => Decision::Hold(HoldReason::Clone),
+        Holder { shares_key: true, .. } => Decision::Hold(HoldReason::SharedKey),
+        Holder { file: File::Intact, .. } => Decision::Rotate,
+        _ => Decision::Hold(HoldReason::FileInDoubt),
+    }
+}
+
+/// Decides whether a pool token may take an id that `holder` has.
+fn contest(claim: &Claim, holder: &Holder, hearing: Hearing) -> Decision {
+    let Incarnation { pool, managed, life, .. } = &holder.incarnation;
+    let Some(replace_after) = holder.pool.replace_after else {
+        return Decision::Hold(HoldReason::NeverReplaced);
+    };
+    let overdue = life.is_overdue(replace_after, hearing);
+    match (holder.halt, holder.ping) {
+        _ if !managed => Decision::Hold(HoldReason::HolderHasNoAgent),
+        _ if claim.authority.pool() != Some(pool) => Decision::Hold(HoldReason::OtherPool),
+        _ if life.beat_at > Some(claim.first_asked) => Decision::Hold(HoldReason::HolderAlive),
+        _ if holder.protected => Decision::Hold(HoldReason::HolderProtected),
+        (_, Some(Ping::Answered)) if !overdue => Decision::Hold(HoldReason::HolderAnswers),
+        (Some(halt), _) => Decision::Wait(Wait::Halted(halt)),
+        _ if !overdue => Decision::Wait(Wait::ForSilence),
+        (None, Some(Ping::Unanswered)) => Decision::Replace,
+        (None, _) => Decision::Wait(Wait::ForPing),
+    }
+}
+
+impl Holder {
+    fn accepted_key(&self) -> Option<KeyId> {
+        match self.file {
+            File::Intact => Some(self.incarnation.key.id()),
+            File::Overwritten(key) => key,
+            File::Vanished => None,
+        }
+    }
+}
+
+impl Past {
+    /// Row 4, given that the id is free.
+    pub fn may_return(self) -> bool {
+        self.end.how.is_for_silence() && self.is_latest && !self.token_revoked
+    }
+
+    /// The later grant must come with the claim. If its mere existence were enough, a revoked
+    /// machine would get back in with its pool token as soon as its successor was ordered.
+    fn still_stands(self, authority: &Authority) -> bool {
+        !self.end.how.is_for_silence()
+            && !matches!(authority, Authority::Grant { made, .. } if *made > self.end.seq)
+    }
+}
+
+#[cfg(test)]
+mod tests;

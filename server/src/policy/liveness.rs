@@ -1,0 +1,109 @@
+//! What heartbeats say about a machine.
+
+use std::time::Duration;
+
+use crate::model::Liveness;
+use crate::time::Watch;
+
+/// An agent is silent after missing this many heartbeats.
+const MISSED_WHEN_SILENT: u32 = 3;
+
+/// The clone flag outlasts the last alternation by this many heartbeats.
+const CLONE_FLAG_BEATS: u32 = 10;
+
+/// A minion that does not heartbeat may be alive for this long after a sign of life: two hourly pings.
+const SIGHTING_LASTS: Duration = Duration::from_secs(2 * 3600);
+
+/// The present on the watch, and when this server began to listen.
+#[derive(Clone, Copy, Debug)]
+pub struct Hearing {
+    pub now: Watch,
+    pub since: Watch,
+}
+
+impl Liveness {
+    pub fn silence(&self, now: Watch) -> Duration {
+        now - self.seen_at
+    }
+
+    pub fn is_beating(&self, now: Watch) -> bool {
+        self.beat_at.is_some_and(|beat| now - beat < MISSED_WHEN_SILENT * self.interval)
+    }
+
+    /// Whether Salt has heard from the minion well after its agent stopped.
+    pub fn outlives_its_agent(&self, now: Watch) -> bool {
+        let seen_later = self.beat_at.is_some_and(|beat| self.seen_at - beat >= 2 * self.interval);
+        seen_later && !self.is_beating(now) && self.silence(now) < SIGHTING_LASTS
+    }
+
+    /// Whether the machine could still be reading Salt's broadcasts.
+    pub fn may_be_listening(&self, now: Watch) -> bool {
+        let agentless = self.beat_at.is_none() && self.silence(now) < SIGHTING_LASTS;
+        self.is_beating(now) || self.outlives_its_agent(now) || agentless
+    }
+
+    /// Whether it has been silent for `limit`. However low that is set, a gap between two heartbeats
+    /// never counts, nor does the time that agents need to find a server that has just started.
+    pub fn is_overdue(&self, limit: Duration, hearing: Hearing) -> bool {
+        self.silence(hearing.now) >= limit.max(2 * self.interval)
+            && hearing.now - hearing.since >= MISSED_WHEN_SILENT * self.interval
+    }
+
+    pub fn is_clone(&self, now: Watch) -> bool {
+        self.cloned_at.is_some_and(|at| now - at < CLONE_FLAG_BEATS * self.interval)
+    }
+}
+
+/// The latest runs of an agent. One machine's runs follow each other; two machines' alternate.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Runs {
+    latest: [Option<u64>; 4],
+    returns: u8,
+}
+
+impl Runs {
+    /// Notes a heartbeat, and says whether it shows a clone.
+    pub fn alternate_with(&mut self, run: u64) -> bool {
+        let place = self.latest.iter().position(|&known| known == Some(run));
+        self.latest[..=place.unwrap_or(3)].rotate_right(1);
+        self.latest[0] = Some(run);
+        self.returns = match place {
+            Some(0) => return false,
+            Some(_) => self.returns.saturating_add(1),
+            None => 0,
+        };
+        // The last heartbeat of a run that was killed can arrive late, which makes two returns.
+        self.returns > 2
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shows_a_clone(heartbeats: &[u64]) -> bool {
+        let mut runs = Runs::default();
+        heartbeats.iter().any(|&run| runs.alternate_with(run))
+    }
+
+    #[test]
+    fn runs_that_alternate_are_clones() {
+        assert!(shows_a_clone(&[1, 2, 1, 2, 1]));
+        assert!(shows_a_clone(&[1, 2, 3, 1, 2, 3]));
+    }
+
+    #[test]
+    fn restarts_are_not_clones_even_with_a_late_heartbeat() {
+        assert!(!shows_a_clone(&[1, 1, 2, 2, 3, 4, 5, 6]));
+        assert!(!shows_a_clone(&[1, 2, 1, 2, 2, 3, 2, 3, 3]));
+    }
+
+    #[test]
+    fn no_limit_is_low_enough_to_catch_an_agent_between_heartbeats_or_after_a_restart() {
+        let life = Liveness { interval: Duration::from_secs(30), ..Liveness::default() };
+        let overdue = |now: u64, since: u64| {
+            life.is_overdue(Duration::ZERO, Hearing { now: Watch(now * 1000), since: Watch(since * 1000) })
+        };
+        assert_eq!([overdue(59, 0), overdue(90, 0), overdue(1000, 950)], [false, true, false]);
+    }
+}

@@ -1,0 +1,19 @@
+//! Every decision, as pure functions: state and time in, a decision and its reason out.
+//! Nothing here reads a file, a database or a clock.
+
+pub mod enrolment;
+pub mod liveness;
+pub mod outside;
+pub mod rotation;
+pub mod silence;
+pub mod tokens;
+
+use std::time::Duration;
+
+/// A pool's policy. `None` is never.
+#[derive(Clone, Copy, Debug)]
+pub struct Pool {
+    pub replace_after: Option<Duration>,
+    pub retire_after: Option<Duration>,
+    pub brake: bool,
+}

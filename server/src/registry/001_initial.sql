@@ -1,0 +1,129 @@
+-- Only BIGINT and TEXT, which every engine has. Booleans are 0 or 1. Wall times are Unix seconds.
+-- Times on the watch are milliseconds for which a server has been listening.
+
+CREATE TABLE marks (
+    name  TEXT PRIMARY KEY,
+    watch BIGINT NOT NULL
+);
+
+CREATE TABLE masters (
+    name             TEXT PRIMARY KEY,
+    rotations_owed   BIGINT NOT NULL DEFAULT 0,
+    rotations_urgent BIGINT NOT NULL DEFAULT 0,
+    rotations_done   BIGINT NOT NULL DEFAULT 0,
+    rotated_at       BIGINT
+);
+
+-- Rows are never deleted: an ended incarnation is the archive of its key.
+CREATE TABLE incarnations (
+    id          TEXT PRIMARY KEY,
+    minion      TEXT NOT NULL,
+    key_id      TEXT NOT NULL,
+    key_text    TEXT NOT NULL,
+    pool        TEXT NOT NULL,
+    token       TEXT,
+    managed     BIGINT NOT NULL,
+    unexplained BIGINT NOT NULL,
+    began       BIGINT NOT NULL,
+    since       BIGINT NOT NULL,
+    ending      TEXT,
+    ended       BIGINT,
+    ended_at    BIGINT,
+    UNIQUE (minion, key_id)
+);
+CREATE UNIQUE INDEX one_holder_for_each_id ON incarnations (minion) WHERE ending IS NULL;
+CREATE INDEX incarnations_by_key ON incarnations (key_id);
+CREATE INDEX incarnations_by_folded_id ON incarnations (lower(minion));
+
+-- Apart from incarnations, because these few bytes are rewritten all the time.
+CREATE TABLE liveness (
+    incarnation TEXT PRIMARY KEY,
+    beat_at     BIGINT,
+    beat_every  BIGINT NOT NULL,
+    seen_at     BIGINT NOT NULL,
+    last_seen   BIGINT,
+    cloned_at   BIGINT
+);
+
+-- Keys that saltward removed from a master and that were never an incarnation.
+CREATE TABLE archive (
+    minion   TEXT NOT NULL,
+    key_id   TEXT NOT NULL,
+    key_text TEXT NOT NULL,
+    PRIMARY KEY (minion, key_id)
+);
+
+CREATE TABLE tokens (
+    id            TEXT PRIMARY KEY,
+    secret_hash   TEXT NOT NULL UNIQUE,
+    kind          TEXT NOT NULL,
+    minion        TEXT,
+    pattern       TEXT,
+    pool          TEXT NOT NULL,
+    parent        TEXT,
+    made          BIGINT NOT NULL,
+    expires_at    BIGINT,
+    expires_watch BIGINT,
+    uses          BIGINT NOT NULL,
+    max_uses      BIGINT,
+    revoked       BIGINT NOT NULL
+);
+CREATE INDEX tokens_by_minion ON tokens (minion);
+
+CREATE TABLE holds (
+    minion      TEXT NOT NULL,
+    key_id      TEXT NOT NULL,
+    key_text    TEXT NOT NULL,
+    waiting     BIGINT NOT NULL,
+    reason      TEXT NOT NULL,
+    source      TEXT,
+    token       TEXT,
+    first_asked BIGINT NOT NULL,
+    last_asked  BIGINT NOT NULL,
+    PRIMARY KEY (minion, key_id)
+);
+CREATE INDEX holds_by_age ON holds (first_asked);
+
+-- Bans, declines and protection. key_id is empty in a rule about the whole id.
+CREATE TABLE rules (
+    minion TEXT NOT NULL,
+    kind   TEXT NOT NULL,
+    key_id TEXT NOT NULL,
+    PRIMARY KEY (minion, kind, key_id)
+);
+CREATE INDEX rules_by_key ON rules (key_id);
+
+-- What each master's key store held when it was last judged. The key is null for a blank file.
+CREATE TABLE seen (
+    master   TEXT NOT NULL,
+    minion   TEXT NOT NULL,
+    folder   TEXT NOT NULL,
+    key_id   TEXT,
+    key_text TEXT,
+    PRIMARY KEY (master, minion, folder)
+);
+CREATE INDEX seen_but_not_accepted ON seen (master, minion) WHERE folder <> 'accepted';
+
+-- The ids whose files a master has yet to bring into line with the registry.
+CREATE TABLE work (
+    master        TEXT NOT NULL,
+    minion        TEXT NOT NULL,
+    set_accepted  BIGINT NOT NULL,
+    clear_pending BIGINT NOT NULL,
+    clear_denied  BIGINT NOT NULL,
+    forget_cache  BIGINT NOT NULL,
+    rotation      BIGINT NOT NULL,
+    PRIMARY KEY (master, minion)
+);
+
+CREATE TABLE log (
+    seq         BIGINT PRIMARY KEY,
+    time        BIGINT NOT NULL,
+    minion      TEXT,
+    event       TEXT NOT NULL,
+    fingerprint TEXT,
+    actor       TEXT NOT NULL,
+    message     TEXT NOT NULL
+);
+CREATE INDEX log_by_minion ON log (minion, seq);
+CREATE INDEX log_of_strangers ON log (seq) WHERE event IN ('waiting', 'held', 'refused');

@@ -1,0 +1,122 @@
+//! Incarnations, their liveness, and the archive of other keys.
+
+use jiff::Timestamp;
+use saltward_base::Result;
+use saltward_proto::{KeyId, MinionId};
+use saltward_salt::KeyText;
+
+use super::Registry;
+use super::value::{Row, ToValue};
+use crate::model::{End, Incarnation, Liveness};
+
+const SELECT: &str = "SELECT id, minion, key_id, key_text, pool, token, managed, unexplained, began, since, \
+    beat_at, beat_every, seen_at, last_seen, cloned_at, ending, ended, ended_at \
+    FROM incarnations JOIN liveness ON incarnation = id";
+
+fn read(row: &mut Row) -> Result<Incarnation> {
+    Ok(Incarnation {
+        id: row.take()?,
+        minion: row.take()?,
+        key: row.take_key()?,
+        pool: row.take()?,
+        token: row.take()?,
+        managed: row.take()?,
+        unexplained: row.take()?,
+        began: row.take()?,
+        since: row.take()?,
+        life: Liveness {
+            beat_at: row.take()?,
+            interval: row.take()?,
+            seen_at: row.take()?,
+            last_seen: row.take()?,
+            cloned_at: row.take()?,
+        },
+        end: match row.take()? {
+            Some(how) => Some(End { how, seq: row.take()?, at: row.take()? }),
+            None => None,
+        },
+    })
+}
+
+impl Registry {
+    fn incarnations(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<Incarnation>> {
+        self.rows(&format!("{SELECT} WHERE {condition}"), parameters, read)
+    }
+
+    /// The incarnation that has `id` now.
+    pub fn holder(&self, id: &MinionId) -> Result<Option<Incarnation>> {
+        Ok(self.incarnations("minion = ?1 AND ending IS NULL", &[id])?.pop())
+    }
+
+    /// Hands over every current incarnation, without holding them all in memory.
+    pub fn each_holder(&self, mut each: impl FnMut(Incarnation)) -> Result<()> {
+        self.engine.query(&format!("{SELECT} WHERE ending IS NULL"), &[], &mut |mut row| {
+            read(&mut row).map(&mut each)
+        })
+    }
+
+    pub fn incarnation(&self, id: &MinionId, key: KeyId) -> Result<Option<Incarnation>> {
+        Ok(self.incarnations("minion = ?1 AND key_id = ?2", &[id, &key])?.pop())
+    }
+
+    pub fn latest_incarnation(&self, id: &MinionId) -> Result<Option<Incarnation>> {
+        Ok(self.incarnations("minion = ?1 ORDER BY began DESC LIMIT 1", &[id])?.pop())
+    }
+
+    /// Every incarnation of `id`, the latest first.
+    pub fn history(&self, id: &MinionId) -> Result<Vec<Incarnation>> {
+        self.incarnations("minion = ?1 ORDER BY began DESC", &[id])
+    }
+
+    /// The latest incarnation of each id that is free, if it ended at `since` or later.
+    pub fn departed_since(&self, since: Timestamp) -> Result<Vec<Incarnation>> {
+        let is_latest =
+            "began = (SELECT max(began) FROM incarnations AS other WHERE other.minion = incarnations.minion)";
+        self.incarnations(&format!("ended_at >= ?1 AND {is_latest} ORDER BY minion"), &[&since])
+    }
+
+    /// The incarnations of other ids, past and present, with this key.
+    pub fn others_with_key(&self, id: &MinionId, key: KeyId) -> Result<Vec<Incarnation>> {
+        self.incarnations("minion <> ?1 AND key_id = ?2 ORDER BY minion", &[id, &key])
+    }
+
+    /// The accepted ids that differ from `id` only in letter case.
+    pub fn namesakes(&self, id: &MinionId) -> Result<Vec<MinionId>> {
+        self.values("SELECT minion FROM incarnations WHERE lower(minion) = lower(?1) AND minion <> ?1 AND ending IS NULL", &[id])
+    }
+
+    pub fn save_incarnation(&self, incarnation: &Incarnation) -> Result<()> {
+        let Incarnation { id, minion, key, pool, token, managed, unexplained, began, since, life, end } =
+            incarnation;
+        let (how, seq, at) = (end.map(|end| end.how), end.map(|end| end.seq), end.map(|end| end.at));
+        self.run(
+            "INSERT INTO incarnations VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13) \
+             ON CONFLICT (id) DO UPDATE SET key_text = ?4, pool = ?5, token = ?6, managed = ?7, unexplained = ?8, \
+             began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13",
+            &[id, minion, &key.id(), &key.as_str(), pool, token, managed, unexplained, began, since, &how, &seq, &at],
+        )?;
+        self.save_liveness(id, life)
+    }
+
+    pub fn save_liveness(&self, incarnation: &str, life: &Liveness) -> Result<()> {
+        let Liveness { beat_at, interval, seen_at, last_seen, cloned_at } = life;
+        self.run(
+            "INSERT INTO liveness VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (incarnation) DO UPDATE \
+             SET beat_at = ?2, beat_every = ?3, seen_at = ?4, last_seen = ?5, cloned_at = ?6",
+            &[&incarnation, beat_at, interval, seen_at, last_seen, cloned_at],
+        )
+    }
+
+    /// Keeps a key that is about to leave the store. Says whether it was not kept already.
+    pub fn archive(&self, id: &MinionId, key: &KeyText) -> Result<bool> {
+        Ok(self.incarnation(id, key.id())?.is_none()
+            && self.changes(
+                "INSERT INTO archive VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
+                &[id, &key.id(), &key.as_str()],
+            )?)
+    }
+
+    pub fn archived(&self, id: &MinionId) -> Result<Vec<KeyText>> {
+        self.rows("SELECT key_id, key_text FROM archive WHERE minion = ?1", &[id], Row::take_key)
+    }
+}

@@ -1,0 +1,65 @@
+use saltward_base::Result;
+use saltward_proto::MinionId;
+
+use super::Registry;
+use super::value::Row;
+use crate::model::{Entry, Seq};
+
+/// Entries that any stranger can cause. Only this many are kept; all others are kept for good.
+const MOST_FROM_STRANGERS: u64 = 10_000;
+
+fn read(row: &mut Row) -> Result<Entry> {
+    Ok(Entry {
+        seq: row.take()?,
+        time: row.take()?,
+        id: row.take()?,
+        event: row.take()?,
+        fingerprint: row.take()?,
+        actor: row.take()?,
+        message: row.take()?,
+    })
+}
+
+impl Registry {
+    pub fn last_seq(&self) -> Result<Seq> {
+        Ok(self.value("SELECT seq FROM log ORDER BY seq DESC LIMIT 1", &[])?.unwrap_or(0))
+    }
+
+    pub fn append(&self, entry: &Entry) -> Result<()> {
+        let Entry { seq, time, id, event, fingerprint, actor, message } = entry;
+        self.run(
+            "INSERT INTO log VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            &[seq, time, id, event, fingerprint, actor, message],
+        )
+    }
+
+    /// The first `most` entries after `after`, of one id or of all.
+    pub fn log_after(&self, id: Option<&MinionId>, after: Seq, most: u64) -> Result<Vec<Entry>> {
+        match id {
+            Some(id) => self.rows(
+                "SELECT * FROM log WHERE minion = ?3 AND seq > ?1 ORDER BY seq LIMIT ?2",
+                &[&after, &most, id],
+                read,
+            ),
+            None => {
+                self.rows("SELECT * FROM log WHERE seq > ?1 ORDER BY seq LIMIT ?2", &[&after, &most], read)
+            }
+        }
+    }
+
+    /// The last `most` entries of `id`, the newest first.
+    pub fn recent_log(&self, id: &MinionId, most: u64) -> Result<Vec<Entry>> {
+        self.rows("SELECT * FROM log WHERE minion = ?1 ORDER BY seq DESC LIMIT ?2", &[id, &most], read)
+    }
+
+    pub fn trim_log(&self) -> Result<()> {
+        let of_strangers = "event IN ('waiting', 'held', 'refused')";
+        self.run(
+            &format!(
+                "DELETE FROM log WHERE {of_strangers} \
+                 AND seq <= (SELECT seq FROM log WHERE {of_strangers} ORDER BY seq DESC LIMIT 1 OFFSET ?1)"
+            ),
+            &[&MOST_FROM_STRANGERS],
+        )
+    }
+}

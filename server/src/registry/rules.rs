@@ -1,0 +1,54 @@
+//! Operators' standing decisions.
+
+use saltward_base::Result;
+use saltward_proto::{KeyId, MinionId};
+
+use super::Registry;
+use super::value::Row;
+use crate::model::Rule;
+
+fn columns(rule: Rule) -> (&'static str, String) {
+    match rule {
+        Rule::BanId => ("ban", String::new()),
+        Rule::BanKey(key) => ("ban", key.to_string()),
+        Rule::Decline(key) => ("decline", key.to_string()),
+        Rule::Protect => ("protect", String::new()),
+    }
+}
+
+fn read(row: &mut Row) -> Result<Rule> {
+    Ok(match (row.take::<String>()?.as_str(), row.take::<String>()?.parse()) {
+        ("protect", _) => Rule::Protect,
+        ("decline", Ok(key)) => Rule::Decline(key),
+        (_, Ok(key)) => Rule::BanKey(key),
+        (_, Err(_)) => Rule::BanId,
+    })
+}
+
+impl Registry {
+    pub fn rules(&self, id: &MinionId) -> Result<Vec<Rule>> {
+        self.rows("SELECT kind, key_id FROM rules WHERE minion = ?1", &[id], read)
+    }
+
+    pub fn all_rules(&self) -> Result<Vec<(MinionId, Rule)>> {
+        self.rows("SELECT minion, kind, key_id FROM rules ORDER BY minion", &[], |row| {
+            Ok((row.take()?, read(row)?))
+        })
+    }
+
+    /// The id under which `key` was banned, if it was.
+    pub fn key_banned_under(&self, key: KeyId) -> Result<Option<MinionId>> {
+        self.value("SELECT minion FROM rules WHERE kind = 'ban' AND key_id = ?1", &[&key])
+    }
+
+    /// Adds or lifts a rule, and says whether that changed anything.
+    pub fn set_rule(&self, id: &MinionId, rule: Rule, applies: bool) -> Result<bool> {
+        let (kind, key) = columns(rule);
+        let sql = if applies {
+            "INSERT INTO rules VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING"
+        } else {
+            "DELETE FROM rules WHERE minion = ?1 AND kind = ?2 AND key_id = ?3"
+        };
+        self.changes(sql, &[id, &kind, &key])
+    }
+}

@@ -1,0 +1,158 @@
+//! The current incarnations, in memory, so that a heartbeat never waits for a disk.
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use saltward_proto::messages::Heartbeat;
+use saltward_proto::{KeyId, MinionId, PoolName};
+
+use crate::lock;
+use crate::model::{Incarnation, Liveness};
+use crate::policy::liveness::Runs;
+use crate::policy::silence::Standing;
+use crate::time::Now;
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub incarnation: String,
+    pub key: KeyId,
+    pub pool: PoolName,
+    pub unexplained: bool,
+    pub standing: Standing,
+    /// How many heartbeats have said that this key is also the one on the minion's disk.
+    pub sound_beats: u32,
+    runs: Runs,
+    /// Salt denied this key, that has been mended, and the agent has yet to hear of it.
+    restart_minion: bool,
+    unsaved: bool,
+    newly_cloned: bool,
+}
+
+/// What an enrolled agent is told in answer to a heartbeat.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Heard {
+    pub restart_minion: bool,
+}
+
+/// Liveness that the registry does not have yet.
+#[derive(Debug)]
+pub struct Unsaved {
+    pub id: MinionId,
+    pub incarnation: String,
+    pub life: Liveness,
+    pub newly_cloned: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Roster(Mutex<HashMap<MinionId, Member>>);
+
+impl Roster {
+    /// Heartbeats wait while this is held.
+    pub fn members(&self) -> MutexGuard<'_, HashMap<MinionId, Member>> {
+        lock(&self.0)
+    }
+
+    pub fn get(&self, id: &MinionId) -> Option<Member> {
+        self.members().get(id).cloned()
+    }
+
+    /// Takes over what the registry says of `id`, keeping any newer signs of life.
+    pub fn update(&self, id: &MinionId, holder: Option<&Incarnation>, protected: bool) {
+        let mut members = self.members();
+        let old = members.remove(id);
+        let Some(Incarnation { id: incarnation, key, pool, managed, unexplained, since, life, .. }) = holder
+        else {
+            return;
+        };
+        let mut member = Member {
+            incarnation: incarnation.clone(),
+            key: key.id(),
+            pool: pool.clone(),
+            unexplained: *unexplained,
+            standing: Standing { managed: *managed, protected, since: *since, life: *life },
+            sound_beats: 0,
+            runs: Runs::default(),
+            restart_minion: false,
+            unsaved: false,
+            newly_cloned: false,
+        };
+        if let Some(old) = old.filter(|old| old.incarnation == *incarnation) {
+            member.standing.life.merge(&old.standing.life);
+            member = Member {
+                pool: member.pool,
+                unexplained: member.unexplained,
+                standing: member.standing,
+                ..old
+            };
+        }
+        members.insert(id.clone(), member);
+    }
+
+    /// `None` if `key` is not enrolled under that id.
+    pub fn heartbeat(&self, key: KeyId, beat: &Heartbeat, interval: Duration, now: Now) -> Option<Heard> {
+        let mut members = self.members();
+        let member =
+            members.get_mut(&beat.id).filter(|member| member.key == key && member.standing.managed)?;
+        let Some(run) = beat.run else { return Some(Heard::default()) };
+        let life = &mut member.standing.life;
+        life.beat(now, interval);
+        if member.runs.alternate_with(run) {
+            member.newly_cloned |= !life.is_clone(now.watch);
+            life.cloned_at = Some(now.watch);
+        }
+        member.sound_beats = member.sound_beats.wrapping_add((beat.key_on_disk == Some(key)).into());
+        member.unsaved = true;
+        Some(Heard { restart_minion: std::mem::take(&mut member.restart_minion) })
+    }
+
+    /// Notes that the holder of `id` has just enrolled.
+    pub fn enrolled(&self, id: &MinionId, interval: Duration, now: Now) -> Heard {
+        self.change(id, |member| {
+            member.standing.life.beat(now, interval);
+            Heard { restart_minion: std::mem::take(&mut member.restart_minion) }
+        })
+        .unwrap_or_default()
+    }
+
+    /// Notes a sign of life from Salt. It `works` if the minion got in, and was not merely turned away.
+    pub fn sighted(&self, id: &MinionId, works: bool, now: Now) {
+        self.change(id, |member| {
+            member.standing.life.sighted(now);
+            member.restart_minion &= !works;
+        });
+    }
+
+    /// A minion that was denied has usually exited, so its agent is asked to start it again.
+    pub fn lockout_mended(&self, id: &MinionId) {
+        self.change(id, |member| member.restart_minion = true);
+    }
+
+    pub fn take_unsaved(&self) -> Vec<Unsaved> {
+        let mut members = self.members();
+        let unsaved = members.iter_mut().filter(|(_, member)| member.unsaved).map(|(id, member)| {
+            member.unsaved = false;
+            let newly_cloned = std::mem::take(&mut member.newly_cloned);
+            Unsaved {
+                id: id.clone(),
+                incarnation: member.incarnation.clone(),
+                life: member.standing.life,
+                newly_cloned,
+            }
+        });
+        unsaved.collect()
+    }
+
+    pub fn put_back(&self, unsaved: &[Unsaved]) {
+        for Unsaved { id, newly_cloned, .. } in unsaved {
+            self.change(id, |member| member.newly_cloned |= newly_cloned);
+        }
+    }
+
+    fn change<T>(&self, id: &MinionId, change: impl FnOnce(&mut Member) -> T) -> Option<T> {
+        let mut members = self.members();
+        let member = members.get_mut(id)?;
+        member.unsaved = true;
+        Some(change(member))
+    }
+}
