@@ -1,0 +1,134 @@
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use saltward_base::cli::LogOptions;
+use saltward_base::span::{Limit, Span};
+use saltward_salt::FingerprintPrefix;
+
+/// Makes a Salt minion's key on the minion, enrols it with saltward, and heartbeats
+#[derive(Debug, Parser)]
+#[command(name = "saltward-agent", version, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Where the agent keeps its state
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        env = "SALTWARD_STATE_DIR",
+        default_value = "/var/lib/saltward-agent"
+    )]
+    #[arg(help_heading = "Global options")]
+    pub state_dir: PathBuf,
+
+    /// The folder that holds Salt's minion config
+    #[arg(
+        long,
+        global = true,
+        value_name = "DIR",
+        default_value = "/etc/salt",
+        help_heading = "Global options"
+    )]
+    pub salt_config_dir: PathBuf,
+
+    /// The settings [default: /etc/saltward/agent.toml, if it exists]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
+    pub config: Option<PathBuf>,
+
+    /// Print the result as JSON
+    #[arg(long, global = true, help_heading = "Global options")]
+    pub json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Keep or make the minion's key, and have the master accept it
+    Enroll(Enroll),
+    /// Heartbeat, and enrol again when the key files change or the server forgets this machine
+    Run(LogOptions),
+    /// Exit 0 only once the minion has really signed in to the master
+    Verify {
+        /// How long to wait for that
+        #[arg(long, value_name = "TIME", default_value = "1m")]
+        wait: Span,
+    },
+    /// Say whether this minion is in order, and what mends it if not
+    Status,
+    /// Replace the minion's key with a new one, and restart the minion
+    Rotate {
+        /// How long to keep trying, also while held [default: 3m, and a hold returns at once]
+        #[arg(long, value_name = "TIME")]
+        wait: Option<Span>,
+    },
+    /// Retire this machine's key on the master, for good
+    Leave {
+        /// How long to keep trying to reach the server
+        #[arg(long, value_name = "TIME", default_value = "10s")]
+        wait: Span,
+    },
+    /// Before making an image: remove the keys, the id and the state, and keep a pool token
+    Seal,
+    /// On a provisioning host: print a grant for a machine that is being built
+    Grant {
+        /// The machine's id
+        id: String,
+        /// How long the grant lasts, up to 24h [default: 1h]
+        #[arg(long, value_name = "TIME")]
+        ttl: Option<Limit>,
+        #[command(flatten)]
+        provisioner: Provisioner,
+    },
+    /// On a provisioning host: retire the key of a machine that was destroyed
+    Retire {
+        /// The machine's id
+        id: String,
+        /// Its key's fingerprint, so that a successor is never hit
+        #[arg(long, value_name = "F")]
+        fingerprint: FingerprintPrefix,
+        #[command(flatten)]
+        provisioner: Provisioner,
+    },
+    /// Check the settings file
+    CheckConfig,
+}
+
+#[derive(Debug, Args)]
+pub struct Enroll {
+    /// The file that holds the token, or - for stdin [default: $SALTWARD_TOKEN, then /etc/saltward/token]
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+    /// The id to ask for [default: the grant's, then Salt's]
+    #[arg(long, allow_hyphen_values = true)]
+    pub id: Option<String>,
+    /// Ask for this machine's host name as the id
+    #[arg(long, conflicts_with = "id")]
+    pub id_from_hostname: bool,
+    /// How long to keep trying, also while held [default: 3m, and a hold returns at once]
+    #[arg(long, value_name = "TIME")]
+    pub wait: Option<Span>,
+    /// For the boot gate: exit 0 offline if this id and key have enrolled before, and restart nothing
+    #[arg(long)]
+    pub if_needed: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Provisioner {
+    /// The file that holds the provisioner credential, or - for stdin
+    #[arg(long, value_name = "FILE")]
+    pub credential_file: PathBuf,
+    /// How long to keep trying to reach the server
+    #[arg(long, value_name = "TIME", default_value = "10s")]
+    pub wait: Span,
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,113 @@
+//! Requests to a deployment, at whichever of its servers answers.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use saltward_base::{Failure, Kind, Result};
+use saltward_proto::messages::{ErrorReply, Request};
+use saltward_proto::{Address, Contact, tls};
+use saltward_salt::KeyPair;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a server may take to answer. It is busiest when a whole fleet enrols at once.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(45);
+
+pub struct Client {
+    http: reqwest::Client,
+    contact: Contact,
+    /// The server that answered last, and is asked first.
+    favourite: AtomicUsize,
+}
+
+impl Client {
+    /// A provisioner has no `key`.
+    pub fn new(contact: &Contact, key: Option<&KeyPair>) -> Result<Self> {
+        let identity = key.map(KeyPair::tls_identity).transpose()?;
+        let http = reqwest::Client::builder()
+            .tls_backend_preconfigured(tls::client_config(&contact.pins, identity.as_ref())?)
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(REPLY_TIMEOUT)
+            .pool_idle_timeout(None)
+            .user_agent(concat!("saltward-agent/", env!("CARGO_PKG_VERSION")))
+            .build()
+            .map_err(|error| Kind::Failed.because("internal", Failure::root_cause(&error)))?;
+        Ok(Self { http, contact: contact.clone(), favourite: AtomicUsize::new(0) })
+    }
+
+    pub fn server(&self) -> Option<&Address> {
+        self.contact.servers.get(self.favourite.load(Ordering::Relaxed))
+    }
+
+    /// What the deployment now says of itself. The address that works from here stays, whatever it says.
+    pub fn updated_contact(&self, told: Contact) -> Contact {
+        let mut contact = if told.is_usable() { told } else { self.contact.clone() };
+        if let Some(server) = self.server().filter(|server| !contact.servers.contains(server)) {
+            contact.servers.push(server.clone());
+        }
+        contact
+    }
+
+    pub async fn ask<R: Request>(&self, request: &R) -> Result<R::Reply> {
+        let servers = self.contact.servers.iter().enumerate().cycle();
+        let mut failure: Option<Failure> = None;
+        for (index, server) in
+            servers.skip(self.favourite.load(Ordering::Relaxed)).take(self.contact.servers.len())
+        {
+            match self.ask_at(server, request).await {
+                // While any server may yet come up, that outweighs a stranger at another's address.
+                Err(trouble) if trouble.kind == Kind::Unreachable => failure = Some(trouble),
+                Err(trouble) if trouble.code == "wrong-pin" => failure = failure.or(Some(trouble)),
+                result => {
+                    self.favourite.store(index, Ordering::Relaxed);
+                    return result;
+                }
+            }
+        }
+        Err(failure.unwrap_or_else(crate::state::not_enrolled))
+    }
+
+    async fn ask_at<R: Request>(&self, server: &Address, request: &R) -> Result<R::Reply> {
+        let exchange = async || {
+            let response =
+                self.http.post(format!("https://{server}{}", R::PATH)).json(request).send().await?;
+            Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
+        };
+        let result = match exchange().await {
+            // A server may close a kept connection just as it is used. Every request is safe to repeat.
+            Err(error) if !error.is_connect() && !error.is_timeout() => exchange().await,
+            result => result,
+        };
+        let (status, body) = result.map_err(|error| explain(server, &error))?;
+        let reply = if status.is_success() {
+            serde_json::from_slice(&body).map(Ok)
+        } else {
+            serde_json::from_slice(&body).map(|ErrorReply { error }| Err(error))
+        };
+        let unreadable = || {
+            Kind::Failed
+                .because("bad-reply", format_args!("{server} answered {status} with something unreadable"))
+        };
+        reply.map_err(|_| unreadable())?.map_err(|failure: Failure| match failure.kind {
+            Kind::Failed | Kind::Config => Failure {
+                kind: Kind::Failed,
+                message: format!("on the master: {}", failure.message),
+                ..failure
+            },
+            _ => failure,
+        })
+    }
+}
+
+fn explain(server: &Address, error: &reqwest::Error) -> Failure {
+    if tls::is_wrong_pin(error) {
+        return Kind::Refused
+            .because("wrong-pin", format_args!("the server at {server} does not hold the key that the token pins, so nothing was sent"))
+            .next("If that server was rebuilt, enrol with a new token from it. If not, something is impersonating it.");
+    }
+    Kind::Unreachable
+        .because("unreachable", format_args!("cannot reach {server}: {}", Failure::root_cause(error)))
+        .next("Check that saltward serve is running there, and that this machine can reach that port.")
+}

@@ -1,0 +1,77 @@
+//! `leave` and `seal`: the two ways in which a machine stops being a minion.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use saltward_base::{IoContext, Result, durable};
+use saltward_proto::messages::Leave;
+use saltward_proto::{MinionId, Token, TokenKind};
+
+use crate::client::Client;
+use crate::key_files::{MASTER, PRIVATE, PUBLIC};
+use crate::machine::Machine;
+use crate::patience::Patience;
+use crate::state::{self, State, not_enrolled};
+use crate::tokens;
+
+/// Retires this incarnation on the master. Says whether it still had its id.
+pub async fn leave(machine: &Machine, wait: Duration) -> Result<(MinionId, bool)> {
+    let ask = async || {
+        // Under the lock, or a running agent would find itself unknown and ask to come back.
+        let mut locked = machine.lock().await?;
+        let State { id: Some(id), enrolled: Some(key), contact: Some(contact), .. } = locked.state.clone()
+        else {
+            return Err(not_enrolled());
+        };
+        let reply = Client::new(&contact, Some(&key.load()?))?.ask(&Leave { id: id.clone() }).await?;
+        locked.state.left = true;
+        locked.save().map(|()| (id, reply.retired))
+    };
+    Patience::new(wait).insist(ask).await
+}
+
+/// Removes all that makes this machine one particular minion, and returns what that was.
+pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
+    let salt = machine.salt()?;
+    let mut locked = machine.lock().await?;
+    let _keys = machine.lock_keys(&salt).await?;
+
+    // The state goes first, or a running agent would put the key back.
+    let is_reusable = |token: &Token| matches!(token.kind, TokenKind::Pool | TokenKind::Public);
+    let old = std::mem::take(&mut locked.state);
+    locked.state.token = old.token.filter(is_reusable);
+    locked.state.contact = old.contact.filter(|_| locked.state.token.is_some());
+    locked.save()?;
+
+    let mut paths = vec![salt.id_cache.clone(), salt.own_file.clone()];
+    paths.extend(files_named_like(&salt.pki_dir, &[PRIVATE, PUBLIC, MASTER])?);
+    paths.extend(files_named_like(&machine.state_dir, &[&format!("{}.", state::FILE_NAME)])?);
+    if !tokens::from_file(&machine.settings.token_file)
+        .is_ok_and(|token| token.as_ref().is_some_and(is_reusable))
+    {
+        paths.push(machine.settings.token_file.clone());
+    }
+    if let Some(id) = salt.operators_id() {
+        tracing::warn!(
+            "warning: Salt's config still sets the id {}, which every copy would have",
+            saltward_base::text::printable(&id)
+        );
+    }
+    let mut removed = Vec::new();
+    for path in paths {
+        removed.extend(durable::remove(&path)?.then_some(path));
+    }
+    Ok(removed)
+}
+
+/// Includes the copies that were set aside, which hold private keys too.
+fn files_named_like(folder: &Path, starts: &[&str]) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder)
+        .and_then(Iterator::collect::<std::io::Result<Vec<_>>>)
+        .or_cannot("list", folder)?;
+    let is_meant = |entry: &fs::DirEntry| {
+        starts.iter().any(|start| entry.file_name().to_string_lossy().starts_with(start))
+    };
+    Ok(entries.into_iter().filter(is_meant).map(|entry| entry.path()).collect())
+}

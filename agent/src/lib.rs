@@ -1,0 +1,20 @@
+//! The agent: it makes a minion's key on the minion, enrols it, and heartbeats.
+
+mod args;
+mod cli;
+mod client;
+mod depart;
+mod enrol;
+mod key_files;
+mod machine;
+mod naming;
+mod patience;
+mod restart;
+mod run;
+mod settings;
+mod state;
+mod status;
+mod tokens;
+mod watch;
+
+pub use cli::main;

@@ -1,0 +1,218 @@
+//! `saltward-agent run`: heartbeats, and mends what changes underneath it.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use saltward_base::{Failure, Result, cli, text};
+use saltward_proto::messages::{Heartbeat, Outcome, Pulse};
+use saltward_proto::{Contact, KeyId, MinionId};
+use saltward_salt::MinionConfig;
+use sd_notify::NotifyState;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use crate::client::Client;
+use crate::enrol::{self, Purpose, Wish};
+use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
+use crate::machine::Machine;
+use crate::patience::{Backoff, jittered};
+use crate::restart;
+use crate::state::{SavedKey, State, not_enrolled};
+use crate::watch::Watch;
+
+/// The interval until a server has named one, and the bounds of what it may name.
+const FIRST_INTERVAL: Duration = Duration::from_secs(5);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(86_400);
+
+/// How long after a failed restart of the minion it is tried again.
+const RESTART_RETRY: Duration = Duration::from_secs(60);
+
+struct Agent {
+    machine: Machine,
+    /// Tells this process from a clone's.
+    run: u64,
+    interval: Duration,
+    backoff: Backoff,
+    session: Option<Session>,
+    /// The texts of the key files when they were last found to be a sound pair, and that pair's key.
+    known_files: Option<([Option<String>; 2], KeyId)>,
+    restart: Option<JoinHandle<()>>,
+    condition: String,
+}
+
+/// A connection, kept for as long as the key and the servers stay the same.
+struct Session {
+    key: SavedKey,
+    contact: Contact,
+    client: Client,
+}
+
+pub async fn run(machine: Machine) -> Result<ExitCode> {
+    let stop = cli::stop_requested()?;
+    let agent = Agent {
+        machine,
+        // No more bits than every JSON parser keeps.
+        run: rand::random::<u64>() >> 11,
+        interval: FIRST_INTERVAL,
+        backoff: Backoff::default(),
+        session: None,
+        known_files: None,
+        restart: None,
+        condition: String::new(),
+    };
+    sd_notify::notify(&[NotifyState::Ready]).ok();
+    tokio::select! {
+        () = stop => Ok(ExitCode::SUCCESS),
+        never = agent.keep_going() => match never {},
+    }
+}
+
+impl Agent {
+    async fn keep_going(mut self) -> std::convert::Infallible {
+        let mut watch = Watch::new();
+        loop {
+            let (began, salt) = (Instant::now(), self.machine.salt());
+            watch.cover(&self.machine.state_dir);
+            salt.iter().for_each(|salt| watch.cover(&salt.pki_dir));
+
+            let result = self.step(salt.as_ref().ok()).await.and_then(|id| salt.map(|_| id));
+            let mut pause = jittered(self.interval, 0.1).saturating_sub(began.elapsed());
+            match &result {
+                Err(failure) if failure.kind == saltward_base::Kind::Unreachable => {
+                    pause = pause.min(self.backoff.next_pause())
+                }
+                _ => self.backoff = Backoff::default(),
+            }
+            self.tell(result);
+            tokio::select! {
+                () = sleep(pause) => {}
+                () = watch.changed() => {}
+            }
+        }
+    }
+
+    /// The heartbeat comes first and depends on nothing of Salt's, since silence can cost the key.
+    async fn step(&mut self, salt: Option<&MinionConfig>) -> Result<MinionId> {
+        let state = self.machine.state()?;
+        let id = state.id.clone().filter(|_| !state.left).ok_or_else(not_enrolled)?;
+        let key_on_disk = salt.and_then(|salt| self.key_on_disk(salt));
+        let pulse = self.heartbeat(&state, key_on_disk).await;
+
+        let keys_changed = salt.is_some() && key_on_disk != state.enrolled.as_ref().and_then(SavedKey::id);
+        let needs_enrolling = match &pulse {
+            Ok(Some(pulse)) => !pulse.enrolled || salt.is_some_and(|salt| master_key_is_stale(salt, pulse)),
+            Ok(None) => true,
+            Err(_) => false,
+        };
+        let mended = if keys_changed || needs_enrolling { self.mend().await } else { Ok(()) };
+        let was_locked_out = matches!(&pulse, Ok(Some(pulse)) if pulse.restart_minion);
+        if was_locked_out {
+            restart::set_owed(&self.machine, true).await?;
+        }
+        if keys_changed || needs_enrolling || was_locked_out || (state.restart_owed && self.restart.is_none())
+        {
+            self.restart_in_background();
+        }
+        mended.and(pulse).map(|_| id)
+    }
+
+    /// `None` if there is no enrolled key to heartbeat with.
+    async fn heartbeat(&mut self, state: &State, key_on_disk: Option<KeyId>) -> Result<Option<Pulse>> {
+        let Some((id, key, contact)) = state.membership() else { return Ok(None) };
+        let session =
+            match self.session.take().filter(|session| (&session.key, &session.contact) == (key, contact)) {
+                Some(session) => session,
+                None => Session {
+                    key: key.clone(),
+                    contact: contact.clone(),
+                    client: Client::new(contact, Some(&key.load()?))?,
+                },
+            };
+        let client = &self.session.insert(session).client;
+        let pulse = client.ask(&Heartbeat { id: id.clone(), run: Some(self.run), key_on_disk }).await?;
+        self.interval = Duration::from_millis(pulse.interval_ms).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+
+        let updated = client.updated_contact(pulse.contact.clone());
+        if updated != *contact {
+            let mut locked = self.machine.lock().await?;
+            // Unless an enrolment has meanwhile moved this machine to another deployment.
+            locked
+                .state
+                .contact
+                .iter_mut()
+                .filter(|stored| *stored == contact)
+                .for_each(|stored| stored.clone_from(&updated));
+            locked.save()?;
+        }
+        Ok(Some(pulse))
+    }
+
+    /// Checking a private key is costly, so it is done only when the files' text has changed.
+    fn key_on_disk(&mut self, salt: &MinionConfig) -> Option<KeyId> {
+        let files = KeyFiles(salt);
+        let texts = [files.contents(PRIVATE).ok()?, files.contents(PUBLIC).ok()?];
+        if self.known_files.as_ref().is_none_or(|(known, _)| *known != texts) {
+            let Ok(Found::Sound(key)) = files.inspect() else { return None };
+            // The same key in another encoding is another key to Salt, until the master has that text too.
+            let was_rewritten =
+                self.known_files.replace((texts, key.id())).is_some_and(|(_, old)| old == key.id());
+            if was_rewritten {
+                return None;
+            }
+        }
+        self.known_files.as_ref().map(|&(_, key)| key)
+    }
+
+    async fn mend(&mut self) -> Result<()> {
+        let report = enrol::once(&self.machine, &Wish { purpose: Purpose::Mend, ..Wish::default() }).await?;
+        match report.outcome {
+            Outcome::Waiting => self.interval = self.interval.min(report.retry_after.max(SHORTEST_INTERVAL)),
+            outcome if outcome.is_enrolled() => {
+                tracing::info!(id = %report.id, outcome = text::name_of(&outcome), key = report.fingerprint.short(), "enrolled again");
+            }
+            _ => {}
+        }
+        report.obstacle.map_or(Ok(()), Err)
+    }
+
+    /// A minion can take minutes to start, and heartbeats must go on meanwhile.
+    fn restart_in_background(&mut self) {
+        if self.restart.as_ref().is_some_and(|restart| !restart.is_finished()) {
+            return;
+        }
+        let machine = self.machine.clone();
+        self.restart = Some(tokio::spawn(async move {
+            while let Err(failure) = restart::if_owed(&machine).await {
+                tracing::error!(code = failure.code, "{failure}");
+                sleep(RESTART_RETRY).await;
+            }
+        }));
+    }
+
+    /// Logs each change of condition once, and shows it in `systemctl status`.
+    fn tell(&mut self, result: Result<MinionId, Failure>) {
+        let condition =
+            result.as_ref().map_or_else(|failure| failure.code.clone(), |id| format!("heartbeating as {id}"));
+        if condition == self.condition {
+            return;
+        }
+        let line = match &result {
+            Ok(_) => condition.clone(),
+            Err(failure) => failure.to_string(),
+        };
+        match result {
+            Ok(_) => tracing::info!("{line}"),
+            Err(failure) => tracing::warn!(code = failure.code, "{line}"),
+        }
+        sd_notify::notify(&[NotifyState::Status(&line)]).ok();
+        self.condition = condition;
+    }
+}
+
+pub fn master_key_is_stale(salt: &MinionConfig, pulse: &Pulse) -> bool {
+    pulse.master_key.is_some()
+        && KeyFiles(salt)
+            .master_key()
+            .is_ok_and(|cached| cached.is_some_and(|cached| cached != pulse.master_key))
+}

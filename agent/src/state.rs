@@ -1,0 +1,118 @@
+//! What the agent remembers. It is one file, so that every change to it is atomic.
+
+use std::path::Path;
+
+use saltward_base::durable::{self, NewFile};
+use saltward_base::{Failure, Kind, Result, text};
+use saltward_proto::{Contact, KeyId, MinionId, Secret, Token};
+use saltward_salt::{KeyPair, KeyText};
+use serde::{Deserialize, Serialize};
+
+pub const FILE_NAME: &str = "state.json";
+
+/// Raised only for a change that an older agent could not safely ignore.
+const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    version: u32,
+    /// The id that this machine has, or is asking for.
+    pub id: Option<MinionId>,
+    pub contact: Option<Contact>,
+    /// The last token, for asking again.
+    pub token: Option<Token>,
+    /// The hash of what the token file held at the last enrolment. It is not used twice.
+    pub token_file_used: Option<String>,
+    /// The key that the master last accepted for `id`.
+    pub enrolled: Option<SavedKey>,
+    /// A key that may succeed it. It is saved before it is offered, in case the reply is lost.
+    pub candidate: Option<SavedKey>,
+    pub left: bool,
+    pub restart_owed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedKey {
+    private: Secret,
+    public: String,
+}
+
+impl SavedKey {
+    pub fn of(key: &KeyPair) -> Result<Self> {
+        Ok(Self { private: key.private_pem()?, public: key.public().as_str().to_owned() })
+    }
+
+    pub fn load(&self) -> Result<KeyPair> {
+        let key = KeyPair::from_pem(self.private.expose())?.ok_or_else(|| {
+            Kind::Failed
+                .because("bad-state", "a key in the agent's state is damaged")
+                .next("Move state.json away, and enrol again.")
+        })?;
+        Ok(key.written_as(&self.public))
+    }
+
+    /// Quicker than [`Self::load`], which checks the private half.
+    pub fn public(&self) -> Option<KeyText> {
+        KeyText::found(&self.public)
+    }
+
+    pub fn id(&self) -> Option<KeyId> {
+        self.public().map(|key| key.id())
+    }
+}
+
+impl State {
+    pub fn load(state_dir: &Path) -> Result<Self> {
+        let path = state_dir.join(FILE_NAME);
+        let Some(text) = text::read(&path)? else { return Ok(Self::default()) };
+        let version =
+            serde_json::from_str::<serde_json::Value>(&text).ok().and_then(|state| state["version"].as_u64());
+        if version.is_some_and(|version| version > VERSION.into()) {
+            return Err(Kind::Config
+                .because("state-too-new", format_args!("a newer agent wrote {}", path.display()))
+                .next("Upgrade this one."));
+        }
+        serde_json::from_str(&text).map_err(|error| damaged(&path, &error))
+    }
+
+    /// For the holder of the lock. A damaged file is set aside: Salt's copy of the key is enough to be adopted.
+    pub fn load_or_start_over(state_dir: &Path) -> Result<Self> {
+        match Self::load(state_dir) {
+            Err(failure) if failure.code == "bad-state" => {
+                let path = state_dir.join(FILE_NAME);
+                tracing::warn!(
+                    "{}; it is now {}",
+                    failure.message,
+                    durable::set_aside(&path, "damaged")?.display()
+                );
+                durable::remove(&path).map(|_| Self::default())
+            }
+            other => other,
+        }
+    }
+
+    pub fn save(&mut self, state_dir: &Path) -> Result<()> {
+        self.version = VERSION;
+        let json = serde_json::to_string_pretty(self).expect("the state is plain data");
+        NewFile::with_mode(0o600).write(&state_dir.join(FILE_NAME), json + "\n")
+    }
+
+    /// The id and key of a machine that has enrolled, and has not left.
+    pub fn membership(&self) -> Option<(&MinionId, &SavedKey, &Contact)> {
+        Some((self.id.as_ref()?, self.enrolled.as_ref().filter(|_| !self.left)?, self.contact.as_ref()?))
+    }
+}
+
+/// The parser's own words could quote a key.
+fn damaged(path: &Path, error: &serde_json::Error) -> Failure {
+    Kind::Failed
+        .because("bad-state", format_args!("{} is damaged at line {}", path.display(), error.line()))
+        .next("Run saltward-agent enroll with a token. A public one will do.")
+}
+
+pub fn not_enrolled() -> Failure {
+    Kind::Config
+        .because("not-enrolled", "this machine is not enrolled")
+        .next("Run saltward-agent enroll with a token.")
+}

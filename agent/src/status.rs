@@ -1,0 +1,146 @@
+//! `status` and `verify`: is this minion in order? Neither changes anything.
+
+use std::time::Duration;
+
+use saltward_base::{Failure, Kind, Result};
+use saltward_proto::messages::{Heartbeat, Outcome, Verify};
+use saltward_proto::{Address, MinionId};
+use saltward_salt::{Fingerprint, MinionConfig};
+use serde::Serialize;
+
+use crate::client::Client;
+use crate::enrol::Report;
+use crate::key_files::{Found, KeyFiles};
+use crate::machine::Machine;
+use crate::patience::Patience;
+use crate::run::master_key_is_stale;
+use crate::state::{State, not_enrolled};
+
+#[derive(Debug, Default, Serialize)]
+pub struct Status {
+    pub id: Option<MinionId>,
+    /// As the server says, or if it cannot be reached, as it last said.
+    pub enrolled: bool,
+    pub fingerprint: Option<Fingerprint>,
+    pub servers: Vec<Address>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Problem {
+    #[serde(skip)]
+    pub kind: Kind,
+    pub code: String,
+    pub message: String,
+    pub fix: String,
+}
+
+impl From<Failure> for Problem {
+    fn from(Failure { kind, code, message, next }: Failure) -> Self {
+        Self { kind, code, message, fix: next.unwrap_or_default() }
+    }
+}
+
+pub async fn status(machine: &Machine) -> Result<Status> {
+    let (salt, state) = (machine.salt()?, machine.state()?);
+    let (fingerprint, mut faults) = local_faults(&salt, &state)?;
+    let mut enrolled = state.membership().is_some();
+    if let Some((id, key, contact)) = state.membership() {
+        let question = Heartbeat { id: id.clone(), run: None, key_on_disk: None };
+        match Client::new(contact, Some(&key.load()?))?.ask(&question).await {
+            Ok(pulse) if !pulse.enrolled => {
+                enrolled = false;
+                faults.push(fault("not-accepted", format!("the server does not know this key as {id}'s")));
+            }
+            Ok(pulse) if master_key_is_stale(&salt, &pulse) => faults.push(fault(
+                "master-key-changed",
+                "the master has another key than minion_master.pub holds, as after a rebuild, so the minion will not trust it".into(),
+            )),
+            Ok(_) => {}
+            Err(failure) => faults.push(failure),
+        }
+    }
+    let servers = state.contact.map(|contact| contact.servers).unwrap_or_default();
+    Ok(Status {
+        id: state.id,
+        enrolled,
+        fingerprint,
+        servers,
+        problems: faults.into_iter().map(Problem::from).collect(),
+    })
+}
+
+fn fault(code: &str, message: String) -> Failure {
+    Kind::Failed
+        .because(code, message)
+        .next("Run saltward-agent enroll, which mends it or says why it cannot.")
+}
+
+/// The fingerprint of the key in Salt's folder, and what can be seen to be wrong without a server.
+fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Fingerprint>, Vec<Failure>)> {
+    let key = match KeyFiles(salt).inspect()? {
+        Found::Sound(key) => Some(key),
+        _ => None,
+    };
+    let mut faults = Vec::new();
+    match (state.membership(), &key) {
+        (None, _) if state.left => faults.push(
+            Kind::Failed
+                .because("left", "this machine has left")
+                .next("To come back, enrol with a new grant."),
+        ),
+        (None, _) => faults.push(not_enrolled()),
+        (Some(_), None) => faults.push(fault(
+            "key-damaged",
+            format!("the key in {} is missing or damaged", salt.pki_dir.display()),
+        )),
+        (Some((_, enrolled, _)), Some(key)) if enrolled.id() != Some(key.id()) => {
+            faults.push(fault(
+                "key-changed",
+                format!("the key in {} is not the one that was enrolled", salt.pki_dir.display()),
+            ));
+        }
+        (Some((id, ..)), Some(_)) if salt.current_id()?.as_deref() != Some(id.as_str()) => {
+            faults.push(
+                salt.check_will_use(id)
+                    .err()
+                    .unwrap_or_else(|| fault("id-mismatch", format!("Salt's config no longer names {id}"))),
+            );
+        }
+        (Some(_), Some(_)) => {}
+    }
+    Ok((key.map(|key| key.public().fingerprint(salt.hash_type)), faults))
+}
+
+/// The last enrolment, if Salt's id and key are still the ones that it was for.
+pub fn as_last_enrolled(machine: &Machine) -> Option<Report> {
+    let state = machine.state().ok()?;
+    let (fingerprint, faults) = local_faults(&machine.salt().ok()?, &state).ok()?;
+    let (id, fingerprint) = state.id.zip(fingerprint).filter(|_| faults.is_empty())?;
+    Some(Report { id, outcome: Outcome::Unchanged, fingerprint, obstacle: None, retry_after: Duration::ZERO })
+}
+
+/// Succeeds once the minion has answered a ping from the master.
+pub async fn verify(machine: &Machine, wait: Duration) -> Result<MinionId> {
+    let (salt, state) = (machine.salt()?, machine.state()?);
+    let (_, faults) = local_faults(&salt, &state)?;
+    faults.into_iter().next().map_or(Ok(()), Err)?;
+    let (id, key, contact) = state.membership().ok_or_else(not_enrolled)?;
+    let (client, request) = (Client::new(contact, Some(&key.load()?))?, Verify { id: id.clone() });
+    let mut patience = Patience::new(wait);
+    loop {
+        let reply = patience.insist(async || client.ask(&request).await).await?;
+        if reply.signed_in {
+            return Ok(request.id);
+        }
+        let obstacle = reply
+            .obstacle
+            .unwrap_or_else(|| Kind::Failed.because("not-signed-in", "the minion has not signed in"));
+        if !patience.outwait(&obstacle, Some(Duration::ZERO)).await {
+            let better = status(machine).await?.problems.into_iter().next();
+            let better =
+                better.map(|Problem { code, message, fix, kind }| kind.because(&code, message).next(fix));
+            return Err(better.unwrap_or(obstacle).of_kind(Kind::Held));
+        }
+    }
+}
