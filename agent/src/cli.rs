@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use saltward_base::{Kind, Result, cli, text};
 use saltward_proto::messages::{Grant, Request, Retire};
 use saltward_proto::{MinionId, Secret, TokenKind};
@@ -26,6 +26,11 @@ pub fn main() -> ExitCode {
         _ => cli::start_plain_log(),
     }
     cli::finish(cli::block_on(tokio::runtime::Builder::new_current_thread(), cli.run()), cli.json)
+}
+
+/// The command line, for making manual pages and completions.
+pub fn command() -> clap::Command {
+    Cli::command()
 }
 
 impl Cli {

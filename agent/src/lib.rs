@@ -17,4 +17,4 @@ mod status;
 mod tokens;
 mod watch;
 
-pub use cli::main;
+pub use cli::{command, main};

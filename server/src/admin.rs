@@ -42,6 +42,7 @@ routes! {
     "/v1/admin/tokens/list": ListTokens => Vec<TokenRow>;
     "/v1/admin/tokens/revoke": RevokeToken => TokenRow;
     "/v1/admin/tokens/extend": ExtendToken => TokenRow;
+    "/v1/admin/agents": ListAgents => BTreeMap<String, String>;
     "/v1/admin/list": List => Vec<KeyRow>;
     "/v1/admin/show": Show => Explanation;
     "/v1/admin/pools": ListPools => Vec<PoolRow>;
@@ -78,6 +79,10 @@ pub struct NewToken {
     pub expires: Option<Timestamp>,
     pub warnings: Vec<String>,
 }
+
+/// Asks for the SHA-256 of the agent that the server offers for each architecture.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListAgents {}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListTokens {}

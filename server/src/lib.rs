@@ -15,7 +15,7 @@ mod time;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use cli::main;
+pub use cli::{command, main};
 
 /// Every lock here guards plain data that is whole after each statement, so poisoning means nothing.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -21,6 +21,7 @@ pub struct Settings {
     #[serde(deserialize_with = "at_least_a_second")]
     pub heartbeat: Span,
     pub salt_bin_dir: Option<PathBuf>,
+    pub agent_dir: PathBuf,
     pub identity_file: Option<PathBuf>,
     pub on_overwrite: OnOverwrite,
     pub aes_rotation_interval: Span,
@@ -40,6 +41,7 @@ impl Default for Settings {
             advertise: Vec::new(),
             heartbeat: Span::seconds(30),
             salt_bin_dir: None,
+            agent_dir: "/usr/lib/saltward/agents".into(),
             identity_file: None,
             on_overwrite: OnOverwrite::Repair,
             aes_rotation_interval: Span::seconds(3600),

@@ -1,12 +1,13 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
-use saltward_base::span::{Limit, Span};
+use saltward_base::span::Span;
 use saltward_base::{Kind, Result};
 use saltward_proto::{IdGlob, MinionId, PoolName};
 use saltward_salt::FingerprintPrefix;
 
-use crate::admin::{CreateToken, List, Prune, Scope, Selection, Target};
+use super::token::TokenCommand;
+use crate::admin::{List, Prune, Selection, Target};
 use crate::daemon;
 
 /// Keeps a Salt master's minion keys true to the machines that exist
@@ -127,65 +128,6 @@ pub enum Command {
     },
     /// Check the settings file
     CheckConfig,
-}
-
-#[derive(Clone, Debug, Subcommand)]
-pub enum TokenCommand {
-    /// Print a new token. It cannot be shown again
-    Create(NewTokenOptions),
-    /// List tokens, without their secrets
-    List,
-    /// End a token, and the unused grants that it made
-    Revoke {
-        /// As `token list` shows it
-        token_id: String,
-    },
-    /// Make a token last for a time from now
-    Extend {
-        /// As `token list` shows it
-        token_id: String,
-        /// Such as 30d, or never
-        #[arg(long, value_name = "TIME")]
-        ttl: Limit,
-    },
-}
-
-#[derive(Clone, Debug, Args)]
-#[command(group(ArgGroup::new("kind").args(["id", "glob", "public"]).required(true)))]
-pub struct NewTokenOptions {
-    /// A grant: one use, for exactly this id, whoever has it now
-    #[arg(long, allow_hyphen_values = true)]
-    id: Option<String>,
-    /// A pool token: reusable, for ids that match
-    #[arg(long = "match", value_name = "GLOB")]
-    glob: Option<IdGlob>,
-    /// No secret: enough to adopt an accepted minion, or to ask for approval
-    #[arg(long, conflicts_with_all = ["pool", "ttl"])]
-    public: bool,
-    /// Limit a pool token to this many machines
-    #[arg(long, value_name = "N", conflicts_with_all = ["id", "public", "provisioner"], value_parser = clap::value_parser!(u64).range(1..))]
-    uses: Option<u64>,
-    /// A provisioner credential: it makes grants and retires keys for ids that match
-    #[arg(long, conflicts_with_all = ["id", "public"])]
-    provisioner: bool,
-    /// The pool that its machines join [default: default]
-    #[arg(long)]
-    pool: Option<PoolName>,
-    /// How long it lasts, or never [default: 1h for a grant, else 30d]
-    #[arg(long, value_name = "TIME")]
-    ttl: Option<Limit>,
-}
-
-impl NewTokenOptions {
-    pub fn request(&self) -> Result<CreateToken> {
-        let scope = match (&self.id, self.glob.clone()) {
-            (Some(id), _) => Scope::Grant(MinionId::new_id(id)?),
-            (None, Some(glob)) if self.provisioner => Scope::Provisioner(glob),
-            (None, Some(glob)) => Scope::Pool { glob, uses: self.uses },
-            (None, None) => Scope::Public,
-        };
-        Ok(CreateToken { scope, pool: self.pool.clone().unwrap_or_default(), ttl: self.ttl })
-    }
 }
 
 #[derive(Clone, Debug, Subcommand)]

@@ -4,13 +4,14 @@ mod args;
 mod client;
 mod render;
 mod table;
+mod token;
 
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use args::{Cli, Command, PoolCommand, TokenCommand};
-use clap::Parser;
+use args::{Cli, Command, PoolCommand};
+use clap::{CommandFactory, Parser};
 use client::Client;
 use render::Render;
 use saltward_base::durable::NewFile;
@@ -20,9 +21,7 @@ use saltward_salt::MasterConfig;
 use serde::Serialize;
 use tokio::runtime::Builder;
 
-use crate::admin::{
-    ExtendToken, GetStatus, ListPools, ListTokens, Order, ReadLog, RevokeToken, Show, Target,
-};
+use crate::admin::{GetStatus, ListPools, Order, ReadLog, Show, Target};
 use crate::settings::Settings;
 use crate::{daemon, doctor};
 
@@ -37,6 +36,11 @@ pub fn main() -> ExitCode {
         Builder::new_current_thread()
     };
     cli::finish(cli::block_on(runtime, cli.run()), cli.json)
+}
+
+/// The command line, for making manual pages and completions.
+pub fn command() -> clap::Command {
+    Cli::command()
 }
 
 impl Cli {
@@ -100,22 +104,6 @@ impl Cli {
 
     fn say(&self, field: &str, value: impl Serialize, sentence: &str) {
         if self.json { cli::print_json(&serde_json::json!({ field: value })) } else { cli::print(sentence) }
-    }
-
-    async fn token(&self, server: &Client, command: TokenCommand) -> Result<()> {
-        match command {
-            TokenCommand::Create(options) => {
-                let new = server.ask(&options.request()?).await?;
-                new.warnings.iter().for_each(cli::warn);
-                self.print(&new);
-            }
-            TokenCommand::List => self.print(&server.ask(&ListTokens {}).await?),
-            TokenCommand::Revoke { token_id } => self.print(&server.ask(&RevokeToken { token_id }).await?),
-            TokenCommand::Extend { token_id, ttl } => {
-                self.print(&server.ask(&ExtendToken { token_id, ttl }).await?)
-            }
-        }
-        Ok(())
     }
 
     /// As JSON, the log is one array, or with `follow` one object on each line.

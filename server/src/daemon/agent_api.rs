@@ -13,7 +13,7 @@ use saltward_salt::{FingerprintPrefix, KeyText};
 
 use super::http::{Peer, Routes};
 use super::server::Server;
-use super::{metrics, pinger};
+use super::{downloads, metrics, pinger};
 use crate::guardian::{Ask, Guardian};
 use crate::lock;
 use crate::time::millis;
@@ -26,7 +26,10 @@ pub fn routes(server: &Arc<Server>) -> Router {
         .answer(verify)
         .answer(grant)
         .answer(retire);
-    routes.finish().route("/v1/health", get(metrics::health).with_state(server.clone()))
+    routes
+        .finish()
+        .route("/v1/health", get(metrics::health).with_state(server.clone()))
+        .route("/v1/agent/{architecture}", get(downloads::serve).with_state(server.clone()))
 }
 
 async fn enroll(server: Arc<Server>, peer: Peer, request: Enroll) -> Result<Enrolment> {

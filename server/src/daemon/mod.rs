@@ -2,6 +2,7 @@
 
 mod agent_api;
 mod bus;
+mod downloads;
 mod duties;
 mod http;
 mod identity;

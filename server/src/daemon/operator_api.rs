@@ -11,13 +11,13 @@ use saltward_base::{IoContext, Result, text};
 use saltward_proto::Secret;
 
 use super::http::{Peer, Routes, refusal};
-use super::pinger;
 use super::server::{SETTLE_PATIENCE, SETTLE_POLL, Server};
+use super::{downloads, pinger};
 use crate::admin::{
     self, Changes, CreateToken, ExtendToken, GetProgress, GetStatus, List, ListPools, ListTokens, MasterState,
 };
 use crate::admin::{
-    Explanation, KeyRow, NewToken, Order, Prune, ReadLog, RevokeToken, Show, Status, TokenRow,
+    Explanation, KeyRow, ListAgents, NewToken, Order, Prune, ReadLog, RevokeToken, Show, Status, TokenRow,
 };
 use crate::guardian::Guardian;
 use crate::lock;
@@ -38,6 +38,7 @@ pub fn routes(server: &Arc<Server>, backups: Backups) -> Router {
         .answer(|server, _, _: ListTokens| async move { server.guardian(|guardian| guardian.tokens()).await })
         .answer(revoke_token)
         .answer(extend_token)
+        .answer(|server, _, _: ListAgents| async move { downloads::checksums(&server) })
         .answer(list)
         .answer(show)
         .answer(|server, _, _: ListPools| async move { up_to_date(&server, Guardian::pools).await })

@@ -10,6 +10,7 @@ use saltward_salt::{Commands, MasterConfig};
 use tokio::sync::mpsc;
 
 use super::bus::MasterLink;
+use super::downloads::Downloads;
 use super::limiter::Limiter;
 use super::metrics::Counters;
 use super::pinger::Verification;
@@ -45,6 +46,7 @@ pub struct Server {
     pub salt: Arc<MasterConfig>,
     pub master: MasterLink,
     pub master_key: Mutex<Option<KeyId>>,
+    pub downloads: Downloads,
     pub limiter: Limiter,
     pub counters: Counters,
     /// What a long command is doing just now.
@@ -80,6 +82,7 @@ impl Server {
             salt,
             master: MasterLink::default(),
             master_key: Mutex::default(),
+            downloads: Downloads::default(),
             limiter: Limiter::default(),
             counters: Counters::default(),
             progress: Mutex::default(),
