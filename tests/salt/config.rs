@@ -13,7 +13,7 @@ fn an_unknown_setting_is_an_error_that_names_its_line() {
 
     let machine = site.machine();
     machine.run("check-config").succeeds();
-    files::append(&machine.config_file(), "restart-minon = []\n");
+    files::write(&machine.config_file(), "# A comment.\nrestart-minon = []\n");
     machine.run("check-config").fails(78).says("restart-minon").says("line 2");
 }
 

@@ -145,7 +145,7 @@ fn a_rotation_that_cannot_reach_the_server_keeps_the_working_key() {
     let (key, restarts) = (machine.minion.key(), machine.minion.restarts());
     site.server.stop();
 
-    machine.run("rotate").fails(69);
+    machine.run("rotate --wait 2s").fails(69);
     assert_eq!((machine.minion.key(), machine.minion.restarts()), (key.clone(), restarts));
 
     site.server.start();

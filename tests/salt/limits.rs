@@ -51,7 +51,7 @@ fn an_address_that_keeps_failing_is_told_to_slow_down() {
 
     let first = error();
     let limited = (0..20).map(|_| error()).find(|error| error["code"] != first["code"]);
-    assert!(limited.expect("a limit")["message"].to_string().contains("too many"));
+    assert_eq!(limited.expect("a limit")["code"], "rate-limited");
     site.server.wait_for_heartbeats("web1", 2);
     assert_eq!(site.master.ids(Folder::Accepted), ["web1"]);
 }

@@ -19,9 +19,9 @@ fn a_locked_out_minion_is_explained_approved_and_restarted(salt: Salt) {
     let shown = site.server.run("show web1").says(&old).says(&new).stdout;
     assert!(shown.lines().count() <= 40, "more than one screen");
 
-    let advice = shown.lines().find_map(|line| line.split_once("saltward approve ")).expect("a command").1;
-    assert!(advice.contains("--fingerprint"), "{advice}");
-    site.server.run(&format!("approve {advice}")).succeeds();
+    let advice = shown.split_once("saltward approve web1 --fingerprint ").expect("the command").1;
+    let prefix = advice.split(|c: char| !c.is_ascii_hexdigit() && c != ':').next().unwrap();
+    site.server.run(&format!("approve web1 --fingerprint {prefix}")).succeeds();
     site.assert_accepts("web1", &rebuilt);
     site.master.wait_for_ping("web1");
     assert_eq!(rebuilt.minion.restarts(), 1);

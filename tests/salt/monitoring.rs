@@ -42,7 +42,9 @@ fn metrics_count_keys_by_state() {
 
 #[test]
 fn the_example_alerts_use_only_metrics_that_exist() {
-    let (_site, port) = site_with_metrics();
+    let (site, port) = site_with_metrics();
+    // A metric with labels appears only once it has a value.
+    site.server.run("pause").succeeds();
     let metrics = get(port, "/metrics");
     assert!(metrics.lines().all(|line| line.starts_with('#') || line.starts_with("saltward_")), "{metrics}");
 
