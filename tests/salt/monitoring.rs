@@ -44,6 +44,7 @@ fn metrics_count_keys_by_state() {
 fn the_example_alerts_use_only_metrics_that_exist() {
     let (site, port) = site_with_metrics();
     // A metric with labels appears only once it has a value.
+    site.enrolled("web1", "default");
     site.server.run("pause").succeeds();
     let metrics = get(port, "/metrics");
     assert!(metrics.lines().all(|line| line.starts_with('#') || line.starts_with("saltward_")), "{metrics}");

@@ -22,6 +22,7 @@ done"#;
 
 /// Like `systemctl try-restart`, this leaves alone a service that nobody has started.
 const RESTART: &str = r#"cd "$0"
+exec 9>minion.lock && flock 9
 if [ -p minion.restart ]; then
     [ ! -e minion.pid ] || kill -s KILL "$(cat minion.pid)"
     echo >minion.restart
