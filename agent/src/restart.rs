@@ -1,9 +1,11 @@
 //! Restarting the minion, which reads its private key and its id only when it starts.
 
+use std::fs::File;
 use std::process::Stdio;
 use std::time::Duration;
 
-use saltward_base::{Kind, Result};
+use saltward_base::durable::Lock;
+use saltward_base::{IoContext, Kind, Result};
 use tokio::process::Command;
 
 use crate::machine::Machine;
@@ -15,14 +17,26 @@ pub async fn if_owed(machine: &Machine) -> Result<()> {
     if !machine.state()?.restart_owed {
         return Ok(());
     }
-    // Not under the lock: the minion's start runs the boot gate, which takes it.
-    restart(&machine.settings.restart_minion).await?;
-    set_owed(machine, false).await
+    // Not the state's lock: the minion's start runs the boot gate, which takes that one.
+    let path = machine.state_dir.join("restart.lock");
+    File::options().append(true).create(true).open(&path).or_cannot("open", &path)?;
+    let _only_restarter = Lock::wait_for(&path).await?;
+    loop {
+        let before = machine.state()?;
+        if !before.restart_owed {
+            return Ok(());
+        }
+        restart(&machine.settings.restart_minion).await?;
+        let mut locked = machine.lock().await?;
+        // A key that changed again meanwhile needs another.
+        locked.state.restart_owed &= locked.state.enrolled != before.enrolled;
+        locked.save()?;
+    }
 }
 
-pub async fn set_owed(machine: &Machine, owed: bool) -> Result<()> {
+pub async fn owe(machine: &Machine) -> Result<()> {
     let mut locked = machine.lock().await?;
-    locked.state.restart_owed = owed;
+    locked.state.restart_owed = true;
     locked.save()
 }
 

@@ -108,7 +108,7 @@ impl Agent {
         let mended = if keys_changed || needs_enrolling { self.mend().await } else { Ok(()) };
         let was_locked_out = matches!(&pulse, Ok(Some(pulse)) if pulse.restart_minion);
         if was_locked_out {
-            restart::set_owed(&self.machine, true).await?;
+            restart::owe(&self.machine).await?;
         }
         if keys_changed || needs_enrolling || was_locked_out || (state.restart_owed && self.restart.is_none())
         {

@@ -313,7 +313,7 @@ pub struct Prune {
     /// Only this pool
     #[arg(long)]
     pub pool: Option<PoolName>,
-    /// Ping them, and retire those that do not answer. Without it, only list them
+    /// Retire them. Without it, they are only pinged and listed
     #[arg(long)]
     pub yes: bool,
 }

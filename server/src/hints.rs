@@ -20,11 +20,14 @@ pub struct Hint {
     pub presented: Vec<KeyId>,
     /// `salt-key` said that it changed this id.
     pub by_operator: bool,
+    /// The master said that it made a key of this id pending.
+    pub pended: bool,
 }
 
 impl Hint {
     pub fn absorb(&mut self, other: Self) {
         self.by_operator |= other.by_operator;
+        self.pended |= other.pended;
         other.presented.into_iter().for_each(|key| self.present(key));
     }
 

@@ -152,10 +152,7 @@ impl Render for Changes {
         match self.changed.len() {
             0 if out.is_empty() => "nothing to do".into(),
             keys @ 1.. if self.dry_run => {
-                out + &format!(
-                    "This was a dry run. With --yes, {} would be pinged, and the silent ones retired.",
-                    count(keys, "minion")
-                )
+                out + &format!("This was a dry run. To retire {}, add --yes.", count(keys, "key"))
             }
             _ => out,
         }

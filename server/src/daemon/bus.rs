@@ -101,9 +101,12 @@ fn note(server: &Server, event: &Event) {
     match (tag, event.field("pub").and_then(KeyText::found)) {
         ("salt/auth", Some(key)) if key.id() == member.key => {
             server.roster.sighted(&id, event.field("act") == Some("accept"), server.clock.now());
+            if event.field("act") == Some("pend") {
+                server.hints.add(id, Hint { pended: true, ..Hint::default() });
+            }
         }
         ("salt/auth", Some(key)) => {
-            server.hints.add(id, Hint { presented: vec![key.id()], by_operator: false })
+            server.hints.add(id, Hint { presented: vec![key.id()], ..Hint::default() })
         }
         ("salt/key", _) if event.field(OWN_MARK).is_none() => {
             server.hints.add(id, Hint { by_operator: true, ..Hint::default() })

@@ -130,13 +130,17 @@ async fn obey(server: Arc<Server>, peer: Peer, order: Order) -> Result<Changes> 
 
 async fn prune(server: Arc<Server>, peer: Peer, request: Prune) -> Result<Changes> {
     let filter = request.clone();
-    let plan = up_to_date(&server, move |guardian| guardian.plan_prune(&filter)).await?;
+    let mut plan = up_to_date(&server, move |guardian| guardian.plan_prune(&filter)).await?;
     let ids: Vec<_> = plan.changed.iter().filter_map(|note| note.id.clone()).collect();
-    if !request.yes || ids.is_empty() {
-        return Ok(Changes { dry_run: !request.yes, ..plan });
-    }
-    server.guardian(|guardian| guardian.check_may_write()).await?;
     let grace = server.settings().master_grace.0;
+    if ids.is_empty() {
+        return Ok(Changes { dry_run: !request.yes, ..plan });
+    } else if request.yes {
+        server.guardian(|guardian| guardian.check_may_write()).await?;
+    } else if server.master.state(grace) != MasterState::Up {
+        plan.left(None, "The Salt master cannot be asked just now, so none of these was pinged.");
+        return Ok(plan);
+    }
     let _progress =
         Progress::new(&server, format!("waiting until the Salt master has been up for {}", roughly(grace)));
     while server.master.state(grace) == MasterState::Starting {
@@ -144,10 +148,8 @@ async fn prune(server: Arc<Server>, peer: Peer, request: Prune) -> Result<Change
     }
     let _progress = Progress::new(&server, format!("pinging {}", text::count(ids.len(), "minion")));
     let ping = Arc::new(pinger::last_ping(&server, ids).await?);
-    let _progress = Progress::new(
-        &server,
-        format!("retiring {}", text::count(ping.asked.len() - ping.answered.len(), "key")),
-    );
+    let silent = text::count(ping.asked.len() - ping.answered.len(), "key");
+    let _progress = request.yes.then(|| Progress::new(&server, format!("retiring {silent}")));
     server.act(&peer.name, move |guardian| guardian.prune(&request, &ping)).await
 }
 

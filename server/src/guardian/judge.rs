@@ -1,7 +1,5 @@
 //! Acting on what others have written to one id's files.
 
-use std::time::Duration;
-
 use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Folder, KeyFiles, KeyText};
@@ -14,21 +12,12 @@ use crate::model::{Ending, Event, Hold, Incarnation, Urgency, Work};
 use crate::policy::outside::{self, Pending, PendingVerdict, Sight, Verdict};
 use crate::settings::OnOverwrite;
 
-/// How soon after saltward's own write a sign-in that was in flight can undo it.
-const SIGN_IN_FLIGHT: Duration = Duration::from_secs(1);
-
 impl Guardian {
     /// Acts on one id's files, and returns what is still open about it.
     pub(super) fn judge(&mut self, id: &MinionId, files: &KeyFiles, ebbing: bool) -> Result<Option<Stir>> {
         let now = self.now.watch;
         let mut stir = self.lookout.stirs.get(id).cloned().unwrap_or_default();
-        let written = self.lookout.written.get(id);
-        let raced_a_sign_in = files.has(Folder::Pending)
-            && !stir.hint.by_operator
-            && stir
-                .empty_since
-                .zip(written)
-                .is_some_and(|(empty, &written)| empty - written < SIGN_IN_FLIGHT);
+        let raced_a_sign_in = files.has(Folder::Pending) && stir.hint.pended && !stir.hint.by_operator;
         if stir.empty_since.is_some_and(|since| ebbing || now - since < SETTLE) {
             return Ok(Some(Stir { due: now + SETTLE / 8, ..stir }));
         }

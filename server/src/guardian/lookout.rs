@@ -12,12 +12,15 @@ use crate::time::Watch;
 /// deleting it and then writing it, and salt-cloud writes in place.
 pub(super) const SETTLE: Duration = Duration::from_secs(2);
 
+/// How soon after saltward's own write a sign-in that was in flight can undo it.
+const SIGN_IN_FLIGHT: Duration = Duration::from_secs(1);
+
 /// What has been noticed in the store and is not yet resolved. A restart finds it all again.
 #[derive(Default)]
 pub(super) struct Lookout {
     pub stirs: HashMap<MinionId, Stir>,
     pub to_scan: Vec<MinionId>,
-    pub written: HashMap<MinionId, Watch>,
+    written: HashMap<MinionId, Watch>,
     pub last_disappearance: Watch,
     pub vanished: BTreeSet<MinionId>,
 }
@@ -65,6 +68,15 @@ impl Lookout {
 
     pub fn note_written(&mut self, id: &MinionId, now: Watch) {
         self.written.insert(id.clone(), now);
+    }
+
+    pub fn take_hint(&mut self, id: &MinionId, mut hint: Hint, now: Watch) {
+        hint.pended &= self.written.get(id).is_some_and(|&written| now - written < SIGN_IN_FLIGHT);
+        self.stir(id, now + SETTLE).hint.absorb(hint);
+    }
+
+    pub fn forget_old_writes(&mut self, now: Watch) {
+        self.written.retain(|_, &mut written| now - written < SIGN_IN_FLIGHT);
     }
 
     pub fn stir(&mut self, id: &MinionId, due: Watch) -> &mut Stir {

@@ -1,5 +1,7 @@
 //! Noticing what others write to Salt's key store, and having it judged once it has settled.
 
+use std::collections::BTreeSet;
+
 use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyFiles};
@@ -38,7 +40,7 @@ impl Guardian {
             self.lookout.to_scan = self.all_ids()?;
         }
         let now = self.now.watch;
-        self.lookout.written.retain(|_, &mut at| now - at < 5 * SETTLE);
+        self.lookout.forget_old_writes(now);
         let mut due: Vec<_> = self
             .lookout
             .stirs
@@ -57,7 +59,21 @@ impl Guardian {
     /// Says whether a missing file has still to be believed.
     pub fn observe_now(&mut self) -> Result<bool> {
         self.take_hints();
-        let stirred: Vec<_> = self.lookout.stirs.keys().cloned().collect();
+        // A folder that has come back has no watch yet, so nothing hints at its files.
+        let back = if self.lookout.vanished.is_empty() {
+            BTreeSet::new()
+        } else {
+            self.store.ids_in(&[Folder::Accepted])?
+        };
+        let stirred: Vec<_> = self
+            .lookout
+            .stirs
+            .keys()
+            .chain(self.lookout.vanished.intersection(&back))
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .cloned()
+            .collect();
         stirred.chunks(BATCH).try_for_each(|batch| self.examine(batch))?;
         Ok(self.lookout.stirs.keys().any(|id| self.is_unsettled(id)))
     }
@@ -66,7 +82,7 @@ impl Guardian {
     pub(super) fn settle(&mut self, id: &MinionId) -> Result<()> {
         self.reconcile_one(id)?;
         if let Some(hint) = self.hints.take_one(id) {
-            self.lookout.stir(id, self.now.watch).hint.absorb(hint);
+            self.lookout.take_hint(id, hint, self.now.watch);
         }
         self.examine(std::slice::from_ref(id))?;
         match self.faults.get(id) {
@@ -90,7 +106,7 @@ impl Guardian {
 
     fn take_hints(&mut self) {
         for (id, hint) in self.hints.take() {
-            self.lookout.stir(&id, self.now.watch + SETTLE).hint.absorb(hint);
+            self.lookout.take_hint(&id, hint, self.now.watch);
             // Whatever is wrong with the files is reported when they are judged.
             if let Ok(files) = self.store.read(&id) {
                 self.glance(&id, &files);

@@ -199,14 +199,17 @@ impl Guardian {
     }
 
     pub fn prune(&mut self, prune: &Prune, ping: &LastPing) -> Result<Changes> {
-        self.check_may_write()?;
+        if prune.yes {
+            self.check_may_write()?;
+        }
         let silent: HashSet<_> = self.unanswered(ping)?.into_iter().map(|(id, _)| id).collect();
         let plan = self.plan_prune(prune)?;
         let still_due: HashSet<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
-        let mut changes = Changes { skipped: plan.skipped, ..Changes::default() };
+        let mut changes = Changes { dry_run: !prune.yes, changed: Vec::new(), skipped: plan.skipped };
         self.transaction(|guardian| {
             for id in &ping.asked {
                 match guardian.holder(id)?.filter(|_| silent.contains(id) && still_due.contains(id)) {
+                    Some(holder) if !prune.yes => changes.did(Some(id), guardian.word_silence(&holder)),
                     Some(holder) => {
                         let why = format!("pruned: {}", guardian.word_silence(&holder));
                         guardian.remove(holder, Ending::Pruned, &why)?;

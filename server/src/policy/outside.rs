@@ -18,7 +18,7 @@ pub struct Sight<'a> {
     pub key_is_banned: bool,
     /// A machine has shown this key to the master, or an operator was seen at work on this id.
     pub chosen: bool,
-    /// The file went just after saltward wrote it, and a pending one came, with no operator in sight.
+    /// Just after saltward wrote the file, the master made the key pending, with no operator in sight.
     pub raced_a_sign_in: bool,
     /// The change was made while no server was watching.
     pub unwatched: bool,
