@@ -74,8 +74,13 @@ impl Guardian {
             .into_iter()
             .cloned()
             .collect();
-        stirred.chunks(BATCH).try_for_each(|batch| self.examine(batch))?;
+        self.look_at(&stirred)?;
         Ok(self.lookout.stirs.keys().any(|id| self.is_unsettled(id)))
+    }
+
+    pub(super) fn look_at(&mut self, ids: &[MinionId]) -> Result<()> {
+        self.take_hints();
+        ids.chunks(BATCH).try_for_each(|batch| self.examine(batch))
     }
 
     /// Brings the registry and the store up to date with each other for `id`, before a decision on it.

@@ -108,7 +108,8 @@ impl Guardian {
     /// Those who were asked and gave no sign of life of any kind since, with their files in order.
     fn unanswered(&mut self, ping: &LastPing) -> Result<Vec<(MinionId, Member)>> {
         ping.answered.iter().for_each(|id| self.roster.sighted(id, true, self.now));
-        self.observe_now()?;
+        // A deletion that the watcher missed must not pass for silence, from which a key can return.
+        self.look_at(&ping.asked)?;
         let mut silent = Vec::new();
         for id in &ping.asked {
             let Some(member) = self.roster.get(id).filter(|member| member.standing.since < ping.started)

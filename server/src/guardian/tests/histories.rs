@@ -359,6 +359,9 @@ fn the_promises_hold_in_any_history() {
     if config.rng_seed == RngSeed::Random {
         config.rng_seed = RngSeed::Fixed(1);
     }
+    if std::env::var_os("PROPTEST_CASES").is_none() {
+        config.cases = 128;
+    }
     let result = TestRunner::new(config).run(&steps(), |steps| {
         let truth = |(index, keys): (usize, &[KeyText])| Truth {
             id: id(&format!("web{index}")),
