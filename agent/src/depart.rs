@@ -13,7 +13,7 @@ use crate::key_files::{MASTER, PRIVATE, PUBLIC};
 use crate::machine::Machine;
 use crate::patience::Patience;
 use crate::state::{self, State, not_enrolled};
-use crate::tokens;
+use crate::{ssh, tokens};
 
 /// Retires this incarnation on the master. Says whether it still had its id.
 pub async fn leave(machine: &Machine, wait: Duration) -> Result<(MinionId, bool)> {
@@ -26,7 +26,8 @@ pub async fn leave(machine: &Machine, wait: Duration) -> Result<(MinionId, bool)
         };
         let reply = Client::new(&contact, Some(&key.load()?))?.ask(&Leave { id: id.clone() }).await?;
         locked.state.left = true;
-        locked.save().map(|()| (id, reply.retired))
+        locked.save()?;
+        ssh::forget_pool(machine).map(|()| (id, reply.retired))
     };
     Patience::new(wait).insist(ask).await
 }
@@ -62,7 +63,8 @@ pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
     for path in paths {
         removed.extend(durable::remove(&path)?.then_some(path));
     }
-    Ok(removed)
+    removed.extend(ssh::remove_own_keys(machine)?);
+    ssh::forget_pool(machine).map(|()| removed)
 }
 
 /// Includes the copies that were set aside, which hold private keys too.

@@ -1,24 +1,26 @@
 //! `saltward-agent run`: heartbeats, and mends what changes underneath it.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use saltward_base::{Failure, Result, cli, text};
 use saltward_proto::messages::{Heartbeat, Outcome, Pulse};
-use saltward_proto::{Contact, KeyId, MinionId};
+use saltward_proto::{KeyId, MinionId};
 use saltward_salt::MinionConfig;
 use sd_notify::NotifyState;
+use tokio::runtime::Builder;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use crate::client::Client;
 use crate::enrol::{self, Purpose, Wish};
 use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
 use crate::machine::Machine;
 use crate::patience::{Backoff, jittered};
-use crate::restart;
+use crate::session::Session;
 use crate::state::{SavedKey, State, not_enrolled};
 use crate::watch::Watch;
+use crate::{restart, ssh};
 
 /// The interval until a server has named one, and the bounds of what it may name.
 const FIRST_INTERVAL: Duration = Duration::from_secs(5);
@@ -34,22 +36,24 @@ struct Agent {
     run: u64,
     interval: Duration,
     backoff: Backoff,
-    session: Option<Session>,
+    session: Option<Arc<Session>>,
     /// The texts of the key files when they were last found to be a sound pair, and that pair's key.
     known_files: Option<([Option<String>; 2], KeyId)>,
     restart: Option<JoinHandle<()>>,
     condition: String,
 }
 
-/// A connection, kept for as long as the key and the servers stay the same.
-struct Session {
-    key: SavedKey,
-    contact: Contact,
-    client: Client,
-}
-
 pub async fn run(machine: Machine) -> Result<ExitCode> {
     let stop = cli::stop_requested()?;
+    // On a thread of its own: a home folder on a dead file server must not stop the heartbeats.
+    if machine.settings.ssh.is_some() {
+        let machine = machine.clone();
+        std::thread::spawn(move || {
+            let Err(failure) =
+                cli::block_on(Builder::new_current_thread(), async { Ok(ssh::share(&machine).await) });
+            tracing::error!(code = failure.code, "SSH keys are not shared: {failure}");
+        });
+    }
     let agent = Agent {
         machine,
         // No more bits than every JSON parser keeps.
@@ -119,17 +123,8 @@ impl Agent {
 
     /// `None` if there is no enrolled key to heartbeat with.
     async fn heartbeat(&mut self, state: &State, key_on_disk: Option<KeyId>) -> Result<Option<Pulse>> {
-        let Some((id, key, contact)) = state.membership() else { return Ok(None) };
-        let session =
-            match self.session.take().filter(|session| (&session.key, &session.contact) == (key, contact)) {
-                Some(session) => session,
-                None => Session {
-                    key: key.clone(),
-                    contact: contact.clone(),
-                    client: Client::new(contact, Some(&key.load()?))?,
-                },
-            };
-        let client = &self.session.insert(session).client;
+        Session::renew(&mut self.session, state)?;
+        let Some(Session { id, contact, client, .. }) = self.session.as_deref() else { return Ok(None) };
         let pulse = client.ask(&Heartbeat { id: id.clone(), run: Some(self.run), key_on_disk }).await?;
         self.interval = Duration::from_millis(pulse.interval_ms).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
 

@@ -1,8 +1,10 @@
 //! `agent.toml`. `docs/settings.md` explains each setting.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use saltward_base::Result;
+use saltward_proto::ssh::UserName;
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -11,6 +13,21 @@ pub struct Settings {
     pub restart_minion: Vec<String>,
     pub token_file: PathBuf,
     pub id_from_hostname: bool,
+    pub ssh: Option<SshSettings>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct SshSettings {
+    pub host_keys: Option<PathBuf>,
+    pub known_hosts: Option<PathBuf>,
+    pub users: BTreeMap<UserName, SshUser>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SshUser {
+    pub dir: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -21,7 +38,12 @@ impl Default for Settings {
         } else {
             Vec::new()
         };
-        Self { restart_minion: restart, token_file: "/etc/saltward/token".into(), id_from_hostname: false }
+        Self {
+            restart_minion: restart,
+            token_file: "/etc/saltward/token".into(),
+            id_from_hostname: false,
+            ssh: None,
+        }
     }
 }
 

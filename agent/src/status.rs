@@ -60,6 +60,7 @@ pub async fn status(machine: &Machine) -> Result<Status> {
             Err(failure) => faults.push(failure),
         }
     }
+    faults.extend(crate::ssh::faults(machine));
     let servers = state.contact.map(|contact| contact.servers).unwrap_or_default();
     Ok(Status {
         id: state.id,

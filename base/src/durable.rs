@@ -34,11 +34,12 @@ pub struct NewFile<'a> {
     owner: Option<Owner>,
     staging: Option<&'a Path>,
     modified: Option<SystemTime>,
+    replaces: bool,
 }
 
 impl<'a> NewFile<'a> {
     pub fn with_mode(mode: u32) -> Self {
-        Self { mode, owner: None, staging: None, modified: None }
+        Self { mode, owner: None, staging: None, modified: None, replaces: true }
     }
 
     #[must_use]
@@ -55,6 +56,12 @@ impl<'a> NewFile<'a> {
     #[must_use]
     pub fn modified_at(self, time: SystemTime) -> Self {
         Self { modified: Some(time), ..self }
+    }
+
+    /// Fails instead of replacing a file that is there.
+    #[must_use]
+    pub fn only_if_absent(self) -> Self {
+        Self { replaces: false, ..self }
     }
 
     pub fn write(self, path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
@@ -76,7 +83,7 @@ impl<'a> NewFile<'a> {
         file.set_permissions(Permissions::from_mode(self.mode))?;
         self.modified.map_or(Ok(()), |time| file.set_modified(time))?;
         file.sync_all()?;
-        staged.persist(path)?;
+        if self.replaces { staged.persist(path) } else { staged.persist_noclobber(path) }?;
         Ok(())
     }
 }

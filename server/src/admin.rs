@@ -46,6 +46,7 @@ routes! {
     "/v1/admin/list": List => Vec<KeyRow>;
     "/v1/admin/show": Show => Explanation;
     "/v1/admin/pools": ListPools => Vec<PoolRow>;
+    "/v1/admin/ssh": ListSshMembers => Vec<SshMember>;
     "/v1/admin/log": ReadLog => Vec<Entry>;
     "/v1/admin/status": GetStatus => Status;
     "/v1/admin/order": Order => Changes;
@@ -231,6 +232,20 @@ pub struct PoolRow {
     pub replace_after: Limit,
     pub retire_after: Limit,
     pub braked: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
+pub struct ListSshMembers {
+    /// Only this pool
+    #[arg(long)]
+    pub pool: Option<PoolName>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SshMember {
+    pub pool: PoolName,
+    pub shared: bool,
+    pub member: saltward_proto::ssh::Member,
 }
 
 /// Asks for the next page of the log. An empty reply is its end.

@@ -6,6 +6,7 @@ mod daemon;
 mod doctor;
 mod guardian;
 mod hints;
+mod ledger;
 mod model;
 mod policy;
 mod registry;

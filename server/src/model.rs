@@ -1,9 +1,10 @@
 //! The things that the registry remembers.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind};
+use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind, ssh};
 use saltward_salt::{Fingerprint, Folder, KeyText};
 use serde::{Deserialize, Serialize};
 
@@ -111,6 +112,14 @@ impl Liveness {
         }
         self.cloned_at = self.cloned_at.max(other.cloned_at);
     }
+}
+
+/// The SSH keys of an incarnation, and where they came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Publication {
+    pub keys: ssh::Keys,
+    pub source: Option<IpAddr>,
+    pub source_is_own: bool,
 }
 
 /// A token, less its secret.
@@ -253,6 +262,9 @@ pub enum Event {
     Unprotected,
     Moved,
     Cloned,
+    SshPublished,
+    TokenBound,
+    TokenDeleted,
     TokenCreated,
     TokenRevoked,
     TokenExtended,

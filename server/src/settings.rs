@@ -68,6 +68,8 @@ pub struct PoolSettings {
     replace_after: Option<Limit>,
     retire_after: Option<Limit>,
     brake: Option<bool>,
+    share_ssh_keys: bool,
+    revoke_consul_tokens_on_silence: bool,
 }
 
 impl Settings {
@@ -82,6 +84,8 @@ impl Settings {
             replace_after: written.replace_after.map_or(Some(3 * self.heartbeat.0), |limit| limit.0),
             retire_after: written.retire_after.and_then(|limit| limit.0),
             brake: written.brake.unwrap_or(true),
+            share_ssh_keys: written.share_ssh_keys,
+            revoke_consul_tokens_on_silence: written.revoke_consul_tokens_on_silence,
         }
     }
 }

@@ -6,6 +6,7 @@ use saltward_base::{Kind, Result};
 use saltward_proto::{IdGlob, MinionId, PoolName};
 use saltward_salt::FingerprintPrefix;
 
+use super::ssh::SshCommand;
 use super::token::TokenCommand;
 use crate::admin::{List, Prune, Selection, Target};
 use crate::daemon;
@@ -105,6 +106,9 @@ pub enum Command {
     /// List pools, and move ids between them
     #[command(subcommand)]
     Pool(PoolCommand),
+    /// Show the SSH keys that machines have published
+    #[command(subcommand)]
+    Ssh(SshCommand),
     /// Stop all automatic retirement, replacement and repair
     Pause,
     /// Lift a pause or a brake, and confirm that vanished keys were meant to go

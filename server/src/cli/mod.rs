@@ -3,6 +3,7 @@
 mod args;
 mod client;
 mod render;
+mod ssh;
 mod table;
 mod token;
 
@@ -53,6 +54,7 @@ impl Cli {
                 daemon::serve(options, &self.state_dir, &self.salt_config_dir, self.config.clone()).await?
             }
             Command::Token(command) => self.token(&server, command).await?,
+            Command::Ssh(command) => self.ssh(&server, command).await?,
             Command::List(filter) => self.print(&server.ask(&filter).await?),
             Command::Show { id } => self.print(&server.ask(&Show { id }).await?),
             Command::Approve { id: Some(id), fingerprint, .. } => {

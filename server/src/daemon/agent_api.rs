@@ -1,22 +1,28 @@
 //! The routes on the TLS port. Each request names its id, and is authorised afresh.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
 use saltward_base::{Failure, Kind, Result};
-use saltward_proto::KeyId;
 use saltward_proto::messages::{
     Enroll, Enrolment, Grant, Granted, Heartbeat, Leave, Master, Pulse, Retire, Retired, Verified, Verify,
 };
+use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
+use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{FingerprintPrefix, KeyText};
+use tokio::time::{Instant, timeout_at};
 
 use super::http::{Peer, Routes};
 use super::server::Server;
 use super::{downloads, metrics, pinger};
-use crate::guardian::{Ask, Guardian};
+use crate::guardian::{Ask, Guardian, not_enrolled};
 use crate::lock;
 use crate::time::millis;
+
+/// How long a request waits for news before it is answered with none. NAT gateways forget idle connections.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub fn routes(server: &Arc<Server>) -> Router {
     let routes = Routes::new(server)
@@ -25,7 +31,9 @@ pub fn routes(server: &Arc<Server>) -> Router {
         .answer(leave)
         .answer(verify)
         .answer(grant)
-        .answer(retire);
+        .answer(retire)
+        .answer(publish_ssh_keys)
+        .answer(await_ssh_changes);
     routes
         .finish()
         .route("/v1/health", get(metrics::health).with_state(server.clone()))
@@ -94,12 +102,7 @@ async fn leave(server: Arc<Server>, peer: Peer, Leave { id }: Leave) -> Result<R
 }
 
 async fn verify(server: Arc<Server>, peer: Peer, Verify { id }: Verify) -> Result<Verified> {
-    let key = proved_key(&peer)?;
-    if server.roster.get(&id).is_none_or(|member| member.key != key) {
-        return Err(Kind::Refused
-            .because("not-enrolled", format_args!("the master does not accept this machine's key for {id}"))
-            .next("Run saltward-agent enroll to learn why."));
-    }
+    enrolled_key(&server, &peer, &id)?;
     let obstacle = pinger::verify(&server, id).await.err();
     Ok(Verified { signed_in: obstacle.is_none(), obstacle })
 }
@@ -120,6 +123,33 @@ async fn retire(
         fingerprint.parse().map_err(|cause| Kind::Usage.because("bad-request", cause))?;
     let work = move |guardian: &mut Guardian| guardian.retire_for_provisioner(&credential, &id, &fingerprint);
     Ok(Retired { retired: within_rate(&server, &peer, server.act(&peer.name, work)).await? })
+}
+
+async fn publish_ssh_keys(server: Arc<Server>, peer: Peer, request: Publish) -> Result<Published> {
+    let (key, source) = (enrolled_key(&server, &peer, &request.id)?, peer.address);
+    let work = move |guardian: &mut Guardian| guardian.publish_ssh_keys(key, source, request);
+    within_rate(&server, &peer, server.act(&peer.name, work)).await.map(|()| Published {})
+}
+
+/// It is open to a key that is no longer enrolled, which can learn only that it has left its pool.
+async fn await_ssh_changes(server: Arc<Server>, peer: Peer, request: AwaitChanges) -> Result<Changes> {
+    let (key, deadline) = (proved_key(&peer)?, Instant::now() + LONGEST_WAIT);
+    loop {
+        let (changes, news) = server.ledger.changes(&request.id, key, request.cursor.as_ref());
+        let Some(mut news) = news.filter(|_| changes.published.is_some() || !request.has_published) else {
+            return Ok(changes);
+        };
+        if timeout_at(deadline, news.changed()).await.is_err() {
+            return Ok(changes);
+        }
+    }
+}
+
+fn enrolled_key(server: &Server, peer: &Peer, id: &MinionId) -> Result<KeyId> {
+    let key = proved_key(peer)?;
+    let is_enrolled =
+        server.roster.get(id).is_some_and(|member| member.key == key && member.standing.managed);
+    if is_enrolled { Ok(key) } else { Err(not_enrolled(id)) }
 }
 
 fn proved_key(peer: &Peer) -> Result<KeyId> {

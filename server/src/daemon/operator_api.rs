@@ -19,6 +19,7 @@ use crate::admin::{
 use crate::admin::{
     Explanation, KeyRow, ListAgents, NewToken, Order, Prune, ReadLog, RevokeToken, Show, Status, TokenRow,
 };
+use crate::admin::{ListSshMembers, SshMember};
 use crate::guardian::Guardian;
 use crate::lock;
 use crate::model::Entry;
@@ -42,6 +43,7 @@ pub fn routes(server: &Arc<Server>, backups: Backups) -> Router {
         .answer(list)
         .answer(show)
         .answer(|server, _, _: ListPools| async move { up_to_date(&server, Guardian::pools).await })
+        .answer(list_ssh_members)
         .answer(read_log)
         .answer(get_status)
         .answer(obey)
@@ -72,6 +74,10 @@ async fn list(server: Arc<Server>, _: Peer, filter: List) -> Result<Vec<KeyRow>>
 
 async fn show(server: Arc<Server>, peer: Peer, Show { id }: Show) -> Result<Explanation> {
     server.act(&peer.name, move |guardian| guardian.show(&id)).await
+}
+
+async fn list_ssh_members(server: Arc<Server>, _: Peer, filter: ListSshMembers) -> Result<Vec<SshMember>> {
+    up_to_date(&server, move |guardian| guardian.ssh_members(filter.pool.as_ref())).await
 }
 
 async fn read_log(server: Arc<Server>, _: Peer, ReadLog { id, after }: ReadLog) -> Result<Vec<Entry>> {

@@ -17,6 +17,7 @@ use super::pinger::Verification;
 use crate::admin::Problem;
 use crate::guardian::{Announcement, Guardian, UNSETTLED};
 use crate::hints::Hints;
+use crate::ledger::Ledger;
 use crate::lock;
 use crate::roster::Roster;
 use crate::settings::Settings;
@@ -43,6 +44,7 @@ pub struct Server {
     pub clock: Clock,
     pub roster: Arc<Roster>,
     pub hints: Arc<Hints>,
+    pub ledger: Arc<Ledger>,
     pub salt: Arc<MasterConfig>,
     pub master: MasterLink,
     pub master_key: Mutex<Option<KeyId>>,
@@ -73,6 +75,7 @@ impl Server {
         let server = Self {
             roster: guardian.roster().clone(),
             hints: guardian.hints().clone(),
+            ledger: guardian.ledger().clone(),
             guardian: Arc::new(guardian.into()),
             configuration: Mutex::new((settings, contact)),
             announcements: announcements.0,
@@ -101,11 +104,7 @@ impl Server {
 
     pub async fn reconfigure(self: &Arc<Self>, settings: Arc<Settings>, contact: Contact) -> Result<()> {
         *lock(&self.configuration) = (settings.clone(), contact);
-        self.guardian(|guardian| {
-            guardian.reconfigure(settings);
-            Ok(())
-        })
-        .await
+        self.guardian(|guardian| guardian.reconfigure(settings)).await
     }
 
     pub fn salt_commands(&self) -> Commands<'_> {

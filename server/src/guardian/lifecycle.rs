@@ -61,6 +61,7 @@ impl Guardian {
             None => why.to_owned(),
         };
         let seq = self.log(event, Some(&id), Some(&key), message)?;
+        let same_machine = displaced.as_ref().filter(|_| how == Ending::Rotated).map(|old| old.id.clone());
         displaced.map_or(Ok(()), |old| self.mark_ended(old, how, seq))?;
 
         // A key that comes back is the incarnation that it was, so whatever belongs to it comes back too.
@@ -87,6 +88,11 @@ impl Guardian {
             end: None,
         };
         self.save(&incarnation)?;
+        if let Some(publication) =
+            same_machine.map(|old| self.registry.publication(&old)).transpose()?.flatten()
+        {
+            self.registry.save_publication(&incarnation.id, &publication)?;
+        }
         Ok(incarnation)
     }
 
@@ -112,6 +118,7 @@ impl Guardian {
     }
 
     fn mark_ended(&mut self, incarnation: Incarnation, how: Ending, seq: Seq) -> Result<()> {
+        self.withdraw_unrecorded_trust(&incarnation)?;
         self.save(&Incarnation { end: Some(End { how, seq, at: self.now.wall }), ..incarnation })
     }
 

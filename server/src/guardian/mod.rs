@@ -15,6 +15,7 @@ mod problems;
 mod reconcile;
 mod retire;
 mod show;
+mod ssh;
 mod tokens;
 mod upkeep;
 mod wording;
@@ -29,10 +30,11 @@ pub use enrol::Ask;
 pub use observe::UNSETTLED;
 pub use retire::LastPing;
 use saltward_base::{Failure, Kind, Result, text};
-use saltward_proto::MinionId;
+use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
 
 use crate::hints::Hints;
+use crate::ledger::{Ledger, Share};
 use crate::model::{Entry, Event, Incarnation, Rule, Seq};
 use crate::policy::liveness::Hearing;
 use crate::registry::Registry;
@@ -47,6 +49,7 @@ pub struct Guardian {
     settings: Arc<Settings>,
     roster: Arc<Roster>,
     hints: Arc<Hints>,
+    ledger: Arc<Ledger>,
     dry_run: bool,
     started: Watch,
     now: Now,
@@ -67,6 +70,7 @@ struct Uncommitted {
     touched: BTreeSet<MinionId>,
     /// Ids whose denied key has been let in.
     mended: Vec<MinionId>,
+    ssh_shares: Vec<Share>,
 }
 
 /// Something to tell Salt's event bus.
@@ -75,6 +79,12 @@ pub enum Announcement {
     Logged(Entry),
     KeyAccepted(MinionId),
     KeyDeleted(MinionId),
+}
+
+pub fn not_enrolled(id: &MinionId) -> Failure {
+    Kind::Refused
+        .because("not-enrolled", format_args!("this machine's key is not enrolled as {id}"))
+        .next("Run saltward-agent enroll to learn why.")
 }
 
 impl Guardian {
@@ -93,6 +103,7 @@ impl Guardian {
             settings,
             roster: Arc::default(),
             hints: Arc::default(),
+            ledger: Arc::default(),
             dry_run,
             started: now.watch,
             now,
@@ -109,7 +120,9 @@ impl Guardian {
         guardian.registry.each_holder(|holder| {
             guardian.roster.update(&holder.minion, Some(&holder), protected.contains(&holder.minion));
         })?;
+        guardian.ledger.record(guardian.registry.all_shares()?);
         guardian.at(now).catch_up()?;
+        guardian.review_ssh_shares()?;
         Ok(guardian)
     }
 
@@ -124,9 +137,10 @@ impl Guardian {
         self
     }
 
-    pub fn reconfigure(&mut self, settings: Arc<Settings>) {
+    pub fn reconfigure(&mut self, settings: Arc<Settings>) -> Result<()> {
         self.settings = settings;
         self.hints.ask_for_rescan();
+        self.review_ssh_shares()
     }
 
     pub fn roster(&self) -> &Arc<Roster> {
@@ -135,6 +149,10 @@ impl Guardian {
 
     pub fn hints(&self) -> &Arc<Hints> {
         &self.hints
+    }
+
+    pub fn ledger(&self) -> &Arc<Ledger> {
+        &self.ledger
     }
 
     pub fn registry(&self) -> &Registry {
@@ -148,12 +166,14 @@ impl Guardian {
     fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.registry.begin()?;
         let result = work(self);
-        let Uncommitted { entries, touched, mended } = std::mem::take(&mut self.uncommitted);
-        let read_back = |id: MinionId| Ok((self.registry.holder(&id)?, self.is_protected(&id)?, id));
-        let result = result
-            .and_then(|value| Ok((value, touched.into_iter().map(read_back).collect::<Result<Vec<_>>>()?)));
-        let (value, holders) = self.registry.end(result)?;
+        let Uncommitted { entries, touched, mended, ssh_shares } = std::mem::take(&mut self.uncommitted);
+        let read_back = |id: &MinionId| Ok((self.registry.holder(id)?, self.is_protected(id)?, id.clone()));
+        let (value, holders, ssh_news) = self.registry.end(result.and_then(|value| {
+            let holders = touched.iter().map(read_back).collect::<Result<Vec<_>>>()?;
+            Ok((value, holders, self.update_ssh_shares(&touched)?))
+        }))?;
 
+        self.tell_ledger(ssh_shares, ssh_news);
         for (holder, protected, id) in holders {
             self.roster.update(&id, holder.as_ref(), protected);
         }
@@ -207,6 +227,13 @@ impl Guardian {
             holder.life.merge(&member.standing.life);
         }
         Ok(holder)
+    }
+
+    /// The holder of `id`, if an agent with `key` has enrolled as it.
+    fn proven_holder(&self, id: &MinionId, key: KeyId) -> Result<Incarnation> {
+        self.holder(id)?
+            .filter(|holder| holder.managed && holder.key.id() == key)
+            .ok_or_else(|| not_enrolled(id))
     }
 
     fn is_protected(&self, id: &MinionId) -> Result<bool> {

@@ -6,14 +6,17 @@ pub mod liveness;
 pub mod outside;
 pub mod rotation;
 pub mod silence;
+pub mod ssh;
 pub mod tokens;
 
 use std::time::Duration;
 
 /// A pool's policy. `None` is never.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Pool {
     pub replace_after: Option<Duration>,
     pub retire_after: Option<Duration>,
     pub brake: bool,
+    pub share_ssh_keys: bool,
+    pub revoke_consul_tokens_on_silence: bool,
 }

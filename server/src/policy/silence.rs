@@ -135,7 +135,7 @@ mod tests {
     fn a_pool_retires_only_managed_unprotected_keys_and_only_if_told_to() {
         let hearing = Hearing { now: at(NOW), since: at(0) };
         let retiring =
-            Pool { replace_after: None, retire_after: Some(Duration::from_secs(600)), brake: true };
+            Pool { replace_after: None, retire_after: Some(Duration::from_secs(600)), ..Pool::default() };
         let dead = member(0, 0);
         assert!(is_due(&dead, &retiring, hearing));
         assert!(!is_due(&dead, &Pool { retire_after: None, ..retiring }, hearing));

@@ -127,3 +127,33 @@ CREATE TABLE log (
 );
 CREATE INDEX log_by_minion ON log (minion, seq);
 CREATE INDEX log_of_strangers ON log (seq) WHERE event IN ('waiting', 'held', 'refused');
+
+CREATE TABLE ssh_keys (
+    incarnation   TEXT PRIMARY KEY,
+    keys          TEXT NOT NULL, -- JSON
+    source        TEXT,
+    source_is_own BIGINT NOT NULL
+);
+CREATE INDEX ssh_keys_by_source ON ssh_keys (source);
+
+-- What each pool has been told of each incarnation. member is JSON, or null once it is no longer trusted.
+CREATE TABLE ssh_shares (
+    minion TEXT NOT NULL,
+    key_id TEXT NOT NULL,
+    pool   TEXT NOT NULL,
+    stamp  BIGINT NOT NULL UNIQUE,
+    member TEXT,
+    PRIMARY KEY (minion, key_id, pool)
+);
+
+-- Which incarnations have proved which Consul tokens. owed_since is on the watch, and null while the claim stands.
+CREATE TABLE consul_claims (
+    accessor    TEXT NOT NULL,
+    incarnation TEXT NOT NULL,
+    auth_method TEXT NOT NULL,
+    bound       BIGINT NOT NULL,
+    owed_since  BIGINT,
+    PRIMARY KEY (accessor, incarnation)
+);
+CREATE INDEX consul_claims_by_incarnation ON consul_claims (incarnation);
+CREATE INDEX consul_claims_owed ON consul_claims (owed_since) WHERE owed_since IS NOT NULL;

@@ -8,6 +8,7 @@ mod masters;
 mod rules;
 mod schema;
 mod sqlite;
+mod ssh;
 mod tokens;
 mod value;
 

@@ -1,5 +1,6 @@
 //! How the model's types are stored: each as an integer or a text.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -64,6 +65,21 @@ impl<T: FromValue> FromValue for Option<T> {
     }
 }
 
+/// Stored as its JSON.
+pub struct Json<T>(pub T);
+
+impl<T: serde::Serialize> ToValue for Json<T> {
+    fn to_value(&self) -> Value {
+        serde_json::to_string(&self.0).map_or(Value::Null, Value::Text)
+    }
+}
+
+impl<T: serde::de::DeserializeOwned> FromValue for Json<T> {
+    fn from_value(value: Value) -> Option<Self> {
+        serde_json::from_str(&String::from_value(value)?).ok().map(Self)
+    }
+}
+
 impl ToValue for &str {
     fn to_value(&self) -> Value {
         Value::Text((*self).to_owned())
@@ -94,7 +110,7 @@ fn signed(number: u64) -> i64 {
 
 stored_as!(Text, String: Clone::clone, Some);
 stored_as!(Text, MinionId: |id| id.as_str().to_owned(), |text| text.parse().ok());
-stored_as!(Text, KeyId, PoolName, IdGlob: ToString::to_string, |text| text.parse().ok());
+stored_as!(Text, KeyId, PoolName, IdGlob, IpAddr: ToString::to_string, |text| text.parse().ok());
 stored_as!(Text, Fingerprint: ToString::to_string, |text| Some(text.into()));
 stored_as!(Text, Ending, Event, Folder, TokenKind: text::name_of, |name| text::named(&name).ok());
 stored_as!(Integer, u64: |&number| signed(number), |number| number.try_into().ok());

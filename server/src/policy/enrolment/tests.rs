@@ -55,7 +55,7 @@ fn silent_for(seconds: u64, change: impl FnOnce(&mut Holder)) -> Facts {
         },
         end: None,
     };
-    let pool = Pool { replace_after: Some(Duration::from_secs(90)), retire_after: None, brake: true };
+    let pool = Pool { replace_after: Some(Duration::from_secs(90)), retire_after: None, ..Pool::default() };
     let mut holder = Holder {
         incarnation,
         pool,

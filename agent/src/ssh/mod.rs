@@ -1,0 +1,181 @@
+//! Sharing SSH keys with the pool: publishing this machine's, and following the others'.
+
+mod block;
+mod files;
+mod folder;
+mod trust;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use files::Files;
+use saltward_base::{Failure, Result, durable};
+use saltward_proto::KeyId;
+use saltward_proto::ssh::{AwaitChanges, Changes, Keys, Publish};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use trust::Trust;
+
+use crate::machine::Machine;
+use crate::patience::Backoff;
+use crate::session::Session;
+use crate::settings::SshSettings;
+use crate::watch::Watch;
+
+/// How soon unchanged keys are published again when the server has others. Clones would otherwise
+/// overwrite each other's as fast as they could, and wake the whole pool each time.
+const REPUBLISH: Duration = Duration::from_secs(60);
+
+/// How long to wait for an enrolment or a user to appear, should no watch report it.
+const LOOK_AGAIN: Duration = Duration::from_secs(30);
+
+struct Sharer<'a> {
+    machine: &'a Machine,
+    settings: &'a SshSettings,
+    session: Option<Arc<Session>>,
+    keys: Keys,
+    published: Option<(KeyId, Vec<IpAddr>, Instant)>,
+    trust: Option<Trust>,
+    /// The request that is waiting for changes. It outlives looks at the files.
+    waiting: JoinSet<Result<Changes>>,
+    told: Vec<Failure>,
+}
+
+pub async fn share(machine: &Machine) -> Infallible {
+    let Some(settings) = &machine.settings.ssh else { return std::future::pending().await };
+    let mut sharer = Sharer {
+        machine,
+        settings,
+        session: None,
+        keys: Keys::default(),
+        published: None,
+        trust: None,
+        waiting: JoinSet::new(),
+        told: Vec::new(),
+    };
+    let (mut watch, mut backoff) = (Watch::new(), Backoff::default());
+    let mut last_failure = None;
+    loop {
+        let mut files = Files::new(settings);
+        files.folders().iter().chain([&machine.state_dir]).for_each(|folder| watch.cover(folder));
+        let stepped = sharer.step(&mut files).await;
+        sharer.tell(
+            files.faults.into_iter().chain(stepped.clone().err()).chain(last_failure.clone()).collect(),
+        );
+
+        let pause = if stepped.is_err() { backoff.next_pause() } else { LOOK_AGAIN };
+        tokio::select! {
+            Some(Ok(reply)) = sharer.waiting.join_next() => {
+                last_failure = match reply {
+                    Ok(changes) => sharer.take(changes).await.err(),
+                    Err(failure) => Some(failure),
+                };
+                if last_failure.is_some() { sleep(backoff.next_pause()).await } else { backoff = Backoff::default() }
+            }
+            () = watch.changed() => {}
+            () = sleep(pause) => {}
+        }
+    }
+}
+
+impl Sharer<'_> {
+    async fn step(&mut self, files: &mut Files<'_>) -> Result<()> {
+        // Under the lock, so that nothing is made again just after `seal` has removed it.
+        let locked = self.machine.lock().await?;
+        let old = self.session.clone();
+        Session::renew(&mut self.session, &locked.state)?;
+        if !old.zip(self.session.as_ref()).is_some_and(|(old, new)| Arc::ptr_eq(&old, new)) {
+            (self.waiting, self.published, self.trust) =
+                (JoinSet::new(), None, Trust::load(&self.machine.state_dir));
+        }
+        let Some(session) = self.session.clone() else { return Ok(()) };
+        self.keys = files.keys(&self.keys);
+        self.trust.iter().for_each(|trust| files.write_blocks(&trust.members()));
+        drop(locked);
+
+        let (digest, addresses) = (self.keys.digest(), own_addresses());
+        let published =
+            if self.published.as_ref().is_some_and(|(known, at, _)| (known, at) == (&digest, &addresses)) {
+                Ok(())
+            } else {
+                let request =
+                    Publish { id: session.id.clone(), keys: self.keys.clone(), addresses: addresses.clone() };
+                session
+                    .client
+                    .ask(&request)
+                    .await
+                    .map(|_| self.published = Some((digest, addresses, Instant::now())))
+            };
+        // Even if that was refused: a machine that has lost its id must hear that it has left the pool.
+        if self.waiting.is_empty() {
+            let request = AwaitChanges {
+                id: session.id.clone(),
+                cursor: self.trust.as_ref().and_then(|trust| trust.cursor.clone()),
+                has_published: self.published.is_some(),
+            };
+            self.waiting.spawn(async move { session.client.ask(&request).await });
+        }
+        published
+    }
+
+    async fn take(&mut self, changes: Changes) -> Result<()> {
+        self.published.take_if(|(digest, _, at)| {
+            changes.published.is_none_or(|theirs| theirs != *digest && at.elapsed() >= REPUBLISH)
+        });
+        let locked = self.machine.lock().await?;
+        if (!changes.reset && changes.changes.is_empty()) || locked.state.membership().is_none() {
+            return Ok(());
+        }
+        // If saving fails, the blocks are still written from memory: a revoked key must go even on a full disk.
+        let trust = self.trust.get_or_insert_default();
+        trust.apply(changes);
+        Files::new(self.settings).write_blocks(&trust.members());
+        trust.save(&self.machine.state_dir)
+    }
+
+    /// Logs each fault once.
+    fn tell(&mut self, faults: Vec<Failure>) {
+        for fault in faults.iter().filter(|fault| !self.told.contains(fault)) {
+            tracing::warn!(code = fault.code, "SSH keys: {fault}");
+        }
+        self.told = faults;
+    }
+}
+
+fn own_addresses() -> Vec<IpAddr> {
+    let addresses =
+        nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
+    let ip = |address: nix::sys::socket::SockaddrStorage| {
+        address
+            .as_sockaddr_in()
+            .map(|v4| v4.ip().into())
+            .or(address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+    };
+    // Link-local addresses come and go with every container, and no server is reached from one.
+    let is_routable = |ip: &IpAddr| !matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local());
+    addresses.filter_map(ip).filter(is_routable).take(256).collect()
+}
+
+/// What keeps a block from being updated, for `status`.
+pub fn faults(machine: &Machine) -> Vec<Failure> {
+    let Some(settings) = &machine.settings.ssh else { return Vec::new() };
+    let mut files = Files::new(settings);
+    files.check_blocks();
+    files.faults
+}
+
+/// Stops trusting the pool. The caller holds the lock.
+pub fn forget_pool(machine: &Machine) -> Result<()> {
+    durable::remove(&Trust::path(&machine.state_dir))?;
+    let Some(settings) = &machine.settings.ssh else { return Ok(()) };
+    let mut files = Files::new(settings);
+    files.clear_blocks();
+    files.faults.pop().map_or(Ok(()), Err)
+}
+
+pub fn remove_own_keys(machine: &Machine) -> Result<Vec<PathBuf>> {
+    machine.settings.ssh.as_ref().map_or(Ok(Vec::new()), |settings| Files::new(settings).remove_own_keys())
+}

@@ -1,0 +1,179 @@
+//! Who is trusted in each pool that shares SSH keys, in memory, for the requests that wait for changes.
+//!
+//! Every change has a stamp that only grows, and that follows the wall clock. An agent asks for
+//! what is newer than its last stamp, and drops a member only when told that it is gone. So a
+//! registry that is older than the agent's knowledge, or empty, has nothing to say to it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+use std::sync::{Arc, Mutex};
+
+use saltward_proto::ssh::{Change, Changes, Cursor, Member};
+use saltward_proto::{KeyId, MinionId, PoolName};
+use tokio::sync::watch;
+
+use crate::lock;
+
+/// The last word on one incarnation in one pool.
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub pool: PoolName,
+    pub id: MinionId,
+    pub key: KeyId,
+    pub stamp: u64,
+    /// `None` once it has gone.
+    pub member: Option<Arc<Member>>,
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    books: Mutex<Books>,
+    /// Wakes the agents that are outside any pool, or may have been moved, when a machine joins one.
+    joined: watch::Sender<()>,
+}
+
+#[derive(Default)]
+struct Books {
+    pools: HashMap<PoolName, Book>,
+    published: HashMap<MinionId, (KeyId, KeyId)>,
+}
+
+#[derive(Default)]
+struct Book {
+    by_stamp: BTreeMap<u64, Share>,
+    stamps: HashMap<(MinionId, KeyId), u64>,
+    changed: watch::Sender<()>,
+}
+
+impl Book {
+    fn share(&self, who: &(MinionId, KeyId)) -> Option<&Share> {
+        self.by_stamp.get(self.stamps.get(who)?)
+    }
+
+    /// With no `after`, everyone who is trusted.
+    fn changes(&self, pool: &PoolName, after: Option<u64>) -> Changes {
+        let newer = self.by_stamp.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
+        let wanted = newer.map(|(_, share)| share).filter(|share| after.is_some() || share.member.is_some());
+        let stamp = self.by_stamp.keys().next_back().copied().max(after).unwrap_or(0);
+        Changes {
+            reset: after.is_none(),
+            cursor: Some(Cursor { pool: pool.clone(), stamp }),
+            changes: wanted.map(|share| Change { key: share.key, member: share.member.clone() }).collect(),
+            published: None,
+        }
+    }
+}
+
+impl Ledger {
+    /// Takes all of a transaction's changes at once, so that no agent sees a rebuild half done.
+    pub fn record(&self, shares: Vec<Share>) {
+        let books = &mut *lock(&self.books);
+        for share in shares {
+            let book = books.pools.entry(share.pool.clone()).or_default();
+            let old = book
+                .stamps
+                .insert((share.id.clone(), share.key), share.stamp)
+                .and_then(|stamp| book.by_stamp.remove(&stamp));
+            if share.member.is_some() && old.is_none_or(|old| old.member.is_none()) {
+                self.joined.send_replace(());
+            }
+            book.by_stamp.insert(share.stamp, share);
+            book.changed.send_replace(());
+        }
+    }
+
+    /// Notes the Salt key of the incarnation that has `id`, and the digest of what it has published.
+    pub fn set_published(&self, id: &MinionId, published: Option<(KeyId, KeyId)>) {
+        let published_by_id = &mut lock(&self.books).published;
+        match published {
+            Some(published) => published_by_id.insert(id.clone(), published),
+            None => published_by_id.remove(id),
+        };
+    }
+
+    /// What to tell the agent with `key`, and if that is nothing, what to wait on for news.
+    pub fn changes(
+        &self,
+        id: &MinionId,
+        key: KeyId,
+        cursor: Option<&Cursor>,
+    ) -> (Changes, Option<watch::Receiver<()>>) {
+        let (books, who) = (lock(&self.books), (id.clone(), key));
+        let is_news = |share: &&Share| cursor.is_none_or(|cursor| share.stamp > cursor.stamp);
+        let followed = cursor
+            .and_then(|cursor| books.pools.get(&cursor.pool))
+            .and_then(|book| Some((book, book.share(&who)?)));
+        let joined = || {
+            books.pools.values().find_map(|book| {
+                Some((book, book.share(&who).filter(is_news).filter(|share| share.member.is_some())?))
+            })
+        };
+
+        let (changes, news) = match followed {
+            Some((book, own)) if own.member.is_some() => {
+                (book.changes(&own.pool, cursor.map(|cursor| cursor.stamp)), &book.changed)
+            }
+            _ => match (joined(), followed.map(|(_, own)| own).filter(is_news)) {
+                (Some((book, own)), _) => (book.changes(&own.pool, None), &book.changed),
+                (None, Some(_departure)) => (Changes { reset: true, ..Changes::default() }, &self.joined),
+                (None, None) => (Changes { cursor: cursor.cloned(), ..Changes::default() }, &self.joined),
+            },
+        };
+        let wait = (!changes.reset && changes.changes.is_empty()).then(|| news.subscribe());
+        let published = books.published.get(id).filter(|(owner, _)| *owner == key).map(|&(_, digest)| digest);
+        (Changes { published, ..changes }, wait)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn share(pool: &str, name: &str, stamp: u64, trusted: bool) -> Share {
+        let id: MinionId = name.parse().unwrap();
+        let member =
+            trusted.then(|| Arc::new(Member { id: id.clone(), names: Vec::new(), keys: Default::default() }));
+        Share { pool: pool.parse().unwrap(), id, key: KeyId::of(name.as_bytes()), stamp, member }
+    }
+
+    /// Whether `a` is told to reset, and for each change whether it is trusted.
+    fn told(shares: &[Share], cursor: Option<(&str, u64)>) -> (bool, Vec<bool>) {
+        let ledger = Ledger::default();
+        ledger.record(shares.to_vec());
+        let cursor = cursor.map(|(pool, stamp)| Cursor { pool: pool.parse().unwrap(), stamp });
+        let (changes, _) = ledger.changes(&"a".parse().unwrap(), KeyId::of(b"a"), cursor.as_ref());
+        (changes.reset, changes.changes.iter().map(|change| change.member.is_some()).collect())
+    }
+
+    #[test]
+    fn a_member_gets_everyone_once_and_then_only_what_changed() {
+        let shares = [
+            share("web", "a", 1, true),
+            share("web", "b", 2, true),
+            share("db", "x", 3, true),
+            share("web", "c", 4, false),
+        ];
+        assert_eq!(told(&shares, None), (true, vec![true, true]));
+        assert_eq!(told(&shares, Some(("web", 2))), (false, vec![false]));
+    }
+
+    #[test]
+    fn a_stranger_gets_nothing_whatever_pool_it_names() {
+        assert_eq!(told(&[share("web", "b", 1, true)], Some(("web", 0))), (false, vec![]));
+        assert_eq!(
+            told(&[share("web", "a", 1, false), share("web", "b", 2, true)], Some(("web", 0))),
+            (true, vec![])
+        );
+    }
+
+    #[test]
+    fn an_older_registry_has_nothing_to_say() {
+        for older in [
+            vec![],
+            vec![share("web", "a", 1, false), share("db", "a", 2, true)],
+            vec![share("web", "a", 1, true), share("web", "b", 2, false)],
+        ] {
+            assert_eq!(told(&older, Some(("web", 9))), (false, vec![]));
+        }
+    }
+}
