@@ -32,6 +32,7 @@ pub struct Settings {
     pub failed_enrolments_per_minute: NonZeroU32,
     pub metrics_listen: Option<SocketAddr>,
     pub pools: BTreeMap<PoolName, PoolSettings>,
+    pub consul: Option<saltward_consul::Settings>,
 }
 
 impl Default for Settings {
@@ -51,6 +52,7 @@ impl Default for Settings {
             failed_enrolments_per_minute: const { NonZeroU32::new(3000).unwrap() },
             metrics_listen: None,
             pools: BTreeMap::new(),
+            consul: None,
         }
     }
 }

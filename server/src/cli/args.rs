@@ -6,6 +6,7 @@ use saltward_base::{Kind, Result};
 use saltward_proto::{IdGlob, MinionId, PoolName};
 use saltward_salt::FingerprintPrefix;
 
+use super::consul::ConsulCommand;
 use super::token::TokenCommand;
 use crate::admin::{List, Prune, Selection, Target};
 use crate::daemon;
@@ -126,6 +127,9 @@ pub enum Command {
         /// The file to write
         file: PathBuf,
     },
+    /// Clean up Consul's ACL tokens
+    #[command(subcommand)]
+    Consul(ConsulCommand),
     /// Check the settings file
     CheckConfig,
 }

@@ -2,6 +2,7 @@
 
 mod args;
 mod client;
+mod consul;
 mod render;
 mod table;
 mod token;
@@ -84,6 +85,7 @@ impl Cli {
             Command::Backup { file } => self.back_up(&server, &file).await?,
             Command::CheckConfig => Settings::load(self.config.as_deref())
                 .map(|_| self.say("ok", true, "the settings are valid"))?,
+            Command::Consul(command) => return self.consul(command).await,
             Command::Status => {
                 let status = server.ask(&GetStatus {}).await?;
                 self.print(&status);

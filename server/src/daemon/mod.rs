@@ -2,6 +2,7 @@
 
 mod agent_api;
 mod bus;
+mod consul_sweep;
 mod downloads;
 mod duties;
 mod http;
@@ -101,6 +102,7 @@ pub async fn serve(
     tasks.spawn(bus::announce(server.clone(), queues.announcements));
     tasks.spawn(pinger::verify_sign_ins(server.clone(), queues.verifications));
     tasks.spawn(rotation::rotate_when_due(server.clone()));
+    tasks.spawn(consul_sweep::sweep_when_due(server.clone()));
     duties::spawn(&mut tasks, &server);
 
     let advertised: Vec<_> = server.contact().servers.iter().map(ToString::to_string).collect();
