@@ -4,6 +4,7 @@
 //! minion and an agent. Everything stops when it is dropped, and a failing test prints every log.
 
 mod bus;
+pub mod consul;
 mod disk;
 pub mod files;
 mod key;

@@ -1,0 +1,52 @@
+//! Times a sweep beside a loop of `consul acl token delete`, on the same Consul. `docs/consul.md` has figures.
+
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use saltward_tests::consul::{Lab, Realm, Token};
+use saltward_tests::files;
+
+/// How many orphans the sweep deletes.
+const SWEPT: usize = 4564;
+
+/// How many the loop deletes, from a Consul that is as full. All would take minutes.
+const LOOPED: usize = 300;
+
+fn main() {
+    let Some(lab) = Lab::shared() else { return };
+    let realm = lab.realm("benchmark");
+    let tokens = orphans(&realm, SWEPT + LOOPED);
+
+    let looped = rate("consul acl token delete", LOOPED, || {
+        for token in &tokens[..LOOPED] {
+            finish(&mut lab.consul.command(&format!("acl token delete -id {}", token.accessor)));
+        }
+    });
+    assert_eq!(realm.accessors().len(), SWEPT);
+    let mut sweep = realm.sweep(&realm.settings(""), "--yes");
+    let swept = rate("saltward consul sweep", SWEPT, || finish(&mut sweep));
+    assert!(realm.accessors().is_empty());
+    println!("the sweep is {:.1} times as fast", swept / looped);
+}
+
+fn orphans(realm: &Realm, count: usize) -> Vec<Token> {
+    let metadata: Vec<_> =
+        (0..count).map(|number| realm.pod_metadata(&format!("web-{number}"), None)).collect();
+    realm.log_in_all(&metadata)
+}
+
+/// The harness's own way to run a command polls for its end, which would add to the time.
+fn finish(command: &mut Command) {
+    assert!(command.stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap().success());
+}
+
+/// Prints and returns the tokens deleted each second.
+fn rate(name: &str, tokens: usize, work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    let seconds = start.elapsed().as_secs_f64();
+    let (rate, load) = (tokens as f64 / seconds, files::read("/proc/loadavg".as_ref()));
+    let load = load.split(' ').next().unwrap();
+    println!("{name}: {tokens} tokens in {seconds:.2} s, {rate:.1} a second, at a load average of {load}");
+    rate
+}

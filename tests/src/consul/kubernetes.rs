@@ -1,0 +1,168 @@
+//! A Kubernetes API server. There is no kubelet, so its pods stay pending, which is enough.
+
+use std::path::PathBuf;
+
+use reqwest::{Method, RequestBuilder};
+use serde_json::json;
+
+use super::api::{Api, attempt, send, send_all};
+use super::{documented, installed, random_uuid};
+use crate::{Process, Sandbox, files, free_port, wait_for, wait_until, words};
+
+const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+
+/// What Consul needs in order to check a login.
+const REVIEWER: &str = "metadata: {name: consul}
+rules:
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [''], resources: [serviceaccounts], verbs: [get]}";
+
+pub struct Etcd {
+    _daemon: Process,
+    url: String,
+    sandbox: Sandbox,
+}
+
+impl Etcd {
+    pub fn start(sandbox: &Sandbox) -> Self {
+        let dir = sandbox.new_dir("etcd");
+        let [url, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        let mut command = sandbox.command(installed("etcd"));
+        command.current_dir(&dir).args(words(&format!(
+            "--data-dir data --unsafe-no-fsync --listen-client-urls {url} --advertise-client-urls {url} \
+             --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster default={peer}"
+        )));
+        Self {
+            _daemon: Process::daemon(&mut command, &sandbox.log(&dir, "etcd")),
+            url,
+            sandbox: sandbox.clone(),
+        }
+    }
+}
+
+pub struct Kubernetes {
+    daemon: Option<Process>,
+    api: Api,
+    dir: PathBuf,
+    pub port: u16,
+}
+
+impl Kubernetes {
+    /// A cluster with no pods. Its accounts are `consul`, `saltward` as the manual has it, and `web`.
+    pub fn start(etcd: &Etcd) -> Self {
+        let (sandbox, port, token) = (&etcd.sandbox, free_port(), random_uuid());
+        let (dir, url) = (sandbox.new_dir("kubernetes"), format!("https://127.0.0.1:{port}"));
+        files::write(&dir.join("tokens.csv"), &format!("{token},admin,admin,system:masters\n"));
+        files::write(&dir.join("accounts.key"), &sandbox.key().private);
+        let mut command = sandbox.command(installed("kube-apiserver"));
+        command.current_dir(&dir).args(words(&format!(
+            "--etcd-servers {} --etcd-prefix /{port} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
+             --secure-port {port} --cert-dir . --endpoint-reconciler-type none --token-auth-file tokens.csv \
+             --authorization-mode RBAC --service-account-issuer {url} --service-account-key-file accounts.key \
+             --service-account-signing-key-file accounts.key --service-cluster-ip-range 10.96.0.0/24 \
+             --disable-admission-plugins ServiceAccount",
+            etcd.url
+        )));
+        let log = sandbox.log(&dir, "apiserver");
+        let mut daemon = Process::daemon(&mut command, &log);
+        let api = wait_for("the API server to be ready", || {
+            assert!(daemon.is_running(), "kube-apiserver exited:\n{}", files::read(&log));
+            // It writes its key after its certificate.
+            let certificate =
+                dir.join("apiserver.key").exists().then(|| files::read(&dir.join("apiserver.crt")))?;
+            let api = Api::new(url.clone(), token.clone(), &certificate);
+            let answers = |path| attempt(api.admin(Method::GET, path)).is_ok();
+            (answers("/readyz") && answers("/api/v1/namespaces/default")).then_some(api)
+        });
+        let cluster = Self { daemon: Some(daemon), api, dir, port };
+        cluster.create_accounts();
+        cluster
+    }
+
+    fn create_accounts(&self) {
+        for name in ["consul", "saltward", "web"] {
+            send(
+                self.create(
+                    "/api/v1/namespaces/default/serviceaccounts",
+                    format!("metadata: {{name: {name}}}"),
+                ),
+            );
+        }
+        for (name, role) in [("consul", REVIEWER), ("saltward", documented("yaml"))] {
+            let binding = format!(
+                "metadata: {{name: {name}}}\nroleRef: {{kind: ClusterRole, name: {name}}}\n\
+                 subjects: [{{kind: ServiceAccount, namespace: default, name: {name}}}]"
+            );
+            send(self.create(&format!("{RBAC}/clusterroles"), role.to_owned()));
+            send(self.create(&format!("{RBAC}/clusterrolebindings"), binding));
+        }
+        let jwt = self.jwt("saltward");
+        wait_until("the roles to take effect", || {
+            attempt(self.api.anonymous(Method::GET, "/api/v1/pods").bearer_auth(&jwt)).is_ok()
+        });
+    }
+
+    fn create(&self, path: &str, yaml: String) -> RequestBuilder {
+        self.api.admin(Method::POST, path).header("Content-Type", "application/yaml").body(yaml)
+    }
+
+    pub fn kill(&mut self) {
+        self.daemon = None;
+    }
+
+    pub fn url(&self) -> &str {
+        &self.api.url
+    }
+
+    pub fn ca_file(&self) -> PathBuf {
+        self.dir.join("apiserver.crt")
+    }
+
+    pub fn jwt(&self, account: &str) -> String {
+        let path = format!("/api/v1/namespaces/default/serviceaccounts/{account}/token");
+        let reply = send(self.create(&path, "spec: {expirationSeconds: 86400}".into()));
+        reply["status"]["token"].as_str().unwrap().to_owned()
+    }
+
+    /// The text of a kubeconfig that signs in as `account`.
+    pub fn kubeconfig(&self, account: &str) -> String {
+        let config = json!({
+            "current-context": "lab",
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": account}}],
+            "clusters": [{"name": "lab", "cluster": {"server": self.url(), "certificate-authority": self.ca_file()}}],
+            "users": [{"name": account, "user": {"token": self.jwt(account)}}],
+        });
+        format!("{config:#}")
+    }
+
+    pub fn create_namespace(&self, name: &str) {
+        send(self.create("/api/v1/namespaces", format!("metadata: {{name: {name}}}")));
+    }
+
+    /// Returns its uid. `labels` is the inside of a YAML map.
+    pub fn create_pod(&self, namespace: &str, name: &str, labels: &str) -> String {
+        self.create_pods(namespace, &[name.to_owned()], labels).remove(0)
+    }
+
+    pub fn create_pods(&self, namespace: &str, names: &[String], labels: &str) -> Vec<String> {
+        // With a node, a deleted pod waits for a kubelet to confirm that it has stopped.
+        let spec = "spec: {nodeName: node, containers: [{name: main, image: never-pulled}]}";
+        let path = format!("/api/v1/namespaces/{namespace}/pods");
+        let create =
+            |name| self.create(&path, format!("metadata: {{name: {name}, labels: {{{labels}}}}}\n{spec}"));
+        let pods = names.chunks(8).flat_map(|names| send_all(names.iter().map(create)));
+        pods.map(|pod| pod["metadata"]["uid"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// Leaves the pod terminating for ever.
+    pub fn terminate_pod(&self, namespace: &str, name: &str) {
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
+        send(self.api.admin(Method::DELETE, &path));
+        assert!(send(self.api.admin(Method::GET, &path))["metadata"]["deletionTimestamp"].is_string());
+    }
+
+    pub fn remove_pod(&self, namespace: &str, name: &str) {
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{name}?gracePeriodSeconds=0");
+        send(self.api.admin(Method::DELETE, &path));
+    }
+}
