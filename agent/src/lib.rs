@@ -3,6 +3,7 @@
 mod args;
 mod cli;
 mod client;
+mod consul;
 mod depart;
 mod enrol;
 mod key_files;

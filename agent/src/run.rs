@@ -20,7 +20,7 @@ use crate::patience::{Backoff, jittered};
 use crate::session::Session;
 use crate::state::{SavedKey, State, not_enrolled};
 use crate::watch::Watch;
-use crate::{restart, ssh};
+use crate::{consul, restart, ssh};
 
 /// The interval until a server has named one, and the bounds of what it may name.
 const FIRST_INTERVAL: Duration = Duration::from_secs(5);
@@ -55,7 +55,7 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
         });
     }
     let agent = Agent {
-        machine,
+        machine: machine.clone(),
         // No more bits than every JSON parser keeps.
         run: rand::random::<u64>() >> 11,
         interval: FIRST_INTERVAL,
@@ -69,6 +69,7 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
     tokio::select! {
         () = stop => Ok(ExitCode::SUCCESS),
         never = agent.keep_going() => match never {},
+        never = consul::keep_bound(&machine) => match never {},
     }
 }
 

@@ -13,6 +13,7 @@ pub struct Settings {
     pub restart_minion: Vec<String>,
     pub token_file: PathBuf,
     pub id_from_hostname: bool,
+    pub consul_token_files: Vec<PathBuf>,
     pub ssh: Option<SshSettings>,
 }
 
@@ -42,6 +43,7 @@ impl Default for Settings {
             restart_minion: restart,
             token_file: "/etc/saltward/token".into(),
             id_from_hostname: false,
+            consul_token_files: Vec::new(),
             ssh: None,
         }
     }

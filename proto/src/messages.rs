@@ -29,6 +29,7 @@ routes! {
     "/v1/heartbeat": Heartbeat => Pulse;
     "/v1/leave": Leave => Retired;
     "/v1/verify": Verify => Verified;
+    "/v1/consul/bind": BindTokens => BoundTokens;
     "/v1/grant": Grant => Granted;
     "/v1/retire": Retire => Retired;
 }
@@ -149,6 +150,22 @@ pub struct Verified {
     #[serde(default)]
     pub obstacle: Option<Failure>,
     pub signed_in: bool,
+}
+
+/// The most Consul tokens of one incarnation.
+pub const MOST_CONSUL_TOKENS: usize = 32;
+
+/// Proves that a machine has these Consul tokens. The server keeps only their accessors.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BindTokens {
+    pub id: MinionId,
+    pub secrets: Vec<Secret>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BoundTokens {
+    /// How many of them were login tokens of a listed auth method.
+    pub bound: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

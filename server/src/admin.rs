@@ -1,13 +1,14 @@
 //! What an operator's commands ask of the server over its Unix socket, and what they are told.
 //! The replies are also what `--json` prints.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use saltward_base::span::{Limit, Span};
+use saltward_consul::Accessor;
 use saltward_proto::{Address, IdGlob, KeyId, MinionId, PoolName, Secret, TokenKind, routes};
 use saltward_salt::{Fingerprint, FingerprintPrefix};
 use serde::{Deserialize, Serialize};
@@ -47,6 +48,7 @@ routes! {
     "/v1/admin/show": Show => Explanation;
     "/v1/admin/pools": ListPools => Vec<PoolRow>;
     "/v1/admin/ssh": ListSshMembers => Vec<SshMember>;
+    "/v1/admin/consul/claimed": ListClaimedTokens => BTreeSet<Accessor>;
     "/v1/admin/log": ReadLog => Vec<Entry>;
     "/v1/admin/status": GetStatus => Status;
     "/v1/admin/order": Order => Changes;
@@ -176,6 +178,7 @@ pub struct Explanation {
     pub id: MinionId,
     pub keys: Vec<KeyDetail>,
     pub problems: Vec<Problem>,
+    pub consul_tokens: Vec<Accessor>,
     pub log: Vec<Entry>,
 }
 
@@ -248,6 +251,10 @@ pub struct SshMember {
     pub member: saltward_proto::ssh::Member,
 }
 
+/// Asks for the Consul tokens of machines that are alive or may come back, which no sweep may touch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListClaimedTokens {}
+
 /// Asks for the next page of the log. An empty reply is its end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadLog {
@@ -268,6 +275,7 @@ pub struct Status {
     pub paused: bool,
     pub dry_run: bool,
     pub aes_rotation_owed: bool,
+    pub consul_tokens_owed: usize,
     pub counts: BTreeMap<State, usize>,
     pub problems: Vec<Problem>,
 }

@@ -122,6 +122,15 @@ pub struct Publication {
     pub source_is_own: bool,
 }
 
+/// A Consul token that no machine claims any more.
+#[derive(Clone, Debug)]
+pub struct OwedToken {
+    pub accessor: saltward_consul::Accessor,
+    pub auth_method: String,
+    pub minion: MinionId,
+    pub since: Watch,
+}
+
 /// A token, less its secret.
 #[derive(Clone, Debug)]
 pub struct TokenRecord {

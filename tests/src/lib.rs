@@ -21,6 +21,7 @@ mod server;
 mod site;
 mod skip;
 mod wait;
+mod wire;
 
 pub use bus::Bus;
 pub use disk::Disk;
@@ -37,3 +38,4 @@ pub use server::Server;
 pub use site::Site;
 pub use skip::{is_root, skip};
 pub use wait::{wait_for, wait_until};
+pub use wire::Wire;

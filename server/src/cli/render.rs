@@ -82,6 +82,7 @@ impl Render for Explanation {
                 );
             }
         }
+        self.consul_tokens.iter().for_each(|accessor| out += &format!("  Consul token {accessor}\n"));
         if !self.problems.is_empty() {
             out += &format!("\n{}", self.problems.render());
         }
@@ -107,9 +108,13 @@ impl Render for Status {
         let servers: Vec<_> = self.servers.iter().map(ToString::to_string).collect();
         let counts = self.counts.iter().filter(|(_, count)| **count > 0);
         let counts: Vec<_> = counts.map(|(state, count)| format!("{count} {}", name_of(state))).collect();
+        let consul = match self.consul_tokens_owed {
+            0 => String::new(),
+            owed => format!("Consul        {} to delete\n", count(owed, "token")),
+        };
         let mode = if self.dry_run { ", dry run" } else { "" };
         let mut out = format!(
-            "saltward      {} at {}{mode}\nSalt master   {}\nkeys          {}\nAES rotation  {}\n\n",
+            "saltward      {} at {}{mode}\nSalt master   {}\nkeys          {}\nAES rotation  {}\n{consul}\n",
             self.version,
             servers.join(", "),
             name_of(&self.salt_master),

@@ -7,7 +7,8 @@ use axum::Router;
 use axum::routing::get;
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{
-    Enroll, Enrolment, Grant, Granted, Heartbeat, Leave, Master, Pulse, Retire, Retired, Verified, Verify,
+    BindTokens, BoundTokens, Enroll, Enrolment, Grant, Granted, Heartbeat, Leave, Master, Pulse, Retire,
+    Retired, Verified, Verify,
 };
 use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
 use saltward_proto::{KeyId, MinionId};
@@ -16,7 +17,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::http::{Peer, Routes};
 use super::server::Server;
-use super::{downloads, metrics, pinger};
+use super::{consul_tokens, downloads, metrics, pinger};
 use crate::guardian::{Ask, Guardian, not_enrolled};
 use crate::lock;
 use crate::time::millis;
@@ -33,7 +34,8 @@ pub fn routes(server: &Arc<Server>) -> Router {
         .answer(grant)
         .answer(retire)
         .answer(publish_ssh_keys)
-        .answer(await_ssh_changes);
+        .answer(await_ssh_changes)
+        .answer(bind_tokens);
     routes
         .finish()
         .route("/v1/health", get(metrics::health).with_state(server.clone()))
@@ -143,6 +145,18 @@ async fn await_ssh_changes(server: Arc<Server>, peer: Peer, request: AwaitChange
             return Ok(changes);
         }
     }
+}
+
+async fn bind_tokens(
+    server: Arc<Server>,
+    peer: Peer,
+    BindTokens { id, secrets }: BindTokens,
+) -> Result<BoundTokens> {
+    let key = enrolled_key(&server, &peer, &id)?;
+    let tokens = within_rate(&server, &peer, consul_tokens::identify(&server, &secrets)).await?;
+    let bound = tokens.len();
+    server.act(&peer.name, move |guardian| guardian.bind_consul_tokens(&id, key, &tokens)).await?;
+    Ok(BoundTokens { bound })
 }
 
 fn enrolled_key(server: &Server, peer: &Peer, id: &MinionId) -> Result<KeyId> {

@@ -1,6 +1,5 @@
 //! Sweeping Consul's orphaned tokens on a schedule.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -60,7 +59,8 @@ impl Attempt {
 async fn sweep(server: &Arc<Server>, settings: &Settings) -> Result<()> {
     let mode =
         if server.dry_run { Mode::DryRun } else { Mode::Delete { cap: Some(settings.most_per_sweep) } };
-    let report = saltward_consul::sweep(settings, mode, &BTreeSet::new()).await?;
+    let claimed = server.guardian(|guardian| guardian.registry().claimed_consul_tokens()).await?;
+    let report = saltward_consul::sweep(settings, mode, &claimed).await?;
     let Totals { kept, undecided, orphans, deleted, failed, deferred } = report.totals;
     tracing::info!(
         kept,

@@ -7,8 +7,8 @@ use saltward_base::Result;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::pinger;
 use super::server::Server;
+use super::{consul_tokens, pinger};
 use crate::admin::MasterState;
 use crate::guardian::Guardian;
 use crate::lock;
@@ -26,6 +26,7 @@ pub fn spawn(tasks: &mut JoinSet<()>, server: &Arc<Server>) {
     repeat(tasks, server, "cannot-observe", |_| TICK, observe);
     repeat(tasks, server, "cannot-retire", |_| SURVEY, retire);
     repeat(tasks, server, "cannot-ping", |_| SURVEY, routine_ping);
+    repeat(tasks, server, "consul-owed", |_| SURVEY, consul_tokens::delete_owed);
     repeat(tasks, server, "master-key", |_| SURVEY, read_master_key);
     repeat(
         tasks,

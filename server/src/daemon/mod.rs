@@ -3,6 +3,7 @@
 mod agent_api;
 mod bus;
 mod consul_sweep;
+mod consul_tokens;
 mod downloads;
 mod duties;
 mod http;

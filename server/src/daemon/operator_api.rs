@@ -1,5 +1,6 @@
 //! The routes on the Unix socket.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,6 +9,7 @@ use axum::Router;
 use axum::routing::post;
 use saltward_base::span::roughly;
 use saltward_base::{IoContext, Result, text};
+use saltward_consul::Accessor;
 use saltward_proto::Secret;
 
 use super::http::{Peer, Routes, refusal};
@@ -19,7 +21,7 @@ use crate::admin::{
 use crate::admin::{
     Explanation, KeyRow, ListAgents, NewToken, Order, Prune, ReadLog, RevokeToken, Show, Status, TokenRow,
 };
-use crate::admin::{ListSshMembers, SshMember};
+use crate::admin::{ListClaimedTokens, ListSshMembers, SshMember};
 use crate::guardian::Guardian;
 use crate::lock;
 use crate::model::Entry;
@@ -44,6 +46,7 @@ pub fn routes(server: &Arc<Server>, backups: Backups) -> Router {
         .answer(show)
         .answer(|server, _, _: ListPools| async move { up_to_date(&server, Guardian::pools).await })
         .answer(list_ssh_members)
+        .answer(list_claimed_tokens)
         .answer(read_log)
         .answer(get_status)
         .answer(obey)
@@ -78,6 +81,14 @@ async fn show(server: Arc<Server>, peer: Peer, Show { id }: Show) -> Result<Expl
 
 async fn list_ssh_members(server: Arc<Server>, _: Peer, filter: ListSshMembers) -> Result<Vec<SshMember>> {
     up_to_date(&server, move |guardian| guardian.ssh_members(filter.pool.as_ref())).await
+}
+
+async fn list_claimed_tokens(
+    server: Arc<Server>,
+    _: Peer,
+    _: ListClaimedTokens,
+) -> Result<BTreeSet<Accessor>> {
+    server.guardian(|guardian| guardian.registry().claimed_consul_tokens()).await
 }
 
 async fn read_log(server: Arc<Server>, _: Peer, ReadLog { id, after }: ReadLog) -> Result<Vec<Entry>> {
@@ -123,6 +134,7 @@ pub async fn status(server: &Arc<Server>) -> Result<Status> {
         paused,
         dry_run: server.dry_run,
         aes_rotation_owed: rotations.is_owed() && server.salt.rotate_aes_key,
+        consul_tokens_owed: server.guardian(|guardian| guardian.owed_consul_tokens()).await?.len(),
         counts,
         problems,
     })

@@ -21,7 +21,7 @@ use crate::ledger::Ledger;
 use crate::lock;
 use crate::roster::Roster;
 use crate::settings::Settings;
-use crate::time::Clock;
+use crate::time::{Clock, Watch};
 
 /// How many events wait for Salt's bus before more are dropped. The log keeps them all.
 const MOST_ANNOUNCEMENTS: usize = 50_000;
@@ -48,6 +48,8 @@ pub struct Server {
     pub salt: Arc<MasterConfig>,
     pub master: MasterLink,
     pub master_key: Mutex<Option<KeyId>>,
+    /// When a machine last showed a Consul token that could not be looked up.
+    pub last_failed_claim: Mutex<Option<Watch>>,
     pub downloads: Downloads,
     pub limiter: Limiter,
     pub counters: Counters,
@@ -85,6 +87,7 @@ impl Server {
             salt,
             master: MasterLink::default(),
             master_key: Mutex::default(),
+            last_failed_claim: Mutex::default(),
             downloads: Downloads::default(),
             limiter: Limiter::default(),
             counters: Counters::default(),

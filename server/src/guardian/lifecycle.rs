@@ -7,7 +7,7 @@ use saltward_salt::KeyText;
 use super::Guardian;
 use crate::model::{End, Ending, Event, Incarnation, Liveness, Rule, Seq, Work};
 use crate::policy::enrolment::{Bar, Past};
-use crate::policy::rotation;
+use crate::policy::{consul, rotation};
 
 /// A key that is about to have an id.
 pub(super) struct Newcomer {
@@ -88,11 +88,16 @@ impl Guardian {
             end: None,
         };
         self.save(&incarnation)?;
-        if let Some(publication) =
-            same_machine.map(|old| self.registry.publication(&old)).transpose()?.flatten()
-        {
-            self.registry.save_publication(&incarnation.id, &publication)?;
+        if let Some(old) = same_machine {
+            self.registry.hand_over_consul_claims(&old, &incarnation.id)?;
+            self.registry
+                .publication(&old)?
+                .iter()
+                .try_for_each(|keys| self.registry.save_publication(&incarnation.id, keys))?;
         }
+        // With the id taken, even a predecessor that was only silent cannot come back by itself.
+        self.registry.release_consul_claims(&incarnation.minion, self.now.watch)?;
+        self.registry.renew_consul_claims(&incarnation.id)?;
         Ok(incarnation)
     }
 
@@ -114,7 +119,13 @@ impl Guardian {
             _ => Event::Retired,
         };
         let seq = self.log(event, Some(&incarnation.minion), Some(&incarnation.key), why)?;
-        self.mark_ended(incarnation, how, seq)
+        let (id, pool) = (incarnation.minion.clone(), self.settings.pool(&incarnation.pool));
+        self.mark_ended(incarnation, how, seq)?;
+        if consul::releases_tokens(how, &pool) {
+            self.registry.release_consul_claims(&id, self.now.watch)
+        } else {
+            Ok(())
+        }
     }
 
     fn mark_ended(&mut self, incarnation: Incarnation, how: Ending, seq: Seq) -> Result<()> {

@@ -4,6 +4,7 @@
 //! the change with its log entry and the work it owes, and the reconciler does that work. The
 //! guardian is synchronous and is told the time, so a test can drive it through any history.
 
+mod consul;
 mod enrol;
 mod judge;
 mod lifecycle;

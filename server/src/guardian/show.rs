@@ -22,10 +22,14 @@ impl Guardian {
             .or_else(|failure| if self.faults.contains_key(id) { Ok(()) } else { Err(failure) })?;
         let mut log = self.registry.recent_log(id, LOG_LINES)?;
         log.reverse();
+        let latest = self.registry.latest_incarnation(id)?;
+        let consul_tokens =
+            latest.map(|latest| self.registry.consul_claims(&latest.id)).transpose()?.unwrap_or_default();
         let explanation = Explanation {
             id: id.clone(),
             keys: self.key_details(id)?,
             problems: self.all_problems_of(id)?,
+            consul_tokens,
             log,
         };
         if explanation.keys.is_empty() && explanation.problems.is_empty() && explanation.log.is_empty() {

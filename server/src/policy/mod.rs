@@ -1,6 +1,7 @@
 //! Every decision, as pure functions: state and time in, a decision and its reason out.
 //! Nothing here reads a file, a database or a clock.
 
+pub mod consul;
 pub mod enrolment;
 pub mod liveness;
 pub mod outside;

@@ -1,6 +1,7 @@
 //! The registry: why each key is where it is. Each submodule keeps one or two tables.
 
 mod backup;
+mod consul;
 mod holds;
 mod incarnations;
 mod log;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use saltward_base::{Kind, Result, text};
+use saltward_consul::Accessor;
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind};
 use saltward_salt::{Fingerprint, Folder, KeyText};
 
@@ -110,7 +111,7 @@ fn signed(number: u64) -> i64 {
 
 stored_as!(Text, String: Clone::clone, Some);
 stored_as!(Text, MinionId: |id| id.as_str().to_owned(), |text| text.parse().ok());
-stored_as!(Text, KeyId, PoolName, IdGlob, IpAddr: ToString::to_string, |text| text.parse().ok());
+stored_as!(Text, KeyId, PoolName, IdGlob, IpAddr, Accessor: ToString::to_string, |text| text.parse().ok());
 stored_as!(Text, Fingerprint: ToString::to_string, |text| Some(text.into()));
 stored_as!(Text, Ending, Event, Folder, TokenKind: text::name_of, |name| text::named(&name).ok());
 stored_as!(Integer, u64: |&number| signed(number), |number| number.try_into().ok());

@@ -1,0 +1,56 @@
+//! Asking Consul whose a token is, and deleting the tokens of machines that have gone.
+
+use std::sync::Arc;
+
+use saltward_base::{Failure, Kind, Result, text};
+use saltward_consul::{Client, LoginToken, OWN_TOKEN};
+use saltward_proto::Secret;
+use saltward_proto::messages::MOST_CONSUL_TOKENS;
+
+use super::server::Server;
+use crate::lock;
+
+/// The login tokens of listed auth methods among `secrets`. With no Consul settings, nothing is asked.
+pub async fn identify(server: &Server, secrets: &[Secret]) -> Result<Vec<LoginToken>> {
+    if secrets.len() > MOST_CONSUL_TOKENS {
+        let cause = format!("a machine can have at most {MOST_CONSUL_TOKENS} Consul tokens");
+        return Err(Kind::Refused.because("too-many-tokens", cause).next("List fewer consul-token-files."));
+    }
+    let settings = server.settings();
+    let Some(consul) = &settings.consul else { return Ok(Vec::new()) };
+    let look_up = async {
+        let (client, mut tokens) = (Client::new(consul)?, Vec::new());
+        for secret in secrets {
+            tokens.extend(client.whose(secret).await?.filter(|token| consul.lists(&token.auth_method)));
+        }
+        Ok(tokens)
+    };
+    look_up.await.inspect_err(|_| *lock(&server.last_failed_claim) = Some(server.clock.now().watch))
+}
+
+pub async fn delete_owed(server: Arc<Server>) -> Result<()> {
+    let settings = server.settings();
+    let Some(consul) = &settings.consul else { return Ok(()) };
+    let last_failed_claim = *lock(&server.last_failed_claim);
+    let owed = server.guardian(move |guardian| guardian.consul_tokens_to_delete(last_failed_claim)).await?;
+    if owed.is_empty() {
+        return Ok(());
+    }
+    let accessors: Vec<_> = owed.iter().map(|token| token.accessor.clone()).collect();
+    let results = Client::new(consul)?.delete_all(&accessors).await;
+    let (deleted, left): (Vec<_>, Vec<_>) =
+        owed.into_iter().partition(|token| results.get(&token.accessor) == Some(&Ok(())));
+    server.guardian(move |guardian| guardian.consul_tokens_deleted(&deleted)).await?;
+    // saltward's own token is never deleted, and so is no reason to hold up the others.
+    results.into_values().filter_map(Result::err).find(|failure| failure.code != OWN_TOKEN).map_or(
+        Ok(()),
+        |failure| {
+            let message = format!(
+                "{} of dead machines cannot be deleted: {}",
+                text::count(left.len(), "Consul token"),
+                failure.message
+            );
+            Err(Failure { message, ..failure })
+        },
+    )
+}

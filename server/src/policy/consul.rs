@@ -1,0 +1,50 @@
+//! When a machine's Consul tokens go. A deleted token cannot be restored, so all doubt favours keeping it.
+
+use std::time::Duration;
+
+use super::Pool;
+use super::liveness::Hearing;
+use crate::model::Ending;
+use crate::time::Watch;
+
+/// How many heartbeats a machine has for claiming its token again under a new key or id.
+const BEATS_TO_CLAIM: u32 = 3;
+
+/// How long after a claim has failed its agent is sure to have tried again.
+const CLAIM_RETRIED: Duration = Duration::from_secs(15);
+
+/// Whether an incarnation that ends this way gives up its tokens.
+pub fn releases_tokens(how: Ending, pool: &Pool) -> bool {
+    !how.is_for_silence() || pool.revoke_consul_tokens_on_silence
+}
+
+/// Whether a token that was given up at `since` would have been claimed by now, if anyone wanted it.
+pub fn is_abandoned(
+    since: Watch,
+    last_failed_claim: Option<Watch>,
+    heartbeat: Duration,
+    hearing: Hearing,
+) -> bool {
+    hearing.now - since.max(hearing.since) >= BEATS_TO_CLAIM * heartbeat
+        && last_failed_claim.is_none_or(|failed| hearing.now - failed >= CLAIM_RETRIED)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_waits_until_its_machine_could_have_claimed_it_again() {
+        let at = |second: u64| Watch(second * 1000);
+        let abandoned = |now, started, failed: Option<u64>| {
+            is_abandoned(
+                at(100),
+                failed.map(at),
+                Duration::from_secs(30),
+                Hearing { now: at(now), since: at(started) },
+            )
+        };
+        assert!(abandoned(190, 0, None) && abandoned(500, 400, Some(480)));
+        assert!(!abandoned(189, 0, None) && !abandoned(500, 450, None) && !abandoned(500, 0, Some(490)));
+    }
+}

@@ -1,0 +1,84 @@
+//! Which incarnations have proved which Consul tokens.
+
+use std::collections::BTreeSet;
+
+use saltward_base::Result;
+use saltward_consul::{Accessor, LoginToken};
+use saltward_proto::MinionId;
+
+use super::Registry;
+use crate::model::{OwedToken, Seq};
+use crate::time::Watch;
+
+impl Registry {
+    /// The incarnation's tokens, the oldest first.
+    pub fn consul_claims(&self, incarnation: &str) -> Result<Vec<Accessor>> {
+        self.values(
+            "SELECT accessor FROM consul_claims WHERE incarnation = ?1 ORDER BY bound",
+            &[&incarnation],
+        )
+    }
+
+    /// The tokens of machines that are alive, or may come back.
+    pub fn claimed_consul_tokens(&self) -> Result<BTreeSet<Accessor>> {
+        self.values("SELECT accessor FROM consul_claims WHERE owed_since IS NULL", &[])
+            .map(BTreeSet::from_iter)
+    }
+
+    pub fn add_consul_claim(&self, incarnation: &str, token: &LoginToken, bound: Seq) -> Result<()> {
+        self.run(
+            "INSERT INTO consul_claims VALUES (?1, ?2, ?3, ?4, NULL)",
+            &[&token.accessor, &incarnation, &token.auth_method, &bound],
+        )
+    }
+
+    pub fn drop_consul_claim(&self, incarnation: &str, accessor: &Accessor) -> Result<()> {
+        self.run(
+            "DELETE FROM consul_claims WHERE accessor = ?1 AND incarnation = ?2",
+            &[accessor, &incarnation],
+        )
+    }
+
+    pub fn hand_over_consul_claims(&self, from: &str, to: &str) -> Result<()> {
+        self.run(
+            "INSERT INTO consul_claims SELECT accessor, ?2, auth_method, bound, NULL FROM consul_claims WHERE incarnation = ?1 ON CONFLICT DO NOTHING",
+            &[&from, &to],
+        )?;
+        self.run("DELETE FROM consul_claims WHERE incarnation = ?1", &[&from])
+    }
+
+    /// Gives up the claims of every incarnation of `id` that has ended.
+    pub fn release_consul_claims(&self, id: &MinionId, now: Watch) -> Result<()> {
+        self.run(
+            "UPDATE consul_claims SET owed_since = ?2 WHERE owed_since IS NULL \
+             AND incarnation IN (SELECT id FROM incarnations WHERE minion = ?1 AND ending IS NOT NULL)",
+            &[id, &now],
+        )
+    }
+
+    pub fn renew_consul_claims(&self, incarnation: &str) -> Result<()> {
+        self.run("UPDATE consul_claims SET owed_since = NULL WHERE incarnation = ?1", &[&incarnation])
+    }
+
+    /// The tokens whose every claim has been given up, each with the last machine to do so.
+    pub fn owed_consul_tokens(&self) -> Result<Vec<OwedToken>> {
+        let sql = "SELECT accessor, auth_method, minion, owed_since FROM consul_claims AS claim \
+            JOIN incarnations ON id = incarnation WHERE owed_since IS NOT NULL AND NOT EXISTS \
+            (SELECT 1 FROM consul_claims AS other WHERE other.accessor = claim.accessor AND other.owed_since IS NULL) \
+            ORDER BY accessor, owed_since DESC";
+        let mut owed = self.rows(sql, &[], |row| {
+            Ok(OwedToken {
+                accessor: row.take()?,
+                auth_method: row.take()?,
+                minion: row.take()?,
+                since: row.take()?,
+            })
+        })?;
+        owed.dedup_by(|later, first| later.accessor == first.accessor);
+        Ok(owed)
+    }
+
+    pub fn forget_consul_token(&self, accessor: &Accessor) -> Result<()> {
+        self.run("DELETE FROM consul_claims WHERE accessor = ?1", &[accessor])
+    }
+}

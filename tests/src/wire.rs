@@ -1,0 +1,42 @@
+//! Requests that the real agent would never make.
+
+use saltward_proto::{Token, tls};
+use serde_json::Value;
+
+use crate::{Key, Server};
+
+pub struct Wire {
+    client: reqwest::Client,
+    base: String,
+    runtime: tokio::runtime::Runtime,
+}
+
+impl Wire {
+    /// Connects with `key` as its client certificate, or with none.
+    pub fn to(server: &Server, key: Option<&Key>) -> Self {
+        let token: Token = server.token("--public").parse().unwrap();
+        let key = key.map(|key| saltward_salt::KeyPair::from_pem(&key.private).unwrap().unwrap());
+        let identity = key.map(|key| key.tls_identity().unwrap());
+        let tls = tls::client_config(&token.contact.pins, identity.as_ref()).unwrap();
+        Self {
+            client: reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap(),
+            base: format!("https://127.0.0.1:{}", server.port),
+            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
+        }
+    }
+
+    /// The status and the body of the reply.
+    pub fn post(&self, path: &str, body: &Value) -> (u16, Value) {
+        self.runtime.block_on(async {
+            let response = self.client.post(format!("{}{path}", self.base)).json(body).send().await.unwrap();
+            (response.status().as_u16(), response.json().await.unwrap())
+        })
+    }
+
+    /// The status and the code of a reply that must be an error.
+    #[track_caller]
+    pub fn refusal(&self, path: &str, body: &Value) -> (u16, String) {
+        let (status, reply) = self.post(path, body);
+        (status, reply["error"]["code"].as_str().unwrap_or_else(|| panic!("no error: {reply}")).to_owned())
+    }
+}

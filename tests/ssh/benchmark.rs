@@ -1,0 +1,191 @@
+//! How long a new SSH key takes to reach a whole pool, and how many bytes that costs.
+//!
+//! Every member speaks the real protocol with a key of its own, through a relay that counts bytes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use rsa::pkcs1::{EncodeRsaPrivateKey, LineEnding};
+use rsa::traits::PrivateKeyParts;
+use saltward_proto::messages::{Enroll, Request};
+use saltward_proto::ssh::{AwaitChanges, Changes, Keys, Publish, SshKey};
+use saltward_proto::{MinionId, Token, tls};
+use saltward_salt::KeyPair;
+use saltward_tests::{Site, files, wait_until};
+use ssh_key::{Algorithm, PrivateKey};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+
+const SIZES: [usize; 3] = [250, 500, 1000];
+const ROUNDS: usize = 5;
+
+/// The pause between rounds, in which the members ask again.
+const REST: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+struct Member {
+    id: MinionId,
+    client: reqwest::Client,
+    port: u16,
+}
+
+impl Member {
+    async fn ask<R: Request>(&self, request: &R) -> R::Reply {
+        let response = self
+            .client
+            .post(format!("https://127.0.0.1:{}{}", self.port, R::PATH))
+            .json(request)
+            .send()
+            .await
+            .unwrap();
+        response.error_for_status().unwrap().json().await.unwrap()
+    }
+
+    /// Publishes a new host key and a new user key, and returns the host key.
+    async fn publish(&self) -> SshKey {
+        let new = || {
+            SshKey::new(PrivateKey::random(&mut rand::rng(), Algorithm::Ed25519).unwrap().public_key())
+                .unwrap()
+        };
+        let host = new();
+        let keys = Keys { host: [host.clone()].into(), users: [("deploy".parse().unwrap(), new())].into() };
+        self.ask(&Publish { id: self.id.clone(), keys, addresses: Vec::new() }).await;
+        host
+    }
+
+    async fn await_changes(&self, after: &Changes) -> Changes {
+        self.ask(&AwaitChanges { id: self.id.clone(), cursor: after.cursor.clone(), has_published: true })
+            .await
+    }
+}
+
+/// Every pair of a few primes is a different key, which saves making a thousand.
+fn keys(count: usize) -> Vec<KeyPair> {
+    let (mut primes, mut keys) = (Vec::<rsa::BoxedUint>::new(), Vec::new());
+    while keys.len() < count {
+        for prime in rsa::PrivateKey::new(&mut rand::rng(), 2048).unwrap().primes() {
+            let prime = prime.clone().get();
+            let pairs = primes
+                .iter()
+                .flat_map(|other| rsa::PrivateKey::from_p_q(prime.clone(), other.clone(), 65_537_u32.into()));
+            keys.extend(pairs.filter_map(|key| {
+                KeyPair::from_pem(&key.to_pkcs1_pem(LineEnding::LF).unwrap()).ok().flatten()
+            }));
+            primes.push(prime);
+        }
+    }
+    keys.truncate(count);
+    keys
+}
+
+/// Returns the relay's port.
+async fn relay(server_port: u16, bytes: Arc<AtomicU64>) -> u16 {
+    async fn pump(mut from: OwnedReadHalf, mut to: OwnedWriteHalf, bytes: Arc<AtomicU64>) {
+        let mut buffer = vec![0; 4096];
+        while let Ok(length @ 1..) = from.read(&mut buffer).await {
+            bytes.fetch_add(length as u64, Ordering::Relaxed);
+            if to.write_all(&buffer[..length]).await.is_err() {
+                break;
+            }
+        }
+    }
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((near, _)) = listener.accept().await {
+            let far = TcpStream::connect(("127.0.0.1", server_port)).await.unwrap();
+            [&near, &far].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
+            let ((near_in, near_out), (far_in, far_out)) = (near.into_split(), far.into_split());
+            tokio::spawn(pump(near_in, far_out, bytes.clone()));
+            tokio::spawn(pump(far_in, near_out, bytes.clone()));
+        }
+    });
+    port
+}
+
+async fn measure(keys: &[KeyPair]) {
+    let site = Site::offline("heartbeat = '30s'\n[pools.web]\nshare-ssh-keys = true");
+    let token: Token = site.server.token("--match '*' --pool web").parse().unwrap();
+    let bytes = Arc::new(AtomicU64::new(0));
+    let port = relay(site.server.port, bytes.clone()).await;
+    let mut members = Vec::new();
+    for (number, key) in keys.iter().enumerate().skip(1) {
+        let tls = tls::client_config(&token.contact.pins, Some(&key.tls_identity().unwrap())).unwrap();
+        let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
+        let member = Member { id: format!("web{number}").parse().unwrap(), client, port };
+        let request = Enroll {
+            id: member.id.clone(),
+            public_key: key.public().as_str().into(),
+            secret: token.secret.clone(),
+            endorsement: None,
+        };
+        assert!(member.ask(&request).await.outcome.is_enrolled());
+        member.publish().await;
+        members.push(member);
+    }
+
+    // One member is the real agent, which is done only when its file is written.
+    let mut real = site.enrolled("web0", "web");
+    let known_hosts = real.root.join("known_hosts");
+    files::append(&real.config_file(), &format!("[ssh]\nknown-hosts = '{}'\n", known_hosts.display()));
+    real.start_agent();
+    wait_until("the real agent's file", || known_hosts.exists());
+    let before = bytes.load(Ordering::Relaxed);
+    let everyone = members[0].await_changes(&Changes::default()).await;
+    let to_join = bytes.load(Ordering::Relaxed) - before;
+    assert_eq!(everyone.changes.len(), keys.len());
+
+    let (tell, mut heard) = mpsc::unbounded_channel();
+    let mut waiting = tokio::task::JoinSet::new();
+    for member in members.iter().cloned() {
+        let (tell, mut last) =
+            (tell.clone(), Changes { cursor: everyone.cursor.clone(), ..Changes::default() });
+        waiting.spawn(async move {
+            loop {
+                last = member.await_changes(&last).await;
+                let news = last
+                    .changes
+                    .iter()
+                    .flat_map(|change| &change.member)
+                    .flat_map(|member| member.keys.host.clone());
+                news.for_each(|key| drop(tell.send(key)));
+            }
+        });
+    }
+
+    let (mut times, mut costs) = (Vec::new(), Vec::new());
+    tokio::time::sleep(REST).await;
+    for publisher in &members[..ROUNDS] {
+        let (began, before) = (Instant::now(), bytes.load(Ordering::Relaxed));
+        let key = publisher.publish().await;
+        for _ in &members {
+            assert_eq!(heard.recv().await.as_ref(), Some(&key));
+        }
+        while !files::read(&known_hosts).contains(&key.to_string()) {
+            assert!(began.elapsed() < Duration::from_secs(60), "the real agent never wrote the key");
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        times.push(began.elapsed());
+        tokio::time::sleep(REST).await;
+        costs.push(bytes.load(Ordering::Relaxed) - before);
+    }
+    times.sort();
+    costs.sort();
+    let (size, median, slowest, cost) = (keys.len(), times[ROUNDS / 2], times[ROUNDS - 1], costs[ROUNDS / 2]);
+    println!(
+        "| {size} | {median:.0?} | {slowest:.0?} | {cost} | {} | {to_join} |",
+        cost / members.len() as u64
+    );
+}
+
+fn main() {
+    let keys = keys(SIZES[SIZES.len() - 1]);
+    println!("| Members | Median time | Slowest | Bytes for one new key | For each member | Bytes to join |");
+    for size in SIZES {
+        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap();
+        runtime.block_on(measure(&keys[..size]));
+    }
+}
