@@ -14,7 +14,7 @@ fn every_change_of_a_key_is_announced_on_the_bus(salt: Salt) {
     announced("accepted", site.enrolled("web1", "default").fingerprint());
     let accept = bus.wait_for("salt/key", |data| data["id"] == "web1");
     assert_eq!(accept["result"], true);
-    assert!(accept["act"] == "accept" || (salt == Salt::V3008 && accept["act"] == "accepted"), "{accept}");
+    assert_eq!(accept["act"], if salt == Salt::V3008 { "accepted" } else { "accept" });
 
     let rebuilt = site.machine().with_key();
     rebuilt.enroll(&site.server.token("--public"), "--id web1").fails(75);

@@ -10,6 +10,10 @@ fn ids_that_yaml_would_rewrite_work_as_themselves() {
         assert_eq!(machine.enroll(&site.server.grant(id), "").outcome("accepted").json()["id"], id);
         machine.minion.sign_in();
         site.master.wait_for_ping(id);
+        // The server has to ping it too, and Salt splits a list of ids at spaces.
+        if id.contains(' ') {
+            machine.run("verify --wait 2m").succeeds();
+        }
     }
     assert_eq!(site.master.ids(Folder::Pending), [""; 0]);
 }

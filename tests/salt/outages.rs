@@ -62,6 +62,14 @@ fn the_brake_holds_when_every_agent_is_cut_off(salt: Salt) {
     assert_eq!(site.server.logged("retired"), ["control"]);
     site.server.run("status").exits(1).says("saltward resume");
 
+    // It lifts by itself when they return, and is set again when they go again.
+    site.server.run("pause").succeeds();
+    fleet.iter_mut().for_each(|machine| machine.start_agent());
+    wait_until("the brake to lift", || site.server.problem("brake").is_none());
+    wait_until("all to be alive", || site.server.ids("--state alive").len() == 12);
+    fleet.iter_mut().for_each(|machine| machine.kill_agent());
+    site.server.wait_for_problem("brake");
+
     fleet[0].start_agent();
     site.server.wait_for_state("web0", "alive");
     site.server.run("resume").succeeds();

@@ -1,6 +1,6 @@
 //! Making, listing, revoking and extending tokens.
 
-use saltward_tests::{Folder, Site, files, wait_until};
+use saltward_tests::{Folder, Site, files, run, skip, wait_until};
 use serde_json::Value;
 
 /// The token and its id.
@@ -66,4 +66,52 @@ fn an_expired_token_is_refused_until_it_is_extended() {
     site.server.wait_for_problem("token-expiring");
     site.server.run(&format!("token extend {token_id} --ttl 30d")).succeeds();
     assert_eq!(site.server.problem("token-expiring"), None);
+}
+
+#[test]
+fn a_token_can_come_from_stdin_and_the_id_from_the_host_name() {
+    let site = Site::offline("");
+    let (machine, file) = (site.machine().with_key(), site.server.root.join("token"));
+    files::write(&file, &format!("\u{feff}{}\r\n\r\n", site.server.token("--match *")));
+    // A host name of its own, since this machine's may be one that is refused.
+    let enroll = machine.command("enroll --json --token-file - --id-from-hostname");
+    let mut command = site.master.sandbox.command("unshare");
+    command.args(["--map-root-user", "--uts", "sh", "-c", r#"hostname web7 && exec "$@" < "$0""#]).arg(&file);
+    let output = run(command.arg(enroll.get_program()).args(enroll.get_args()));
+    if output.stderr.starts_with("unshare:") {
+        return skip("it needs user namespaces");
+    }
+    output.outcome("accepted");
+    site.assert_accepts("web7", &machine);
+}
+
+#[test]
+fn a_provisioner_grants_and_retires_only_what_is_its_own() {
+    let site = Site::offline("");
+    let (host, file) = (site.machine(), site.server.root.join("credential"));
+    let credential = site.server.json("token create --match web* --pool web --provisioner");
+    files::write(&file, credential["token"].as_str().unwrap());
+    let provision = |line: &str| host.run(&format!("--json {line} --credential-file {}", file.display()));
+    let grant =
+        |id: &str| provision(&format!("grant {id}")).succeeds().json()["token"].as_str().unwrap().to_owned();
+    let retire =
+        |id: &str, fingerprint: String| provision(&format!("retire {id} --fingerprint {fingerprint}"));
+
+    let [old, new, intruder, late] = [(); 4].map(|()| site.machine().with_key());
+    old.enroll(&grant("web1"), "").outcome("accepted");
+    new.enroll(&grant("web1"), "").outcome("replaced");
+    assert_eq!(retire("web1", old.fingerprint()).succeeds().json()["retired"], false);
+    site.assert_accepts("web1", &new);
+    assert_eq!(retire("web1", new.fingerprint()).succeeds().json()["retired"], true);
+    assert_eq!(site.master.accepted("web1"), None);
+
+    let other_pool = site.enrolled("web2", "db");
+    provision("grant db1").fails(77);
+    retire("web2", other_pool.fingerprint()).fails(77).says("another pool");
+    intruder.enroll(&grant("web2"), "").fails(75);
+    site.assert_accepts("web2", &other_pool);
+
+    let unused = grant("web3");
+    site.server.run(&format!("token revoke {}", credential["token_id"].as_str().unwrap())).succeeds();
+    late.enroll(&unused, "").fails(77).says("revoked");
 }

@@ -177,7 +177,7 @@ impl Master {
     }
 
     pub fn answers_ping(&self, id: &str) -> bool {
-        let ping = run(self.command("salt").args(["--out=json", "-t8", "-L", id, "test.ping"]));
+        let ping = run(self.command("salt").args(["--out=json", "-t8", id, "test.ping"]));
         serde_json::from_str::<serde_json::Value>(&ping.stdout).is_ok_and(|answers| answers[id] == true)
     }
 

@@ -138,7 +138,7 @@ fn a_held_machine_gets_no_keys_and_gives_none() {
     let site = Site::offline(POOLS);
     let [a, b] = pool(&site, ["a", "b"]);
     let mut held = Host::new(&site, "b");
-    held.machine.enroll(&site.server.token("--match '*' --pool web"), "").exits(75);
+    held.machine.enroll(&site.server.token("--match '*' --pool web"), "--id b").exits(75);
     held.machine.start_agent();
     wait_until("its agent to ask", || {
         files::count(&held.machine.agent_log(), "belongs to a live machine") > 0

@@ -8,6 +8,7 @@ use saltward_proto::Secret;
 use saltward_proto::messages::MOST_CONSUL_TOKENS;
 
 use super::server::Server;
+use crate::guardian::Guardian;
 use crate::lock;
 
 /// The login tokens of listed auth methods among `secrets`. With no Consul settings, nothing is asked.
@@ -25,16 +26,21 @@ pub async fn identify(server: &Server, secrets: &[Secret]) -> Result<Vec<LoginTo
         }
         Ok(tokens)
     };
-    look_up.await.inspect_err(|_| *lock(&server.last_failed_claim) = Some(server.clock.now().watch))
+    look_up.await.inspect_err(|failure: &Failure| {
+        *lock(&server.last_failed_claim) = Some((server.clock.now().watch, failure.clone()))
+    })
 }
 
 pub async fn delete_owed(server: Arc<Server>) -> Result<()> {
     let settings = server.settings();
     let Some(consul) = &settings.consul else { return Ok(()) };
-    let last_failed_claim = *lock(&server.last_failed_claim);
-    let owed = server.guardian(move |guardian| guardian.consul_tokens_to_delete(last_failed_claim)).await?;
+    let (failed_at, cause) = lock(&server.last_failed_claim).clone().unzip();
+    let look = move |guardian: &mut Guardian| {
+        Ok((guardian.consul_tokens_to_delete(None)?.len(), guardian.consul_tokens_to_delete(failed_at)?))
+    };
+    let (due, owed) = server.guardian(look).await?;
     if owed.is_empty() {
-        return Ok(());
+        return cause.filter(|_| due > 0).map_or(Ok(()), |cause| Err(stuck(due, cause)));
     }
     let accessors: Vec<_> = owed.iter().map(|token| token.accessor.clone()).collect();
     let results = Client::new(consul)?.delete_all(&accessors).await;
@@ -42,15 +48,14 @@ pub async fn delete_owed(server: Arc<Server>) -> Result<()> {
         owed.into_iter().partition(|token| results.get(&token.accessor) == Some(&Ok(())));
     server.guardian(move |guardian| guardian.consul_tokens_deleted(&deleted)).await?;
     // saltward's own token is never deleted, and so is no reason to hold up the others.
-    results.into_values().filter_map(Result::err).find(|failure| failure.code != OWN_TOKEN).map_or(
-        Ok(()),
-        |failure| {
-            let message = format!(
-                "{} of dead machines cannot be deleted: {}",
-                text::count(left.len(), "Consul token"),
-                failure.message
-            );
-            Err(Failure { message, ..failure })
-        },
-    )
+    let failure = results.into_values().filter_map(Result::err).find(|failure| failure.code != OWN_TOKEN);
+    failure.map_or(Ok(()), |cause| Err(stuck(left.len(), cause)))
+}
+
+fn stuck(tokens: usize, cause: Failure) -> Failure {
+    let tokens = text::count(tokens, "Consul token");
+    Failure {
+        message: format!("{tokens} of dead machines cannot be deleted yet: {}", cause.message),
+        ..cause
+    }
 }

@@ -48,8 +48,8 @@ pub struct Server {
     pub salt: Arc<MasterConfig>,
     pub master: MasterLink,
     pub master_key: Mutex<Option<KeyId>>,
-    /// When a machine last showed a Consul token that could not be looked up.
-    pub last_failed_claim: Mutex<Option<Watch>>,
+    /// When a machine last showed a Consul token that could not be looked up, and why.
+    pub last_failed_claim: Mutex<Option<(Watch, Failure)>>,
     pub downloads: Downloads,
     pub limiter: Limiter,
     pub counters: Counters,
