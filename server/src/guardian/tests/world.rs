@@ -118,7 +118,7 @@ impl World {
     }
 
     pub fn file(&self, folder: Folder, id: &MinionId) -> Option<KeyId> {
-        self.store.read(id).unwrap().key(folder).map(KeyText::id)
+        self.store.read_one(folder, id).unwrap().flatten().map(|key| key.id())
     }
 
     /// Writes or removes a file as someone else would, and tells the guardian as its watcher would.
