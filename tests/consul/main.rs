@@ -1,6 +1,7 @@
 //! Acceptance tests: both programs beside real Consul and Kubernetes. Run them with `make test`.
 
 mod access;
+mod binding;
 mod faults;
 mod schedule;
 mod sweep;
