@@ -3,6 +3,7 @@
 mod args;
 mod cli;
 mod client;
+mod consul;
 mod depart;
 mod enrol;
 mod key_files;
@@ -11,7 +12,9 @@ mod naming;
 mod patience;
 mod restart;
 mod run;
+mod session;
 mod settings;
+mod ssh;
 mod state;
 mod status;
 mod tokens;

@@ -7,6 +7,7 @@ use saltward_proto::{IdGlob, MinionId, PoolName};
 use saltward_salt::FingerprintPrefix;
 
 use super::consul::ConsulCommand;
+use super::ssh::SshCommand;
 use super::token::TokenCommand;
 use crate::admin::{List, Prune, Selection, Target};
 use crate::daemon;
@@ -106,6 +107,9 @@ pub enum Command {
     /// List pools, and move ids between them
     #[command(subcommand)]
     Pool(PoolCommand),
+    /// Show the SSH keys that machines have published
+    #[command(subcommand)]
+    Ssh(SshCommand),
     /// Stop all automatic retirement, replacement and repair
     Pause,
     /// Lift a pause or a brake, and confirm that vanished keys were meant to go

@@ -17,10 +17,11 @@ use super::pinger::Verification;
 use crate::admin::Problem;
 use crate::guardian::{Announcement, Guardian, UNSETTLED};
 use crate::hints::Hints;
+use crate::ledger::Ledger;
 use crate::lock;
 use crate::roster::Roster;
 use crate::settings::Settings;
-use crate::time::Clock;
+use crate::time::{Clock, Watch};
 
 /// How many events wait for Salt's bus before more are dropped. The log keeps them all.
 const MOST_ANNOUNCEMENTS: usize = 50_000;
@@ -43,9 +44,12 @@ pub struct Server {
     pub clock: Clock,
     pub roster: Arc<Roster>,
     pub hints: Arc<Hints>,
+    pub ledger: Arc<Ledger>,
     pub salt: Arc<MasterConfig>,
     pub master: MasterLink,
     pub master_key: Mutex<Option<KeyId>>,
+    /// When a machine last showed a Consul token that could not be looked up.
+    pub last_failed_claim: Mutex<Option<Watch>>,
     pub downloads: Downloads,
     pub limiter: Limiter,
     pub counters: Counters,
@@ -73,6 +77,7 @@ impl Server {
         let server = Self {
             roster: guardian.roster().clone(),
             hints: guardian.hints().clone(),
+            ledger: guardian.ledger().clone(),
             guardian: Arc::new(guardian.into()),
             configuration: Mutex::new((settings, contact)),
             announcements: announcements.0,
@@ -82,6 +87,7 @@ impl Server {
             salt,
             master: MasterLink::default(),
             master_key: Mutex::default(),
+            last_failed_claim: Mutex::default(),
             downloads: Downloads::default(),
             limiter: Limiter::default(),
             counters: Counters::default(),
@@ -101,11 +107,7 @@ impl Server {
 
     pub async fn reconfigure(self: &Arc<Self>, settings: Arc<Settings>, contact: Contact) -> Result<()> {
         *lock(&self.configuration) = (settings.clone(), contact);
-        self.guardian(|guardian| {
-            guardian.reconfigure(settings);
-            Ok(())
-        })
-        .await
+        self.guardian(|guardian| guardian.reconfigure(settings)).await
     }
 
     pub fn salt_commands(&self) -> Commands<'_> {

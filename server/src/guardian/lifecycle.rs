@@ -7,7 +7,7 @@ use saltward_salt::KeyText;
 use super::Guardian;
 use crate::model::{End, Ending, Event, Incarnation, Liveness, Rule, Seq, Work};
 use crate::policy::enrolment::{Bar, Past};
-use crate::policy::rotation;
+use crate::policy::{consul, rotation};
 
 /// A key that is about to have an id.
 pub(super) struct Newcomer {
@@ -61,6 +61,7 @@ impl Guardian {
             None => why.to_owned(),
         };
         let seq = self.log(event, Some(&id), Some(&key), message)?;
+        let same_machine = displaced.as_ref().filter(|_| how == Ending::Rotated).map(|old| old.id.clone());
         displaced.map_or(Ok(()), |old| self.mark_ended(old, how, seq))?;
 
         // A key that comes back is the incarnation that it was, so whatever belongs to it comes back too.
@@ -87,6 +88,16 @@ impl Guardian {
             end: None,
         };
         self.save(&incarnation)?;
+        if let Some(old) = same_machine {
+            self.registry.hand_over_consul_claims(&old, &incarnation.id)?;
+            self.registry
+                .publication(&old)?
+                .iter()
+                .try_for_each(|keys| self.registry.save_publication(&incarnation.id, keys))?;
+        }
+        // With the id taken, even a predecessor that was only silent cannot come back by itself.
+        self.registry.release_consul_claims(&incarnation.minion, self.now.watch)?;
+        self.registry.renew_consul_claims(&incarnation.id)?;
         Ok(incarnation)
     }
 
@@ -108,10 +119,17 @@ impl Guardian {
             _ => Event::Retired,
         };
         let seq = self.log(event, Some(&incarnation.minion), Some(&incarnation.key), why)?;
-        self.mark_ended(incarnation, how, seq)
+        let (id, pool) = (incarnation.minion.clone(), self.settings.pool(&incarnation.pool));
+        self.mark_ended(incarnation, how, seq)?;
+        if consul::releases_tokens(how, &pool) {
+            self.registry.release_consul_claims(&id, self.now.watch)
+        } else {
+            Ok(())
+        }
     }
 
     fn mark_ended(&mut self, incarnation: Incarnation, how: Ending, seq: Seq) -> Result<()> {
+        self.withdraw_unrecorded_trust(&incarnation)?;
         self.save(&Incarnation { end: Some(End { how, seq, at: self.now.wall }), ..incarnation })
     }
 
