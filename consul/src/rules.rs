@@ -64,7 +64,7 @@ impl Reason {
             Self::OwnToken => (Keep, "it is saltward's own token"),
             Self::NotALogin => (Keep, "no login made it"),
             Self::MethodNotListed => (Keep, "its auth method is not listed in the settings"),
-            Self::Claimed => (Keep, "a live machine claims it"),
+            Self::Claimed => (Keep, "it is bound to a machine"),
             Self::PodExists => (Keep, "its pod exists"),
             Self::TooYoung => (Keep, "it is younger than min-age"),
             Self::InCatalog => (Keep, "its pod is gone, but Consul's catalog still lists it"),

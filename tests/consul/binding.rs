@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use saltward_tests::consul::{Consul, Lab, Realm, Token};
-use saltward_tests::{Machine, Salt, Sandbox, Site, files, wait_until};
+use saltward_tests::{Machine, Salt, Sandbox, Site, files, run, wait_until};
 use serde_json::json;
 
-use crate::assert_no_secret;
+use crate::{assert_no_secret, finding};
 
 /// Enrols `id`, puts each token in a file that its agent watches, and starts the agent.
 fn boot(site: &Site, id: &str, pool: &str, tokens: &[&Token]) -> Machine {
@@ -166,10 +166,10 @@ fn tokens_outlast_a_key_rotation_and_a_new_login_is_noticed() {
 }
 
 #[test]
-fn a_scheduled_sweep_spares_a_token_that_a_machine_holds() {
+fn a_sweep_spares_a_token_that_a_machine_holds() {
     let Some(lab) = Lab::shared() else { return };
     let realm = lab.realm("spared");
-    let site = Site::offline(&realm.settings(""));
+    let mut site = Site::offline(&realm.settings(""));
     let (held, orphan) = (realm.orphan("held"), realm.orphan("gone"));
     let _machine = node(&site, "web1", "web", &held);
 
@@ -177,4 +177,24 @@ fn a_scheduled_sweep_spares_a_token_that_a_machine_holds() {
     site.server.reload();
     wait_until("a sweep", || files::count(&site.server.log_file(), "swept Consul") == 1);
     assert!(lab.consul.accepts(&held) && !lab.consul.accepts(&orphan));
+
+    let by_hand = site.server.json("consul sweep --yes");
+    assert_eq!(finding(&by_hand, &held)["reason"], "claimed");
+    site.server.stop();
+    run(&mut site.server.command("consul sweep")).succeeds().says("not spared").says("found 1 orphan");
+}
+
+#[test]
+fn a_machine_that_keeps_logging_in_is_remembered_for_its_last_32_tokens() {
+    let Some(lab) = Lab::shared() else { return };
+    let realm = lab.realm("many");
+    let site = Site::offline(&realm.settings(""));
+    let tokens = realm.log_in_all(&vec![json!({"component": "client"}); 33]);
+    let tokens: Vec<_> = tokens.iter().collect();
+    let machine = boot(&site, "web1", "web", &tokens[..32]);
+    wait_for_binding(&site, "web1", &tokens[..32]);
+
+    files::write(&machine.root.join("token0"), &tokens[32].secret);
+    wait_for_binding(&site, "web1", &tokens[1..]);
+    assert!(owed(&site) == 0 && lab.consul.accepts(tokens[0]));
 }

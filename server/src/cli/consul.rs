@@ -1,4 +1,4 @@
-//! `saltward consul`: needs the settings and the environment, and neither Salt nor a server.
+//! `saltward consul`: works from the settings and the environment, with or without Salt and a server.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
@@ -6,12 +6,14 @@ use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use saltward_base::text::{count, name_of};
-use saltward_base::{Result, cli};
-use saltward_consul::{Finding, Mode, Outcome, Report, Totals, Verdict};
+use saltward_base::{Kind, Result, cli};
+use saltward_consul::{Accessor, Finding, Mode, Outcome, Report, Totals, Verdict};
 
 use super::args::Cli;
+use super::client::Client;
 use super::render::Render;
 use super::table::{cell, optional, styled, table};
+use crate::admin::ListClaimedTokens;
 use crate::settings::Settings;
 
 #[derive(Clone, Debug, clap::Subcommand)]
@@ -30,14 +32,26 @@ pub enum ConsulCommand {
 }
 
 impl Cli {
-    pub(super) async fn consul(&self, command: ConsulCommand) -> Result<ExitCode> {
+    pub(super) async fn consul(&self, server: &Client, command: ConsulCommand) -> Result<ExitCode> {
         let ConsulCommand::Sweep { yes, limit, log } = command;
         log.start();
         let settings = Settings::load(self.config.as_deref())?.consul.unwrap_or_default();
         let mode = if yes { Mode::Delete { cap: limit } } else { Mode::DryRun };
-        let report = saltward_consul::sweep(&settings, mode, &BTreeSet::new()).await?;
+        let report = saltward_consul::sweep(&settings, mode, &self.claimed_tokens(server).await?).await?;
         self.print(&report);
         Ok(report.error.as_ref().map_or(ExitCode::SUCCESS, cli::report))
+    }
+
+    async fn claimed_tokens(&self, server: &Client) -> Result<BTreeSet<Accessor>> {
+        match server.ask(&ListClaimedTokens {}).await {
+            Err(failure) if failure.kind == Kind::Unreachable => {
+                if self.state_dir.exists() {
+                    cli::warn(format_args!("tokens that are bound to machines are not spared: {failure}"));
+                }
+                Ok(BTreeSet::new())
+            }
+            claimed => claimed,
+        }
     }
 }
 

@@ -87,7 +87,7 @@ impl Cli {
             Command::Backup { file } => self.back_up(&server, &file).await?,
             Command::CheckConfig => Settings::load(self.config.as_deref())
                 .map(|_| self.say("ok", true, "the settings are valid"))?,
-            Command::Consul(command) => return self.consul(command).await,
+            Command::Consul(command) => return self.consul(&server, command).await,
             Command::Status => {
                 let status = server.ask(&GetStatus {}).await?;
                 self.print(&status);
