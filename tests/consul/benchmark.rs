@@ -3,6 +3,8 @@
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use saltward_tests::consul::{Lab, Realm, Token};
 use saltward_tests::files;
 
@@ -42,11 +44,17 @@ fn finish(command: &mut Command) {
 
 /// Prints and returns the tokens deleted each second.
 fn rate(name: &str, tokens: usize, work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
+    let (start, cpu_before) = (Instant::now(), cpu_seconds());
     work();
-    let seconds = start.elapsed().as_secs_f64();
+    let (seconds, cpu) = (start.elapsed().as_secs_f64(), cpu_seconds() - cpu_before);
     let (rate, load) = (tokens as f64 / seconds, files::read("/proc/loadavg".as_ref()));
     let load = load.split(' ').next().unwrap();
-    println!("{name}: {tokens} tokens in {seconds:.2} s, {rate:.1} a second, at a load average of {load}");
+    println!("{name}: {tokens} tokens in {seconds:.2} s, {rate:.1} a second; {cpu:.2} s of CPU; load {load}");
     rate
+}
+
+/// The CPU time of the commands that have ended, which leaves out the servers. Other load barely changes it.
+fn cpu_seconds() -> f64 {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6
 }
