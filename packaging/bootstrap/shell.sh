@@ -1,0 +1,4 @@
+#!/bin/sh
+# Makes this machine a Salt minion through saltward. Run it as root. It holds a token: keep it secret.
+@bootstrap/prepare.sh@
+exec /usr/lib/saltward/join "$@"

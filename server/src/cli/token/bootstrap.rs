@@ -1,0 +1,90 @@
+//! Scripts that install the agent and enrol with a token, made from the templates in `packaging/bootstrap`.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
+use saltward_base::text;
+use saltward_proto::{Secret, Token};
+
+macro_rules! packaged {
+    ($($path:literal),* $(,)?) => {
+        [$((concat!("@", $path, "@"), include_str!(concat!("../../../../packaging/", $path)))),*]
+    };
+}
+
+/// Each file, with the line that stands for it in a template.
+const FILES: &[(&str, &str)] = &packaged![
+    "bootstrap/cloud-init.yaml",
+    "bootstrap/fetch-agent",
+    "bootstrap/join",
+    "bootstrap/prepare.sh",
+    "bootstrap/shell.sh",
+    "systemd/agent/salt-minion.service.d/saltward.conf",
+    "systemd/agent/saltward-agent.service",
+    "systemd/agent/saltward-gate-retry.service",
+    "systemd/agent/saltward-gate.service",
+];
+
+pub const CLOUD_INIT: &str = "@bootstrap/cloud-init.yaml@";
+pub const SHELL: &str = "@bootstrap/shell.sh@";
+
+/// `checksums` has the SHA-256 of the agent for each architecture.
+///
+/// No value needs quoting: addresses and architectures are plain by construction, and an id
+/// travels only inside the token's base64.
+pub fn script(template: &str, token: &Token, checksums: &BTreeMap<String, String>) -> Secret {
+    let servers: Vec<_> = token.contact.servers.iter().map(ToString::to_string).collect();
+    let pins: Vec<_> =
+        token.contact.pins.iter().map(|pin| format!("sha256//{}", BASE64.encode(pin.as_bytes()))).collect();
+    let checksums: Vec<_> = checksums.iter().map(|(name, sum)| format!("{name}={sum}")).collect();
+    with_files(template, "")
+        .replace("@kind@", &text::name_of(&token.kind))
+        .replace("@servers@", &servers.join(" "))
+        .replace("@pins@", &pins.join(";"))
+        .replace("@checksums@", &checksums.join(" "))
+        .replace("@token@", token.encode().expose())
+        .into()
+}
+
+fn with_files(template: &str, indent: &str) -> String {
+    let expand = |line: &str| match FILES.iter().find(|(marker, _)| *marker == line.trim_start()) {
+        Some((marker, file)) => with_files(file, &format!("{indent}{}", line.trim_end_matches(marker))),
+        None if line.is_empty() => "\n".to_owned(),
+        None => format!("{indent}{line}\n"),
+    };
+    template.lines().map(expand).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use saltward_proto::{Contact, KeyId, TokenKind};
+
+    use super::*;
+
+    fn grant_script(template: &str) -> String {
+        let servers = ["salt", "[::1]:1"].map(|server| server.parse().unwrap()).into();
+        let contact = Contact { servers, pins: vec![KeyId::of(b"")] };
+        let id = "$(reboot)'".parse().ok();
+        let token = Token { kind: TokenKind::Grant, contact, id, secret: Some(Secret::random()) };
+        script(template, &token, &[("x86_64".into(), "ab".into())].into()).expose().to_owned()
+    }
+
+    #[test]
+    fn every_marker_is_filled_and_the_id_is_never_code() {
+        let is_marker = |word: &str| word.starts_with('@') && word.ends_with('@');
+        for script in [SHELL, CLOUD_INIT].map(grant_script) {
+            assert_eq!(script.split([' ', '\n', '\'']).find(|word| is_marker(word)), None);
+            assert!(!script.contains("$(reboot)"));
+            assert!(script.contains("servers='salt:4507 [::1]:1'"));
+            assert!(script.contains("pins='sha256//47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"));
+        }
+    }
+
+    #[test]
+    fn user_data_has_one_key_and_fits_in_the_16_kib_that_ec2_allows() {
+        let user_data = grant_script(CLOUD_INIT);
+        let keys = user_data.lines().filter(|line| line.starts_with(|c| c != ' ' && c != '#'));
+        assert_eq!(keys.collect::<Vec<_>>(), ["bootcmd:"]);
+        assert!(user_data.len() < 12 * 1024, "{} bytes leave too little for the user", user_data.len());
+    }
+}
