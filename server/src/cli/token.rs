@@ -1,13 +1,15 @@
 //! `saltward token`.
 
-use clap::{ArgGroup, Args, Subcommand};
+mod bootstrap;
+
+use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use saltward_base::span::Limit;
-use saltward_base::{Result, cli};
+use saltward_base::{Kind, Result, cli};
 use saltward_proto::{IdGlob, MinionId, PoolName};
 
 use super::args::Cli;
 use super::client::Client;
-use crate::admin::{CreateToken, ExtendToken, ListTokens, RevokeToken, Scope};
+use crate::admin::{CreateToken, ExtendToken, ListAgents, ListTokens, RevokeToken, Scope};
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum TokenCommand {
@@ -54,6 +56,20 @@ pub struct NewTokenOptions {
     /// How long it lasts, or never [default: 1h for a grant, else 30d]
     #[arg(long, value_name = "TIME")]
     ttl: Option<Limit>,
+    /// What to print
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum Format {
+    /// The token alone
+    #[default]
+    Token,
+    /// User data that installs the agent, enrols, and checks that the minion signs in
+    CloudInit,
+    /// A script that does the same
+    Shell,
 }
 
 impl NewTokenOptions {
@@ -66,21 +82,51 @@ impl NewTokenOptions {
         };
         Ok(CreateToken { scope, pool: self.pool.clone().unwrap_or_default(), ttl: self.ttl })
     }
+
+    fn template(&self) -> Result<Option<&'static str>> {
+        match self.format {
+            Format::Token => Ok(None),
+            _ if self.provisioner => Err(Kind::Usage
+                .because("usage", "a provisioner credential enrols no machine, so it has no script")
+                .next("Leave out --format.")),
+            Format::CloudInit => Ok(Some(bootstrap::CLOUD_INIT)),
+            Format::Shell => Ok(Some(bootstrap::SHELL)),
+        }
+    }
 }
 
 impl Cli {
     pub(super) async fn token(&self, server: &Client, command: TokenCommand) -> Result<()> {
         match command {
-            TokenCommand::Create(options) => {
-                let new = server.ask(&options.request()?).await?;
-                new.warnings.iter().for_each(cli::warn);
-                self.print(&new);
-            }
+            TokenCommand::Create(options) => self.create_token(server, &options).await?,
             TokenCommand::List => self.print(&server.ask(&ListTokens {}).await?),
             TokenCommand::Revoke { token_id } => self.print(&server.ask(&RevokeToken { token_id }).await?),
             TokenCommand::Extend { token_id, ttl } => {
                 self.print(&server.ask(&ExtendToken { token_id, ttl }).await?)
             }
+        }
+        Ok(())
+    }
+
+    async fn create_token(&self, server: &Client, options: &NewTokenOptions) -> Result<()> {
+        let template = options.template()?;
+        let new = server.ask(&options.request()?).await?;
+        new.warnings.iter().for_each(cli::warn);
+        let Some(template) = template else {
+            self.print(&new);
+            return Ok(());
+        };
+        let checksums = server.ask(&ListAgents {}).await?;
+        if checksums.is_empty() {
+            cli::warn("the server's agent-dir holds no agent, so this works only where one is installed");
+        }
+        let script = bootstrap::script(template, &new.token.expose().parse()?, &checksums);
+        if self.json {
+            let mut reply = serde_json::json!(new);
+            reply["script"] = script.expose().into();
+            cli::print_json(&reply);
+        } else {
+            cli::print(script.expose().trim_end());
         }
         Ok(())
     }

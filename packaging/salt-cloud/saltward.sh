@@ -1,0 +1,31 @@
+#!/bin/sh
+# A salt-cloud deploy script with which the minion makes its own key. docs/salt-cloud.md has its profile.
+set -eu
+
+uploads=$(dirname "$0")
+join=/var/tmp/saltward-join.sh
+trap 'rm -f $join' EXIT
+
+fail() {
+    echo "saltward: $*" >&2
+    exit 1
+}
+
+[ ! -e "$uploads/minion.pem" ] ||
+    fail 'salt-cloud made a key on the master; the profile needs deploy: 1, pub_key: "" and priv_key: ""'
+[ -e $join ] || fail "the profile's file_map did not upload $join"
+
+# First, since it names the id.
+mkdir -p /etc/salt
+for file in minion grains; do
+    [ ! -e "$uploads/$file" ] || install -m 644 "$uploads/$file" /etc/salt/$file
+done
+
+if command -v salt-minion >/dev/null; then
+    sh $join
+else
+    [ -n "${INSTALL_SALT:-}" ] || fail "Salt is not installed, and the profile's script_env has no INSTALL_SALT"
+    sh $join
+    sh -ec "$INSTALL_SALT"
+    /usr/lib/saltward/join --need-salt
+fi

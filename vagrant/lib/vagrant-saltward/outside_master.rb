@@ -1,0 +1,38 @@
+# frozen_string_literal: true
+
+require_relative 'client'
+require_relative 'credential'
+require_relative 'script'
+
+module VagrantPlugins
+  module Saltward
+    # A master that Vagrant does not manage, reached with a provisioner credential.
+    class OutsideMaster
+      def initialize(credential_path)
+        @credential = Credential.read(credential_path)
+        @client = Client.new(@credential)
+      end
+
+      # Differs for a master that was rebuilt.
+      def identity
+        @credential.pins.first
+      end
+
+      def script_for(id, guest)
+        token = @client.post('/v1/grant', id: id).fetch('token')
+        Script.for_grant(token, @credential, guest.command?('saltward-agent') ? {} : checksum_for(guest))
+      end
+
+      def retire(id, fingerprint)
+        @client.post('/v1/retire', id: id, fingerprint: fingerprint).fetch('retired')
+      end
+
+      private
+
+      def checksum_for(guest)
+        architecture = guest.read('uname -m')[/\w+\z/]
+        { architecture => Digest::SHA256.hexdigest(@client.get("/v1/agent/#{architecture}")) }
+      end
+    end
+  end
+end
