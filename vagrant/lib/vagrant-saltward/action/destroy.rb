@@ -14,11 +14,8 @@ module VagrantPlugins
         def call(env)
           machine = env[:machine]
           minion = machine.id && Minion.of(machine)
-          # Vagrant runs a hook again for each nested step of an action.
-          return @app.call(env) if !minion || env[:saltward_destroying]
-
-          fingerprint = minion.fingerprint
-          @app.call(env.merge!(saltward_destroying: true))
+          fingerprint = minion&.fingerprint
+          @app.call(env)
           retire(machine, minion, fingerprint) if fingerprint && machine.id.nil?
         end
 

@@ -1,0 +1,12 @@
+#!/bin/sh
+# Stands in for the download of Salt's bootstrap script, and for the part of it that needs Salt's package
+# repository. The real script then does the rest: configuring, restarting and checking the daemons.
+set -eu
+
+case " $* " in
+*" -M "*) dpkg --install /lab/apt/salt-master_*.deb ;;
+*) dpkg --install /lab/apt/salt-minion_*.deb ;;
+esac
+case " $* " in
+*" -c "*) sh /lab/bootstrap-salt.sh -C "$@" ;;
+esac

@@ -1,0 +1,70 @@
+# shellcheck shell=bash
+# Salt masters and minions. MASTER names the container to ask.
+
+MASTER=salt
+PKI=/etc/salt/pki/master
+KEY_EVENTS=/var/log/key-events
+
+on_master() {
+    on "$MASTER" "$@"
+}
+
+# install_salt NAME minion|master: like Salt's own package, this starts the daemon.
+install_salt() {
+    on "$1" dpkg --install "/lab/apt/salt-$2_${SALT}_all.deb" >/dev/null
+}
+
+# Notes every file that ever enters the two folders, however briefly.
+watch_keys() {
+    wait_for 300 on_master test -d $PKI/minions_denied -a -d $PKI/minions_pre
+    on_master systemd-run --quiet --unit key-watch inotifywait --monitor --event create,moved_to,modify \
+        --outfile $KEY_EVENTS --format %w%f $PKI/minions_{denied,pre}
+    wait_for 30 on_master journalctl --unit key-watch --grep 'Watches established'
+}
+
+# The server's settings only shorten its waits.
+start_master() {
+    put "$MASTER" /etc/saltward/server.toml <<<$'heartbeat = "3s"\nmaster-grace = "5s"\naes-rotation-interval = "10m"'
+    install_salt "$MASTER" master
+    watch_keys
+    follow "$MASTER" install server
+    wait_for 300 on_master saltward status
+}
+
+# ever_in denied|pre [ID]: prints the files that have been in that folder.
+ever_in() {
+    on_master cat $KEY_EVENTS | { grep "/minions_$1/${2:+$2\$}" || true; } | sort -u
+}
+
+ping_once() {
+    [[ $(on_master salt --timeout 10 --out txt "$1" test.ping) == "$1: True" ]]
+}
+
+# A rotation of the master's AES key can make any minion miss one job.
+answers() {
+    wait_for 120 ping_once "$1"
+}
+
+# accepted_key ID: a hash of it, or nothing.
+accepted_key() {
+    on_master sh -c "! test -e $PKI/minions/$1 || sha256sum <$PKI/minions/$1"
+}
+
+# Searches the other machines, the host and the logs for a line from the middle of the private key.
+keeps_its_key_to_itself() {
+    local line places
+    line=$(on "$1" sed -n 15p /etc/salt/pki/minion/minion.pem)
+    same "${#line}" 64
+    mapfile -t places < <(compgen -G '/var/lib/lxc/*/*/@(etc|home|root|srv|tmp|var)' | grep -v "^/var/lib/lxc/$1/")
+    places+=("$HOME" "$TMPDIR" "$LAB/host" "$CACHE/logs")
+    same "$(grep -rlsFf <(echo "$line") "${places[@]}" || true)" ""
+}
+
+# is_minion NAME [ID]: the master accepts its key, it answers, and its key went nowhere else.
+is_minion() {
+    local id=${2:-$1}
+    same "$(accepted_key "$id")" "$(on "$1" sh -c 'sha256sum </etc/salt/pki/minion/minion.pub')"
+    answers "$id"
+    keeps_its_key_to_itself "$1"
+    same "$(ever_in denied)" ""
+}
