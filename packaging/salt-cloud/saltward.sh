@@ -3,8 +3,8 @@
 set -eu
 
 uploads=$(dirname "$0")
-join=/var/tmp/saltward-join.sh
-trap 'rm -f $join' EXIT
+join=/var/tmp/saltward/join.sh
+trap 'rm -rf "${join%/*}"' EXIT
 
 fail() {
     echo "saltward: $*" >&2

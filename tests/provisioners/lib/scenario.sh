@@ -1,5 +1,4 @@
 # shellcheck shell=bash
-# shellcheck source-path=SCRIPTDIR
 # What each scenario starts with.
 
 set -Eeuo pipefail

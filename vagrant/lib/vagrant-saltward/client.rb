@@ -41,7 +41,6 @@ module VagrantPlugins
         address = URI("https://#{server}")
         Net::HTTP.new(address.hostname, address.port, nil).tap do |http|
           http.use_ssl = true
-          http.min_version = :TLS1_3
           http.open_timeout = http.read_timeout = TIMEOUT_SECONDS
           # The pin stands in for both a CA and a name.
           http.verify_hostname = false

@@ -35,7 +35,9 @@ module VagrantPlugins
       # The standard output, however the command ends.
       def read(command)
         output = +''
-        @machine.communicate.sudo(command, error_check: false) { |type, data| output << data if type == :stdout }
+        @machine.communicate.sudo(command, error_check: false) do |stream, data|
+          output << data if stream == :stdout
+        end
         output.strip
       end
 

@@ -25,7 +25,7 @@ module VagrantPlugins
           return if Config.of(machine).master == machine.name
 
           retired = minion.master.retire(minion.id, fingerprint)
-          machine.ui.info(retired ? "Retired the Salt key of #{minion.id}." : 'Its Salt key was already gone.')
+          machine.ui.info(retired ? "Retired the Salt key of #{minion.id}." : 'Its Salt key is gone already.')
         rescue Vagrant::Errors::VagrantError => e
           machine.ui.warn("The Salt key of #{minion.id} is not retired; building it again replaces it.")
           machine.ui.warn(e.message)
