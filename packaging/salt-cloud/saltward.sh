@@ -15,7 +15,13 @@ fail() {
     fail 'salt-cloud made a key on the master; the profile needs deploy: 1, pub_key: "" and priv_key: ""'
 [ -e $join ] || fail "the profile's file_map did not upload $join"
 
-# First, since it names the id.
+# saltify's destroy leaves the machine running, with a key that the master will never take back.
+if saltward-agent status --json 2>/dev/null | grep -qE '"code":"(not-accepted|left)"'; then
+    systemctl stop salt-minion.service || true
+    saltward-agent seal >/dev/null
+fi
+
+# Before enrolling, since it names the id.
 mkdir -p /etc/salt
 for file in minion grains; do
     [ ! -e "$uploads/$file" ] || install -m 644 "$uploads/$file" /etc/salt/$file

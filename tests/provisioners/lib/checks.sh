@@ -47,7 +47,7 @@ snippet() {
 follow() {
     local commands
     commands=$(snippet "$2" "$3")
-    on "$1" bash -e -o pipefail -c "cd; cp -su /lab/packages/* .; $commands"
+    on "$1" bash -e -o pipefail -c "cd; cp -sn /lab/packages/* .; $commands"
 }
 
 follow_here() {

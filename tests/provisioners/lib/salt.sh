@@ -45,25 +45,34 @@ answers() {
     wait_for 120 ping_once "$1"
 }
 
-# accepted_key ID: a hash of it, or nothing.
-accepted_key() {
-    on_master sh -c "! test -e $PKI/minions/$1 || sha256sum <$PKI/minions/$1"
+has_rotated() {
+    on_master saltward log --json | jq -e 'any(.event == "aes-rotated")'
 }
 
-# Searches the other machines, the host and the logs for a line from the middle of the private key.
+# key_in NAME PATH: a hash of it, or nothing. Salt drops a key's last newline.
+key_in() {
+    on "$1" sh -c "! test -e $2 || tr -d '\n' <$2 | sha256sum"
+}
+
+accepted_key() {
+    key_in "$MASTER" "$PKI/minions/$1"
+}
+
+# Searches every machine, the host and the logs for a line from the middle of the private key.
 keeps_its_key_to_itself() {
-    local line places
+    local line found
     line=$(on "$1" sed -n 15p /etc/salt/pki/minion/minion.pem)
     same "${#line}" 64
-    mapfile -t places < <(compgen -G '/var/lib/lxc/*/*/@(etc|home|root|srv|tmp|var)' | grep -v "^/var/lib/lxc/$1/")
-    places+=("$HOME" "$TMPDIR" "$LAB/host" "$CACHE/logs")
-    same "$(grep -rlsFf <(echo "$line") "${places[@]}" || true)" ""
+    # Files of other scenarios come and go meanwhile, which grep takes for an error.
+    found=$(grep -rlsFf <(echo "$line") /var/lib/lxc/*/*/{etc,home,root,srv,tmp,var} \
+        "$HOME" "$TMPDIR" "$LAB/host" "$CACHE/logs" || true)
+    same "$(cut -d/ -f1-5 <<<"$found" | sort -u)" "/var/lib/lxc/$1"
 }
 
 # is_minion NAME [ID]: the master accepts its key, it answers, and its key went nowhere else.
 is_minion() {
     local id=${2:-$1}
-    same "$(accepted_key "$id")" "$(on "$1" sh -c 'sha256sum </etc/salt/pki/minion/minion.pub')"
+    same "$(accepted_key "$id")" "$(key_in "$1" /etc/salt/pki/minion/minion.pub)"
     answers "$id"
     keeps_its_key_to_itself "$1"
     same "$(ever_in denied)" ""

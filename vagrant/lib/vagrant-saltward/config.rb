@@ -4,7 +4,7 @@ module VagrantPlugins
   module Saltward
     # The provisioner's options. docs/vagrant.md explains each.
     class Config < Vagrant.plugin('2', :config)
-      OPTIONS = %i[id master credential_file server_package advertise].freeze
+      OPTIONS = %i[minion_id master credential_file server_package advertise].freeze
 
       attr_accessor(*OPTIONS)
 

@@ -24,7 +24,7 @@ module VagrantPlugins
       end
 
       def id
-        (@config.id || @machine.config.vm.hostname || @machine.name).to_s
+        (@config.minion_id || @machine.config.vm.hostname || @machine.name).to_s
       end
 
       def master
@@ -33,6 +33,10 @@ module VagrantPlugins
                     else
                       OutsideMaster.new(@config.credential_path(@machine))
                     end
+      end
+
+      def master?
+        @config.master == @machine.name
       end
 
       def enrol
@@ -56,6 +60,8 @@ module VagrantPlugins
 
       # The existing machines that have this one as their master.
       def dependants
+        return [] unless master?
+
         others = @machine.env.active_machines.reject { |name, _| name == @machine.name }
         others.map { |name, provider| @machine.env.machine(name, provider) }
               .select { |other| Config.of(other)&.master == @machine.name }
@@ -63,7 +69,9 @@ module VagrantPlugins
 
       # The machine knows best, since its key may have been rotated.
       def fingerprint
-        (ask_fingerprint if record.any? && @guest.up?) || record['fingerprint'].to_s[FINGERPRINT]
+        (ask_fingerprint if record.any? && @guest.up?) || recorded_fingerprint
+      rescue StandardError
+        recorded_fingerprint
       end
 
       private
@@ -77,6 +85,10 @@ module VagrantPlugins
 
       def ask_fingerprint
         parse(@guest.read('timeout 15 saltward-agent status --json'))['fingerprint'].to_s[FINGERPRINT]
+      end
+
+      def recorded_fingerprint
+        record['fingerprint'].to_s[FINGERPRINT]
       end
 
       # Guests can read and write it, so it holds no secret and no id.

@@ -8,7 +8,7 @@ module VagrantPlugins
     class Provisioner < Vagrant.plugin('2', :provisioner)
       def provision
         minion = Minion.new(machine, config)
-        minion.master.install_server(package, address) if config.master == machine.name
+        minion.master.install_server(package, address) if minion.master?
         minion.enrol
       end
 

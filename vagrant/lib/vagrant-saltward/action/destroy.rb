@@ -22,11 +22,11 @@ module VagrantPlugins
         private
 
         def retire(machine, minion, fingerprint)
-          return if Config.of(machine).master == machine.name
+          return if minion.master?
 
           retired = minion.master.retire(minion.id, fingerprint)
-          machine.ui.info(retired ? "Retired the Salt key of #{minion.id}." : 'Its Salt key is gone already.')
-        rescue Vagrant::Errors::VagrantError => e
+          machine.ui.info(retired ? "Retired the Salt key of #{minion.id}." : 'Its Salt key is gone.')
+        rescue StandardError => e
           machine.ui.warn("The Salt key of #{minion.id} is not retired; building it again replaces it.")
           machine.ui.warn(e.message)
         end
