@@ -13,7 +13,7 @@ vagrant() {
 project() {
     local box=$VAGRANT_HOME/boxes/${BOX/\//-VAGRANTSLASH-}/0/lxc
     write_file "$box/metadata.json" <<<'{"provider": "lxc", "version": "1.0.0"}'
-    grep -v '^lxc\.\(net\|hook\)' /etc/lxc/default.conf >"$box/lxc-config"
+    touch "$box/lxc-config"
     ln -s "$CACHE/image/rootfs.tar.gz" "$box"
     cp "$HERE/lab/Vagrantfile" "$VAGRANT_HOME"
     (cd "$LAB/share/packages" && follow_here vagrant plugin)
