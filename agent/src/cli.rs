@@ -99,7 +99,7 @@ impl Cli {
         // A fault of saltward's own, such as a slip in agent.toml, must not keep an enrolled minion down.
         if let Err(failure) = &result
             && options.if_needed
-            && matches!(failure.code.as_str(), "bad-config" | "read-only" | "disk-full")
+            && matches!(failure.code.as_str(), "bad-config" | "read-only" | "disk-full" | "no-token")
             && options.id.is_none()
             && !options.id_from_hostname
             && let Some(report) = status::as_last_enrolled(&self.machine_with(Settings::default()))

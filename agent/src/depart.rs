@@ -13,7 +13,7 @@ use crate::key_files::{MASTER, PRIVATE, PUBLIC};
 use crate::machine::Machine;
 use crate::patience::Patience;
 use crate::state::{self, State, not_enrolled};
-use crate::{ssh, tokens};
+use crate::{run_id, ssh, tokens};
 
 /// Retires this incarnation on the master. Says whether it still had its id.
 pub async fn leave(machine: &Machine, wait: Duration) -> Result<(MinionId, bool)> {
@@ -24,7 +24,8 @@ pub async fn leave(machine: &Machine, wait: Duration) -> Result<(MinionId, bool)
         else {
             return Err(not_enrolled());
         };
-        let reply = Client::new(&contact, Some(&key.load()?))?.ask(&Leave { id: id.clone() }).await?;
+        let request = Leave { id: id.clone(), run: run_id::latest(&machine.state_dir) };
+        let reply = Client::new(&contact, Some(&key.load()?))?.ask(&request).await?;
         locked.state.left = true;
         locked.save()?;
         ssh::forget_pool(machine).map(|()| (id, reply.retired))

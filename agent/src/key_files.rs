@@ -55,6 +55,11 @@ impl KeyFiles<'_> {
         self.write(PUBLIC, 0o644, key.public().as_str())
     }
 
+    /// Only one is kept: an old private key is a risk as well as a safeguard.
+    pub fn keep_as_previous(&self, key: &KeyPair) -> Result<()> {
+        self.write(&format!("{PRIVATE}.previous"), 0o400, key.private_pem()?.expose())
+    }
+
     pub fn set_aside(&self, name: &str, reason: &str) -> Result<()> {
         let kept = durable::set_aside(&self.path(name), reason)?;
         tracing::warn!("{name} was {reason}, and is kept as {}", kept.display());

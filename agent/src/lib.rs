@@ -12,6 +12,7 @@ mod naming;
 mod patience;
 mod restart;
 mod run;
+mod run_id;
 mod session;
 mod settings;
 mod ssh;

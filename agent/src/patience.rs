@@ -53,14 +53,16 @@ impl Patience {
         true
     }
 
-    /// Repeats `request` for as long as no server can be reached.
+    /// Repeats `request` for as long as no server can be reached, or one says to wait.
     pub async fn insist<T>(
         &mut self,
         mut request: impl AsyncFnMut() -> Result<T, Failure>,
     ) -> Result<T, Failure> {
         loop {
             match request().await {
-                Err(failure) if failure.kind == Kind::Unreachable && self.outwait(&failure, None).await => {}
+                Err(failure)
+                    if (failure.kind == Kind::Unreachable || failure.code == "waiting")
+                        && self.outwait(&failure, None).await => {}
                 result => return result,
             }
         }

@@ -20,7 +20,7 @@ use crate::patience::{Backoff, jittered};
 use crate::session::Session;
 use crate::state::{SavedKey, State, not_enrolled};
 use crate::watch::Watch;
-use crate::{consul, restart, ssh};
+use crate::{consul, restart, run_id, ssh};
 
 /// The interval until a server has named one, and the bounds of what it may name.
 const FIRST_INTERVAL: Duration = Duration::from_secs(5);
@@ -54,10 +54,13 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
             tracing::error!(code = failure.code, "SSH keys are not shared: {failure}");
         });
     }
+    // Under the lock, whose holder clears away half-written files.
+    let lock = machine.lock().await;
+    let run = run_id::begin(&machine.state_dir);
+    drop(lock);
     let agent = Agent {
         machine: machine.clone(),
-        // No more bits than every JSON parser keeps.
-        run: rand::random::<u64>() >> 11,
+        run,
         interval: FIRST_INTERVAL,
         backoff: Backoff::default(),
         session: None,

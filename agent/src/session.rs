@@ -16,10 +16,13 @@ pub struct Session {
 }
 
 impl Session {
+    pub fn fits(&self, state: &State) -> bool {
+        state.membership() == Some((&self.id, &self.key, &self.contact))
+    }
+
     /// Makes `session` fit `state`. It is `None` if the machine is not enrolled.
     pub fn renew(session: &mut Option<Arc<Self>>, state: &State) -> Result<()> {
-        if session.as_ref().map(|session| (&session.id, &session.key, &session.contact)) != state.membership()
-        {
+        if !session.as_ref().is_some_and(|session| session.fits(state)) {
             *session = None;
             if let Some((id, key, contact)) = state.membership() {
                 let client = Client::new(contact, Some(&key.load()?))?;

@@ -6,7 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::{IoContext, Result};
+use crate::{IoContext, Result, failpoint};
 
 /// How the names of files that are not yet in place begin.
 const STAGING_PREFIX: &str = ".saltward-";
@@ -83,6 +83,7 @@ impl<'a> NewFile<'a> {
         file.set_permissions(Permissions::from_mode(self.mode))?;
         self.modified.map_or(Ok(()), |time| file.set_modified(time))?;
         file.sync_all()?;
+        failpoint::pass();
         if self.replaces { staged.persist(path) } else { staged.persist_noclobber(path) }?;
         Ok(())
     }
@@ -98,6 +99,7 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 pub fn sync_folder(folder: &Path) -> Result<()> {
+    failpoint::pass();
     File::open(folder).and_then(|folder| folder.sync_all()).or_cannot("sync", folder)
 }
 

@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod durable;
+pub mod failpoint;
 mod failure;
 pub mod settings;
 pub mod span;

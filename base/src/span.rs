@@ -25,6 +25,10 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match humantime::parse_duration(text.trim()) {
+            // The library reads this as months.
+            Ok(_) if text.contains('M') => {
+                Err(format!("{text:?} is ambiguous: write m for minutes, or count days"))
+            }
             Ok(duration) if duration <= LONGEST => Ok(Self(duration)),
             Ok(_) => Err(format!("{text:?} is more than 100 years")),
             Err(_) => Err(format!("{text:?} is not a length of time such as \"90s\", \"30m\" or \"30d\"")),

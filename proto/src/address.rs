@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{DEFAULT_PORT, KeyId};
 
 /// How to reach a deployment, and how to know it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Contact {
     pub servers: Vec<Address>,
     pub pins: Vec<KeyId>,

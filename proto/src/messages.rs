@@ -49,6 +49,12 @@ pub struct Enroll {
     pub secret: Option<Secret>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endorsement: Option<Endorsement>,
+    /// This machine's own run of the agent. A key that another run uses cannot be rotated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<u64>,
+    /// This key has enrolled before, with this very secret.
+    #[serde(default)]
+    pub is_repeat: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -131,6 +137,9 @@ pub struct Pulse {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leave {
     pub id: MinionId,
+    /// As in [`Enroll`].
+    #[serde(default)]
+    pub run: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

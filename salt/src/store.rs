@@ -150,9 +150,15 @@ impl KeyStore {
         file.write(&path, key.as_str())
     }
 
+    pub fn reject(&self, id: &MinionId, key: &KeyText) -> Result<()> {
+        let file = NewFile::with_mode(0o644).owned_by(self.owner).staged_in(&self.root);
+        file.write(&self.path(Folder::Rejected, id), key.as_str())
+    }
+
     /// Removes a file. Like [`Self::accept`], it is complete after [`Self::finish`].
     pub fn remove(&self, folder: Folder, id: &MinionId) -> Result<()> {
         let path = self.path(folder, id);
+        saltward_base::failpoint::pass();
         fs::remove_file(&path).if_present("remove", &path).map(drop)
     }
 

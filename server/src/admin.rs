@@ -13,7 +13,7 @@ use saltward_proto::{Address, IdGlob, KeyId, MinionId, PoolName, Secret, TokenKi
 use saltward_salt::{Fingerprint, FingerprintPrefix};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Entry, Seq, TokenState};
+use crate::model::{Entry, MasterState, Seq, TokenState};
 
 /// Answers with the bytes of a backup.
 pub const BACKUP_PATH: &str = "/v1/admin/backup";
@@ -51,6 +51,8 @@ routes! {
     "/v1/admin/consul/claimed": ListClaimedTokens => BTreeSet<Accessor>;
     "/v1/admin/log": ReadLog => Vec<Entry>;
     "/v1/admin/status": GetStatus => Status;
+    "/v1/admin/masters": ListMasters => Vec<MasterRow>;
+    "/v1/admin/identity": GetIdentity => IdentityState;
     "/v1/admin/order": Order => Changes;
     "/v1/admin/prune": Prune => Changes;
     "/v1/admin/progress": GetProgress => Option<String>;
@@ -280,12 +282,48 @@ pub struct Status {
     pub problems: Vec<Problem>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum MasterState {
-    Up,
-    Starting,
-    Down,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListMasters {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MasterRow {
+    pub name: String,
+    /// Whether it is the master of the server that answers.
+    pub own: bool,
+    pub connected: bool,
+    /// Not known while its server is absent.
+    pub salt_master: Option<MasterState>,
+    pub addresses: Vec<Address>,
+    pub pins: Vec<KeyId>,
+    /// For how many ids its store has yet to be written.
+    pub owed: u64,
+    pub disagreements: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetIdentity {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct IdentityState {
+    pub file: PathBuf,
+    /// The newest first.
+    pub pins: Vec<KeyId>,
+    /// `None` if there is no old key.
+    pub reliance: Option<Reliance>,
+}
+
+/// Who may not know the newest TLS key.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reliance {
+    pub masters: Vec<String>,
+    pub agents: Vec<MinionId>,
+    pub tokens: Vec<String>,
+}
+
+impl Reliance {
+    pub fn is_empty(&self) -> bool {
+        self.masters.is_empty() && self.agents.is_empty() && self.tokens.is_empty()
+    }
 }
 
 /// An id, and perhaps one of its keys.
@@ -318,6 +356,7 @@ pub enum Order {
     RestoreSince(Span),
     Protect { selection: Selection, protected: bool },
     Move { selection: Selection, pool: PoolName },
+    ForgetMaster(String),
     Pause,
     Resume,
 }

@@ -22,12 +22,15 @@ pub struct Hint {
     pub by_operator: bool,
     /// The master said that it made a key of this id pending.
     pub pended: bool,
+    /// The accepted file was unlinked, however briefly.
+    pub deleted: bool,
 }
 
 impl Hint {
     pub fn absorb(&mut self, other: Self) {
         self.by_operator |= other.by_operator;
         self.pended |= other.pended;
+        self.deleted |= other.deleted;
         other.presented.into_iter().for_each(|key| self.present(key));
     }
 

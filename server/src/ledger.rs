@@ -36,6 +36,7 @@ pub struct Ledger {
 struct Books {
     pools: HashMap<PoolName, Book>,
     published: HashMap<MinionId, (KeyId, KeyId)>,
+    last_stamp: u64,
 }
 
 #[derive(Default)]
@@ -69,6 +70,7 @@ impl Ledger {
     pub fn record(&self, shares: Vec<Share>) {
         let books = &mut *lock(&self.books);
         for share in shares {
+            books.last_stamp = books.last_stamp.max(share.stamp);
             let book = books.pools.entry(share.pool.clone()).or_default();
             let old = book
                 .stamps
@@ -80,6 +82,10 @@ impl Ledger {
             book.by_stamp.insert(share.stamp, share);
             book.changed.send_replace(());
         }
+    }
+
+    pub fn last_stamp(&self) -> u64 {
+        lock(&self.books).last_stamp
     }
 
     /// Notes the Salt key of the incarnation that has `id`, and the digest of what it has published.
@@ -108,12 +114,18 @@ impl Ledger {
                 Some((book, book.share(&who).filter(is_news).filter(|share| share.member.is_some())?))
             })
         };
+        // Under any key: the machine may have changed its own since it last listened.
+        let departure = || {
+            let book = books.pools.get(&cursor?.pool)?;
+            let news = book.by_stamp.range((Bound::Excluded(cursor?.stamp), Bound::Unbounded));
+            news.map(|(_, share)| share).find(|share| share.id == *id && share.member.is_none())
+        };
 
         let (changes, news) = match followed {
             Some((book, own)) if own.member.is_some() => {
                 (book.changes(&own.pool, cursor.map(|cursor| cursor.stamp)), &book.changed)
             }
-            _ => match (joined(), followed.map(|(_, own)| own).filter(is_news)) {
+            _ => match (joined(), departure()) {
                 (Some((book, own)), _) => (book.changes(&own.pool, None), &book.changed),
                 (None, Some(_departure)) => (Changes { reset: true, ..Changes::default() }, &self.joined),
                 (None, None) => (Changes { cursor: cursor.cloned(), ..Changes::default() }, &self.joined),
@@ -164,6 +176,12 @@ mod tests {
             told(&[share("web", "a", 1, false), share("web", "b", 2, true)], Some(("web", 0))),
             (true, vec![])
         );
+    }
+
+    #[test]
+    fn a_machine_that_left_under_an_earlier_key_is_told_so() {
+        let earlier = Share { key: KeyId::of(b"earlier"), ..share("web", "a", 3, false) };
+        assert_eq!(told(&[earlier, share("web", "b", 2, true)], Some(("web", 2))), (true, vec![]));
     }
 
     #[test]

@@ -12,6 +12,7 @@ mod policy;
 mod registry;
 mod roster;
 mod settings;
+mod state_dir;
 mod time;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -11,7 +11,7 @@ use crate::lock;
 use crate::model::{Incarnation, Liveness};
 use crate::policy::liveness::Runs;
 use crate::policy::silence::Standing;
-use crate::time::Now;
+use crate::time::{Now, Watch};
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -27,6 +27,18 @@ pub struct Member {
     restart_minion: bool,
     unsaved: bool,
     newly_cloned: bool,
+}
+
+impl Member {
+    /// Says whether this heartbeat shows a clone.
+    fn note_run(&mut self, run: u64, at: Watch) -> bool {
+        let (life, is_clone) = (&mut self.standing.life, self.runs.alternate_with(run));
+        if is_clone {
+            self.newly_cloned |= !life.is_clone(at);
+            life.cloned_at = Some(at);
+        }
+        is_clone
+    }
 }
 
 /// What an enrolled agent is told in answer to a heartbeat.
@@ -94,16 +106,34 @@ impl Roster {
         let mut members = self.members();
         let member =
             members.get_mut(&beat.id).filter(|member| member.key == key && member.standing.managed)?;
-        let Some(run) = beat.run else { return Some(Heard::default()) };
+        // The registry has no room for the top bit.
+        let Some(run) = beat.run.map(|run| run & (u64::MAX >> 1)) else { return Some(Heard::default()) };
         let life = &mut member.standing.life;
         life.beat(now, interval);
-        if member.runs.alternate_with(run) {
-            member.newly_cloned |= !life.is_clone(now.watch);
-            life.cloned_at = Some(now.watch);
+        life.heard_from((now.watch, run));
+        if beat.key_on_disk == Some(key) {
+            life.sound_at = Some(now.watch);
+            member.sound_beats = member.sound_beats.wrapping_add(1);
         }
-        member.sound_beats = member.sound_beats.wrapping_add((beat.key_on_disk == Some(key)).into());
+        member.note_run(run, now.watch);
         member.unsaved = true;
         Some(Heard { restart_minion: std::mem::take(&mut member.restart_minion) })
+    }
+
+    /// Takes in the signs of life that other servers have saved.
+    pub fn heard_elsewhere(&self, lives: Vec<(MinionId, String, Liveness)>) {
+        let mut members = self.members();
+        for (id, incarnation, life) in lives {
+            let Some(member) = members.get_mut(&id).filter(|member| member.incarnation == incarnation) else {
+                continue;
+            };
+            let known = member.standing.life;
+            member.standing.life.merge(&life);
+            member.sound_beats = member.sound_beats.wrapping_add((life.sound_at > known.sound_at).into());
+            if let Some((at, run)) = life.run.filter(|&run| Some(run) > known.run) {
+                member.unsaved |= member.note_run(run, at);
+            }
+        }
     }
 
     /// Notes that the holder of `id` has just enrolled.

@@ -12,6 +12,7 @@ use saltward_proto::{Address, PoolName};
 use serde::{Deserialize, Deserializer};
 
 use crate::policy::Pool;
+use crate::registry::Database;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -22,6 +23,7 @@ pub struct Settings {
     pub heartbeat: Span,
     pub salt_bin_dir: Option<PathBuf>,
     pub agent_dir: PathBuf,
+    pub database: Option<Database>,
     pub identity_file: Option<PathBuf>,
     pub on_overwrite: OnOverwrite,
     pub aes_rotation_interval: Span,
@@ -43,6 +45,7 @@ impl Default for Settings {
             heartbeat: Span::seconds(30),
             salt_bin_dir: None,
             agent_dir: "/usr/lib/saltward/agents".into(),
+            database: None,
             identity_file: None,
             on_overwrite: OnOverwrite::Repair,
             aes_rotation_interval: Span::seconds(3600),

@@ -58,6 +58,13 @@ impl Clock {
         Self(Mutex::new((watch - Watch(0), Instant::now())))
     }
 
+    /// Sets it forward to another server's reading, if that is later.
+    pub fn catch_up(&self, watch: Watch) {
+        self.now();
+        let watched = &mut lock(&self.0).0;
+        *watched = (*watched).max(watch - Watch(0));
+    }
+
     pub fn now(&self) -> Now {
         let (watched, read_at) = &mut *lock(&self.0);
         let instant = Instant::now();

@@ -1,6 +1,6 @@
 //! One key on several machines, or under several ids.
 
-use saltward_tests::{Folder, Site, wait_until};
+use saltward_tests::{Folder, Site, files, wait_until};
 
 #[test]
 fn a_clone_is_flagged_never_evicted_and_rekeyed_under_a_new_id() {
@@ -50,4 +50,40 @@ fn one_key_under_two_ids_is_flagged_on_both() {
     web1.run("rotate").fails(75);
     site.assert_accepts("web1", &web1);
     site.assert_accepts("web2", &web1);
+}
+
+#[test]
+fn a_copy_that_is_not_yet_flagged_cannot_evict_the_original() {
+    let site = Site::offline("");
+    let original = site.heartbeating("web1", "default");
+    let mut copy = site.machine().copied_from(&original);
+    copy.run("leave --wait 3s").fails(75).says("another run");
+    copy.run("rotate --wait 3s").fails(75).says("another run");
+
+    // Making a fresh key is what people do on a copy, and its agent then asks by itself.
+    copy.minion.install_key(&site.key());
+    copy.start_agent();
+    site.server.wait_for_problem("clone");
+    site.assert_accepts("web1", &original);
+}
+
+#[test]
+fn a_machine_rotates_and_leaves_beside_its_own_agent_and_keeps_its_previous_key() {
+    let site = Site::offline("");
+    let mut machine = site.heartbeating("web1", "default");
+    let old = machine.minion.key();
+    machine.run("rotate --wait 0s").succeeds();
+    assert_eq!(files::read(&machine.minion.pki_dir().join("minion.pem.previous")), old.private);
+    site.server.wait_for_heartbeats("web1", 2);
+    machine.kill_agent();
+    machine.run("leave --wait 0s").succeeds();
+}
+
+#[test]
+fn a_minions_public_key_shown_under_another_id_does_not_get_it_banned() {
+    let site = Site::offline("");
+    let web1 = site.enrolled("web1", "default");
+    site.master.place(Folder::Pending, "stray", &web1.minion.key().public);
+    site.server.run(&format!("ban stray --fingerprint {}", web1.fingerprint())).fails(77).says("web1");
+    site.assert_accepts("web1", &web1);
 }

@@ -153,3 +153,20 @@ fn a_rotation_that_cannot_reach_the_server_keeps_the_working_key() {
     assert_ne!(machine.minion.key(), key);
     site.assert_accepts("web1", &machine);
 }
+
+#[test]
+fn the_gate_lets_an_enrolled_minion_start_offline_with_a_swapped_key_or_a_damaged_state() {
+    let mut site = Site::offline("");
+    let machine = site.enrolled("web1", "default");
+    site.server.stop();
+    machine.minion.install_key(&site.key());
+    machine.run("enroll --if-needed").succeeds();
+    site.assert_accepts("web1", &machine);
+
+    files::write(&machine.state_dir().join("state.json"), "{");
+    for _ in 0..2 {
+        machine.run("enroll --if-needed").succeeds();
+    }
+    machine.run("seal").succeeds();
+    machine.run("enroll --if-needed").fails(78);
+}

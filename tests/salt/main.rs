@@ -18,6 +18,7 @@ mod backup;
 mod bans;
 mod clones;
 mod config;
+mod decisions;
 mod disks;
 mod doctor;
 mod events;

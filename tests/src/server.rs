@@ -67,6 +67,10 @@ impl Server {
         self.root.join("state")
     }
 
+    pub fn identity_file(&self) -> PathBuf {
+        self.state_dir().join("identity.pem")
+    }
+
     pub fn log_file(&self) -> PathBuf {
         self.sandbox.log(&self.root, "saltward")
     }
@@ -74,7 +78,7 @@ impl Server {
     pub fn command(&self, line: &str) -> Command {
         let mut command = self.sandbox.command(&self.program);
         become_user(&mut command, &self.user);
-        command.env("HOME", &self.root);
+        command.env("HOME", &self.root).env("SALTWARD_FAILPOINT", self.root.join("failpoint"));
         command.arg("--state-dir").arg(self.state_dir()).arg("--config").arg(self.config_file());
         command.arg("--salt-config-dir").arg(&self.salt_config_dir).args(words(line));
         command
@@ -107,6 +111,23 @@ impl Server {
 
     pub fn kill(&mut self) {
         self.daemon = None;
+    }
+
+    /// Has the running server killed at the `step`th failpoint from now.
+    pub fn die_at_step(&self, step: usize) {
+        files::write(&self.root.join("failpoint"), &step.to_string());
+    }
+
+    /// Undoes [`Server::die_at_step`], and says whether the server has died.
+    pub fn disarm(&mut self) -> bool {
+        files::remove(&self.root.join("failpoint"));
+        let has_died = run(&mut self.command("status")).code == Some(69);
+        // Even a survivor has counted its steps.
+        self.kill();
+        if !has_died {
+            self.start();
+        }
+        has_died
     }
 
     pub fn reload(&self) {

@@ -117,6 +117,8 @@ async fn measure(keys: &[KeyPair]) {
         let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
         let member = Member { id: format!("web{number}").parse().unwrap(), client, port };
         let request = Enroll {
+            run: None,
+            is_repeat: false,
             id: member.id.clone(),
             public_key: key.public().as_str().into(),
             secret: token.secret.clone(),

@@ -176,3 +176,18 @@ fn a_damaged_marker_is_an_error_and_the_file_is_left_alone() {
     files::write(&a.authorized_keys(), "ssh-rsa AAAA own\n");
     a.wait_to_trust(&b);
 }
+
+#[test]
+fn what_is_roots_alone_is_not_given_to_the_user_under_an_ssh_name() {
+    let Some(user) = nobody() else { return };
+    let site = Site::offline(POOLS);
+    for (id, secret, mode) in [("folder", "home/.ssh", 0o700), ("file", "home/.ssh/authorized_keys", 0o600)] {
+        let host = Host::for_user(&site, id, user.clone());
+        files::write(&host.authorized_keys(), "root's own\n");
+        files::set_mode(&host.path(secret), mode);
+        let host = host.join(&site, "web");
+        wait_until("the refusal", || files::count(&host.machine.agent_log(), "belongs to root") > 0);
+        assert_eq!(host.path(secret).metadata().unwrap().uid(), 0);
+        assert_eq!(files::read(&host.authorized_keys()), "root's own\n");
+    }
+}

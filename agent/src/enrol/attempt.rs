@@ -16,7 +16,7 @@ use crate::client::Client;
 use crate::key_files::{Found, KeyFiles, MASTER, PRIVATE};
 use crate::machine::{LockedState, Machine};
 use crate::state::{SavedKey, not_enrolled};
-use crate::{naming, tokens};
+use crate::{naming, run_id, tokens};
 
 pub struct Attempt<'a> {
     machine: &'a Machine,
@@ -77,6 +77,21 @@ impl<'a> Attempt<'a> {
         if self.purpose == Purpose::Gate && self.is_enrolled_key(&on_disk) && !self.locked.state.left {
             return Ok(self.open_the_gate(&on_disk));
         }
+        let asked = self.ask_and_act(&on_disk).await;
+        // An enrolled minion starts whatever the server says, or if it says nothing.
+        let has_failed = match &asked {
+            Ok(report) => report.obstacle.is_some(),
+            Err(failure) => failure.kind == Kind::Unreachable,
+        };
+        let may_fall_back =
+            self.purpose == Purpose::Gate && self.offered.is_none() && !self.locked.state.left;
+        match self.enrolled.clone().filter(|_| has_failed && may_fall_back) {
+            Some(enrolled) => self.put_back(&enrolled, &on_disk).map(|()| self.open_the_gate(&enrolled)),
+            None => asked,
+        }
+    }
+
+    async fn ask_and_act(&mut self, on_disk: &KeyPair) -> Result<Report> {
         // So that `run` can go on asking. An enrolment that works is not disturbed by one that may not.
         if self.locked.state.membership().is_none() {
             self.remember_request();
@@ -101,9 +116,11 @@ impl<'a> Attempt<'a> {
         reply.warnings.iter().for_each(|warning| tracing::warn!("warning: {}", text::printable(warning)));
         let mut report = self.report(reply.outcome, &key);
         if reply.outcome.is_enrolled() {
-            self.settle_in(&key, &on_disk, reply, &client)?;
+            self.settle_in(&key, on_disk, reply, &client)?;
         } else {
-            self.fall_back(&on_disk).await?;
+            if reply.outcome != Outcome::Waiting {
+                self.fall_back(on_disk).await?;
+            }
             let unknown = || {
                 Kind::Failed
                     .because("bad-reply", "the server gave an answer that this agent does not know")
@@ -195,6 +212,8 @@ impl<'a> Attempt<'a> {
                 .zip(self.contact.pins.first())
                 .map(|(old, &pin)| old.endorse(&self.id, key.id(), pin))
                 .transpose()?,
+            run: run_id::latest(&self.machine.state_dir),
+            is_repeat: self.is_enrolled_key(key) && token == self.locked.state.token.as_ref(),
         };
         let client = Client::new(&self.contact, Some(key))?;
         Ok((client.ask(&request).await?, client))
@@ -222,6 +241,10 @@ impl<'a> Attempt<'a> {
         self.locked.state.restart_owed |= needs_restart;
         self.locked.save()?;
 
+        // The master archives the old key, and restoring it there is of use only with its private half.
+        if let Some(old) = self.locked.state.enrolled.as_ref().filter(|old| old.id() != Some(key.id())) {
+            files.keep_as_previous(&old.load()?)?;
+        }
         if key.id() != on_disk.id() {
             files.install(key)?;
         }
@@ -258,7 +281,12 @@ impl<'a> Attempt<'a> {
         let Some(enrolled) = self.enrolled.as_ref().filter(|enrolled| enrolled.id() != on_disk.id()) else {
             return Ok(());
         };
-        if !self.is_accepted(enrolled).await? {
+        if self.is_accepted(enrolled).await? { self.put_back(&enrolled.clone(), on_disk) } else { Ok(()) }
+    }
+
+    /// The other key stays as the candidate, in case the master has it after all.
+    fn put_back(&mut self, enrolled: &KeyPair, on_disk: &KeyPair) -> Result<()> {
+        if !matches!(KeyFiles(&self.salt).inspect()?, Found::Sound(key) if key.id() != enrolled.id()) {
             return Ok(());
         }
         if self.locked.state.candidate.is_none() {

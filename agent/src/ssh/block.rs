@@ -48,7 +48,9 @@ fn find(file: &[u8]) -> Result<Option<(usize, usize)>, String> {
 fn resembles_a_marker(line: &str) -> bool {
     let words: Vec<_> =
         line.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let is_edge = |word: &str| word.ends_with("BEGIN") || word.ends_with("END");
+    let is_edge = |word: &str| {
+        ["BEGIN", "END"].iter().any(|edge| word.ends_with(edge) || word.eq_ignore_ascii_case(edge))
+    };
     words.windows(2).any(|pair| is_edge(pair[0]) && pair[1].eq_ignore_ascii_case("saltward"))
 }
 
@@ -93,6 +95,7 @@ mod tests {
             format!("own{block}"),
             block.replace("rewritten", "rewr"),
             block.replace("# ", ""),
+            block.to_lowercase(),
         ] {
             assert!(replaced(file.as_bytes(), &["new"]).is_err(), "{file}");
         }

@@ -67,7 +67,14 @@ impl<'a> Files<'a> {
         self.each_block(&[], Mode::Clear);
     }
 
-    pub fn check_blocks(&mut self) {
+    /// Looks for faults, and makes no key.
+    pub fn check(&mut self) {
+        for (name, user) in &self.settings.users {
+            let Some(Some(folder)) = self.note(existing_user_folder(name, user)) else { continue };
+            if self.note(folder.read(PRIVATE)).flatten().is_some() {
+                self.note(user_key(&folder));
+            }
+        }
         self.each_block(&[], Mode::Check);
     }
 
@@ -165,8 +172,12 @@ fn user_key(folder: &Folder) -> Result<SshKey> {
                 .and_then(|found| saltward_base::text::read_from(found.contents.as_slice()).ok()),
         )
     };
-    let public = text(PUBLIC)?;
-    let key = match (text(PRIVATE)?.map(|text| PrivateKey::from_openssh(text.trim())), &public) {
+    let (private, mut public) = (text(PRIVATE)?, text(PUBLIC)?);
+    // Deleting a key that the agent made asks for a new one. Another `.pub` alone may be a hardware key's.
+    if private.is_none() && public.take_if(|public| public.trim_end().ends_with(OWN_COMMENT)).is_some() {
+        folder.remove(PUBLIC)?;
+    }
+    let key = match (private.map(|text| PrivateKey::from_openssh(text.trim())), &public) {
         (Some(Ok(key)), _) => key,
         (_, Some(public)) => return public.parse().map_err(|cause| unusable(PUBLIC, &cause)),
         (Some(Err(error)), None) => return Err(unusable(PRIVATE, &error)),

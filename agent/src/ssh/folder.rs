@@ -17,6 +17,8 @@ use saltward_base::{Failure, IoContext, Kind, Result};
 /// The largest file that is read, in bytes. A user could otherwise fill the agent's memory.
 const MOST_BYTES: u64 = 32 << 20;
 
+const ROOTS_SECRET: &str = "belongs to root, and its user cannot read it";
+
 pub struct Folder {
     handle: File,
     path: PathBuf,
@@ -99,18 +101,22 @@ impl Folder {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             made => made.or_cannot("create", path)?,
         }
-        let Self { handle, .. } = Self::of_user(path, owner)?;
-        let found = handle.metadata().or_cannot("open", path)?;
+        let folder = Self::of_user(path, owner)?;
+        let (handle, found) = (&folder.handle, folder.handle.metadata().or_cannot("open", path)?);
         // A folder of root's that the user can read is an administrator's choice, and sshd allows it.
         if found.uid() != owner.uid && found.mode() & 0o005 != 0o005 {
-            fchown(&handle, Some(owner.uid), Some(owner.gid)).or_cannot("change the owner of", path)?;
+            // The user may have renamed any folder of root's to this name, so only an empty one is given away.
+            if fs::read_dir(through(handle)).or_cannot("list", path)?.next().is_some() {
+                return Err(unsafe_path(path, ROOTS_SECRET));
+            }
+            fchown(handle, Some(owner.uid), Some(owner.gid)).or_cannot("change the owner of", path)?;
         }
         if found.mode() & 0o022 != 0 {
             handle
                 .set_permissions(Permissions::from_mode(found.mode() & 0o755))
                 .or_cannot("protect", path)?;
         }
-        Ok(Self { handle, path: path.to_owned(), owner })
+        Ok(folder)
     }
 
     pub fn path_of(&self, name: &str) -> PathBuf {
@@ -130,6 +136,7 @@ impl Folder {
             () if !metadata.is_file() => "is not a plain file",
             () if metadata.nlink() > 1 => "is a hard link",
             () if ![0, self.owner.uid].contains(&metadata.uid()) => "belongs to another user",
+            () if metadata.uid() != self.owner.uid && metadata.mode() & 0o004 == 0 => ROOTS_SECRET,
             () if metadata.len() > MOST_BYTES => "is larger than 32 MiB",
             () => {
                 let mut contents = Vec::new();
@@ -144,11 +151,14 @@ impl Folder {
         self.at(name, |place| file.owned_by(self.owner).write(place, contents))
     }
 
-    /// Keeps the mode of the `old` file, and root as its owner where the user can read it all the same.
+    /// Keeps the mode of the `old` file, and root as its owner, which sshd allows.
     pub fn replace(&self, name: &str, old: Option<&Found>, usual_mode: u32, contents: &[u8]) -> Result<()> {
         let file = NewFile::with_mode(old.map_or(usual_mode, |old| old.mode() | 0o400));
-        let owner =
-            if old.is_some_and(Found::is_roots_by_choice) { Owner { uid: 0, gid: 0 } } else { self.owner };
+        let owner = if old.is_some_and(|old| old.metadata.uid() == 0) {
+            Owner { uid: 0, gid: 0 }
+        } else {
+            self.owner
+        };
         self.at(name, |place| file.owned_by(owner).write(place, contents))
     }
 
@@ -156,18 +166,15 @@ impl Folder {
         self.at(name, durable::remove)
     }
 
-    /// Gives a file that needs no rewriting its owner, and takes away others' right to write it.
+    /// Takes away others' right to write a file that needs no rewriting.
     pub fn protect(&self, name: &str, found: &Found) -> Result<()> {
-        let protect = || {
-            if found.metadata.uid() != self.owner.uid && !found.is_roots_by_choice() {
-                fchown(&found.handle, Some(self.owner.uid), Some(self.owner.gid))?;
-            }
-            if found.metadata.mode() & 0o022 != 0 {
-                found.handle.set_permissions(Permissions::from_mode(found.mode()))?;
-            }
-            Ok(())
-        };
-        protect().or_cannot("protect", &self.path_of(name))
+        if found.metadata.mode() & 0o022 == 0 {
+            return Ok(());
+        }
+        found
+            .handle
+            .set_permissions(Permissions::from_mode(found.mode()))
+            .or_cannot("protect", &self.path_of(name))
     }
 
     pub fn names(&self) -> Result<Vec<String>> {
@@ -188,9 +195,5 @@ impl Found {
     /// Its mode, less what sshd forbids.
     fn mode(&self) -> u32 {
         self.metadata.mode() & 0o644
-    }
-
-    fn is_roots_by_choice(&self) -> bool {
-        self.metadata.uid() == 0 && self.mode() & 0o004 != 0
     }
 }

@@ -92,7 +92,9 @@ impl Sharer<'_> {
                 (JoinSet::new(), None, Trust::load(&self.machine.state_dir));
         }
         let Some(session) = self.session.clone() else { return Ok(()) };
-        self.keys = files.keys(&self.keys);
+        // Just after a start, a key that cannot be read stays as the pool knows it.
+        let known = self.trust.as_ref().and_then(|trust| trust.keys_of(&session.id));
+        self.keys = files.keys(known.filter(|_| self.keys.count() == 0).unwrap_or(&self.keys));
         self.trust.iter().for_each(|trust| files.write_blocks(&trust.members()));
         drop(locked);
 
@@ -126,14 +128,18 @@ impl Sharer<'_> {
             changes.published.is_none_or(|theirs| theirs != *digest && at.elapsed() >= REPUBLISH)
         });
         let locked = self.machine.lock().await?;
-        if (!changes.reset && changes.changes.is_empty()) || locked.state.membership().is_none() {
+        // What is said to a key that was rotated meanwhile is no news of this machine.
+        let is_current = self.session.as_ref().is_some_and(|session| session.fits(&locked.state));
+        if (!changes.reset && changes.changes.is_empty()) || !is_current {
             return Ok(());
         }
         // If saving fails, the blocks are still written from memory: a revoked key must go even on a full disk.
         let trust = self.trust.get_or_insert_default();
         trust.apply(changes);
         Files::new(self.settings).write_blocks(&trust.members());
-        trust.save(&self.machine.state_dir)
+        // A stale file would bring that key back at the next start.
+        let state_dir = &self.machine.state_dir;
+        trust.save(state_dir).inspect_err(|_| drop(durable::remove(&Trust::path(state_dir))))
     }
 
     /// Logs each fault once.
@@ -159,11 +165,11 @@ fn own_addresses() -> Vec<IpAddr> {
     addresses.filter_map(ip).filter(is_routable).take(256).collect()
 }
 
-/// What keeps a block from being updated, for `status`.
+/// What keeps a key from being published, or a block from being updated, for `status`.
 pub fn faults(machine: &Machine) -> Vec<Failure> {
     let Some(settings) = &machine.settings.ssh else { return Vec::new() };
     let mut files = Files::new(settings);
-    files.check_blocks();
+    files.check();
     files.faults
 }
 

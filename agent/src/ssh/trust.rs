@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use saltward_base::Result;
 use saltward_base::durable::{self, NewFile};
-use saltward_proto::KeyId;
-use saltward_proto::ssh::{Change, Changes, Cursor, Member};
+use saltward_proto::ssh::{Change, Changes, Cursor, Keys, Member};
+use saltward_proto::{KeyId, MinionId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -51,6 +51,10 @@ impl Trust {
                     .for_each(|gone| tracing::info!(id = %gone.id, "its SSH keys are no longer trusted")),
             }
         }
+    }
+
+    pub fn keys_of(&self, id: &MinionId) -> Option<&Keys> {
+        self.members.values().find(|member| member.id == *id).map(|member| &member.keys)
     }
 
     pub fn members(&self) -> Vec<&Member> {

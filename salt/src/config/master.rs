@@ -18,6 +18,7 @@ pub struct MasterConfig {
     pub config_dir: PathBuf,
     /// The folder that holds `minions/`: `pki_dir`, or a cluster's shared one.
     pub key_dir: PathBuf,
+    pub cluster_id: Option<String>,
     pub public_key_file: PathBuf,
     pub cache_dir: PathBuf,
     pub user: Option<String>,
@@ -59,7 +60,7 @@ impl MasterConfig {
             Some("tcp") => Endpoint::Tcp(SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
             _ => Endpoint::Unix(options.under_root(&sock_dir).join(file)),
         };
-        let (key_dir, public_key) = match options.cluster_id {
+        let (key_dir, public_key) = match &options.cluster_id {
             Some(_) => (options.cluster_pki_dir.clone().unwrap_or(pki_dir), "cluster.pub"),
             None => (pki_dir, "master.pub"),
         };
@@ -82,6 +83,7 @@ impl MasterConfig {
             autoreject_file: options.autoreject_file.as_deref().map(|path| options.under_root(path)),
             event_source: endpoint("master_event_pub.ipc", options.tcp_master_pub_port.unwrap_or(4512)),
             event_sink: endpoint("master_event_pull.ipc", options.tcp_master_pull_port.unwrap_or(4513)),
+            cluster_id: options.cluster_id,
             user: options.user,
         })
     }

@@ -7,6 +7,8 @@ use saltward_proto::{IdGlob, MinionId, PoolName};
 use saltward_salt::FingerprintPrefix;
 
 use super::consul::ConsulCommand;
+use super::identity::IdentityCommand;
+use super::masters::MasterCommand;
 use super::ssh::SshCommand;
 use super::token::TokenCommand;
 use crate::admin::{List, Prune, Selection, Target};
@@ -131,6 +133,18 @@ pub enum Command {
         /// The file to write
         file: PathBuf,
     },
+    /// List and forget the masters that share a registry
+    #[command(subcommand)]
+    Master(MasterCommand),
+    /// Copy the registry to an empty PostgreSQL database; stop the server first
+    Migrate {
+        /// The database, with any password in PGPASSWORD [default: database in server.toml]
+        #[arg(long, value_name = "URL")]
+        to: Option<String>,
+    },
+    /// Rotate the deployment's TLS key
+    #[command(subcommand)]
+    Identity(IdentityCommand),
     /// Clean up Consul's ACL tokens
     #[command(subcommand)]
     Consul(ConsulCommand),

@@ -3,6 +3,8 @@
 mod args;
 mod client;
 mod consul;
+mod identity;
+mod masters;
 mod render;
 mod ssh;
 mod table;
@@ -15,6 +17,7 @@ use std::time::Duration;
 use args::{Cli, Command, PoolCommand};
 use clap::{CommandFactory, Parser};
 use client::Client;
+use masters::MasterCommand;
 use render::Render;
 use saltward_base::durable::NewFile;
 use saltward_base::{Kind, Result, cli};
@@ -23,7 +26,7 @@ use saltward_salt::MasterConfig;
 use serde::Serialize;
 use tokio::runtime::Builder;
 
-use crate::admin::{GetStatus, ListPools, Order, ReadLog, Show, Target};
+use crate::admin::{GetStatus, ListMasters, ListPools, Order, ReadLog, Show, Target};
 use crate::settings::Settings;
 use crate::{daemon, doctor};
 
@@ -81,6 +84,10 @@ impl Cli {
             Command::Pool(PoolCommand::Set { pool, ids }) => {
                 order(Order::Move { selection: ids.selection()?, pool }).await?
             }
+            Command::Master(MasterCommand::List) => self.print(&server.ask(&ListMasters {}).await?),
+            Command::Master(MasterCommand::Forget { name }) => order(Order::ForgetMaster(name)).await?,
+            Command::Migrate { to } => self.migrate(to).await?,
+            Command::Identity(command) => self.identity(&server, command).await?,
             Command::Pause => order(Order::Pause).await?,
             Command::Resume => order(Order::Resume).await?,
             Command::Log { id, follow } => self.log(&server, id, follow).await?,

@@ -13,17 +13,19 @@ use saltward_proto::messages::{
 use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{FingerprintPrefix, KeyText};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::http::{Peer, Routes};
 use super::server::Server;
 use super::{consul_tokens, downloads, metrics, pinger};
 use crate::guardian::{Ask, Guardian, not_enrolled};
-use crate::lock;
 use crate::time::millis;
 
 /// How long a request waits for news before it is answered with none. NAT gateways forget idle connections.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+/// How long an enrolment waits for the other masters to write its key.
+const SPREAD_PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn routes(server: &Arc<Server>) -> Router {
     let routes = Routes::new(server)
@@ -43,7 +45,7 @@ pub fn routes(server: &Arc<Server>) -> Router {
 }
 
 async fn enroll(server: Arc<Server>, peer: Peer, request: Enroll) -> Result<Enrolment> {
-    let contact = server.contact();
+    let (outlook, id) = (server.outlook(), request.id.clone());
     let answer = within_rate(&server, &peer, async {
         let (proved, key) = (proved_key(&peer)?, KeyText::parse(&request.public_key)?);
         if key.id() != proved {
@@ -54,8 +56,15 @@ async fn enroll(server: Arc<Server>, peer: Peer, request: Enroll) -> Result<Enro
         }
         let endorsed_by = request
             .endorsement
-            .and_then(|endorsement| endorsement.signer(&request.id, proved, &contact.pins));
-        let ask = Ask { id: request.id, key, secret: request.secret, endorsed_by };
+            .and_then(|endorsement| endorsement.signer(&request.id, proved, &outlook.contact.pins));
+        let ask = Ask {
+            id: request.id,
+            key,
+            secret: request.secret,
+            endorsed_by,
+            run: request.run,
+            is_repeat: request.is_repeat,
+        };
         server.act(&peer.name, move |guardian| guardian.enrol(&ask)).await
     })
     .await?;
@@ -65,12 +74,18 @@ async fn enroll(server: Arc<Server>, peer: Peer, request: Enroll) -> Result<Enro
     server.counters.count_enrolment(answer.outcome);
 
     let mut warnings = answer.warnings;
+    if answer.outcome.is_enrolled() && server.settings().database.is_some() {
+        warnings.extend(await_other_masters(&server, id).await);
+    }
     let master = answer.outcome.is_enrolled().then(|| {
         let key = server.salt.public_key().unwrap_or_else(|failure| {
             warnings.push(format!("the master's public key is not installed: {}", failure.message));
             None
         });
-        Master { public_key: key.map(|key| key.as_str().to_owned()), port: server.salt.port }
+        Master {
+            public_key: key.filter(|_| !outlook.master_keys_differ).map(|key| key.as_str().to_owned()),
+            port: server.salt.port,
+        }
     });
     Ok(Enrolment {
         outcome: answer.outcome,
@@ -79,27 +94,48 @@ async fn enroll(server: Arc<Server>, peer: Peer, request: Enroll) -> Result<Enro
         warnings,
         master,
         restart_minion: answer.restart_minion,
-        contact,
+        contact: outlook.contact.clone(),
     })
 }
 
+/// The minion may try any master first. Returns a warning if one has not taken its key in time.
+async fn await_other_masters(server: &Arc<Server>, id: MinionId) -> Option<String> {
+    let (deadline, mut pause) = (Instant::now() + SPREAD_PATIENCE, Duration::from_millis(5));
+    loop {
+        let id = id.clone();
+        let behind = server.guardian(move |guardian| guardian.masters_behind(&id)).await;
+        match behind.map(|names| names.join(", ")) {
+            Ok(names) if names.is_empty() => return None,
+            Ok(names) if Instant::now() >= deadline => {
+                return Some(format!("the key has yet to reach the master {names}"));
+            }
+            Ok(_) => sleep(pause).await,
+            Err(failure) => {
+                return Some(format!("the key may not have reached every master: {}", failure.message));
+            }
+        }
+        pause = (2 * pause).min(Duration::from_secs(1));
+    }
+}
+
 async fn heartbeat(server: Arc<Server>, peer: Peer, beat: Heartbeat) -> Result<Pulse> {
-    let interval = server.settings().heartbeat.0;
+    let (interval, outlook) = (server.settings().heartbeat.0, server.outlook());
     let heard = server.roster.heartbeat(proved_key(&peer)?, &beat, interval, server.clock.now());
     server.counters.heartbeats.inc();
     Ok(Pulse {
         enrolled: heard.is_some(),
         interval_ms: millis(interval),
         restart_minion: heard.is_some_and(|heard| heard.restart_minion),
-        master_key: heard.and(*lock(&server.master_key)),
-        contact: server.contact(),
+        master_key: heard.and(outlook.master_key),
+        contact: outlook.contact.clone(),
     })
 }
 
-async fn leave(server: Arc<Server>, peer: Peer, Leave { id }: Leave) -> Result<Retired> {
+async fn leave(server: Arc<Server>, peer: Peer, Leave { id, run }: Leave) -> Result<Retired> {
     let key = proved_key(&peer)?;
     let retired =
-        within_rate(&server, &peer, server.act(&peer.name, move |guardian| guardian.leave(&id, key))).await?;
+        within_rate(&server, &peer, server.act(&peer.name, move |guardian| guardian.leave(&id, key, run)))
+            .await?;
     Ok(Retired { retired })
 }
 

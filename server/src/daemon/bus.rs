@@ -13,10 +13,10 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::server::Server;
-use crate::admin::MasterState;
 use crate::guardian::Announcement;
 use crate::hints::Hint;
 use crate::lock;
+use crate::model::MasterState;
 
 const RECONNECT: Duration = Duration::from_millis(500);
 

@@ -83,12 +83,12 @@ async fn interruption(server: &Arc<Server>, settings: &Settings) -> &'static str
             return "its settings have changed";
         }
         if is_paused(server).await {
-            return "saltward is paused";
+            return "saltward is paused, or another server has taken over";
         }
     }
 }
 
-/// A registry that cannot be read might hold a pause.
+/// Or another server does the timed work. A registry that cannot be read might hold a pause.
 async fn is_paused(server: &Arc<Server>) -> bool {
-    server.guardian(|guardian| guardian.is_paused()).await.unwrap_or(true)
+    server.guardian(|guardian| guardian.may_do_timed_work()).await != Ok(true)
 }

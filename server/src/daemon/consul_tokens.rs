@@ -12,7 +12,7 @@ use crate::guardian::Guardian;
 use crate::lock;
 
 /// The login tokens of listed auth methods among `secrets`. With no Consul settings, nothing is asked.
-pub async fn identify(server: &Server, secrets: &[Secret]) -> Result<Vec<LoginToken>> {
+pub async fn identify(server: &Arc<Server>, secrets: &[Secret]) -> Result<Vec<LoginToken>> {
     if secrets.len() > MOST_CONSUL_TOKENS {
         let cause = format!("a machine can have at most {MOST_CONSUL_TOKENS} Consul tokens");
         return Err(Kind::Refused.because("too-many-tokens", cause).next("List fewer consul-token-files."));
@@ -26,9 +26,14 @@ pub async fn identify(server: &Server, secrets: &[Secret]) -> Result<Vec<LoginTo
         }
         Ok(tokens)
     };
-    look_up.await.inspect_err(|failure: &Failure| {
-        *lock(&server.last_failed_claim) = Some((server.clock.now().watch, failure.clone()))
-    })
+    let found: Result<_> = look_up.await;
+    if let Err(failure) = &found {
+        *lock(&server.last_failed_claim) = Some((server.clock.now().watch, failure.clone()));
+        if settings.database.is_some() {
+            server.guardian(Guardian::note_failed_claim).await?;
+        }
+    }
+    found
 }
 
 pub async fn delete_owed(server: Arc<Server>) -> Result<()> {

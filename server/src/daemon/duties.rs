@@ -8,10 +8,10 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::server::Server;
-use super::{consul_tokens, pinger};
-use crate::admin::MasterState;
+use super::{consul_tokens, peers, pinger};
 use crate::guardian::Guardian;
-use crate::lock;
+use crate::model::MasterState;
+use crate::settings::Settings;
 
 const TICK: Duration = Duration::from_millis(200);
 const SURVEY: Duration = Duration::from_secs(1);
@@ -21,13 +21,19 @@ const TIDY: Duration = Duration::from_secs(60);
 /// Signs of life are saved each heartbeat, but no less often than this.
 const LONGEST_UNSAVED: Duration = Duration::from_secs(30);
 
+/// The same where other servers judge by them.
+const LONGEST_UNSHARED: Duration = Duration::from_secs(1);
+
 pub fn spawn(tasks: &mut JoinSet<()>, server: &Arc<Server>) {
     repeat(tasks, server, "watch-stopped", |_| TICK, wind_the_watch);
     repeat(tasks, server, "cannot-observe", |_| TICK, observe);
     repeat(tasks, server, "cannot-retire", |_| SURVEY, retire);
     repeat(tasks, server, "cannot-ping", |_| SURVEY, routine_ping);
     repeat(tasks, server, "consul-owed", |_| SURVEY, consul_tokens::delete_owed);
-    repeat(tasks, server, "master-key", |_| SURVEY, read_master_key);
+    repeat(tasks, server, "cannot-announce", |_| SURVEY, peers::refresh);
+    if server.settings().database.is_some() {
+        repeat(tasks, server, "cannot-relay", |_| TICK, pinger::answer_others);
+    }
     repeat(
         tasks,
         server,
@@ -42,7 +48,10 @@ pub fn spawn(tasks: &mut JoinSet<()>, server: &Arc<Server>) {
         |_| TIDY,
         |server| async move { server.guardian(Guardian::tidy_registry).await },
     );
-    let each_heartbeat = |server: &Server| server.settings().heartbeat.0.min(LONGEST_UNSAVED);
+    let each_heartbeat = |server: &Server| match &*server.settings() {
+        Settings { database: Some(_), heartbeat, .. } => (heartbeat.0 / 2).min(LONGEST_UNSHARED),
+        Settings { heartbeat, .. } => heartbeat.0.min(LONGEST_UNSAVED),
+    };
     repeat(tasks, server, "cannot-save", each_heartbeat, |server| async move {
         server.guardian(Guardian::save_liveness).await
     });
@@ -94,11 +103,5 @@ async fn routine_ping(server: Arc<Server>) -> Result<()> {
         pinger::ping(&server, &ids, settings.ping_timeout.0).await?;
         server.guardian(Guardian::routine_ping_done).await?;
     }
-    Ok(())
-}
-
-/// Heartbeat replies name it, so that agents notice a master that was rebuilt.
-async fn read_master_key(server: Arc<Server>) -> Result<()> {
-    *lock(&server.master_key) = server.salt.public_key()?.map(|key| key.id());
     Ok(())
 }

@@ -18,8 +18,8 @@ use saltward_proto::messages::Outcome;
 use super::http::refusal;
 use super::operator_api;
 use super::server::Server;
-use crate::admin::MasterState;
 use crate::guardian::Announcement;
+use crate::model::MasterState;
 
 /// A guardian that is busy for longer than this is not healthy.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);

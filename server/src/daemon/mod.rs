@@ -12,6 +12,7 @@ mod limiter;
 mod listener;
 mod metrics;
 mod operator_api;
+mod peers;
 mod pinger;
 mod rotation;
 mod server;
@@ -21,9 +22,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use saltward_base::durable::{self, Lock};
-use saltward_base::{Kind, Result, cli};
-use saltward_proto::{Address, Contact, DEFAULT_PORT, KeyId, tls};
+use identity::IdentityFile;
+use saltward_base::{Failure, Kind, Result, cli, durable};
+use saltward_proto::{Address, DEFAULT_PORT, tls};
 use saltward_salt::MasterConfig;
 use sd_notify::NotifyState;
 use server::Server;
@@ -32,8 +33,9 @@ use tokio::task::JoinSet;
 
 use crate::admin::Socket;
 use crate::guardian::Guardian;
-use crate::registry::{Mark, Registry};
+use crate::registry::Mark;
 use crate::settings::Settings;
+use crate::state_dir::StateDir;
 use crate::time::Clock;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -63,38 +65,57 @@ pub async fn serve(
     let salt = Arc::new(MasterConfig::load(salt_config_dir)?);
     if options.dry_run { salt.check_key_dir() } else { salt.check_usable() }?;
 
-    durable::make_folder(state_dir, 0o700)?;
-    let _lock = Lock::if_free(state_dir)?.ok_or_else(|| {
-        Kind::Failed
-            .because("already-running", format_args!("another server is using {}", state_dir.display()))
-            .next("Stop it first.")
-    })?;
-    durable::sweep_staged(state_dir);
-    let registry = Registry::open(&state_dir.join("registry.db"), &host_name())?;
-    let identity_file = settings.identity_file.clone().unwrap_or_else(|| state_dir.join("identity.pem"));
-    let (identity, identity_pem) = identity::load_or_make(&identity_file, &registry)?;
+    if options.dry_run && settings.database.is_some() {
+        return Err(Kind::Config
+            .because(
+                "bad-config",
+                "a dry run cannot use a shared registry, since the other servers would act on it",
+            )
+            .next("Leave out database for the dry run."));
+    }
 
+    let folder = StateDir::lock(state_dir)?;
     let listen = options.listen.or(settings.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into());
     let (agents, listen) = listener::bind(listen)?;
     let metrics = settings.metrics_listen.map(listener::bind).transpose()?;
-    let contact = options.contact(&settings, listen, identity.id())?;
+    let addresses = options.addresses(&settings, listen)?;
 
-    let clock = Clock::resume_from(registry.mark(Mark::Watch)?.unwrap_or_default());
-    let guardian = Guardian::start(registry, salt.clone(), settings.clone(), options.dry_run, clock.now())?;
-    let (server, queues) = Server::new(guardian, clock, salt, settings, contact, options.dry_run);
+    let (server, queues) = tokio::task::block_in_place(|| {
+        let registry = folder.registry(settings.database.as_ref())?;
+        let identity_file = settings.identity_file.clone().unwrap_or_else(|| state_dir.join("identity.pem"));
+        let identity = IdentityFile::load_or_make(&identity_file, &registry)?;
+        let clock = Clock::resume_from(registry.mark(Mark::Watch)?.unwrap_or_default());
+        let guardian = Guardian::start(
+            registry,
+            salt.clone(),
+            settings.clone(),
+            &host_name(),
+            options.dry_run,
+            clock.now(),
+        )?;
+        Ok::<_, Failure>(Server::new(
+            guardian,
+            clock,
+            salt,
+            settings.clone(),
+            addresses,
+            identity,
+            options.dry_run,
+        ))
+    })?;
+    peers::refresh(server.clone()).await?;
     let watcher = watcher::Watcher::start(&server)?;
     let socket = Socket::in_folder(state_dir);
     let operators = listener::bind_socket(&socket.path)?;
-    let backups = operator_api::Backups { folder: state_dir.to_owned(), identity_pem };
 
     let mut tasks = JoinSet::new();
     tasks.spawn(listener::serve_agents(
         server.clone(),
         agents,
-        tls::server_config(&identity)?,
+        tls::server_config(server.identity.keyring.clone())?,
         agent_api::routes(&server),
     ));
-    tasks.spawn(listener::serve_operators(operators, operator_api::routes(&server, backups)));
+    tasks.spawn(listener::serve_operators(operators, operator_api::routes(&server, state_dir)));
     if let Some((metrics, _)) = metrics {
         tasks.spawn(listener::serve_plain(metrics, metrics::routes(&server)));
     }
@@ -104,10 +125,15 @@ pub async fn serve(
     tasks.spawn(pinger::verify_sign_ins(server.clone(), queues.verifications));
     tasks.spawn(rotation::rotate_when_due(server.clone()));
     tasks.spawn(consul_sweep::sweep_when_due(server.clone()));
+    if let Some(database) = settings.database.clone() {
+        tasks.spawn(peers::listen(server.clone(), database));
+        tasks.spawn(peers::follow(server.clone()));
+    }
     duties::spawn(&mut tasks, &server);
 
-    let advertised: Vec<_> = server.contact().servers.iter().map(ToString::to_string).collect();
-    tracing::info!(%listen, advertise = advertised.join(","), pin = %identity.id(), dry_run = options.dry_run, "listening");
+    let pin = server.identity.keyring.pins().first().map(ToString::to_string);
+    let advertised: Vec<_> = server.addresses().iter().map(ToString::to_string).collect();
+    tracing::info!(%listen, advertise = advertised.join(","), pin, dry_run = options.dry_run, "listening");
     sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&format!("Listening on {listen}"))]).ok();
 
     let mut stop = std::pin::pin!(stop);
@@ -115,7 +141,7 @@ pub async fn serve(
         tokio::select! {
             () = &mut stop => break Ok(()),
             _ = tasks.join_next() => break Err(Kind::Failed.because("internal", "one of the server's tasks has died")),
-            _ = reload.recv() => match reconfigure(&server, &options, config.as_deref(), listen, identity.id()).await {
+            _ = reload.recv() => match reconfigure(&server, &options, config.as_deref(), listen).await {
                 Ok(()) => tracing::info!("reloaded the settings"),
                 Err(failure) => tracing::error!(code = failure.code, "keeping the old settings: {failure}"),
             },
@@ -133,22 +159,20 @@ async fn reconfigure(
     options: &Options,
     config: Option<&Path>,
     listen: SocketAddr,
-    pin: KeyId,
 ) -> Result<()> {
     let (old, new) = (server.settings(), Settings::load(config)?);
-    if (old.listen, old.metrics_listen, &old.identity_file)
-        != (new.listen, new.metrics_listen, &new.identity_file)
+    if (old.listen, old.metrics_listen, &old.identity_file, &old.database)
+        != (new.listen, new.metrics_listen, &new.identity_file, &new.database)
     {
-        tracing::warn!("listen, metrics-listen and identity-file change only at a restart");
+        tracing::warn!("listen, metrics-listen, identity-file and database change only at a restart");
     }
-    let contact = options.contact(&new, listen, pin)?;
-    server.reconfigure(Arc::new(new), contact).await
+    let addresses = options.addresses(&new, listen)?;
+    server.reconfigure(Arc::new(Settings { database: old.database.clone(), ..new }), addresses).await
 }
 
 impl Options {
-    fn contact(&self, settings: &Settings, listen: SocketAddr, pin: KeyId) -> Result<Contact> {
-        let servers = match [&self.advertise, &settings.advertise].into_iter().find(|named| !named.is_empty())
-        {
+    fn addresses(&self, settings: &Settings, listen: SocketAddr) -> Result<Vec<Address>> {
+        Ok(match [&self.advertise, &settings.advertise].into_iter().find(|named| !named.is_empty()) {
             Some(named) => named.clone(),
             None if !listen.ip().is_unspecified() => vec![listen.into()],
             None => {
@@ -159,8 +183,7 @@ impl Options {
                 };
                 vec![format!("{}:{}", host_name(), listen.port()).parse().map_err(unusable)?]
             }
-        };
-        Ok(Contact { servers, pins: vec![pin] })
+        })
     }
 }
 

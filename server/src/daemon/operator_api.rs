@@ -1,7 +1,7 @@
 //! The routes on the Unix socket.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,32 +10,26 @@ use axum::routing::post;
 use saltward_base::span::roughly;
 use saltward_base::{IoContext, Result, text};
 use saltward_consul::Accessor;
-use saltward_proto::Secret;
 
 use super::http::{Peer, Routes, refusal};
 use super::server::{SETTLE_PATIENCE, SETTLE_POLL, Server};
-use super::{downloads, pinger};
+use super::{downloads, peers, pinger};
 use crate::admin::{
-    self, Changes, CreateToken, ExtendToken, GetProgress, GetStatus, List, ListPools, ListTokens, MasterState,
+    self, Changes, CreateToken, ExtendToken, GetProgress, GetStatus, List, ListPools, ListTokens,
 };
 use crate::admin::{
     Explanation, KeyRow, ListAgents, NewToken, Order, Prune, ReadLog, RevokeToken, Show, Status, TokenRow,
 };
-use crate::admin::{ListClaimedTokens, ListSshMembers, SshMember};
+use crate::admin::{GetIdentity, IdentityState, ListClaimedTokens, ListMasters, ListSshMembers, SshMember};
 use crate::guardian::Guardian;
 use crate::lock;
-use crate::model::Entry;
+use crate::model::{Entry, MasterState};
+use crate::registry::DOWN;
 
 /// How many log entries one reply holds.
 const LOG_PAGE: u64 = 2000;
 
-#[derive(Clone)]
-pub struct Backups {
-    pub folder: PathBuf,
-    pub identity_pem: Secret,
-}
-
-pub fn routes(server: &Arc<Server>, backups: Backups) -> Router {
+pub fn routes(server: &Arc<Server>, state_dir: &Path) -> Router {
     let routes = Routes::new(server)
         .answer(create_token)
         .answer(|server, _, _: ListTokens| async move { server.guardian(|guardian| guardian.tokens()).await })
@@ -49,13 +43,15 @@ pub fn routes(server: &Arc<Server>, backups: Backups) -> Router {
         .answer(list_claimed_tokens)
         .answer(read_log)
         .answer(get_status)
+        .answer(|server, _, _: ListMasters| async move { server.guardian(Guardian::list_masters).await })
+        .answer(get_identity)
         .answer(obey)
         .answer(prune)
         .answer(|server, _, _: GetProgress| async move { Ok(lock(&server.progress).clone()) });
-    let server = server.clone();
+    let (server, folder) = (server.clone(), state_dir.to_owned());
     routes
         .finish()
-        .route(admin::BACKUP_PATH, post(async move || back_up(&server, backups).await.map_err(refusal)))
+        .route(admin::BACKUP_PATH, post(async move || back_up(&server, folder).await.map_err(refusal)))
 }
 
 async fn create_token(server: Arc<Server>, peer: Peer, request: CreateToken) -> Result<NewToken> {
@@ -95,6 +91,19 @@ async fn read_log(server: Arc<Server>, _: Peer, ReadLog { id, after }: ReadLog) 
     server.guardian(move |guardian| guardian.registry().log_after(id.as_ref(), after, LOG_PAGE)).await
 }
 
+async fn get_identity(server: Arc<Server>, _: Peer, _: GetIdentity) -> Result<IdentityState> {
+    server.identity.reread()?;
+    peers::refresh(server.clone()).await?;
+    let pins = server.identity.keyring.pins();
+    let reliance = match *pins.as_slice() {
+        [newest, _, ..] => {
+            Some(server.guardian(move |guardian| guardian.reliance_on_old_keys(newest)).await?)
+        }
+        _ => None,
+    };
+    Ok(IdentityState { file: server.identity.path.clone(), pins, reliance })
+}
+
 async fn get_status(server: Arc<Server>, _: Peer, _: GetStatus) -> Result<Status> {
     up_to_date(&server, |_| Ok(())).await?;
     status(&server).await
@@ -115,14 +124,13 @@ async fn up_to_date<T: Send + 'static>(
 
 pub async fn status(server: &Arc<Server>) -> Result<Status> {
     let read = |guardian: &mut Guardian| {
-        Ok((
-            guardian.problems()?,
-            guardian.counts()?,
-            guardian.is_paused()?,
-            guardian.registry().rotations()?,
-        ))
+        let (rotations, consul) = (guardian.registry().rotations()?, guardian.owed_consul_tokens()?.len());
+        Ok((guardian.problems()?, guardian.counts()?, guardian.is_paused()?, rotations, consul))
     };
-    let (problems, counts, paused, rotations) = server.guardian(read).await?;
+    let (problems, counts, paused, rotations, consul_tokens_owed) = match server.guardian(read).await {
+        Err(failure) if failure.code == DOWN => server.report(DOWN, Err(failure)).unwrap_or_default(),
+        read => read?,
+    };
     let problems = [server.troubles(), problems].concat();
     let contact = server.contact();
     Ok(Status {
@@ -134,7 +142,7 @@ pub async fn status(server: &Arc<Server>) -> Result<Status> {
         paused,
         dry_run: server.dry_run,
         aes_rotation_owed: rotations.is_owed() && server.salt.rotate_aes_key,
-        consul_tokens_owed: server.guardian(|guardian| guardian.owed_consul_tokens()).await?.len(),
+        consul_tokens_owed,
         counts,
         problems,
     })
@@ -172,7 +180,8 @@ async fn prune(server: Arc<Server>, peer: Peer, request: Prune) -> Result<Change
 }
 
 /// The command writes the file, since a sandboxed server can write almost nowhere.
-async fn back_up(server: &Arc<Server>, Backups { folder, identity_pem }: Backups) -> Result<Vec<u8>> {
+async fn back_up(server: &Arc<Server>, folder: PathBuf) -> Result<Vec<u8>> {
+    let identity_pem = server.identity.pem();
     server
         .guardian(move |guardian| {
             guardian.save_liveness()?;

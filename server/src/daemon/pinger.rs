@@ -1,48 +1,118 @@
-//! Asking minions, through Salt, whether they are there.
+//! Asking minions, through every Salt master, whether they are there.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use saltward_base::{Kind, Result};
-use saltward_proto::MinionId;
+use saltward_proto::{MinionId, random_name};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
 
 use super::server::Server;
-use crate::admin::MasterState;
 use crate::guardian::LastPing;
+use crate::model::{Master, MasterState, PingRequest};
 
 /// How long a sign-in check waits for an answer. The agent asks again for as long as it likes.
 const VERIFY_PATIENCE: Duration = Duration::from_secs(3);
 
+/// How much longer than this master another may take, and how often its answer is looked for.
+const RELAY_PATIENCE: Duration = Duration::from_secs(120);
+const RELAY_POLL: Duration = Duration::from_millis(100);
+
 pub type Verification = (MinionId, oneshot::Sender<Result<()>>);
 
-/// The ping whose silence can cost a key. It fails unless the master was well up throughout.
-pub async fn last_ping(server: &Server, asked: Vec<MinionId>) -> Result<LastPing> {
-    let settings = server.settings();
-    let cannot = |cause| {
-        Err(Kind::Unreachable
-            .because("master-down", cause)
-            .next("Nothing is retired until salt-master is up."))
-    };
-    let (connection, started) = (server.master.connection(), server.clock.now().watch);
-    match server.master.state(settings.master_grace.0) {
-        MasterState::Up => {}
-        MasterState::Starting => {
-            return cannot("the Salt master has only just started, so its minions may not have found it");
-        }
-        MasterState::Down => return cannot("the Salt master cannot be asked: its event bus is not there"),
-    }
-    // Twice, since a minion that is just reconnecting never gets what was published meanwhile.
-    let mut answered = HashSet::new();
-    for _ in 0..2 {
-        let remaining: Vec<_> = asked.iter().filter(|id| !answered.contains(*id)).cloned().collect();
-        answered.extend(ping(server, &remaining, settings.ping_timeout.0 / 2).await?);
-    }
-    if server.master.connection() != connection {
-        return cannot("the Salt master restarted during the ping");
-    }
+/// The ping whose silence can cost a key. It fails unless every master was well up throughout.
+pub async fn last_ping(server: &Arc<Server>, asked: Vec<MinionId>) -> Result<LastPing> {
+    let started = server.clock.now().watch;
+    check_master_is_up(server)?;
+    let answered = ping_everywhere(server, asked.clone(), true).await?;
     Ok(LastPing { started, asked, answered })
+}
+
+/// A failover minion answers only the master that it is connected to.
+async fn ping_everywhere(
+    server: &Arc<Server>,
+    minions: Vec<MinionId>,
+    is_last: bool,
+) -> Result<HashSet<MinionId>> {
+    let request = Arc::new(PingRequest { id: random_name::<8>(), minions, is_last });
+    let question = request.clone();
+    let others = match server.guardian(move |guardian| guardian.relay_ping(&question)).await {
+        Err(_) if !is_last => Vec::new(),
+        others => others?,
+    };
+    let mut outcomes = vec![ping_here(server, &request).await];
+    if !others.is_empty() {
+        let all_answered = outcomes.iter().flatten().any(|answered| answered.len() == request.minions.len());
+        for master in others.into_iter().filter(|_| !all_answered) {
+            outcomes.push(relayed(server, &request.id, master).await);
+        }
+        let id = request.id.clone();
+        server.guardian(move |guardian| guardian.forget_ping(&id)).await.ok();
+    }
+    let answered: HashSet<_> = outcomes.iter().flatten().flatten().cloned().collect();
+    let failure = outcomes.into_iter().find_map(Result::err);
+    failure.filter(|_| is_last || answered.is_empty()).map_or(Ok(answered), Err)
+}
+
+async fn relayed(server: &Arc<Server>, ping: &str, master: Master) -> Result<Vec<MinionId>> {
+    let deadline = Instant::now() + RELAY_PATIENCE;
+    while Instant::now() < deadline {
+        let (ping, master) = (ping.to_owned(), master.clone());
+        match server.guardian(move |guardian| guardian.relayed_outcome(&ping, &master)).await? {
+            Some(outcome) => return outcome,
+            None => sleep(RELAY_POLL).await,
+        }
+    }
+    Err(Kind::Unreachable
+        .because("master-down", format_args!("the master {} did not finish its ping", master.name))
+        .next("Read its server's log."))
+}
+
+/// Sends the pings that other servers have asked for.
+pub async fn answer_others(server: Arc<Server>) -> Result<()> {
+    let requests = server.guardian(|guardian| guardian.registry().open_pings()).await?;
+    let answer = async |request: PingRequest| {
+        let outcome = ping_here(&server, &request).await;
+        server.guardian(move |guardian| guardian.answer_ping(&request.id, &outcome)).await
+    };
+    futures_util::future::join_all(requests.into_iter().map(answer)).await.into_iter().collect()
+}
+
+async fn ping_here(server: &Arc<Server>, request: &PingRequest) -> Result<Vec<MinionId>> {
+    if !request.is_last {
+        return ping(server, &request.minions, VERIFY_PATIENCE).await.map(Vec::from_iter);
+    }
+    let (connection, ids) = (server.master.connection(), request.minions.clone());
+    check_master_is_up(server)?;
+    let mut remaining = server.guardian(|guardian| guardian.pingable(ids)).await?;
+    let mut answered = Vec::new();
+    // Twice, since a minion that is just reconnecting never gets what was published meanwhile.
+    for _ in 0..2 {
+        let round = ping(server, &remaining, server.settings().ping_timeout.0 / 2).await?;
+        remaining.retain(|id| !round.contains(id));
+        answered.extend(round);
+    }
+    if server.master.connection() == connection {
+        Ok(answered)
+    } else {
+        cannot("the Salt master restarted during the ping")
+    }
+}
+
+fn check_master_is_up(server: &Server) -> Result<()> {
+    match server.master.state(server.settings().master_grace.0) {
+        MasterState::Up => Ok(()),
+        MasterState::Starting => {
+            cannot("the Salt master has only just started, so its minions may not have found it")
+        }
+        MasterState::Down => cannot("the Salt master cannot be asked: its event bus is not there"),
+    }
+}
+
+fn cannot<T>(cause: &str) -> Result<T> {
+    Err(Kind::Unreachable.because("master-down", cause).next("Nothing is retired until salt-master is up."))
 }
 
 pub async fn ping(server: &Server, ids: &[MinionId], patience: Duration) -> Result<HashSet<MinionId>> {
@@ -67,7 +137,7 @@ pub async fn verify_sign_ins(server: Arc<Server>, mut queue: mpsc::Receiver<Veri
     let mut waiting = Vec::new();
     while queue.recv_many(&mut waiting, usize::MAX).await > 0 {
         let ids: Vec<_> = waiting.iter().map(|(id, _)| id.clone()).collect();
-        let answered = ping(&server, &ids, VERIFY_PATIENCE).await;
+        let answered = ping_everywhere(&server, ids, false).await;
         for (id, reply) in waiting.drain(..) {
             let silent = || {
                 Kind::Failed

@@ -8,7 +8,7 @@ use saltward_salt::Dropfile;
 use tokio::time::sleep;
 
 use super::server::Server;
-use crate::admin::MasterState;
+use crate::model::MasterState;
 
 const POLL: Duration = Duration::from_millis(250);
 

@@ -5,20 +5,23 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use saltward_base::{Failure, Kind, Result};
-use saltward_proto::{Contact, KeyId};
+use saltward_proto::{Address, Contact};
 use saltward_salt::{Commands, MasterConfig};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use super::bus::MasterLink;
 use super::downloads::Downloads;
+use super::identity::IdentityFile;
 use super::limiter::Limiter;
 use super::metrics::Counters;
+use super::peers::{self, Outlook};
 use super::pinger::Verification;
 use crate::admin::Problem;
 use crate::guardian::{Announcement, Guardian, UNSETTLED};
 use crate::hints::Hints;
 use crate::ledger::Ledger;
 use crate::lock;
+use crate::registry::DOWN;
 use crate::roster::Roster;
 use crate::settings::Settings;
 use crate::time::{Clock, Watch};
@@ -36,7 +39,7 @@ pub const SETTLE_POLL: Duration = Duration::from_millis(200);
 pub struct Server {
     /// Fair, so that a flood of requests cannot starve the timers.
     guardian: Arc<tokio::sync::Mutex<Guardian>>,
-    configuration: Mutex<(Arc<Settings>, Contact)>,
+    configuration: Mutex<(Arc<Settings>, Vec<Address>)>,
     announcements: mpsc::Sender<Announcement>,
     /// The duties that failed when they were last tried, by problem code.
     troubles: Mutex<BTreeMap<&'static str, Failure>>,
@@ -47,7 +50,10 @@ pub struct Server {
     pub ledger: Arc<Ledger>,
     pub salt: Arc<MasterConfig>,
     pub master: MasterLink,
-    pub master_key: Mutex<Option<KeyId>>,
+    pub identity: IdentityFile,
+    pub outlook: Mutex<Arc<Outlook>>,
+    /// Another server has changed the registry.
+    pub news: Notify,
     /// When a machine last showed a Consul token that could not be looked up, and why.
     pub last_failed_claim: Mutex<Option<(Watch, Failure)>>,
     pub downloads: Downloads,
@@ -69,7 +75,8 @@ impl Server {
         clock: Clock,
         salt: Arc<MasterConfig>,
         settings: Arc<Settings>,
-        contact: Contact,
+        addresses: Vec<Address>,
+        identity: IdentityFile,
         dry_run: bool,
     ) -> (Arc<Self>, Queues) {
         let (announcements, verifications) =
@@ -79,14 +86,16 @@ impl Server {
             hints: guardian.hints().clone(),
             ledger: guardian.ledger().clone(),
             guardian: Arc::new(guardian.into()),
-            configuration: Mutex::new((settings, contact)),
+            configuration: Mutex::new((settings, addresses)),
             announcements: announcements.0,
             troubles: Mutex::default(),
             verifications: verifications.0,
             clock,
             salt,
             master: MasterLink::default(),
-            master_key: Mutex::default(),
+            identity,
+            outlook: Mutex::default(),
+            news: Notify::new(),
             last_failed_claim: Mutex::default(),
             downloads: Downloads::default(),
             limiter: Limiter::default(),
@@ -101,12 +110,26 @@ impl Server {
         lock(&self.configuration).0.clone()
     }
 
-    pub fn contact(&self) -> Contact {
+    /// This server's own.
+    pub fn addresses(&self) -> Vec<Address> {
         lock(&self.configuration).1.clone()
     }
 
-    pub async fn reconfigure(self: &Arc<Self>, settings: Arc<Settings>, contact: Contact) -> Result<()> {
-        *lock(&self.configuration) = (settings.clone(), contact);
+    pub fn outlook(&self) -> Arc<Outlook> {
+        lock(&self.outlook).clone()
+    }
+
+    pub fn contact(&self) -> Contact {
+        self.outlook().contact.clone()
+    }
+
+    pub async fn reconfigure(
+        self: &Arc<Self>,
+        settings: Arc<Settings>,
+        addresses: Vec<Address>,
+    ) -> Result<()> {
+        *lock(&self.configuration) = (settings.clone(), addresses);
+        peers::refresh(self.clone()).await.ok();
         self.guardian(|guardian| guardian.reconfigure(settings)).await
     }
 
@@ -122,6 +145,7 @@ impl Server {
         let (server, mut guardian) = (self.clone(), self.guardian.clone().lock_owned().await);
         let work = tokio::task::spawn_blocking(move || {
             let result = work(guardian.at(server.clock.now()));
+            server.clock.catch_up(guardian.watch());
             for announcement in guardian.take_announcements() {
                 server.counters.count(&announcement);
                 if !server.dry_run {
@@ -154,6 +178,11 @@ impl Server {
     /// Records how a duty went. A failure is logged once, and shows in `status` until the duty succeeds.
     pub fn report<T>(&self, code: &'static str, result: Result<T>) -> Option<T> {
         let mut troubles = lock(&self.troubles);
+        // Every duty fails while the database is down, and the one that follows it speaks for them all.
+        let is_down = result.as_ref().is_err_and(|failure| failure.code == DOWN);
+        if is_down && code != DOWN {
+            return None;
+        }
         match &result {
             Ok(_) => drop(troubles.remove(code)),
             Err(failure) if troubles.insert(code, failure.clone()).as_ref() != Some(failure) => {

@@ -75,7 +75,13 @@ impl Watcher {
             Ok(event) if !event.need_rescan() => {
                 for path in &event.paths {
                     match store.id_at(path) {
-                        Some(id) => hints.add(id, Hint::default()),
+                        Some(id) => {
+                            let deleted = event.kind.is_remove()
+                                && path
+                                    .parent()
+                                    .is_some_and(|folder| folder.ends_with(Folder::Accepted.name()));
+                            hints.add(id, Hint { deleted, ..Hint::default() });
+                        }
                         // The folder itself has gone. Its successor may well get the same inode.
                         None if path.parent() == Some(store.root()) => lost.store(true, Ordering::Relaxed),
                         None => {}

@@ -8,6 +8,7 @@ use saltward_proto::{KeyId, MinionId};
 use super::Guardian;
 use crate::model::{Event, OwedToken};
 use crate::policy::consul;
+use crate::registry::Mark;
 use crate::time::Watch;
 
 impl Guardian {
@@ -47,7 +48,10 @@ impl Guardian {
 
     pub fn consul_tokens_to_delete(&self, last_failed_claim: Option<Watch>) -> Result<Vec<OwedToken>> {
         let mut owed = self.owed_consul_tokens()?;
-        let halted = self.dry_run || self.is_paused()?;
+        // A server that is cut off cannot record the claim of a machine that has the token too.
+        let halted = self.dry_run || !self.may_do_timed_work()? || !self.absent_masters()?.is_empty();
+        let last_failed_claim = last_failed_claim
+            .max(self.registry.mark(Mark::FailedClaim)?.filter(|_| self.registry.is_shared()));
         owed.retain(|token| {
             !halted
                 && consul::is_abandoned(
@@ -58,6 +62,11 @@ impl Guardian {
                 )
         });
         Ok(owed)
+    }
+
+    /// Tells the server that deletes tokens, which may be another.
+    pub fn note_failed_claim(&mut self) -> Result<()> {
+        self.transaction(|guardian| guardian.registry.set_mark(Mark::FailedClaim, Some(guardian.now.watch)))
     }
 
     pub fn consul_tokens_deleted(&mut self, deleted: &[OwedToken]) -> Result<()> {

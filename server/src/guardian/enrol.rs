@@ -27,6 +27,8 @@ pub struct Ask {
     pub key: KeyText,
     pub secret: Option<Secret>,
     pub endorsed_by: Option<KeyId>,
+    pub run: Option<u64>,
+    pub is_repeat: bool,
 }
 
 #[derive(Debug)]
@@ -105,12 +107,20 @@ impl Guardian {
             holder,
             past,
             key_of_another_id: !self.registry.others_with_key(id, key)?.is_empty(),
+            masters_disagree: !self.registry.disagreeing(id)?.is_empty(),
             hearing: self.hearing(),
         };
         let token = token.flatten().filter(|_| authority.pool().is_some());
         Ok(Case {
             ask,
-            claim: Claim { key, authority, endorsed_by: ask.endorsed_by, first_asked },
+            claim: Claim {
+                key,
+                authority,
+                endorsed_by: ask.endorsed_by,
+                first_asked,
+                run: ask.run,
+                is_repeat: ask.is_repeat,
+            },
             facts,
             token,
             earlier,
@@ -196,14 +206,13 @@ impl Guardian {
                 )?
             }
         };
+        // A token that it came in with has had its say, and must not undo an operator's move.
+        let new_token = case.token.as_ref().filter(|token| known.token.as_ref() != Some(&token.id));
         let adopted = Incarnation {
             key: key.clone(),
-            pool: case
-                .claim
-                .authority
-                .pool()
+            pool: new_token
                 .filter(|_| known.pool.is_default())
-                .unwrap_or(&known.pool)
+                .map_or(&known.pool, |token| &token.pool)
                 .clone(),
             token: self.spend(case.token.as_ref(), Some(&known))?,
             managed: true,
@@ -298,17 +307,25 @@ impl Guardian {
     }
 
     /// An agent gives up its id for good. Says whether `key` had it.
-    pub fn leave(&mut self, id: &MinionId, key: KeyId) -> Result<bool> {
+    pub fn leave(&mut self, id: &MinionId, key: KeyId, run: Option<u64>) -> Result<bool> {
         self.settle(id)?;
         let Some(own) = self.registry.incarnation(id, key)? else { return Ok(false) };
-        if self.holder(id)?.is_some_and(|holder| holder.id == own.id && holder.life.is_clone(self.now.watch))
-        {
+        let life = self
+            .holder(id)?
+            .filter(|holder| holder.id == own.id)
+            .map(|holder| holder.life)
+            .unwrap_or_default();
+        if life.is_clone(self.now.watch) {
             return Err(Kind::Refused
                 .because(
                     "clone",
                     format_args!("another machine also runs as {id} with this key, and would lose it"),
                 )
                 .next("On the copy, run: saltward-agent seal"));
+        }
+        if life.has_rival(run, self.hearing()) {
+            let next = "If this machine is a copy, run: saltward-agent seal. If not, try again after two heartbeats.";
+            return Err(Kind::Held.because("waiting", super::wording::word_rival(id)).next(next));
         }
         self.retire_for_good(own, Ending::Left, "its agent left")
     }

@@ -17,6 +17,15 @@ impl Guardian {
     pub(super) fn judge(&mut self, id: &MinionId, files: &KeyFiles, ebbing: bool) -> Result<Option<Stir>> {
         let now = self.now.watch;
         let mut stir = self.lookout.stirs.get(id).cloned().unwrap_or_default();
+        // Another server may have changed the id, or a shared store, since its files were read.
+        if self.registry.is_shared()
+            && (self.registry.work(id)?.is_some() || self.store.read(id).as_ref() != Ok(files))
+        {
+            return Ok(Some(Stir { due: now + SETTLE / 8, ..stir }));
+        }
+        if self.own_store_disagrees(id)? {
+            return self.note_dissent(id, files).map(|()| None);
+        }
         let raced_a_sign_in = files.has(Folder::Pending) && stir.hint.pended && !stir.hint.by_operator;
         if stir.empty_since.is_some_and(|since| ebbing || now - since < SETTLE) {
             return Ok(Some(Stir { due: now + SETTLE / 8, ..stir }));
@@ -24,6 +33,9 @@ impl Guardian {
         let seen = self.registry.seen(id)?;
         if seen != *files {
             self.registry.save_seen(id, files)?;
+        }
+        if seen.has(Folder::Rejected) != files.has(Folder::Rejected) {
+            self.owe_others(id, Work::reject(files.has(Folder::Rejected)))?;
         }
         if self.lookout.vanished.contains(id) {
             if files.key(Folder::Accepted).is_none() && !files.has(Folder::Rejected) {
@@ -77,12 +89,26 @@ impl Guardian {
                 let what = if files.has(Folder::Rejected) { "rejected" } else { "deleted" };
                 self.end(holder, Ending::Revoked, &format!("its key was {what} in Salt, and is archived"))?;
             }
+            // Where the other masters still have the live minion's key, nothing unexplained takes it from them.
+            (Verdict::Stands { unexplained: true }, ..) if !self.other_stores().is_empty() => {
+                self.disagree(id, key)?
+            }
             (Verdict::Stands { unexplained }, _, Some(key)) => self.let_stand(id, key, unexplained, &seen)?,
             (Verdict::Expel, holder, Some(key)) => self.expel(id, key, holder)?,
             _ => {}
         }
         self.judge_other_files(id, files)?;
         Ok(None)
+    }
+
+    fn note_dissent(&mut self, id: &MinionId, files: &KeyFiles) -> Result<()> {
+        if self.registry.seen(id)? != *files {
+            self.registry.save_seen(id, files)?;
+        }
+        match files.key(Folder::Accepted) {
+            Some(key) if self.is_banned(id, key)? => self.overrule(id, |other| other == Some(key)).map(drop),
+            _ => self.forget_settled_disagreements(id),
+        }
     }
 
     fn was_presented(&self, id: &MinionId, key: KeyId, seen: &KeyFiles, hint: &Hint) -> Result<bool> {
@@ -189,6 +215,7 @@ impl Guardian {
             is_known: self.registry.incarnation(id, key.id())?.is_some(),
             may_return: past.as_ref().is_some_and(|(past, _)| past.may_return())
                 && self.bar(id, key.id())?.is_none()
+                && self.registry.disagreeing(id)?.is_empty()
                 && saltward_salt::is_autorejected(&self.salt, id) == Ok(false),
         };
         match (outside::judge_pending(pending), past) {

@@ -31,22 +31,31 @@ impl From<Incarnation> for Newcomer {
 }
 
 impl Guardian {
-    /// Gives the id to `newcomer`, here and on the master.
+    /// Gives the id to `newcomer`, here and on every master.
     pub(super) fn admit(&mut self, newcomer: Newcomer, event: Event, why: &str) -> Result<()> {
         let how = if event == Event::Rotated { Ending::Rotated } else { Ending::Replaced };
-        let displaced = self.holder(&newcomer.id)?;
-        let urgency = displaced.as_ref().map(|old| rotation::urgency(how, &old.life, self.now.watch));
-        // A machine that changes its key is still the machine that its cached data describes.
-        let work = Work {
-            forget_cache: event != Event::Rotated,
-            rotation: urgency.unwrap_or_default(),
-            ..Work::ACCEPT
-        };
-        self.registry.owe(&newcomer.id, work)?;
-        self.succeed(newcomer, how, event, why).map(drop)
+        let id = newcomer.id.clone();
+        self.registry.owe(&id, self.work_of_succession(&id, how)?)?;
+        self.succeed(newcomer, how, event, why)?;
+        self.overrule(&id, |_| true).map(drop)
     }
 
-    /// Records that `newcomer` has the id, and that its holder, if any, ended.
+    fn work_of_succession(&self, id: &MinionId, how: Ending) -> Result<Work> {
+        let urgency = self.holder(id)?.map(|old| rotation::urgency(how, &old.life, self.now.watch));
+        // A machine that changes its key is still the machine that its cached data describes.
+        Ok(Work {
+            forget_cache: how != Ending::Rotated,
+            rotation: urgency.unwrap_or_default(),
+            ..Work::ACCEPT
+        })
+    }
+
+    fn work_of_removal(&self, holder: &Incarnation, how: Ending) -> Work {
+        let rotation = rotation::urgency(how, &holder.life, self.now.watch);
+        Work { set_accepted: true, forget_cache: true, rotation, ..Work::NOTHING }
+    }
+
+    /// Records that `newcomer` has the id, and that its holder, if any, ended. The other masters follow.
     pub(super) fn succeed(
         &mut self,
         newcomer: Newcomer,
@@ -55,6 +64,9 @@ impl Guardian {
         why: &str,
     ) -> Result<Incarnation> {
         let Newcomer { id, key, pool, token, managed } = newcomer;
+        if !self.other_stores().is_empty() {
+            self.owe_others(&id, self.work_of_succession(&id, how)?)?;
+        }
         let displaced = self.holder(&id)?;
         let message = match &displaced {
             Some(old) => format!("{why}; the old key, {}, is archived", self.short(&old.key)),
@@ -101,18 +113,17 @@ impl Guardian {
         Ok(incarnation)
     }
 
-    /// Ends `holder`, and takes its key off the master.
+    /// Ends `holder`, and takes its key off every master.
     pub(super) fn remove(&mut self, holder: Incarnation, how: Ending, why: &str) -> Result<()> {
-        let rotation = rotation::urgency(how, &holder.life, self.now.watch);
-        self.registry.owe(
-            &holder.minion,
-            Work { set_accepted: true, forget_cache: true, rotation, ..Work::NOTHING },
-        )?;
+        self.registry.owe(&holder.minion, self.work_of_removal(&holder, how))?;
         self.end(holder, how, why)
     }
 
-    /// Records that `incarnation` has ended.
+    /// Records that `incarnation` has ended. The other masters follow.
     pub(super) fn end(&mut self, incarnation: Incarnation, how: Ending, why: &str) -> Result<()> {
+        if incarnation.end.is_none() {
+            self.owe_others(&incarnation.minion, self.work_of_removal(&incarnation, how))?;
+        }
         let event = match how {
             Ending::Revoked | Ending::Vanished => Event::Revoked,
             Ending::Banned => Event::Banned,
@@ -129,7 +140,7 @@ impl Guardian {
     }
 
     fn mark_ended(&mut self, incarnation: Incarnation, how: Ending, seq: Seq) -> Result<()> {
-        self.withdraw_unrecorded_trust(&incarnation)?;
+        self.withdraw_unrecorded_trust(&incarnation, how)?;
         self.save(&Incarnation { end: Some(End { how, seq, at: self.now.wall }), ..incarnation })
     }
 

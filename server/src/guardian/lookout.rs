@@ -72,7 +72,9 @@ impl Lookout {
 
     pub fn take_hint(&mut self, id: &MinionId, mut hint: Hint, now: Watch) {
         hint.pended &= self.written.get(id).is_some_and(|&written| now - written < SIGN_IN_FLIGHT);
-        self.stir(id, now + SETTLE).hint.absorb(hint);
+        let stir = self.stir(id, now + SETTLE);
+        stir.was_deleted |= hint.deleted;
+        stir.hint.absorb(hint);
     }
 
     pub fn forget_old_writes(&mut self, now: Watch) {

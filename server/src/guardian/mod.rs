@@ -6,23 +6,27 @@
 
 mod consul;
 mod enrol;
+mod follow;
 mod judge;
 mod lifecycle;
 mod listing;
 mod lookout;
+mod masters;
 mod observe;
 mod orders;
 mod problems;
 mod reconcile;
+mod relay;
 mod retire;
 mod show;
+mod spread;
 mod ssh;
 mod tokens;
 mod upkeep;
 mod wording;
 
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -36,7 +40,7 @@ use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
 
 use crate::hints::Hints;
 use crate::ledger::{Ledger, Share};
-use crate::model::{Entry, Event, Incarnation, Rule, Seq};
+use crate::model::{Entry, Event, Incarnation, Master, Rule, Seq};
 use crate::policy::liveness::Hearing;
 use crate::registry::Registry;
 use crate::roster::Roster;
@@ -52,7 +56,11 @@ pub struct Guardian {
     hints: Arc<Hints>,
     ledger: Arc<Ledger>,
     dry_run: bool,
-    started: Watch,
+    /// What a master that joins is called.
+    host: String,
+    masters: Vec<Master>,
+    /// The last revision of a shared registry that memory holds.
+    followed: u64,
     now: Now,
     /// Who the log says is acting.
     actor: String,
@@ -94,6 +102,7 @@ impl Guardian {
         registry: Registry,
         salt: Arc<MasterConfig>,
         settings: Arc<Settings>,
+        host: &str,
         dry_run: bool,
         now: Now,
     ) -> Result<Self> {
@@ -106,7 +115,9 @@ impl Guardian {
             hints: Arc::default(),
             ledger: Arc::default(),
             dry_run,
-            started: now.watch,
+            host: host.to_owned(),
+            masters: Vec::new(),
+            followed: 0,
             now,
             actor: String::new(),
             uncommitted: Uncommitted::default(),
@@ -115,14 +126,9 @@ impl Guardian {
             vigil: retire::Vigil::default(),
             faults: BTreeMap::new(),
         };
-        let rules = guardian.registry.all_rules()?;
-        let protected: BTreeSet<_> =
-            rules.into_iter().filter(|(_, rule)| *rule == Rule::Protect).map(|(id, _)| id).collect();
-        guardian.registry.each_holder(|holder| {
-            guardian.roster.update(&holder.minion, Some(&holder), protected.contains(&holder.minion));
-        })?;
-        guardian.ledger.record(guardian.registry.all_shares()?);
-        guardian.at(now).catch_up()?;
+        guardian.at(now).load()?;
+        guardian.begin_to_listen()?;
+        guardian.catch_up()?;
         guardian.review_ssh_shares()?;
         Ok(guardian)
     }
@@ -142,6 +148,11 @@ impl Guardian {
         self.settings = settings;
         self.hints.ask_for_rescan();
         self.review_ssh_shares()
+    }
+
+    /// It may be later than it was told, where another server's watch is ahead.
+    pub fn watch(&self) -> Watch {
+        self.now.watch
     }
 
     pub fn roster(&self) -> &Arc<Roster> {
@@ -166,14 +177,24 @@ impl Guardian {
 
     fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.registry.begin()?;
-        let result = work(self);
+        let result = self.follow().and_then(|()| self.join_if_need_be()).and_then(|()| work(self));
         let Uncommitted { entries, touched, mended, ssh_shares } = std::mem::take(&mut self.uncommitted);
-        let read_back = |id: &MinionId| Ok((self.registry.holder(id)?, self.is_protected(id)?, id.clone()));
-        let (value, holders, ssh_news) = self.registry.end(result.and_then(|value| {
+        let read_back = |id: &MinionId| {
+            self.forget_settled_disagreements(id)?;
+            self.registry.note_change(id)?;
+            Ok((self.registry.holder(id)?, self.is_protected(id)?, id.clone()))
+        };
+        let ended = self.registry.end(result.and_then(|value| {
             let holders = touched.iter().map(read_back).collect::<Result<Vec<_>>>()?;
             Ok((value, holders, self.update_ssh_shares(&touched)?))
-        }))?;
+        }));
+        if ended.is_err() && !self.registry.is_shared() {
+            // A shared registry's are read at each look anyway.
+            self.registry.masters().into_iter().for_each(|masters| self.masters = masters);
+        }
+        let (value, holders, ssh_news) = ended?;
 
+        self.followed = self.registry.taken_revision().unwrap_or(self.followed);
         self.tell_ledger(ssh_shares, ssh_news);
         for (holder, protected, id) in holders {
             self.roster.update(&id, holder.as_ref(), protected);
@@ -255,7 +276,8 @@ impl Guardian {
     }
 
     fn hearing(&self) -> Hearing {
-        Hearing { now: self.now.watch, since: self.started }
+        let since = self.masters.iter().map(|master| master.listening_since).max();
+        Hearing { now: self.now.watch, since: since.unwrap_or(self.now.watch) }
     }
 
     /// Refuses, before anything is recorded, a change that could not reach Salt's store.

@@ -37,7 +37,7 @@ impl Guardian {
     pub fn observe(&mut self) -> Result<bool> {
         self.take_hints();
         if self.lookout.to_scan.is_empty() && self.hints.take_rescan() {
-            self.lookout.to_scan = self.all_ids()?;
+            self.lookout.to_scan = self.all_ids().inspect_err(|_| self.hints.ask_for_rescan())?;
         }
         let now = self.now.watch;
         self.lookout.forget_old_writes(now);
@@ -51,13 +51,18 @@ impl Guardian {
             .collect();
         let room = self.lookout.to_scan.len().saturating_sub(BATCH - due.len());
         due.extend(self.lookout.to_scan.drain(room..));
-        self.examine(&due)?;
+        self.examine(&due).inspect_err(|_| {
+            self.lookout
+                .to_scan
+                .extend(due.iter().filter(|id| !self.lookout.stirs.contains_key(*id)).cloned())
+        })?;
         Ok(due.len() == BATCH)
     }
 
     /// Judges all that has stirred without waiting, for a command that reads the whole store.
     /// Says whether a missing file has still to be believed.
     pub fn observe_now(&mut self) -> Result<bool> {
+        self.follow()?;
         self.take_hints();
         // A folder that has come back has no watch yet, so nothing hints at its files.
         let back = if self.lookout.vanished.is_empty() {
@@ -85,6 +90,7 @@ impl Guardian {
 
     /// Brings the registry and the store up to date with each other for `id`, before a decision on it.
     pub(super) fn settle(&mut self, id: &MinionId) -> Result<()> {
+        self.follow()?;
         self.reconcile_one(id)?;
         if let Some(hint) = self.hints.take_one(id) {
             self.lookout.take_hint(id, hint, self.now.watch);
@@ -149,8 +155,12 @@ impl Guardian {
             match self.store.read(id) {
                 Ok(files) => {
                     self.faults.remove(id);
-                    self.glance(id, &files);
-                    sights.push((id, files));
+                    if self.is_in_order(id, &files)? {
+                        self.lookout.stirs.remove(id);
+                    } else {
+                        self.glance(id, &files);
+                        sights.push((id, files));
+                    }
                 }
                 Err(failure) => {
                     self.lookout.stirs.remove(id);
@@ -161,8 +171,8 @@ impl Guardian {
         if sights.is_empty() {
             return Ok(());
         }
-        let ebbing =
-            sights.iter().any(|(id, _)| self.is_unsettled(id)) && self.check_for_mass_disappearance()?;
+        let ebbing = sights.iter().any(|(id, _)| self.is_unsettled(id))
+            && self.transaction(Self::check_for_mass_disappearance)?;
         let actor = std::mem::replace(&mut self.actor, "saltward".into());
         let stirs = self.transaction(|guardian| {
             sights.iter().map(|(id, files)| guardian.judge(id, files, ebbing)).collect::<Result<Vec<_>>>()
@@ -180,10 +190,21 @@ impl Guardian {
         reconciled.map(drop)
     }
 
+    /// The usual case, which needs no transaction: the holder's key, and nothing else, as at the last look.
+    fn is_in_order(&self, id: &MinionId, files: &KeyFiles) -> Result<bool> {
+        let Some(key) = files.key(Folder::Accepted).filter(|_| files.iter().count() == 1) else {
+            return Ok(false);
+        };
+        Ok(!self.lookout.vanished.contains(id)
+            && self.registry.seen(id)? == *files
+            && self.registry.holder(id)?.is_some_and(|holder| holder.key.reads_the_same(key)))
+    }
+
     /// Sets aside the missing keys if they are too many. Says whether many are still going.
     fn check_for_mass_disappearance(&mut self) -> Result<bool> {
         let mut accounted_for = self.store.ids_in(&[Folder::Accepted])?;
         accounted_for.extend(self.registry.ids_with_work()?);
+        accounted_for.extend(self.own_disagreements()?);
         let holders: Vec<_> =
             self.roster.members().keys().filter(|id| !self.lookout.vanished.contains(id)).cloned().collect();
         let gone: Vec<_> = holders.iter().filter(|id| !accounted_for.contains(id)).collect();
@@ -192,7 +213,7 @@ impl Guardian {
         if folder_is_gone || outside::is_mass_disappearance(gone.len(), holders.len()) {
             let message =
                 format!("{} vanished from the master at once", text::count(gone.len(), "accepted key"));
-            self.transaction(|guardian| guardian.log(Event::Paused, None, None, message))?;
+            self.log(Event::Paused, None, None, message)?;
             for id in gone {
                 self.lookout.stirs.remove(id);
                 self.lookout.vanished.insert(id.clone());

@@ -23,6 +23,10 @@ impl Guardian {
         Ok(self.global_halt()?.is_some())
     }
 
+    pub fn may_do_timed_work(&self) -> Result<bool> {
+        Ok(!self.is_paused()? && self.registry.leads()?)
+    }
+
     pub fn problems(&mut self) -> Result<Vec<Problem>> {
         self.check_brakes()?;
         let mut problems = self.fleet_problems()?;
@@ -30,6 +34,7 @@ impl Guardian {
             self.registry.all_holds()?.into_iter().map(|hold| hold.minion).collect();
         troubled.extend(self.registry.seen_unaccepted()?.into_iter().map(|(id, _)| id));
         troubled.extend(self.lookout.disputed().chain(self.faults.keys()).cloned());
+        troubled.extend(self.registry.disagreements()?.into_iter().map(|(id, _)| id));
         let mut agent_silent = BTreeSet::new();
         for (id, member) in self.roster.members().iter() {
             let life = &member.standing.life;
@@ -45,7 +50,7 @@ impl Guardian {
     }
 
     fn fleet_problems(&self) -> Result<Vec<Problem>> {
-        let mut problems = Vec::new();
+        let mut problems = self.master_problems()?;
         if let Err(failure) = self.salt.check_key_dir() {
             problems.push(Problem::from_failure("store-unusable", [], &failure));
         }
@@ -98,6 +103,7 @@ impl Guardian {
             .map(|fault| Problem::from_failure("key-file", [id.clone()], fault))
             .into_iter()
             .collect();
+        problems.extend(self.disagreement(id)?);
         let mut add = |code, message: String, fix: String| {
             problems.push(Problem::new(code, [id.clone()], message, fix))
         };

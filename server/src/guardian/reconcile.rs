@@ -11,7 +11,7 @@ use super::{Announcement, Guardian};
 use crate::model::{Event, Work};
 
 /// How many ids share one transaction and one sync of each folder.
-const BATCH: usize = 500;
+const BATCH: usize = 250;
 
 /// The changes to one id's files.
 struct Plan {
@@ -20,6 +20,7 @@ struct Plan {
     files: KeyFiles,
     holder: Option<KeyText>,
     write: Option<KeyText>,
+    reject: Option<KeyText>,
     remove: Vec<Folder>,
     /// Someone else has changed the accepted file since the work was decided. That is judged first.
     overtaken: bool,
@@ -37,28 +38,73 @@ impl Guardian {
     }
 
     pub(super) fn reconcile(&mut self, ids: &[MinionId]) -> Result<Option<Failure>> {
-        let mut failures = Vec::new();
-        let mut plans = Vec::new();
+        let mut owed = Vec::new();
         for id in ids.iter().filter(|_| !self.dry_run) {
-            let Some(work) = self.registry.work(id)? else { continue };
-            match self.salt.check_key_dir().and_then(|()| self.store.read(id)) {
-                Ok(files) => plans.push(self.plan(id, work, files)?),
-                Err(failure) => failures.push((id.clone(), failure.of_kind(Kind::Failed))),
-            }
+            owed.extend(self.registry.work(id)?.map(|_| id));
         }
-        if !plans.is_empty() {
-            self.transaction(|guardian| plans.iter().try_for_each(|plan| guardian.archive_displaced(plan)))?;
-            plans.retain(|plan| {
-                self.apply(plan).map_err(|failure| failures.push((plan.id.clone(), failure))).is_ok()
-            });
-            self.store
-                .finish(plans.iter().flat_map(|plan| plan.remove.iter().copied()).collect::<HashSet<_>>())?;
-            self.transaction(|guardian| plans.iter().try_for_each(|plan| guardian.record_done(plan)))?;
-            plans.iter().for_each(|plan| self.announce(plan));
+        if owed.is_empty() {
+            return Ok(None);
         }
+        // What is about to be displaced is safely archived first. The files are then written within a
+        // transaction, so that no other server decides anything about them meanwhile.
+        let mut failures = Vec::new();
+        let plans = self.transaction(|guardian| guardian.prepare(&owed, &mut failures))?;
+        let done = self.transaction(|guardian| guardian.carry_out_plans(plans, &mut failures))?;
+        done.iter().for_each(|plan| self.announce(plan));
+
         let first = failures.first().map(|(_, failure)| failure.clone());
         failures.into_iter().for_each(|(id, failure)| self.note_fault(id, failure));
         Ok(first)
+    }
+
+    fn prepare(&mut self, ids: &[&MinionId], failures: &mut Vec<(MinionId, Failure)>) -> Result<Vec<Plan>> {
+        let (key_dir, mut plans) = (self.salt.check_key_dir(), Vec::new());
+        for &id in ids {
+            let Some(work) = self.registry.work(id)? else { continue };
+            let mut plan = match key_dir.clone().and_then(|()| self.store.read(id)) {
+                Ok(files) => self.plan(id, work, files)?,
+                Err(failure) => {
+                    failures.push((id.clone(), failure.of_kind(Kind::Failed)));
+                    continue;
+                }
+            };
+            self.archive_displaced(&plan)?;
+            // Should this server die after the write, another may change the holder before it is back.
+            let attempted = plan.write.as_ref().map(KeyText::id);
+            if self.registry.is_shared() && attempted.is_some() && attempted != work.attempted {
+                plan.work.attempted = attempted;
+                self.registry.owe(id, plan.work)?;
+                self.registry.save_seen(id, &plan.files)?;
+            }
+            plans.push(plan);
+        }
+        Ok(plans)
+    }
+
+    fn carry_out_plans(
+        &mut self,
+        plans: Vec<Plan>,
+        failures: &mut Vec<(MinionId, Failure)>,
+    ) -> Result<Vec<Plan>> {
+        let mut done = Vec::new();
+        for plan in plans {
+            let is_current = !self.registry.is_shared()
+                || (self.registry.work(&plan.id)? == Some(plan.work)
+                    && self.registry.holder(&plan.id)?.map(|holder| holder.key) == plan.holder);
+            match is_current.then(|| self.apply(&plan)) {
+                Some(Ok(())) => {
+                    self.record_done(&plan)?;
+                    done.push(plan);
+                }
+                Some(Err(failure)) => failures.push((plan.id, failure)),
+                None => {}
+            }
+        }
+        if !done.is_empty() {
+            self.store
+                .finish(done.iter().flat_map(|plan| plan.remove.iter().copied()).collect::<HashSet<_>>())?;
+        }
+        Ok(done)
     }
 
     fn plan(&self, id: &MinionId, work: Work, files: KeyFiles) -> Result<Plan> {
@@ -66,7 +112,19 @@ impl Guardian {
         let [found, expected, wanted] =
             [files.key(Folder::Accepted), self.registry.seen(id)?.key(Folder::Accepted), holder.as_ref()]
                 .map(|key| key.map(KeyText::id));
-        let overtaken = found != expected && found != wanted;
+        let attempted = if self.registry.is_shared() { work.attempted } else { wanted };
+        let overtaken = self.own_store_disagrees(id)?
+            || match found {
+                _ if found == expected || found == wanted => false,
+                Some(_) => found != attempted,
+                // Deleting a key that was to go anyway says nothing of its successor.
+                None => wanted == expected || wanted == attempted,
+            };
+        let reject = if work.rejected == Some(true) && !overtaken && !files.has(Folder::Rejected) {
+            self.rejected_elsewhere(id)?
+        } else {
+            None
+        };
         let set_accepted = work.set_accepted && !overtaken;
         let is_in_place =
             |key: &KeyText| files.key(Folder::Accepted).is_some_and(|found| found.reads_the_same(key));
@@ -74,6 +132,7 @@ impl Guardian {
             (Folder::Accepted, set_accepted && holder.is_none()),
             (Folder::Pending, work.clear_pending && !overtaken),
             (Folder::Denied, work.clear_denied && !overtaken),
+            (Folder::Rejected, work.rejected == Some(false) && !overtaken),
         ];
         Ok(Plan {
             id: id.clone(),
@@ -84,10 +143,16 @@ impl Guardian {
                 .filter(|&(folder, owed)| owed && files.has(folder))
                 .map(|(folder, _)| folder)
                 .collect(),
+            reject,
             holder,
             files,
             overtaken,
         })
+    }
+
+    fn rejected_elsewhere(&self, id: &MinionId) -> Result<Option<KeyText>> {
+        let key = |store| Ok(self.registry.seen_in(store, id)?.key(Folder::Rejected).cloned());
+        self.other_stores().into_iter().find_map(|store| key(store).transpose()).transpose()
     }
 
     fn archive_displaced(&mut self, plan: &Plan) -> Result<()> {
@@ -109,6 +174,7 @@ impl Guardian {
             saltward_salt::forget_cached_data(&self.salt, &plan.id)?;
         }
         plan.write.iter().try_for_each(|key| self.store.accept(&plan.id, key))?;
+        plan.reject.iter().try_for_each(|key| self.store.reject(&plan.id, key))?;
         plan.remove.iter().try_for_each(|&folder| self.store.remove(folder, &plan.id))
     }
 
@@ -119,7 +185,16 @@ impl Guardian {
                 files.insert(folder, key.cloned());
             }
             plan.write.iter().for_each(|key| files.insert(Folder::Accepted, Some(key.clone())));
+            plan.reject.iter().for_each(|key| files.insert(Folder::Rejected, Some(key.clone())));
             self.registry.save_seen(&plan.id, &files)?;
+        } else if let Some(key) = plan.files.key(Folder::Accepted)
+            && plan.work.set_accepted
+            && !self.other_stores().is_empty()
+            && !self.own_store_disagrees(&plan.id)?
+        {
+            // This store and the registry have both changed, and neither is the later word.
+            self.registry.save_seen(&plan.id, &plan.files)?;
+            self.disagree(&plan.id, Some(key))?;
         }
         // Only now: a rotation before the key was gone would have let it straight back in.
         if self.salt.rotate_aes_key {
@@ -133,7 +208,9 @@ impl Guardian {
     fn announce(&mut self, plan: &Plan) {
         let Plan { id, files, .. } = plan;
         self.faults.remove(id);
-        if plan.work.set_accepted && !plan.overtaken {
+        if plan.overtaken {
+            self.lookout.stir(id, self.now.watch);
+        } else if plan.work.set_accepted {
             self.lookout.forget(id);
         }
         if let Some(key) = &plan.write {
@@ -159,7 +236,11 @@ impl Guardian {
         let files = self.store.read(id)?;
         let in_place = files.key(Folder::Accepted).is_some_and(|found| found.reads_the_same(key))
             && !files.has(Folder::Pending);
-        if in_place || self.dry_run { Ok(()) } else { Err(unsettled(id)) }
+        match self.disagreement(id)?.filter(|_| !in_place) {
+            _ if in_place || self.dry_run => Ok(()),
+            Some(problem) => Err(Kind::Unreachable.because(&problem.code, problem.message).next(problem.fix)),
+            None => Err(unsettled(id)),
+        }
     }
 
     pub(super) fn note_fault(&mut self, id: MinionId, failure: Failure) {

@@ -66,6 +66,7 @@ impl Vigil {
 impl Guardian {
     /// The ids that stand to lose their key to silence, and so need a last ping.
     pub fn survey(&mut self) -> Result<Vec<MinionId>> {
+        self.follow()?;
         self.check_brakes()?;
         let now = self.now.watch;
         self.vigil.pings.retain(|_, ping| now - ping.ended < ANSWER_LASTS);
@@ -73,20 +74,28 @@ impl Guardian {
         if self.global_halt()?.is_some() {
             return Ok(Vec::new());
         }
-        let members = self.roster.members();
-        ids.extend(members.iter().filter(|(_, member)| self.is_due(member)).map(|(id, _)| id.clone()));
+        let (leads, members) = (self.registry.leads()?, self.roster.members());
+        ids.extend(
+            members.iter().filter(|(_, member)| leads && self.is_due(member)).map(|(id, _)| id.clone()),
+        );
         ids.retain(|id| members.contains_key(id) && !self.faults.contains_key(id));
+        drop(members);
+        for (id, _) in self.registry.disagreements()? {
+            ids.remove(&id);
+        }
         Ok(ids.into_iter().collect())
     }
 
     /// Retires those who are still due, and lets waiting enrolments know the result.
     pub fn conclude(&mut self, ping: &LastPing) -> Result<()> {
         let silent = self.unanswered(ping)?;
-        self.check_brakes()?;
-        let halted = self.global_halt()?.is_some();
         self.transaction(|guardian| {
+            guardian.check_brakes()?;
+            let halted = guardian.global_halt()?.is_some();
             for (id, member) in silent.iter().filter(|_| !halted) {
-                let Some(holder) = guardian.holder(id)?.filter(|_| guardian.is_due(member)) else { continue };
+                let is_due =
+                    guardian.still_silent(id, member, ping).is_some_and(|member| guardian.is_due(&member));
+                let Some(holder) = guardian.holder(id)?.filter(|_| is_due) else { continue };
                 let why = guardian.word_silence(&holder);
                 if guardian.dry_run {
                     guardian.log(
@@ -108,6 +117,7 @@ impl Guardian {
     /// Those who were asked and gave no sign of life of any kind since, with their files in order.
     fn unanswered(&mut self, ping: &LastPing) -> Result<Vec<(MinionId, Member)>> {
         ping.answered.iter().for_each(|id| self.roster.sighted(id, true, self.now));
+        self.follow()?;
         // A deletion that the watcher missed must not pass for silence, from which a key can return.
         self.look_at(&ping.asked)?;
         let mut silent = Vec::new();
@@ -123,6 +133,7 @@ impl Guardian {
             };
             self.vigil.pings.insert(id.clone(), record);
             if member.standing.life.seen_at < ping.started
+                && self.registry.disagreeing(id)?.is_empty()
                 && self.lookout.file(id) == File::Intact
                 && !self.is_unsettled(id)
             {
@@ -130,6 +141,13 @@ impl Guardian {
             }
         }
         Ok(silent)
+    }
+
+    /// Asked again within the transaction, since a heartbeat or another server may have come between.
+    fn still_silent(&self, id: &MinionId, pinged: &Member, ping: &LastPing) -> Option<Member> {
+        let member = self.roster.get(id)?;
+        (member.incarnation == pinged.incarnation && member.standing.life.seen_at < ping.started)
+            .then_some(member)
     }
 
     fn is_due(&self, member: &Member) -> bool {
@@ -203,13 +221,16 @@ impl Guardian {
         if prune.yes {
             self.check_may_write()?;
         }
-        let silent: HashSet<_> = self.unanswered(ping)?.into_iter().map(|(id, _)| id).collect();
-        let plan = self.plan_prune(prune)?;
-        let still_due: HashSet<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
-        let mut changes = Changes { dry_run: !prune.yes, changed: Vec::new(), skipped: plan.skipped };
+        let silent: HashMap<_, _> = self.unanswered(ping)?.into_iter().collect();
+        let mut changes = Changes { dry_run: !prune.yes, ..Changes::default() };
         self.transaction(|guardian| {
+            let plan = guardian.plan_prune(prune)?;
+            let still_due: HashSet<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
+            changes.skipped = plan.skipped;
             for id in &ping.asked {
-                match guardian.holder(id)?.filter(|_| silent.contains(id) && still_due.contains(id)) {
+                let is_silent =
+                    silent.get(id).and_then(|member| guardian.still_silent(id, member, ping)).is_some();
+                match guardian.holder(id)?.filter(|_| is_silent && still_due.contains(id)) {
                     Some(holder) if !prune.yes => changes.did(Some(id), guardian.word_silence(&holder)),
                     Some(holder) => {
                         let why = format!("pruned: {}", guardian.word_silence(&holder));
@@ -233,7 +254,10 @@ impl Guardian {
         why: &str,
     ) -> Result<bool> {
         let id = incarnation.minion.clone();
-        let changed = self.transaction(|guardian| guardian.end_for_good(incarnation, how, why))?;
+        let changed = self.transaction(|guardian| {
+            let current = guardian.registry.incarnation(&id, incarnation.key.id())?;
+            guardian.end_for_good(current.unwrap_or(incarnation), how, why)
+        })?;
         self.reconcile_one(&id).map(|()| changed)
     }
 

@@ -11,7 +11,7 @@ use saltward_proto::{KeyId, MinionId, PoolName};
 use super::Guardian;
 use crate::admin::SshMember;
 use crate::ledger::Share;
-use crate::model::{Event, Incarnation, Publication};
+use crate::model::{Ending, Event, Incarnation, Publication};
 use crate::policy::ssh::{self, Whereabouts};
 
 /// What a transaction has to tell the ledger once it has committed.
@@ -79,13 +79,7 @@ impl Guardian {
         for id in ids {
             let holder = self.registry.holder(&id)?.filter(|holder| holder.managed);
             let member = holder.as_ref().map(|holder| self.ssh_member(holder)).transpose()?.flatten();
-            news.published.push((
-                id.clone(),
-                holder
-                    .as_ref()
-                    .zip(member.as_ref())
-                    .map(|(holder, member)| (holder.key.id(), member.keys.digest())),
-            ));
+            news.published.push((id.clone(), self.published(&id)?));
             let mut wanted = holder
                 .zip(member)
                 .filter(|(holder, _)| self.settings.pool(&holder.pool).share_ssh_keys)
@@ -108,15 +102,26 @@ impl Guardian {
         Ok(news)
     }
 
-    /// A machine that this registry never saw enrol may be trusted from before a backup was restored.
-    /// When it ends, every pool is told.
-    pub(super) fn withdraw_unrecorded_trust(&mut self, ended: &Incarnation) -> Result<()> {
-        if ended.token.is_some()
-            || self.registry.trusted_shares(&ended.minion)?.iter().any(|share| share.key == ended.key.id())
-        {
+    /// The Salt key of the incarnation that has `id`, and the digest of what it has published.
+    pub(super) fn published(&self, id: &MinionId) -> Result<Option<(KeyId, KeyId)>> {
+        let Some(holder) = self.registry.holder(id)?.filter(|holder| holder.managed) else { return Ok(None) };
+        Ok(self
+            .registry
+            .publication(&holder.id)?
+            .map(|publication| (holder.key.id(), publication.keys.digest())))
+    }
+
+    /// After a backup was restored, a pool may trust a machine without this registry knowing. So every
+    /// pool is told when an operator ends one, or when one ends that this registry never saw enrol.
+    pub(super) fn withdraw_unrecorded_trust(&mut self, ended: &Incarnation, how: Ending) -> Result<()> {
+        if ended.token.is_some() && !matches!(how, Ending::Banned | Ending::Retired | Ending::Revoked) {
             return Ok(());
         }
-        for pool in self.settings.pools.keys().filter(|pool| self.settings.pool(pool).share_ssh_keys) {
+        let recorded = self.registry.trusted_shares(&ended.minion)?;
+        let is_recorded =
+            |pool| recorded.iter().any(|share| (&share.pool, share.key) == (pool, ended.key.id()));
+        let sharing = self.settings.pools.keys().filter(|pool| self.settings.pool(pool).share_ssh_keys);
+        for pool in sharing.filter(|pool| !is_recorded(pool)) {
             let share = self.stamped(Share {
                 pool: pool.clone(),
                 id: ended.minion.clone(),
@@ -138,6 +143,7 @@ impl Guardian {
     fn stamped(&self, share: Share) -> Result<Share> {
         let wall = u64::try_from(self.now.wall.as_millisecond()).unwrap_or(0);
         let share = Share { stamp: wall.max(self.registry.last_stamp()? + 1), ..share };
+        self.registry.note_change(&share.id)?;
         self.registry.save_share(&share).map(|()| share)
     }
 
@@ -152,9 +158,17 @@ impl Guardian {
                 .map(|source| self.registry.publishers_at(source))
                 .transpose()?
                 .is_some_and(|ids| ids.len() > 1),
-            has_namesake: !self.registry.namesakes(&holder.minion)?.is_empty(),
+            has_namesake: self.has_older_namesake(holder)?,
         };
         Ok(Some(Member { id: holder.minion.clone(), names: ssh::names(&holder.minion, whereabouts), keys }))
+    }
+
+    /// The name stays with whoever had it first, so that a newcomer cannot take it away.
+    fn has_older_namesake(&self, holder: &Incarnation) -> Result<bool> {
+        let began =
+            |id| Ok::<_, saltward_base::Failure>(self.registry.history(id)?.pop().map(|first| first.began));
+        let namesakes = self.registry.namesakes(&holder.minion)?;
+        namesakes.iter().try_fold(false, |found, other| Ok(found || began(other)? < began(&holder.minion)?))
     }
 
     /// Every machine that has published, whether or not its pool shares.

@@ -54,8 +54,15 @@ impl Guardian {
                 });
             }
         };
+        let mut warnings = Vec::from_iter(self.unconfigured(&pool));
         if let Some(id) = &minion {
             id.check_new()?;
+            let old = self.registry.latest_incarnation(id)?.map(|old| old.pool);
+            warnings.extend(old.filter(|old| pool.is_default() && *old != pool).map(|old| {
+                format!(
+                    "{id} was last in pool {old}; without --pool {old}, a new key of it is in pool default"
+                )
+            }));
             self.registry.cancel_unused_grants(id)?;
         }
         let (id, secret) = (random_name::<6>(), Secret::random());
@@ -86,7 +93,7 @@ impl Guardian {
             token_id: Some(record.id),
             kind,
             expires: expires.map(|end| end.wall),
-            warnings: self.unconfigured(&record.pool).into_iter().collect(),
+            warnings,
             pool: record.pool,
         })
     }

@@ -16,18 +16,15 @@ const HOLD_LASTS: Duration = Duration::from_secs(7 * 86_400);
 impl Guardian {
     /// Saves the watch and the signs of life together, so that a crash adds no silence.
     pub fn save_liveness(&mut self) -> Result<()> {
-        let unsaved = self.roster.take_unsaved();
+        let mut unsaved = Vec::new();
         let saved = self.transaction(|guardian| {
-            for member in &unsaved {
-                guardian.registry.save_liveness(&member.incarnation, &member.life)?;
-                if member.newly_cloned {
-                    guardian.log(
-                        Event::Cloned,
-                        Some(&member.id),
-                        None,
-                        "two machines heartbeat with its key",
-                    )?;
-                }
+            // Only now does the roster hold all that other servers have saved.
+            unsaved = guardian.roster.take_unsaved();
+            guardian
+                .registry
+                .save_liveness(unsaved.iter().map(|member| (member.incarnation.as_str(), &member.life)))?;
+            for member in unsaved.iter().filter(|member| member.newly_cloned) {
+                guardian.log(Event::Cloned, Some(&member.id), None, "two machines heartbeat with its key")?;
             }
             guardian.registry.set_mark(Mark::Watch, Some(guardian.now.watch))
         });
@@ -39,6 +36,9 @@ impl Guardian {
     }
 
     pub fn tidy_registry(&mut self) -> Result<()> {
+        if !self.registry.leads()? {
+            return Ok(());
+        }
         self.transaction(|guardian| {
             guardian.registry.expire_holds(Watch(guardian.now.watch.0.saturating_sub(millis(HOLD_LASTS))))?;
             guardian.registry.trim_log()
@@ -53,9 +53,11 @@ impl Guardian {
         {
             return Ok(None);
         }
-        let members = self.roster.members();
+        let (disagreed, members) = (self.own_disagreements()?, self.roster.members());
         let quiet = members.iter().filter(|(id, member)| {
-            !member.standing.life.is_beating(now) && !self.lookout.vanished.contains(id)
+            !member.standing.life.is_beating(now)
+                && !self.lookout.vanished.contains(id)
+                && !disagreed.contains(id)
         });
         Ok(Some(quiet.map(|(id, _)| id.clone()).collect()))
     }

@@ -88,6 +88,10 @@ impl Guardian {
             HoldReason::FileInDoubt => {
                 format!("the master's copy of {id}'s key was overwritten or has vanished")
             }
+            HoldReason::MastersDisagree => format!("the masters disagree about the key of {id}"),
+            HoldReason::Forgotten => format!(
+                "this key was once enrolled as {id}, and is gone from the master for a reason that the registry has lost"
+            ),
             HoldReason::NoSecret if holder.is_some() => {
                 format!("{id} belongs to another key, and this one came with no secret")
             }
@@ -119,6 +123,7 @@ impl Guardian {
             Wait::ForPing => {
                 format!("{id} is taken, until its holder has failed a ping from the Salt master")
             }
+            Wait::ForRival => word_rival(id),
             Wait::Halted(halt) => {
                 format!("{id} is taken, and nothing is replaced because {}", word_halt(halt))
             }
@@ -135,6 +140,12 @@ impl Guardian {
     pub(super) fn word_silence(&self, holder: &Incarnation) -> String {
         format!("silent for {} and did not answer a ping", roughly(holder.life.silence(self.now.watch)))
     }
+}
+
+pub(super) fn word_rival(id: &MinionId) -> String {
+    format!(
+        "another run of the agent has lately heartbeated as {id} with this key, perhaps on another machine"
+    )
 }
 
 fn word_halt(halt: Halt) -> &'static str {

@@ -16,6 +16,10 @@ pub struct Claim {
     /// The key that signed for this one.
     pub endorsed_by: Option<KeyId>,
     pub first_asked: Watch,
+    /// The asking machine's own run of the agent.
+    pub run: Option<u64>,
+    /// The agent says that this key has enrolled before, with this very token.
+    pub is_repeat: bool,
 }
 
 /// All else that bears on a claim.
@@ -28,6 +32,8 @@ pub struct Facts {
     /// How the claim's key ended under this id, if it ever had it.
     pub past: Option<Past>,
     pub key_of_another_id: bool,
+    /// Some master accepts another key for the id than `holder`, or none.
+    pub masters_disagree: bool,
     pub hearing: Hearing,
 }
 
@@ -99,6 +105,7 @@ pub enum Decision {
 pub enum Wait {
     ForSilence,
     ForPing,
+    ForRival,
     Halted(Halt),
 }
 
@@ -114,6 +121,8 @@ pub enum HoldReason {
     HolderProtected,
     NeverReplaced,
     FileInDoubt,
+    Forgotten,
+    MastersDisagree,
     NoSecret,
 }
 
@@ -135,7 +144,7 @@ pub fn decide(claim: &Claim, facts: &Facts) -> Decision {
     if holder.is_none() && facts.autorejected {
         return Decision::Refuse(Refusal::Autorejected); // Row 3
     }
-    if holder.is_none() && facts.past.is_some_and(Past::may_return) {
+    if holder.is_none() && !facts.masters_disagree && facts.past.is_some_and(Past::may_return) {
         return Decision::Reinstate; // Row 4
     }
     if facts.key_of_another_id {
@@ -144,8 +153,19 @@ pub fn decide(claim: &Claim, facts: &Facts) -> Decision {
     if let Some(past) = facts.past.filter(|past| past.still_stands(&claim.authority)) {
         return Decision::Hold(HoldReason::KeyEnded(past.end.how)); // Row 6
     }
-    if let Some(holder) = holder.filter(|holder| claim.endorsed_by == Some(holder.incarnation.key.id())) {
-        return rotate(holder, facts.hearing.now); // Row 7
+    if facts.masters_disagree
+        && !matches!(claim.authority, Authority::Grant { by_provisioner: false, .. } | Authority::Invalid(_))
+    {
+        return Decision::Hold(HoldReason::MastersDisagree);
+    }
+    if let Some(holder) = holder
+        .filter(|holder| !facts.masters_disagree && claim.endorsed_by == Some(holder.incarnation.key.id()))
+    {
+        return rotate(claim, holder, facts.hearing); // Row 7
+    }
+    // The registry is older than this enrolment, so it cannot know why the key went.
+    if claim.is_repeat && facts.past.is_none() && claim.authority.pool().is_some() {
+        return Decision::Hold(HoldReason::Forgotten);
     }
     match (&claim.authority, holder) {
         (Authority::Grant { .. }, None) => Decision::Accept, // Row 8
@@ -163,10 +183,12 @@ pub fn decide(claim: &Claim, facts: &Facts) -> Decision {
     }
 }
 
-fn rotate(holder: &Holder, now: Watch) -> Decision {
+fn rotate(claim: &Claim, holder: &Holder, hearing: Hearing) -> Decision {
+    let life = &holder.incarnation.life;
     match holder {
-        _ if holder.incarnation.life.is_clone(now) => Decision::Hold(HoldReason::Clone),
+        _ if life.is_clone(hearing.now) => Decision::Hold(HoldReason::Clone),
         Holder { shares_key: true, .. } => Decision::Hold(HoldReason::SharedKey),
+        _ if life.has_rival(claim.run, hearing) => Decision::Wait(Wait::ForRival),
         Holder { file: File::Intact, .. } => Decision::Rotate,
         _ => Decision::Hold(HoldReason::FileInDoubt),
     }

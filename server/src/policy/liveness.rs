@@ -49,6 +49,15 @@ impl Liveness {
             && hearing.now - hearing.since >= MISSED_WHEN_SILENT * self.interval
     }
 
+    /// Whether a run of the agent other than `own` may still be using this key. It is either the
+    /// original of a clone that is not flagged yet, or the same machine's last run, which soon passes.
+    pub fn has_rival(&self, own: Option<u64>, hearing: Hearing) -> bool {
+        let last = self.run.filter(|&(_, run)| Some(run) != own).map(|(at, _)| at).or(self.other_run_at);
+        let lately = |at: Watch| hearing.now - at < 2 * self.interval;
+        // A rival that was heard just before the server stopped needs time to find it again.
+        last.is_some_and(|at| lately(at) || (lately(hearing.since) && hearing.since - at < 2 * self.interval))
+    }
+
     pub fn is_clone(&self, now: Watch) -> bool {
         self.cloned_at.is_some_and(|at| now - at < CLONE_FLAG_BEATS * self.interval)
     }

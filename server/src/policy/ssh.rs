@@ -13,7 +13,7 @@ pub struct Whereabouts {
     pub source_is_own: bool,
     /// Another machine's agent has connected from there too.
     pub source_is_shared: bool,
-    /// Another id differs only in letter case, which SSH ignores.
+    /// An older id differs only in letter case, which SSH ignores.
     pub has_namesake: bool,
 }
 

@@ -7,12 +7,36 @@ CREATE TABLE marks (
 );
 
 CREATE TABLE masters (
-    name             TEXT PRIMARY KEY,
-    rotations_owed   BIGINT NOT NULL DEFAULT 0,
-    rotations_urgent BIGINT NOT NULL DEFAULT 0,
-    rotations_done   BIGINT NOT NULL DEFAULT 0,
+    number           BIGINT PRIMARY KEY,
+    name             TEXT NOT NULL UNIQUE,
+    store            BIGINT NOT NULL,
+    cluster          TEXT,
+    listening_since  BIGINT NOT NULL,
+    gained_key_at    BIGINT NOT NULL,
+    gained_key       BIGINT NOT NULL,
+    presence         TEXT NOT NULL, -- JSON
+    rotations_owed   BIGINT NOT NULL,
+    rotations_urgent BIGINT NOT NULL,
+    rotations_done   BIGINT NOT NULL,
     rotated_at       BIGINT
 );
+
+-- Pings that one server asks of another's master. request and outcome are JSON.
+CREATE TABLE pings (
+    id       TEXT NOT NULL,
+    master   BIGINT NOT NULL,
+    asked_at BIGINT NOT NULL,
+    request  TEXT NOT NULL,
+    outcome  TEXT,
+    PRIMARY KEY (id, master)
+);
+
+-- The last revision that touched each id, for the other servers of a shared registry.
+CREATE TABLE changes (
+    minion   TEXT PRIMARY KEY,
+    revision BIGINT NOT NULL
+);
+CREATE INDEX changes_by_revision ON changes (revision);
 
 -- Rows are never deleted: an ended incarnation is the archive of its key.
 CREATE TABLE incarnations (
@@ -37,13 +61,19 @@ CREATE INDEX incarnations_by_folded_id ON incarnations (lower(minion));
 
 -- Apart from incarnations, because these few bytes are rewritten all the time.
 CREATE TABLE liveness (
-    incarnation TEXT PRIMARY KEY,
-    beat_at     BIGINT,
-    beat_every  BIGINT NOT NULL,
-    seen_at     BIGINT NOT NULL,
-    last_seen   BIGINT,
-    cloned_at   BIGINT
+    incarnation  TEXT PRIMARY KEY,
+    beat_at      BIGINT,
+    beat_every   BIGINT NOT NULL,
+    seen_at      BIGINT NOT NULL,
+    last_seen    BIGINT,
+    cloned_at    BIGINT,
+    run_at       BIGINT,
+    run          BIGINT,
+    other_run_at BIGINT,
+    sound_at     BIGINT,
+    revision     BIGINT NOT NULL
 );
+CREATE INDEX liveness_by_revision ON liveness (revision) WHERE revision > 0;
 
 -- Keys that saltward removed from a master and that were never an incarnation.
 CREATE TABLE archive (
@@ -93,27 +123,36 @@ CREATE TABLE rules (
 );
 CREATE INDEX rules_by_key ON rules (key_id);
 
--- What each master's key store held when it was last judged. The key is null for a blank file.
+-- What each key store held when it was last judged. The key is null for a blank file.
 CREATE TABLE seen (
-    master   TEXT NOT NULL,
+    store    BIGINT NOT NULL,
     minion   TEXT NOT NULL,
     folder   TEXT NOT NULL,
     key_id   TEXT,
     key_text TEXT,
-    PRIMARY KEY (master, minion, folder)
+    PRIMARY KEY (store, minion, folder)
 );
-CREATE INDEX seen_but_not_accepted ON seen (master, minion) WHERE folder <> 'accepted';
+CREATE INDEX seen_but_not_accepted ON seen (minion) WHERE folder <> 'accepted';
 
--- The ids whose files a master has yet to bring into line with the registry.
+-- The ids whose files a store has yet to bring into line with the registry.
 CREATE TABLE work (
-    master        TEXT NOT NULL,
+    store         BIGINT NOT NULL,
     minion        TEXT NOT NULL,
     set_accepted  BIGINT NOT NULL,
     clear_pending BIGINT NOT NULL,
     clear_denied  BIGINT NOT NULL,
     forget_cache  BIGINT NOT NULL,
     rotation      BIGINT NOT NULL,
-    PRIMARY KEY (master, minion)
+    rejected      BIGINT,
+    attempted     TEXT,
+    PRIMARY KEY (store, minion)
+);
+
+-- The ids for which a store accepts another key than the registry does, and that wait for an operator.
+CREATE TABLE disagreements (
+    minion TEXT NOT NULL,
+    store  BIGINT NOT NULL,
+    PRIMARY KEY (minion, store)
 );
 
 CREATE TABLE log (

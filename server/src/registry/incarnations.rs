@@ -1,17 +1,21 @@
-//! Incarnations, their liveness, and the archive of other keys.
+//! Incarnations, and the archive of other keys.
 
 use jiff::Timestamp;
 use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::KeyText;
 
-use super::Registry;
 use super::value::{Row, ToValue};
-use crate::model::{End, Incarnation, Liveness};
+use super::{Registry, liveness};
+use crate::model::{End, Incarnation};
 
-const SELECT: &str = "SELECT id, minion, key_id, key_text, pool, token, managed, unexplained, began, since, \
-    beat_at, beat_every, seen_at, last_seen, cloned_at, ending, ended, ended_at \
-    FROM incarnations JOIN liveness ON incarnation = id";
+fn select(condition: &str) -> String {
+    format!(
+        "SELECT id, minion, key_id, key_text, pool, token, managed, unexplained, began, since, {}, \
+         ending, ended, ended_at FROM incarnations JOIN liveness ON incarnation = id WHERE {condition}",
+        liveness::COLUMNS
+    )
+}
 
 fn read(row: &mut Row) -> Result<Incarnation> {
     Ok(Incarnation {
@@ -24,13 +28,7 @@ fn read(row: &mut Row) -> Result<Incarnation> {
         unexplained: row.take()?,
         began: row.take()?,
         since: row.take()?,
-        life: Liveness {
-            beat_at: row.take()?,
-            interval: row.take()?,
-            seen_at: row.take()?,
-            last_seen: row.take()?,
-            cloned_at: row.take()?,
-        },
+        life: liveness::read(row)?,
         end: match row.take()? {
             Some(how) => Some(End { how, seq: row.take()?, at: row.take()? }),
             None => None,
@@ -40,7 +38,7 @@ fn read(row: &mut Row) -> Result<Incarnation> {
 
 impl Registry {
     fn incarnations(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<Incarnation>> {
-        self.rows(&format!("{SELECT} WHERE {condition}"), parameters, read)
+        self.rows(&select(condition), parameters, read)
     }
 
     /// The incarnation that has `id` now.
@@ -50,9 +48,11 @@ impl Registry {
 
     /// Hands over every current incarnation, without holding them all in memory.
     pub fn each_holder(&self, mut each: impl FnMut(Incarnation)) -> Result<()> {
-        self.engine.query(&format!("{SELECT} WHERE ending IS NULL"), &[], &mut |mut row| {
-            read(&mut row).map(&mut each)
-        })
+        self.engine.query(&select("ending IS NULL"), &[], &mut |mut row| read(&mut row).map(&mut each))
+    }
+
+    pub fn has_incarnations(&self) -> Result<bool> {
+        Ok(self.value::<String>("SELECT id FROM incarnations LIMIT 1", &[])?.is_some())
     }
 
     pub fn incarnation(&self, id: &MinionId, key: KeyId) -> Result<Option<Incarnation>> {
@@ -82,7 +82,9 @@ impl Registry {
 
     /// The accepted ids that differ from `id` only in letter case.
     pub fn namesakes(&self, id: &MinionId) -> Result<Vec<MinionId>> {
-        self.values("SELECT minion FROM incarnations WHERE lower(minion) = lower(?1) AND minion <> ?1 AND ending IS NULL", &[id])
+        let sql =
+            "SELECT minion FROM incarnations WHERE lower(minion) = ?2 AND minion <> ?1 AND ending IS NULL";
+        self.values(sql, &[id, &id.as_str().to_ascii_lowercase()])
     }
 
     pub fn save_incarnation(&self, incarnation: &Incarnation) -> Result<()> {
@@ -95,16 +97,7 @@ impl Registry {
              began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13",
             &[id, minion, &key.id(), &key.as_str(), pool, token, managed, unexplained, began, since, &how, &seq, &at],
         )?;
-        self.save_liveness(id, life)
-    }
-
-    pub fn save_liveness(&self, incarnation: &str, life: &Liveness) -> Result<()> {
-        let Liveness { beat_at, interval, seen_at, last_seen, cloned_at } = life;
-        self.run(
-            "INSERT INTO liveness VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (incarnation) DO UPDATE \
-             SET beat_at = ?2, beat_every = ?3, seen_at = ?4, last_seen = ?5, cloned_at = ?6",
-            &[&incarnation, beat_at, interval, seen_at, last_seen, cloned_at],
-        )
+        self.save_liveness([(id.as_str(), life)])
     }
 
     /// Keeps a key that is about to leave the store. Says whether it was not kept already.

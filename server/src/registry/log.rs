@@ -25,6 +25,17 @@ impl Registry {
         Ok(self.value("SELECT seq FROM log ORDER BY seq DESC LIMIT 1", &[])?.unwrap_or(0))
     }
 
+    /// Whether this registry began as a copy of all of `earlier`.
+    pub fn continues(&self, earlier: &Self) -> Result<bool> {
+        let last = earlier.last_seq()?;
+        let entry = |registry: &Self| {
+            let entry = registry.log_after(None, last.saturating_sub(1), last.min(1))?.pop();
+            Ok::<_, saltward_base::Failure>(entry.map(|entry| (entry.seq, entry.time, entry.message)))
+        };
+        Ok(self.masters()?.iter().any(|master| master.number == earlier.master)
+            && entry(self)? == entry(earlier)?)
+    }
+
     pub fn append(&self, entry: &Entry) -> Result<()> {
         let Entry { seq, time, id, event, fingerprint, actor, message } = entry;
         self.run(

@@ -1,89 +1,56 @@
-//! For each master: what its store last held, and what it is owed.
+//! The masters that share this registry, their AES rotations, and the pings that they ask of each other.
 
 use saltward_base::Result;
-use saltward_proto::MinionId;
-use saltward_salt::{Folder, KeyFiles, KeyText};
 
 use super::Registry;
-use super::value::Row;
-use crate::model::{Rotations, Work};
-
-/// A file in the store. It is blank if there is no key.
-pub type SeenFile = (Folder, Option<KeyText>);
-
-fn read_file(row: &mut Row) -> Result<SeenFile> {
-    let (folder, id, text) = (row.take()?, row.take()?, row.take::<Option<String>>()?);
-    Ok((folder, Option::zip(id, text).map(|(id, text)| KeyText::stored(id, &text))))
-}
-
-fn read_work(row: &mut Row) -> Result<Work> {
-    Ok(Work {
-        set_accepted: row.take()?,
-        clear_pending: row.take()?,
-        clear_denied: row.take()?,
-        forget_cache: row.take()?,
-        rotation: row.take()?,
-    })
-}
+use super::value::{Json, Row};
+use crate::model::{Master, PingOutcome, PingRequest, Rotations};
+use crate::time::Watch;
 
 impl Registry {
-    pub fn seen(&self, id: &MinionId) -> Result<KeyFiles> {
-        let sql = "SELECT folder, key_id, key_text FROM seen WHERE master = ?1 AND minion = ?2";
-        let mut files = KeyFiles::default();
-        for (folder, key) in self.rows(sql, &[&self.master, id], read_file)? {
-            files.insert(folder, key);
-        }
-        Ok(files)
-    }
-
-    pub fn seen_ids(&self) -> Result<Vec<MinionId>> {
-        self.values("SELECT DISTINCT minion FROM seen WHERE master = ?1", &[&self.master])
-    }
-
-    /// Every file that is not an accepted key.
-    pub fn seen_unaccepted(&self) -> Result<Vec<(MinionId, SeenFile)>> {
-        let sql =
-            "SELECT minion, folder, key_id, key_text FROM seen WHERE master = ?1 AND folder <> 'accepted'";
-        self.rows(sql, &[&self.master], |row| Ok((row.take()?, read_file(row)?)))
-    }
-
-    pub fn save_seen(&self, id: &MinionId, files: &KeyFiles) -> Result<()> {
-        self.run("DELETE FROM seen WHERE master = ?1 AND minion = ?2", &[&self.master, id])?;
-        files.iter().try_for_each(|(folder, key)| {
-            let (key_id, text) = key.map(|key| (key.id(), key.as_str())).unzip();
-            self.run(
-                "INSERT INTO seen VALUES (?1, ?2, ?3, ?4, ?5)",
-                &[&self.master, id, &folder, &key_id, &text],
-            )
+    pub fn masters(&self) -> Result<Vec<Master>> {
+        let sql = "SELECT number, name, store, cluster, listening_since, gained_key_at, gained_key, presence \
+            FROM masters ORDER BY name";
+        self.rows(sql, &[], |row| {
+            Ok(Master {
+                number: row.take()?,
+                name: row.take()?,
+                store: row.take()?,
+                cluster: row.take()?,
+                listening_since: row.take()?,
+                gained_key: (row.take()?, row.take()?),
+                presence: row.take::<Json<_>>()?.0,
+            })
         })
     }
 
-    pub fn work(&self, id: &MinionId) -> Result<Option<Work>> {
-        let sql = "SELECT set_accepted, clear_pending, clear_denied, forget_cache, rotation FROM work WHERE master = ?1 AND minion = ?2";
-        Ok(self.rows(sql, &[&self.master, id], read_work)?.pop())
-    }
-
-    pub fn ids_with_work(&self) -> Result<Vec<MinionId>> {
-        self.values("SELECT minion FROM work WHERE master = ?1 ORDER BY minion", &[&self.master])
-    }
-
-    /// Adds to what this server's master is owed for `id`.
-    pub fn owe(&self, id: &MinionId, work: Work) -> Result<()> {
-        let Work { set_accepted, clear_pending, clear_denied, forget_cache, rotation } =
-            work.and(self.work(id)?.unwrap_or_default());
-        self.finish_work(id)?;
+    pub fn save_master(&self, master: &Master) -> Result<()> {
+        let Master { number, name, store, cluster, listening_since, gained_key: (at, seq), presence } =
+            master;
         self.run(
-            "INSERT INTO work VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
-            &[&self.master, id, &set_accepted, &clear_pending, &clear_denied, &forget_cache, &rotation],
+            "INSERT INTO masters VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, 0, 0, NULL) ON CONFLICT (number) DO UPDATE \
+             SET cluster = ?4, listening_since = ?5, gained_key_at = ?6, gained_key = ?7, presence = ?8",
+            &[number, name, store, cluster, listening_since, at, seq, &Json(presence)],
         )
     }
 
-    pub fn finish_work(&self, id: &MinionId) -> Result<()> {
-        self.run("DELETE FROM work WHERE master = ?1 AND minion = ?2", &[&self.master, id])
+    pub fn forget_master(&self, number: u64) -> Result<()> {
+        self.run("DELETE FROM pings WHERE master = ?1", &[&number])?;
+        self.run("DELETE FROM masters WHERE number = ?1", &[&number])
+    }
+
+    /// The numbers of the masters whose servers can be reached through this registry just now.
+    pub fn connected(&self) -> Result<Vec<u64>> {
+        self.engine.sharing().map_or(Ok(vec![self.master]), |sharing| sharing.connected())
+    }
+
+    /// Whether this is the one server that does the timed work.
+    pub fn leads(&self) -> Result<bool> {
+        self.engine.sharing().map_or(Ok(true), |sharing| sharing.leads())
     }
 
     pub fn rotations(&self) -> Result<Rotations> {
-        let sql = "SELECT rotations_owed, rotations_urgent, rotations_done, rotated_at FROM masters WHERE name = ?1";
+        let sql = "SELECT rotations_owed, rotations_urgent, rotations_done, rotated_at FROM masters WHERE number = ?1";
         let read = |row: &mut Row| {
             Ok(Rotations { owed: row.take()?, urgent: row.take()?, done: row.take()?, done_at: row.take()? })
         };
@@ -93,8 +60,38 @@ impl Registry {
     pub fn save_rotations(&self, rotations: &Rotations) -> Result<()> {
         let Rotations { owed, urgent, done, done_at } = rotations;
         self.run(
-            "UPDATE masters SET rotations_owed = ?2, rotations_urgent = ?3, rotations_done = ?4, rotated_at = ?5 WHERE name = ?1",
+            "UPDATE masters SET rotations_owed = ?2, rotations_urgent = ?3, rotations_done = ?4, rotated_at = ?5 WHERE number = ?1",
             &[&self.master, owed, urgent, done, done_at],
         )
+    }
+
+    pub fn ask_for_ping(&self, master: u64, request: &PingRequest, now: Watch) -> Result<()> {
+        self.run(
+            "INSERT INTO pings VALUES (?1, ?2, ?3, ?4, NULL)",
+            &[&request.id, &master, &now, &Json(request)],
+        )
+    }
+
+    /// What this server's master has been asked, and has yet to answer.
+    pub fn open_pings(&self) -> Result<Vec<PingRequest>> {
+        let sql = "SELECT request FROM pings WHERE master = ?1 AND outcome IS NULL";
+        self.rows(sql, &[&self.master], |row| Ok(row.take::<Json<_>>()?.0))
+    }
+
+    pub fn answer_ping(&self, ping: &str, outcome: &PingOutcome) -> Result<()> {
+        self.run(
+            "UPDATE pings SET outcome = ?3 WHERE id = ?1 AND master = ?2",
+            &[&ping, &self.master, &Json(outcome)],
+        )
+    }
+
+    pub fn ping_outcome(&self, ping: &str, master: u64) -> Result<Option<PingOutcome>> {
+        let sql = "SELECT outcome FROM pings WHERE id = ?1 AND master = ?2 AND outcome IS NOT NULL";
+        Ok(self.value::<Json<_>>(sql, &[&ping, &master])?.map(|outcome| outcome.0))
+    }
+
+    /// Forgets one ping, and any that a server left behind when it stopped.
+    pub fn forget_ping(&self, ping: &str, asked_before: Watch) -> Result<()> {
+        self.run("DELETE FROM pings WHERE id = ?1 OR asked_at < ?2", &[&ping, &asked_before])
     }
 }

@@ -1,30 +1,47 @@
 //! The registry: why each key is where it is. Each submodule keeps one or two tables.
 
 mod backup;
+mod changes;
 mod consul;
+mod copy;
+mod engine;
 mod holds;
 mod incarnations;
+mod liveness;
 mod log;
 mod masters;
+mod postgres;
 mod rules;
 mod schema;
 mod sqlite;
 mod ssh;
+mod stores;
 mod tokens;
 mod value;
 
+#[cfg(test)]
+mod tests;
+
+use std::cell::Cell;
 use std::path::Path;
 
+use engine::{Engine, values};
+use postgres::Postgres;
+pub use postgres::{DOWN, Database};
 use saltward_base::Result;
 use sqlite::Sqlite;
 use value::{FromValue, Row, ToValue};
 
+use crate::model::Store;
 use crate::time::Watch;
 
 pub struct Registry {
-    engine: Sqlite,
-    /// The master that this server stands beside.
-    master: String,
+    engine: Box<dyn Engine>,
+    /// The number of the master that this server stands beside.
+    pub master: u64,
+    /// That master's key store, once it has joined.
+    pub store: Store,
+    revision: Cell<Option<u64>>,
 }
 
 /// A moment on the watch that is worth remembering.
@@ -34,68 +51,92 @@ pub enum Mark {
     Watch,
     Paused,
     Resumed,
+    /// The last routine ping by this server's master.
     Pinged,
+    /// A machine showed a Consul token that could not be looked up.
+    FailedClaim,
+    /// This file's contents were copied to PostgreSQL.
+    Migrated,
+    /// Not a moment, but a count: see [`changes`].
+    Revision,
 }
 
 impl Mark {
-    fn name(self) -> &'static str {
+    fn name(self, master: u64) -> String {
         match self {
-            Self::Watch => "watch",
-            Self::Paused => "paused",
-            Self::Resumed => "resumed",
-            Self::Pinged => "pinged",
+            Self::Watch => "watch".into(),
+            Self::Paused => "paused".into(),
+            Self::Resumed => "resumed".into(),
+            Self::Pinged => format!("pinged by {master}"),
+            Self::FailedClaim => "failed claim".into(),
+            Self::Migrated => "migrated".into(),
+            Self::Revision => "revision".into(),
         }
     }
 }
 
 impl Registry {
-    /// Opens or makes the registry at `path`. A new one calls its master `host`.
-    pub fn open(path: &Path, host: &str) -> Result<Self> {
-        let mut registry = Self { engine: Sqlite::open(path)?, master: host.to_owned() };
-        registry.atomically(Self::migrate)?;
-        // A file serves one master, so a backup restored on another host is still that master's.
-        match registry.value("SELECT name FROM masters", &[])? {
-            Some(name) => registry.master = name,
-            None => registry.run("INSERT INTO masters (name) VALUES (?1)", &[&host])?,
+    /// Opens or makes the registry at `path`, for the master with that number.
+    pub fn in_file(path: &Path, master: u64) -> Result<Self> {
+        let mut registry = Self::on(Box::new(Sqlite::open(path)?), master)?;
+        // A backup of one master's registry is that master's, on whatever host it is restored.
+        if let [only] = registry.masters()?.as_slice() {
+            registry.master = only.number;
         }
         Ok(registry)
     }
 
+    pub fn in_postgres(database: &Database, master: u64) -> Result<Self> {
+        Self::on(Box::new(Postgres::open(database, master)?), master)
+    }
+
+    fn on(engine: Box<dyn Engine>, master: u64) -> Result<Self> {
+        let registry = Self { engine, master, store: 0, revision: Cell::default() };
+        registry.atomically(Self::migrate).map(|()| registry)
+    }
+
+    /// Whether other servers can change it.
+    pub fn is_shared(&self) -> bool {
+        self.engine.sharing().is_some()
+    }
+
     pub fn begin(&self) -> Result<()> {
-        self.engine.batch("BEGIN IMMEDIATE")
+        self.revision.set(None);
+        self.engine.begin()
     }
 
     /// Commits if `result` is good, and otherwise rolls back.
     pub fn end<T>(&self, result: Result<T>) -> Result<T> {
-        let result = result.and_then(|value| self.engine.batch("COMMIT").map(|()| value));
-        if result.is_err() {
-            // This fails only where the engine has rolled back by itself.
-            self.engine.batch("ROLLBACK").ok();
-        }
-        result
+        result.and_then(|value| self.engine.commit().map(|()| value)).inspect_err(|_| self.engine.roll_back())
     }
 
-    fn atomically<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+    pub fn atomically<T>(&self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         self.begin()?;
         self.end(work(self))
     }
 
     pub fn mark(&self, mark: Mark) -> Result<Option<Watch>> {
-        self.value("SELECT watch FROM marks WHERE name = ?1", &[&mark.name()])
+        self.value("SELECT watch FROM marks WHERE name = ?1", &[&mark.name(self.master)])
     }
 
     pub fn set_mark(&self, mark: Mark, watch: Option<Watch>) -> Result<()> {
-        self.run("DELETE FROM marks WHERE name = ?1", &[&mark.name()])?;
-        watch.map_or(Ok(()), |watch| self.run("INSERT INTO marks VALUES (?1, ?2)", &[&mark.name(), &watch]))
+        let name = mark.name(self.master);
+        match watch {
+            Some(watch) => self.run(
+                "INSERT INTO marks VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET watch = ?2",
+                &[&name, &watch],
+            ),
+            None => self.run("DELETE FROM marks WHERE name = ?1", &[&name]),
+        }
     }
 
     fn run(&self, sql: &str, parameters: &[&dyn ToValue]) -> Result<()> {
-        self.engine.execute(sql, parameters).map(drop)
+        self.changes(sql, parameters).map(drop)
     }
 
     /// Runs a statement, and says whether it changed anything.
     fn changes(&self, sql: &str, parameters: &[&dyn ToValue]) -> Result<bool> {
-        Ok(self.engine.execute(sql, parameters)? > 0)
+        Ok(self.engine.execute(sql, &[values(parameters)])? > 0)
     }
 
     fn rows<T>(
@@ -105,7 +146,8 @@ impl Registry {
         read: impl Fn(&mut Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut rows = Vec::new();
-        self.engine.query(sql, parameters, &mut |mut row| read(&mut row).map(|row| rows.push(row)))?;
+        self.engine
+            .query(sql, &values(parameters), &mut |mut row| read(&mut row).map(|row| rows.push(row)))?;
         Ok(rows)
     }
 

@@ -33,19 +33,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_newer_schema_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("registry.db");
-        Registry::open(&path, "salt").unwrap().run("INSERT INTO migrations VALUES (999)", &[]).unwrap();
-        assert_eq!(Registry::open(&path, "salt").err().unwrap().code, "registry-too-new");
-    }
-
-    #[test]
     fn a_file_that_is_no_database_is_named_and_left_alone() {
         let folder = tempfile::tempdir().unwrap();
         let (path, rubbish) = (folder.path().join("registry.db"), "rubbish ".repeat(1000));
         std::fs::write(&path, &rubbish).unwrap();
-        assert_eq!(Registry::open(&path, "salt").err().unwrap().code, "registry-damaged");
+        assert_eq!(Registry::in_file(&path, 1).err().unwrap().code, "registry-damaged");
         assert_eq!(std::fs::read_to_string(path).unwrap(), rubbish);
     }
 }

@@ -65,8 +65,8 @@ impl Registry {
         })
     }
 
-    pub fn all_shares(&self) -> Result<Vec<Share>> {
-        self.shares_where("TRUE", &[])
+    pub fn shares_after(&self, stamp: u64) -> Result<Vec<Share>> {
+        self.shares_where("stamp > ?1", &[&stamp])
     }
 
     pub fn trusted_shares(&self, id: &MinionId) -> Result<Vec<Share>> {

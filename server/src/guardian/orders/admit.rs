@@ -19,8 +19,13 @@ impl Guardian {
     pub(super) fn approve(&mut self, target: &Target, changes: &mut Changes) -> Result<()> {
         let id = &target.id;
         let holder = self.holder(id)?;
+        let is_contested = self.dissent(id)?.iter().any(|(_, key)| key.is_some());
         let is_holder = |key: &KeyText| holder.as_ref().is_some_and(|holder| holder.key.id() == key.id());
-        let applicant = self.pick(target, self.applicants(id)?.into_iter().filter(|key| !is_holder(key)))?;
+        // Between two keys that masters accept, neither is the obvious choice.
+        let rival = holder.as_ref().map(|holder| holder.key.clone()).filter(|_| is_contested);
+        let applicant =
+            self.pick(target, self.applicants(id)?.into_iter().filter(|key| !is_holder(key)).chain(rival))?;
+        let applicant = applicant.filter(|key| !is_holder(key));
         match (applicant, holder.filter(|holder| self.names(target, &holder.key))) {
             (Some(key), _) => self.approve_key(id, &key, changes),
             (None, Some(holder)) => self.confirm_holder(holder, changes),
@@ -36,13 +41,23 @@ impl Guardian {
             .seen_unaccepted()?
             .into_iter()
             .filter(|(_, (folder, _))| *folder != Folder::Rejected);
-        let ids: BTreeSet<_> = held.chain(files.map(|(id, _)| id)).filter(|id| glob.matches(id)).collect();
+        let disagreed = self.registry.disagreements()?.into_iter().map(|(id, _)| id);
+        let ids: BTreeSet<_> =
+            held.chain(files.map(|(id, _)| id)).chain(disagreed).filter(|id| glob.matches(id)).collect();
         for id in ids {
-            if self.registry.holder(&id)?.is_some() {
+            // A master that only lacks the holder's key loses nothing.
+            let is_only_missing =
+                !self.registry.disagreeing(&id)?.is_empty() && self.applicants(&id)?.is_empty();
+            if self.registry.holder(&id)?.is_some() && !is_only_missing {
                 changes.left(
                     Some(&id),
                     format!("it has an accepted key; to replace that, run: {}", id.command("approve", "")),
                 );
+                continue;
+            }
+            if let Some(how) = self.ending_of_an_applicant(&id)? {
+                let command = id.command("approve", "");
+                changes.left(Some(&id), format!("its key {}; to undo that, run: {command}", how.phrase()));
                 continue;
             }
             match self.approve(&Target { id: id.clone(), fingerprint: None }, changes) {
@@ -53,6 +68,14 @@ impl Guardian {
             }
         }
         Ok(())
+    }
+
+    /// Someone's decision against a key that asks for `id`, which only naming that id overrules.
+    fn ending_of_an_applicant(&self, id: &MinionId) -> Result<Option<Ending>> {
+        let applicants = self.applicants(id)?;
+        let earlier = self.registry.history(id)?.into_iter();
+        let asking = earlier.filter(|old| applicants.iter().any(|key| key.id() == old.key.id()));
+        Ok(asking.filter_map(|old| Some(old.end?.how)).find(|how| !how.is_for_silence()))
     }
 
     fn approve_key(&mut self, id: &MinionId, key: &KeyText, changes: &mut Changes) -> Result<()> {
@@ -94,7 +117,11 @@ impl Guardian {
     /// An operator names the key that has the id already, which settles any doubt about it.
     fn confirm_holder(&mut self, holder: Incarnation, changes: &mut Changes) -> Result<()> {
         let id = &holder.minion.clone();
-        if self.lookout.file(id) != File::Intact {
+        if self.overrule(id, |_| true)? {
+            changes.did(Some(id), format!("chose {} for every master", self.short(&holder.key)));
+            self.log(Event::Accepted, Some(id), Some(&holder.key), "an operator chose it for every master")
+                .map(drop)
+        } else if self.lookout.file(id) != File::Intact {
             self.prepare_to_restore()?;
             changes.did(Some(id), format!("put {} back", self.short(&holder.key)));
             self.repair(&holder, self.lookout.usurper(id).cloned().as_ref())

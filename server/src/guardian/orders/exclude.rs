@@ -1,6 +1,6 @@
 //! Orders that take a key out, or keep it out.
 
-use saltward_base::Result;
+use saltward_base::{Kind, Result};
 use saltward_proto::MinionId;
 use saltward_salt::KeyText;
 
@@ -70,6 +70,21 @@ impl Guardian {
         let id = &target.id;
         self.check_may_write()?;
         let named = self.named_key(target, self.known_keys(id)?)?;
+        // Anyone can show the master another minion's public key, under any id.
+        if let Some(key) = &named
+            && self.registry.incarnation(id, key.id())?.is_none()
+            && let Some(owner) = self.sharers(id, key.id())?.first()
+        {
+            let (decline, ban) = (self.command_for("decline", id, key), owner.minion.command("ban", ""));
+            return Err(Kind::Refused
+                .because(
+                    "shared-key",
+                    format_args!("this is the key of {}, which would be removed", owner.minion),
+                )
+                .next(format_args!(
+                    "To keep it from {id} alone, run: {decline}. If it is stolen, run: {ban}"
+                )));
+        }
         let mut is_news = named.is_none() && self.registry.set_rule(id, Rule::BanId, true)?;
         self.turn_away(id, named.as_ref())?;
 
@@ -139,7 +154,8 @@ impl Guardian {
             .transpose()
     }
 
-    /// Clears the holds and the pending and denied files of one key, or of all. Says whether there were any.
+    /// Clears the holds, and the files that the registry does not accept, of one key or of all.
+    /// Says whether there were any.
     fn turn_away(&mut self, id: &MinionId, only: Option<&KeyText>) -> Result<bool> {
         let is_meant =
             |key: Option<&KeyText>| only.is_none_or(|only| key.is_some_and(|key| key.id() == only.id()));
@@ -148,14 +164,16 @@ impl Guardian {
             self.registry.archive(id, &hold.key)?;
             found |= self.registry.drop_hold(id, hold.key.id())?;
         }
-        let files = self.registry.seen(id)?;
-        for folder in
-            UNACCEPTED.into_iter().filter(|&folder| files.has(folder) && is_meant(files.key(folder)))
-        {
-            self.check_may_write()?;
-            self.registry.owe(id, Work::clear(folder))?;
-            found = true;
+        for store in self.all_stores() {
+            let files = self.registry.seen_in(store, id)?;
+            for folder in
+                UNACCEPTED.into_iter().filter(|&folder| files.has(folder) && is_meant(files.key(folder)))
+            {
+                self.check_may_write()?;
+                self.registry.owe_to(store, id, Work::clear(folder))?;
+                found = true;
+            }
         }
-        Ok(found)
+        Ok(self.overrule(id, is_meant)? || found)
     }
 }

@@ -36,6 +36,7 @@ impl Guardian {
             Order::Unban(target) => guardian.unban(target, &mut changes),
             Order::Protect { selection, protected } => guardian.protect(selection, *protected, &mut changes),
             Order::Move { selection, pool } => guardian.move_to(selection, pool, &mut changes),
+            Order::ForgetMaster(name) => guardian.forget_master(name, &mut changes),
             Order::Pause => guardian.pause(&mut changes),
             Order::Resume => guardian.resume(&mut changes),
         })?;
@@ -174,11 +175,14 @@ impl Guardian {
         Ok(keys)
     }
 
-    /// The keys that want `id`: held, pending, denied, or written over its holder's.
+    /// The keys that want `id`: held, pending or denied anywhere, written over its holder's, or one master's alone.
     fn applicants(&self, id: &MinionId) -> Result<Vec<KeyText>> {
-        let files = self.registry.seen(id)?;
         let mut keys: Vec<_> = self.registry.holds(id)?.into_iter().map(|hold| hold.key).collect();
-        keys.extend(UNACCEPTED.into_iter().filter_map(|folder| files.key(folder)).cloned());
+        for store in self.all_stores() {
+            let files = self.registry.seen_in(store, id)?;
+            keys.extend(UNACCEPTED.into_iter().filter_map(|folder| files.key(folder)).cloned());
+        }
+        keys.extend(self.dissent(id)?.into_iter().filter_map(|(_, key)| key));
         keys.extend(self.lookout.usurper(id).cloned());
         Ok(keys)
     }

@@ -186,7 +186,14 @@ impl History<'_> {
             Proof::Grant { .. } => (grant.map(|grant| truth.grants[grant].0.clone()), None),
             Proof::Endorsement { by } => (None, Some(truth.keys[by].id())),
         };
-        let ask = Ask { id: truth.id.clone(), key: truth.keys[key].clone(), secret, endorsed_by };
+        let ask = Ask {
+            id: truth.id.clone(),
+            key: truth.keys[key].clone(),
+            secret,
+            endorsed_by,
+            run: Some(1),
+            is_repeat: false,
+        };
         let (id, key) = (&ask.id, ask.key.id());
         let before = self.files(index);
         let Some(outcome) = self.world.ask(&ask) else { return };
@@ -347,8 +354,8 @@ impl Truth {
     }
 }
 
-#[test]
-fn the_promises_hold_in_any_history() {
+/// Returns what kinds of thing happened. `database` gives each history's first line of settings.
+fn try_histories(cases: u32, database: impl Fn() -> String) -> HashSet<String> {
     let keys: Vec<_> = (0..IDS * KEYS_EACH).map(key).collect();
     let settings = format!(
         "heartbeat = '1s'\n[pools.web]\nreplace-after = '{REPLACE_AFTER}s'\nretire-after = '{RETIRE_AFTER}s'"
@@ -360,7 +367,7 @@ fn the_promises_hold_in_any_history() {
         config.rng_seed = RngSeed::Fixed(1);
     }
     if std::env::var_os("PROPTEST_CASES").is_none() {
-        config.cases = 128;
+        config.cases = cases;
     }
     let result = TestRunner::new(config).run(&steps(), |steps| {
         let truth = |(index, keys): (usize, &[KeyText])| Truth {
@@ -374,7 +381,7 @@ fn the_promises_hold_in_any_history() {
             saved_silence: 0,
             failed_last_ping: false,
         };
-        let mut world = World::new(&settings);
+        let mut world = World::new(&format!("{}\n{settings}", database()));
         let (truths, pool_token) =
             (keys.chunks(KEYS_EACH).enumerate().map(truth).collect(), world.pool_token());
         let mut history = History { world, truths, pool_token, step: 0, master_down: false, seen: &seen };
@@ -382,11 +389,25 @@ fn the_promises_hold_in_any_history() {
         Ok(())
     });
     result.unwrap();
+    seen.into_inner()
+}
 
+#[test]
+fn the_promises_hold_on_postgresql_too() {
+    let Some(server) = saltward_tests::Postgres::start(&Default::default()) else { return };
+    let seen = try_histories(6, || {
+        format!("database = '{}'", server.create(&format!("d{}", saltward_proto::random_name::<4>())))
+    });
+    assert!(seen.contains("Replaced"));
+}
+
+#[test]
+fn the_promises_hold_in_any_history() {
+    let seen = try_histories(128, String::new);
     // Promises are easily kept where nothing happens.
     let outcomes =
         ["Accepted", "Replaced", "Rotated", "Reinstated", "Unchanged", "Waiting", "Held", "Refused"];
     for event in outcomes.into_iter().chain(["replaced for silence", "retired", "reinstated from pending"]) {
-        assert!(seen.borrow().contains(event), "no history had: {event}");
+        assert!(seen.contains(event), "no history had: {event}");
     }
 }

@@ -3,4 +3,4 @@
 mod histories;
 mod limits;
 mod outside_writes;
-mod world;
+pub mod world;

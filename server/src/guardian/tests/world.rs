@@ -57,12 +57,17 @@ impl World {
     }
 
     fn boot(root: &TempDir, settings: &Arc<Settings>, now: Now) -> Guardian {
-        let registry = Registry::open(&root.path().join("registry.db"), "salt").unwrap();
+        let registry = match &settings.database {
+            Some(database) => Registry::in_postgres(database, 1),
+            None => Registry::in_file(&root.path().join("registry.db"), 1),
+        };
+        let registry = registry.unwrap();
         let now = Now { watch: registry.mark(Mark::Watch).unwrap().unwrap_or_default(), ..now };
         Guardian::start(
             registry,
             Arc::new(MasterConfig::load(root.path()).unwrap()),
             settings.clone(),
+            "salt",
             false,
             now,
         )
@@ -71,6 +76,8 @@ impl World {
 
     /// As after a kill: whatever was only in memory is lost.
     pub fn restart(&mut self) {
+        // A shared registry takes no second connection for one master.
+        self.guardian.registry = Registry::in_file(&self.root.path().join("unused.db"), 1).unwrap();
         self.guardian = Self::boot(&self.root, &self.settings, self.now);
         self.now = self.guardian.now;
     }
@@ -107,8 +114,15 @@ impl World {
     }
 
     pub fn enrol(&mut self, id: &MinionId, key: &KeyText, secret: Option<&Secret>) -> Outcome {
-        self.ask(&Ask { id: id.clone(), key: key.clone(), secret: secret.cloned(), endorsed_by: None })
-            .unwrap()
+        self.ask(&Ask {
+            id: id.clone(),
+            key: key.clone(),
+            secret: secret.cloned(),
+            endorsed_by: None,
+            run: Some(1),
+            is_repeat: false,
+        })
+        .unwrap()
     }
 
     /// Says whether the key is enrolled.

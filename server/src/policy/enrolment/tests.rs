@@ -18,7 +18,14 @@ fn web() -> PoolName {
 }
 
 fn claim(authority: Authority) -> Claim {
-    Claim { key: KeyId::of(b"new"), authority, endorsed_by: None, first_asked: NOW }
+    Claim {
+        key: KeyId::of(b"new"),
+        authority,
+        endorsed_by: None,
+        first_asked: NOW,
+        run: None,
+        is_repeat: false,
+    }
 }
 
 fn grant(made: u64) -> Claim {
@@ -31,7 +38,15 @@ fn pool_token() -> Claim {
 
 fn free() -> Facts {
     let hearing = Hearing { now: NOW, since: Watch(0) };
-    Facts { bar: None, holder: None, autorejected: false, past: None, key_of_another_id: false, hearing }
+    Facts {
+        bar: None,
+        holder: None,
+        autorejected: false,
+        past: None,
+        key_of_another_id: false,
+        masters_disagree: false,
+        hearing,
+    }
 }
 
 /// The id is held by a member of `web` that last heartbeated `seconds` ago.

@@ -1,11 +1,14 @@
 //! The things that the registry remembers.
 
+mod masters;
+
 use std::net::IpAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
+pub use masters::{Master, MasterState, PingOutcome, PingRequest, Presence, Rotations, Store, Urgency, Work};
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind, ssh};
-use saltward_salt::{Fingerprint, Folder, KeyText};
+use saltward_salt::{Fingerprint, KeyText};
 use serde::{Deserialize, Serialize};
 
 use crate::time::{Now, Watch};
@@ -88,6 +91,12 @@ pub struct Liveness {
     pub last_seen: Option<Timestamp>,
     /// When two runs of the agent last alternated.
     pub cloned_at: Option<Watch>,
+    /// The run of the agent that heartbeated last, and when.
+    pub run: Option<(Watch, u64)>,
+    /// The last heartbeat of any other run.
+    pub other_run_at: Option<Watch>,
+    /// The last heartbeat which said that this key is also the one on the minion's disk.
+    pub sound_at: Option<Watch>,
 }
 
 impl Liveness {
@@ -102,6 +111,13 @@ impl Liveness {
         self.interval = interval;
     }
 
+    pub fn heard_from(&mut self, run: (Watch, u64)) {
+        if let Some(known) = self.run.filter(|known| known.1 != run.1) {
+            self.other_run_at = self.other_run_at.max(Some(known.0.min(run.0)));
+        }
+        self.run = self.run.filter(|known| known.0 > run.0).or(Some(run));
+    }
+
     /// Takes in what was learnt elsewhere.
     pub fn merge(&mut self, other: &Self) {
         if other.beat_at > self.beat_at {
@@ -110,7 +126,10 @@ impl Liveness {
         if other.seen_at > self.seen_at {
             (self.seen_at, self.last_seen) = (other.seen_at, other.last_seen.or(self.last_seen));
         }
+        other.run.into_iter().for_each(|run| self.heard_from(run));
+        self.other_run_at = self.other_run_at.max(other.other_run_at);
         self.cloned_at = self.cloned_at.max(other.cloned_at);
+        self.sound_at = self.sound_at.max(other.sound_at);
     }
 }
 
@@ -183,69 +202,6 @@ pub enum Rule {
     Protect,
 }
 
-/// How soon Salt's AES key should change after a key is removed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Urgency {
-    #[default]
-    Never,
-    Batched,
-    AtOnce,
-}
-
-/// What a master is owed for one id.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Work {
-    /// Make the accepted file hold the current incarnation's key, or go if there is none.
-    pub set_accepted: bool,
-    pub clear_pending: bool,
-    pub clear_denied: bool,
-    pub forget_cache: bool,
-    pub rotation: Urgency,
-}
-
-impl Work {
-    pub const NOTHING: Self = Self {
-        set_accepted: false,
-        clear_pending: false,
-        clear_denied: false,
-        forget_cache: false,
-        rotation: Urgency::Never,
-    };
-
-    /// All that a key needs in order to sign in.
-    pub const ACCEPT: Self =
-        Self { set_accepted: true, clear_pending: true, clear_denied: true, ..Self::NOTHING };
-
-    pub fn clear(folder: Folder) -> Self {
-        Self {
-            clear_pending: folder == Folder::Pending,
-            clear_denied: folder == Folder::Denied,
-            ..Self::NOTHING
-        }
-    }
-
-    #[must_use]
-    pub fn and(self, other: Self) -> Self {
-        Self {
-            set_accepted: self.set_accepted || other.set_accepted,
-            clear_pending: self.clear_pending || other.clear_pending,
-            clear_denied: self.clear_denied || other.clear_denied,
-            forget_cache: self.forget_cache || other.forget_cache,
-            rotation: self.rotation.max(other.rotation),
-        }
-    }
-}
-
-/// A master's AES rotations. Each removal takes a number; a rotation covers all numbers taken before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Rotations {
-    pub owed: u64,
-    /// The last number that cannot wait for the interval.
-    pub urgent: u64,
-    pub done: u64,
-    pub done_at: Option<Watch>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Event {
@@ -280,6 +236,9 @@ pub enum Event {
     Paused,
     Resumed,
     AesRotated,
+    MasterJoined,
+    MasterForgotten,
+    Disagreed,
     DryRun,
     #[serde(other)]
     Unknown,

@@ -3,8 +3,11 @@
 //! Names, issuers and dates are never looked at, so a minion needs no CA and no correct clock.
 //! The handshake's signature, which proves that the peer holds the key, is always checked.
 
+mod keyring;
+
 use std::sync::Arc;
 
+pub use keyring::{Keyring, pem_keys};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
@@ -72,24 +75,25 @@ pub fn client_config(pins: &[KeyId], identity: Option<&Identity>) -> Result<Clie
         .map_err(unusable)?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    match identity {
+    let mut config = match identity {
         Some(own) => builder
             .with_client_auth_cert(vec![own.certificate.clone()], own.key.clone_key())
-            .map_err(unusable),
-        None => Ok(builder.with_no_client_auth()),
-    }
+            .map_err(unusable)?,
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = pins.iter().map(keyring::hint).chain([b"http/1.1".to_vec()]).collect();
+    Ok(config)
 }
 
 /// A server that lets any key in. What that key may do is decided for each request.
-pub fn server_config(identity: &Identity) -> Result<ServerConfig> {
+pub fn server_config(keyring: Arc<Keyring>) -> Result<ServerConfig> {
     let provider = provider();
     let verifier = AnyKey { algorithms: provider.signature_verification_algorithms };
     let mut config = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&TLS13])
         .map_err(unusable)?
         .with_client_cert_verifier(Arc::new(verifier))
-        .with_single_cert(vec![identity.certificate.clone()], identity.key.clone_key())
-        .map_err(unusable)?;
+        .with_cert_resolver(keyring);
     // With tickets the agents hold the sessions, so resuming costs the server no memory.
     config.ticketer = aws_lc_rs::Ticketer::new().map_err(unusable)?;
     config.send_tls13_tickets = 1;
@@ -197,11 +201,18 @@ mod tests {
         Identity::from_pem(Identity::generate_pem().unwrap().expose()).unwrap()
     }
 
+    fn keyring(keys: usize) -> Arc<Keyring> {
+        let (keyring, pem) = (Keyring::default(), |_| Identity::generate_pem().unwrap().expose().to_owned());
+        keyring.set(&(0..keys).map(pem).collect::<String>()).unwrap();
+        keyring.into()
+    }
+
     /// Shakes hands in memory, and returns the key that the server takes the client to hold.
-    fn handshake(client: ClientConfig, server: &Identity) -> Result<Option<KeyId>, Error> {
+    fn handshake(client: ClientConfig, server: &Arc<Keyring>) -> Result<Option<KeyId>, Error> {
         let name = ServerName::try_from("any").unwrap();
         let mut from = Connection::from(ClientConnection::new(Arc::new(client), name)?);
-        let mut to = Connection::from(ServerConnection::new(Arc::new(server_config(server).unwrap()))?);
+        let mut to =
+            Connection::from(ServerConnection::new(Arc::new(server_config(server.clone()).unwrap()))?);
         for _ in 0..3 {
             let mut flight = Vec::new();
             while from.write_tls(&mut flight).unwrap() > 0 {}
@@ -217,25 +228,33 @@ mod tests {
 
     #[test]
     fn the_server_learns_the_key_that_the_client_holds() {
-        let (server, client) = (identity(), identity());
+        let (server, client) = (keyring(1), identity());
         assert_eq!(
-            handshake(client_config(&[server.id], Some(&client)).unwrap(), &server),
+            handshake(client_config(&server.pins(), Some(&client)).unwrap(), &server),
             Ok(Some(client.id))
         );
-        assert_eq!(handshake(client_config(&[server.id], None).unwrap(), &server), Ok(None));
+        assert_eq!(handshake(client_config(&server.pins(), None).unwrap(), &server), Ok(None));
+    }
+
+    #[test]
+    fn a_server_with_two_keys_shows_each_client_the_one_that_it_pins() {
+        let server = keyring(2);
+        for pin in server.pins() {
+            assert_eq!(handshake(client_config(&[pin], None).unwrap(), &server), Ok(None));
+        }
     }
 
     #[test]
     fn a_server_with_another_key_is_refused() {
-        let error = handshake(client_config(&[identity().id], None).unwrap(), &identity()).unwrap_err();
+        let error = handshake(client_config(&[identity().id], None).unwrap(), &keyring(1)).unwrap_err();
         assert!(is_wrong_pin(&std::io::Error::other(std::io::Error::other(error))));
     }
 
     #[test]
     fn showing_a_certificate_without_its_key_proves_nothing() {
-        let (server, victim, thief) = (identity(), identity(), identity());
+        let (server, victim, thief) = (keyring(1), identity(), identity());
         let key = provider().key_provider.load_private_key(thief.key).unwrap();
-        let mut config = client_config(&[server.id], None).unwrap();
+        let mut config = client_config(&server.pins(), None).unwrap();
         config.client_auth_cert_resolver =
             Arc::new(SingleCertAndKey::from(CertifiedKey::new(vec![victim.certificate], key)));
         assert_eq!(handshake(config, &server), Err(CertificateError::BadSignature.into()));

@@ -1,0 +1,62 @@
+//! Keeping memory in step with a registry that other servers change too.
+
+use std::collections::BTreeSet;
+
+use saltward_base::Result;
+use saltward_proto::MinionId;
+
+use super::Guardian;
+use crate::model::Rule;
+use crate::registry::Mark;
+
+impl Guardian {
+    /// Takes in what the others have changed, and does the work that this leaves for this master.
+    pub fn keep_up(&mut self) -> Result<()> {
+        self.follow()?;
+        self.reconcile_all().map(drop)
+    }
+
+    /// Every transaction starts with this, so no decision rests on stale memory.
+    pub(super) fn follow(&mut self) -> Result<()> {
+        if !self.registry.is_shared() {
+            return Ok(());
+        }
+        // First, so that whatever commits during the other reads is read again next time.
+        let revision = self.registry.revision()?;
+        // Each server's watch is set forward to the latest reading of any.
+        self.now.watch = self.now.watch.max(self.registry.mark(Mark::Watch)?.unwrap_or_default());
+        self.masters = self.registry.masters()?;
+        if revision < self.followed {
+            tracing::warn!("the database has gone back to an earlier state, and is read anew");
+            self.hints.ask_for_rescan();
+            return self.load();
+        }
+        if revision > self.followed {
+            for id in self.registry.changed_since(self.followed)? {
+                self.roster.update(&id, self.registry.holder(&id)?.as_ref(), self.is_protected(&id)?);
+                self.ledger.set_published(&id, self.published(&id)?);
+            }
+            self.roster.heard_elsewhere(self.registry.liveness_since(self.followed)?);
+            self.ledger.record(self.registry.shares_after(self.ledger.last_stamp())?);
+            self.followed = revision;
+        }
+        Ok(())
+    }
+
+    pub(super) fn load(&mut self) -> Result<()> {
+        let revision = self.registry.revision()?;
+        let rules = self.registry.all_rules()?.into_iter();
+        let protected: BTreeSet<_> =
+            rules.filter(|(_, rule)| *rule == Rule::Protect).map(|(id, _)| id).collect();
+        let mut gone: BTreeSet<MinionId> = self.roster.members().keys().cloned().collect();
+        self.registry.each_holder(|holder| {
+            gone.remove(&holder.minion);
+            self.roster.update(&holder.minion, Some(&holder), protected.contains(&holder.minion));
+        })?;
+        gone.iter().for_each(|id| self.roster.update(id, None, false));
+        self.ledger.record(self.registry.shares_after(0)?);
+        self.masters = self.registry.masters()?;
+        self.followed = revision;
+        Ok(())
+    }
+}

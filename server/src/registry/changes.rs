@@ -1,0 +1,44 @@
+//! How each server learns what the others have changed.
+//!
+//! A transaction that touches an incarnation takes the next revision. A server then needs only the
+//! rows whose revision is later than the last one that it has followed.
+
+use saltward_base::Result;
+use saltward_proto::MinionId;
+
+use super::{Mark, Registry};
+
+impl Registry {
+    pub fn revision(&self) -> Result<u64> {
+        Ok(self
+            .value("SELECT watch FROM marks WHERE name = ?1", &[&Mark::Revision.name(self.master)])?
+            .unwrap_or(0))
+    }
+
+    /// The revision of the open transaction, if it has needed one.
+    pub fn taken_revision(&self) -> Option<u64> {
+        self.revision.get()
+    }
+
+    /// Zero where there is nobody to tell.
+    pub(super) fn take_revision(&self) -> Result<u64> {
+        if self.is_shared() && self.revision.get().is_none() {
+            let next = self.revision()? + 1;
+            self.set_mark(Mark::Revision, Some(crate::time::Watch(next)))?;
+            self.revision.set(Some(next));
+        }
+        Ok(self.revision.get().unwrap_or(0))
+    }
+
+    pub fn note_change(&self, id: &MinionId) -> Result<()> {
+        if !self.is_shared() {
+            return Ok(());
+        }
+        let sql = "INSERT INTO changes VALUES (?1, ?2) ON CONFLICT (minion) DO UPDATE SET revision = ?2";
+        self.run(sql, &[id, &self.take_revision()?])
+    }
+
+    pub fn changed_since(&self, revision: u64) -> Result<Vec<MinionId>> {
+        self.values("SELECT minion FROM changes WHERE revision > ?1", &[&revision])
+    }
+}

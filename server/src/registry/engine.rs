@@ -1,0 +1,40 @@
+//! What the registry needs of a database. Its SQL is the same for each, with parameters written `?1`.
+
+use saltward_base::Result;
+
+use super::value::{Row, ToValue, Value};
+
+pub trait Engine: Send {
+    /// Starts a transaction that has the registry to itself.
+    fn begin(&self) -> Result<()>;
+
+    fn commit(&self) -> Result<()>;
+
+    fn roll_back(&self);
+
+    /// Runs statements that have no parameters.
+    fn batch(&self, sql: &str) -> Result<()>;
+
+    /// Runs a statement once for each row of parameters, and returns how many rows changed.
+    fn execute(&self, sql: &str, rows: &[Vec<Value>]) -> Result<usize>;
+
+    fn query(&self, sql: &str, parameters: &[Value], each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
+
+    /// `None` if only one server can use this database.
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        None
+    }
+}
+
+/// The coordination that a shared database does for its servers.
+pub trait Sharing {
+    /// The numbers of the masters whose servers are connected just now.
+    fn connected(&self) -> Result<Vec<u64>>;
+
+    /// Whether this is the one server that does the timed work. It becomes that if none is.
+    fn leads(&self) -> Result<bool>;
+}
+
+pub fn values(parameters: &[&dyn ToValue]) -> Vec<Value> {
+    parameters.iter().map(|parameter| parameter.to_value()).collect()
+}

@@ -1,0 +1,255 @@
+//! The PostgreSQL engine, which several servers share.
+//!
+//! All coordination is by advisory locks. One is held by each transaction, so writers take turns as
+//! they do in SQLite. One is held by the server that does the timed work. And each server holds the
+//! lock that has its master's number, which shows the others that it is there.
+
+mod address;
+mod session;
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+pub use address::Database;
+use futures_util::TryStreamExt;
+use saltward_base::{Failure, Kind, Result};
+use session::Session;
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::{sleep, timeout};
+use tokio_postgres::{AsyncMessage, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::engine::{Engine, Sharing};
+use super::value::{Row, Value};
+
+const WRITER_LOCK: u64 = u64::from_be_bytes(*b"saltwar1");
+const LEADER_LOCK: u64 = u64::from_be_bytes(*b"saltwar2");
+
+/// How long any answer may take. It is longer than PostgreSQL is told to wait for a lock.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// For this long after a connection has failed, everything fails at once instead of queueing up.
+const REST: Duration = Duration::from_secs(1);
+
+pub struct Postgres {
+    config: Config,
+    tls: MakeRustlsConnect,
+    master: u64,
+    session: RefCell<Option<Session>>,
+    failed: RefCell<Option<(Instant, Failure)>>,
+    transaction: Cell<Option<Transaction>>,
+    /// The guardian is synchronous. This is `None` only while it is dropped.
+    runtime: Option<Runtime>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Transaction {
+    Reading,
+    Writing,
+}
+
+impl Postgres {
+    pub fn open(database: &Database, master: u64) -> Result<Self> {
+        let mut config = database.config();
+        config.application_name(format!("saltward {}", saltward_proto::random_name::<8>()));
+        let runtime = Builder::new_current_thread().enable_all().build();
+        let engine = Self {
+            config,
+            tls: database.tls()?,
+            master,
+            session: RefCell::default(),
+            failed: RefCell::default(),
+            transaction: Cell::default(),
+            runtime: Some(runtime.map_err(|error| Kind::Failed.because("internal", error))?),
+        };
+        engine.session.replace(Some(engine.connect()?));
+        Ok(engine)
+    }
+
+    fn wait<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+        let answer =
+            self.runtime.as_ref().map(|runtime| runtime.block_on(async { timeout(PATIENCE, work).await }));
+        match answer {
+            Some(Ok(result)) => result.map_err(|error| explain(&error)),
+            _ => Err(down("it does not answer")),
+        }
+    }
+
+    fn connect(&self) -> Result<Session> {
+        let hosts = self.config.get_hosts().len() as u32;
+        let attempt = self.wait(async {
+            let connecting = Session::connect(&self.config, self.tls.clone());
+            let Ok(session) = timeout(hosts * address::CONNECT_TIMEOUT, connecting).await else {
+                return Ok(None);
+            };
+            let session = session?;
+            // The connection of a server that was just killed takes a moment to go.
+            for _ in 0..20 {
+                if session.try_lock(self.master).await? {
+                    return Ok(Some(Ok(session)));
+                }
+                sleep(Duration::from_millis(100)).await;
+            }
+            Ok(Some(Err(Kind::Unreachable
+                .because("master-taken", "another server is connected to the database as this master")
+                .next("If the state folder was copied from there, remove master-id from the copy."))))
+        });
+        attempt?.unwrap_or_else(|| Err(down("it does not answer")))
+    }
+
+    /// Connects again if need be, but never within a transaction, whose lock went with its connection.
+    fn ask<T>(&self, work: impl AsyncFn(&mut Session) -> Result<T, tokio_postgres::Error>) -> Result<T> {
+        let in_transaction = self.transaction.get().is_some();
+        if let Some(mut session) = self.session.take() {
+            let result = self.wait(work(&mut session));
+            let was_closed = session.client.is_closed();
+            if !result.as_ref().is_err_and(|failure| failure.code == DOWN) {
+                self.session.replace(Some(session));
+                return result;
+            } else if in_transaction || !was_closed {
+                return result;
+            }
+        }
+        match self.failed.borrow().as_ref() {
+            _ if in_transaction => return Err(down("the connection was lost")),
+            Some((at, failure)) if at.elapsed() < REST => return Err(failure.clone()),
+            _ => {}
+        }
+        // A password that is refused now may be put right, so agents are told to try again.
+        let connected = self.connect().map_err(|failure| failure.of_kind(Kind::Unreachable));
+        self.failed.replace(connected.as_ref().err().map(|failure| (Instant::now(), failure.clone())));
+        let mut session = connected?;
+        self.wait(work(&mut session)).inspect(|_| drop(self.session.replace(Some(session))))
+    }
+
+    fn run(&self, sql: &str) -> Result<()> {
+        self.ask(async |session| session.client.batch_execute(sql).await)
+    }
+}
+
+impl Engine for Postgres {
+    fn begin(&self) -> Result<()> {
+        self.run("BEGIN")?;
+        self.transaction.set(Some(Transaction::Reading));
+        self.run(&format!("SELECT pg_advisory_xact_lock({WRITER_LOCK})")).inspect_err(|_| self.roll_back())
+    }
+
+    fn commit(&self) -> Result<()> {
+        let has_written = self.transaction.get() == Some(Transaction::Writing);
+        self.run(if has_written { "NOTIFY saltward; COMMIT" } else { "COMMIT" })?;
+        self.transaction.set(None);
+        Ok(())
+    }
+
+    fn roll_back(&self) {
+        if self.run("ROLLBACK").is_err() {
+            self.session.take();
+        }
+        self.transaction.set(None);
+    }
+
+    /// Text is compared and sorted byte by byte, as Salt and SQLite do.
+    fn batch(&self, sql: &str) -> Result<()> {
+        self.run(&sql.replace(" TEXT", " TEXT COLLATE \"C\""))
+    }
+
+    fn execute(&self, sql: &str, rows: &[Vec<Value>]) -> Result<usize> {
+        let mut changed = 0;
+        for rows in rows.chunks(1000) {
+            changed += self.ask(async |session| session.execute(sql, rows).await)? as usize;
+        }
+        if changed > 0 {
+            self.transaction.set(self.transaction.get().map(|_| Transaction::Writing));
+        }
+        Ok(changed)
+    }
+
+    fn query(&self, sql: &str, parameters: &[Value], each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()> {
+        let mut rows = std::pin::pin!(self.ask(async |session| session.query(sql, parameters).await)?);
+        while let Some(row) = self.wait(rows.try_next()).inspect_err(|_| drop(self.session.take()))? {
+            each(session::read(&row))?;
+        }
+        Ok(())
+    }
+
+    fn sharing(&self) -> Option<&dyn Sharing> {
+        Some(self)
+    }
+}
+
+impl Sharing for Postgres {
+    fn connected(&self) -> Result<Vec<u64>> {
+        let sql = "SELECT (classid::bigint << 32) | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND granted \
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
+        let mut locks = Vec::new();
+        self.query(sql, &[], &mut |mut row| Ok(locks.extend(row.take::<u64>().ok()))).map(|()| locks)
+    }
+
+    fn leads(&self) -> Result<bool> {
+        self.ask(async |session| {
+            // Asking even as the leader shows that the connection, and so the lock, is still there.
+            if session.leads {
+                session.client.batch_execute("SELECT").await?;
+            } else {
+                session.leads = session.try_lock(LEADER_LOCK).await?;
+            }
+            Ok(session.leads)
+        })
+    }
+}
+
+impl Drop for Postgres {
+    /// A plain drop would block, which is not allowed in the daemon's own runtime.
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl Database {
+    /// Calls `wake` whenever a server commits a change, until the connection fails.
+    pub async fn listen(&self, wake: impl Fn()) -> Result<()> {
+        let connected = timeout(PATIENCE, self.config().connect(self.tls()?)).await;
+        let (client, mut connection) =
+            connected.map_err(|_| down("it does not answer"))?.map_err(|error| explain(&error))?;
+        let messages = futures_util::stream::poll_fn(|context| connection.poll_message(context));
+        let relay = messages.try_for_each(|message| {
+            matches!(message, AsyncMessage::Notification(_)).then(&wake);
+            std::future::ready(Ok(()))
+        });
+        tokio::try_join!(client.batch_execute("LISTEN saltward"), relay)
+            .map(drop)
+            .map_err(|error| explain(&error))
+    }
+}
+
+/// The code of a failure that passes when the database is back.
+pub const DOWN: &str = "database-down";
+
+fn down(cause: &str) -> Failure {
+    Kind::Unreachable
+        .because(DOWN, format_args!("the registry's database cannot be used: {cause}"))
+        .next("Try again when PostgreSQL is back. Until then no key is added or retired.")
+}
+
+fn explain(error: &tokio_postgres::Error) -> Failure {
+    let cause =
+        error.as_db_error().map_or_else(|| Failure::root_cause(error), |error| error.message().to_owned());
+    let misconfigured = |next| {
+        Kind::Config
+            .because("database-refuses", format_args!("the registry's database cannot be used: {cause}"))
+            .next(next)
+    };
+    match error.code().map(|state| &state.code()[..2]) {
+        Some("28" | "3D" | "3F" | "42") => {
+            misconfigured("Check the URL's user, password and database, and that the user owns it.")
+        }
+        Some("22" | "23") => {
+            Kind::Failed.because("registry", format_args!("the registry refuses a change: {cause}"))
+        }
+        None if error.to_string().contains("TLS") && !cause.contains("os error") => misconfigured(
+            "Name its CA in the URL with sslrootcert=FILE, and use the host name that its certificate has.",
+        ),
+        None if cause.contains("password") => misconfigured("Put the password in the URL, or in PGPASSWORD."),
+        _ => down(&cause),
+    }
+}

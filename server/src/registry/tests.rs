@@ -1,0 +1,267 @@
+//! One suite for both engines.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use saltward_base::{Kind, Result};
+use saltward_proto::{MinionId, Secret, TokenKind};
+use saltward_salt::{Folder, KeyFiles};
+use saltward_tests::{Postgres, Sandbox};
+
+use super::{Mark, Registry};
+use crate::guardian::tests::world::{id, key};
+use crate::ledger::Share;
+use crate::model::{
+    End, Ending, Entry, Event, Hold, Incarnation, Liveness, Publication, Rule, TokenRecord, Urgency, Work,
+};
+use crate::time::{Now, Watch};
+
+macro_rules! on_both_engines {
+    ($($name:ident),+ $(,)?) => {
+        mod sqlite {
+            $(#[test]
+            fn $name() {
+                let folder = tempfile::tempdir().unwrap();
+                super::$name(&super::Registry::in_file(&folder.path().join("registry.db"), 1).unwrap()).unwrap();
+            })+
+        }
+
+        /// In one test, since they share a server that takes a while to start.
+        #[test]
+        fn postgres() {
+            let Some(server) = Postgres::start(&Sandbox::default()) else { return };
+            $(let database = server.create(stringify!($name)).parse().unwrap();
+            $name(&Registry::in_postgres(&database, 1).unwrap()).expect(stringify!($name));)+
+        }
+    };
+}
+
+on_both_engines![
+    a_failed_transaction_leaves_nothing,
+    a_newer_schema_is_refused,
+    ids_are_text_and_sort_by_their_bytes,
+    an_id_has_one_holder_and_keeps_its_history,
+    work_adds_up_for_each_store,
+    tokens_are_found_by_secret_and_end_with_their_parent,
+    holds_rules_and_the_log_are_kept,
+    ssh_keys_and_consul_claims_follow_the_incarnation,
+    a_copy_is_whole,
+];
+
+fn incarnation(minion: &str, number: u64) -> Incarnation {
+    let life = Liveness {
+        beat_at: Some(Watch(7)),
+        interval: Duration::from_secs(30),
+        run: Some((Watch(7), 9)),
+        ..Liveness::default()
+    };
+    Incarnation {
+        id: format!("i{number}"),
+        minion: id(minion),
+        key: key(number as usize),
+        pool: "web".parse().unwrap(),
+        token: None,
+        managed: true,
+        unexplained: false,
+        began: number,
+        since: Watch(1),
+        life,
+        end: None,
+    }
+}
+
+fn ended(incarnation: Incarnation) -> Incarnation {
+    Incarnation { end: Some(End { how: Ending::Silent, seq: 9, at: Timestamp::UNIX_EPOCH }), ..incarnation }
+}
+
+fn a_failed_transaction_leaves_nothing(registry: &Registry) -> Result<()> {
+    let failed = registry.atomically(|registry| {
+        registry.set_mark(Mark::Paused, Some(Watch(1)))?;
+        Err::<(), _>(Kind::Failed.because("test", ""))
+    });
+    assert_eq!((failed.unwrap_err().code.as_str(), registry.mark(Mark::Paused)?), ("test", None));
+    Ok(())
+}
+
+fn a_newer_schema_is_refused(registry: &Registry) -> Result<()> {
+    registry.run("INSERT INTO migrations VALUES (999)", &[])?;
+    assert_eq!(registry.atomically(Registry::migrate).unwrap_err().code, "registry-too-new");
+    Ok(())
+}
+
+fn ids_are_text_and_sort_by_their_bytes(registry: &Registry) -> Result<()> {
+    let names = ["$1", "'; --", "007", "7", "?1", "B", "a", "b", "É", "é"];
+    for (number, name) in (1..).zip(names) {
+        registry.save_incarnation(&incarnation(name, number))?;
+        registry.owe(&id(name), Work::ACCEPT)?;
+    }
+    assert_eq!(registry.ids_with_work()?, names.map(id));
+    assert_eq!((registry.namesakes(&id("b"))?, registry.namesakes(&id("é"))?), (vec![id("B")], vec![]));
+    Ok(())
+}
+
+fn an_id_has_one_holder_and_keeps_its_history(registry: &Registry) -> Result<()> {
+    let (web1, first) = (id("web1"), incarnation("web1", 1));
+    registry.save_incarnation(&first)?;
+    assert!(registry.atomically(|registry| registry.save_incarnation(&incarnation("web1", 2))).is_err());
+    assert_eq!(registry.holder(&web1)?.map(|holder| (holder.key, holder.life)), Some((key(1), first.life)));
+
+    registry.save_incarnation(&ended(first))?;
+    assert_eq!(registry.departed_since(Timestamp::MIN)?.len(), 1);
+    registry.save_incarnation(&incarnation("web1", 2))?;
+    assert_eq!(registry.history(&web1)?.into_iter().map(|old| old.key).collect::<Vec<_>>(), [key(2), key(1)]);
+    assert!(registry.departed_since(Timestamp::MIN)?.is_empty());
+    assert_eq!(registry.others_with_key(&id("web2"), key(1).id())?.len(), 1);
+    assert_eq!([1, 3, 3].map(|number| registry.archive(&web1, &key(number)).unwrap()), [false, true, false]);
+    Ok(())
+}
+
+fn work_adds_up_for_each_store(registry: &Registry) -> Result<()> {
+    let (web1, urgent) = (id("web1"), Work { rotation: Urgency::AtOnce, ..Work::reject(true) });
+    registry.owe(&web1, urgent)?;
+    registry.owe(&web1, Work { rejected: Some(false), ..Work::ACCEPT })?;
+    registry.owe_to(5, &web1, urgent)?;
+    assert_eq!(
+        registry.work(&web1)?,
+        Some(Work { rotation: Urgency::AtOnce, rejected: Some(false), ..Work::ACCEPT })
+    );
+    registry.finish_work(&web1)?;
+    assert_eq!(
+        (registry.work(&web1)?, registry.work_in(5, &web1)?, registry.count_work(5)?),
+        (None, Some(urgent), 1)
+    );
+
+    let mut files = KeyFiles::default();
+    files.insert(Folder::Accepted, Some(key(1)));
+    files.insert(Folder::Pending, None);
+    registry.save_seen(&web1, &files)?;
+    assert_eq!(
+        (registry.seen(&web1)?, registry.seen_unaccepted()?),
+        (files, vec![(web1, (Folder::Pending, None))])
+    );
+    Ok(())
+}
+
+fn tokens_are_found_by_secret_and_end_with_their_parent(registry: &Registry) -> Result<()> {
+    let token = |name: &str, made, parent: Option<&str>| TokenRecord {
+        id: name.into(),
+        kind: TokenKind::Grant,
+        minion: Some(id(name)),
+        glob: None,
+        pool: Default::default(),
+        parent: parent.map(Into::into),
+        made,
+        expires: Some(Now::default()),
+        uses: 0,
+        max_uses: Some(1),
+        revoked: false,
+    };
+    for token in
+        [token("parent", 1, None), token("used", 2, Some("parent")), token("unused", 3, Some("parent"))]
+    {
+        registry.add_token(&token, &Secret::from(token.id.clone()))?;
+    }
+    registry.spend_token("used")?;
+    registry.revoke_token("parent")?;
+    assert_eq!(registry.tokens()?.iter().map(|token| token.revoked).collect::<Vec<_>>(), [true, false, true]);
+    assert_eq!(registry.token_for(&"used".to_owned().into())?.map(|token| token.uses), Some(1));
+    Ok(())
+}
+
+fn holds_rules_and_the_log_are_kept(registry: &Registry) -> Result<()> {
+    let web1 = id("web1");
+    for number in 1..=7 {
+        let at = Watch(number);
+        let (minion, key) = (web1.clone(), key(number as usize));
+        registry.save_hold(&Hold {
+            minion,
+            key,
+            waiting: false,
+            reason: String::new(),
+            source: None,
+            token: None,
+            first_asked: at,
+            last_asked: at,
+        })?;
+        let (time, id) = (Timestamp::UNIX_EPOCH, Some(web1.clone()));
+        registry.append(&Entry {
+            seq: number,
+            time,
+            id,
+            event: Event::Held,
+            fingerprint: None,
+            actor: "\0".into(),
+            message: String::new(),
+        })?;
+    }
+    registry.expire_holds(Watch(4))?;
+    registry.trim_log()?;
+    assert_eq!(
+        registry.holds(&web1)?.into_iter().map(|hold| hold.key).collect::<Vec<_>>(),
+        [4, 5, 6, 7].map(key)
+    );
+    assert_eq!(
+        (
+            registry.last_seq()?,
+            registry.log_after(Some(&web1), 2, 3)?[0].seq,
+            registry.recent_log(&web1, 2)?.len()
+        ),
+        (7, 3, 2)
+    );
+
+    let ban = Rule::BanKey(key(1).id());
+    assert_eq!([true, true].map(|applies| registry.set_rule(&web1, ban, applies).unwrap()), [true, false]);
+    assert_eq!((registry.rules(&web1)?, registry.key_banned_under(key(1).id())?), (vec![ban], Some(web1)));
+    Ok(())
+}
+
+fn ssh_keys_and_consul_claims_follow_the_incarnation(registry: &Registry) -> Result<()> {
+    let (web1, source) = (id("web1"), "192.0.2.1".parse().unwrap());
+    registry.save_incarnation(&incarnation("web1", 1))?;
+    let publication = Publication { keys: Default::default(), source: Some(source), source_is_own: true };
+    registry.save_publication("i1", &publication)?;
+    assert_eq!(
+        (registry.publication("i1")?, registry.publishers_at(source)?),
+        (Some(publication), vec![web1.clone()])
+    );
+    assert_eq!((registry.sources_of(&web1)?, registry.publishers()?), (vec![source], vec![web1.clone()]));
+    registry.save_share(&Share {
+        pool: Default::default(),
+        id: web1.clone(),
+        key: key(1).id(),
+        stamp: 5,
+        member: None,
+    })?;
+    assert_eq!(
+        (registry.last_stamp()?, registry.shares_after(4)?.len(), registry.trusted_shares(&web1)?.len()),
+        (5, 1, 0)
+    );
+
+    let accessor = "0f5d2c1e-8b1a-4c7e-9d3f-2a6b4e8c0d11".parse().unwrap();
+    registry.add_consul_claim(
+        "i0",
+        &saltward_consul::LoginToken { accessor, auth_method: "k8s".into() },
+        1,
+    )?;
+    registry.hand_over_consul_claims("i0", "i1")?;
+    assert_eq!((registry.claimed_consul_tokens()?.len(), registry.owed_consul_tokens()?.len()), (1, 0));
+    registry.save_incarnation(&ended(incarnation("web1", 1)))?;
+    registry.release_consul_claims(&web1, Watch(3))?;
+    let owed = registry.owed_consul_tokens()?;
+    assert_eq!((&owed[0].minion, owed[0].since), (&web1, Watch(3)));
+    registry.forget_consul_token(&owed[0].accessor)?;
+    assert!(registry.consul_claims("i1")?.is_empty());
+    Ok(())
+}
+
+fn a_copy_is_whole(registry: &Registry) -> Result<()> {
+    let ids: Vec<MinionId> = (0..1500).map(|number| id(&format!("web{number:04}"))).collect();
+    registry.atomically(|registry| {
+        ids.iter().try_for_each(|id| registry.set_rule(id, Rule::Protect, true).map(drop))
+    })?;
+    let folder = tempfile::tempdir().unwrap();
+    let copy = Registry::in_file(&folder.path().join("copy.db"), 1)?;
+    registry.copy_into(&copy)?;
+    assert_eq!(copy.all_rules()?.into_iter().map(|(id, _)| id).collect::<Vec<_>>(), ids);
+    Ok(())
+}

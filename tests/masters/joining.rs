@@ -1,0 +1,129 @@
+//! Masters that come, go and come back.
+
+use saltward_tests::{Folder, Salt, files, run, strings, wait_until};
+
+use crate::pair::{Pair, accepted, joiner, twin_of};
+
+#[test]
+fn a_master_that_was_down_catches_up_and_its_own_changes_count() {
+    let Some(mut pair) = Pair::offline("") else { return };
+    for id in ["rebuilt", "retired", "deleted-there", "changed-on-both", "stays"] {
+        pair.a.enrolled(id, "default");
+    }
+    pair.b.server.stop();
+    assert!(
+        pair.a.server.wait_for_problem("master-absent")["fix"].as_str().unwrap().contains("master forget")
+    );
+
+    pair.a.enrolled("new", "default");
+    for id in ["rebuilt", "changed-on-both"] {
+        pair.a.machine().with_key().enroll(&pair.a.server.grant(id), "").outcome("replaced");
+    }
+    pair.a.server.run("retire retired").succeeds();
+    let theirs = pair.a.key();
+    pair.b.master.place(Folder::Accepted, "changed-on-both", &theirs.public);
+    // Deleting the stale key by hand, as operators do, must not cost its successor anything.
+    for id in ["deleted-there", "rebuilt"] {
+        files::remove(&pair.b.master.folder(Folder::Accepted).join(id));
+    }
+    let mut expected = accepted(&pair.a.master);
+    expected.remove("deleted-there");
+
+    pair.b.server.start();
+    wait_until("the deletion to spread", || accepted(&pair.a.master) == expected);
+    expected.insert("changed-on-both".into(), theirs.fingerprint());
+    assert_eq!(accepted(&pair.b.master), expected);
+    assert_eq!(pair.a.server.wait_for_problem("masters-disagree")["ids"][0], "changed-on-both");
+}
+
+#[test]
+fn a_new_empty_master_is_seeded_and_agents_learn_of_it() {
+    let Some(mut pair) = Pair::offline("") else { return };
+    let web1 = pair.a.heartbeating("web1", "default");
+    pair.a.agentless("windows");
+    pair.a.master.place(Folder::Rejected, "unwanted", &pair.a.key().public);
+    wait_until("the rejection to spread", || pair.b.master.ids(Folder::Rejected) == ["unwanted"]);
+    wait_until("the key to spread", || pair.b.master.accepted("windows").is_some());
+
+    let third = twin_of(&pair.a.master, Salt::V3008, "127.0.0.3");
+    let mut server = joiner(&pair.a.server, &third, &pair.database.url(), "");
+    server.start();
+    assert_eq!(accepted(&third), accepted(&pair.a.master));
+    assert_eq!(third.ids(Folder::Rejected), ["unwanted"]);
+
+    wait_until("the agent to learn of it", || {
+        web1.run("status --json").json()["servers"].as_array().unwrap().len() == 3
+    });
+    pair.a.server.kill();
+    pair.b.server.kill();
+    server.wait_for_heartbeats("web1", 3);
+}
+
+#[test]
+fn a_master_that_disagrees_when_it_joins_is_reported_and_not_overwritten() {
+    let Some(pair) = Pair::offline("") else { return };
+    let [same, differs, _] = ["same", "differs", "missing"].map(|id| pair.a.enrolled(id, "default"));
+    let third = twin_of(&pair.a.master, Salt::V3008, "127.0.0.3");
+    third.place(Folder::Accepted, "same", &same.minion.key().public);
+    for id in ["differs", "extra", "stale"] {
+        third.place(Folder::Accepted, id, &pair.a.key().public);
+    }
+    let before = [&pair.a.master, &third].map(accepted);
+    let mut server = joiner(&pair.a.server, &third, &pair.database.url(), "");
+    server.start();
+    server.stop();
+    server.start();
+    assert_eq!(pair.a.server.logged("disagreed"), ["differs", "extra", "missing", "stale"]);
+    pair.a.server.run("show differs").succeeds().says("masters-disagree");
+
+    // An id that any master accepts is not free, and its key vouches for no other.
+    let token = pair.a.server.token("--match *");
+    pair.a.machine().with_key().enroll(&token, "--id extra").fails(75).says("disagree");
+    differs.run("rotate").fails(75);
+    pair.a.server.run("approve differs").fails(2);
+    assert_eq!([&pair.a.master, &third].map(accepted), before);
+
+    pair.a.server.run(&format!("approve differs --fingerprint {}", differs.fingerprint())).succeeds();
+    pair.a.server.run(&format!("approve extra --fingerprint {}", before[1]["extra"])).succeeds();
+    pair.a.server.run("approve --match m*").succeeds();
+    pair.a.server.run("retire stale").succeeds();
+    let mut expected = before[0].clone();
+    expected.insert("extra".into(), before[1]["extra"].clone());
+    wait_until("all to agree", || {
+        [&pair.a.master, &pair.b.master, &third].map(accepted).iter().all(|keys| *keys == expected)
+    });
+    assert_eq!(server.problem("masters-disagree"), None);
+}
+
+#[test]
+fn only_an_absent_master_can_be_forgotten_and_it_comes_back_as_a_new_one() {
+    let Some(mut pair) = Pair::offline("") else { return };
+    let (_machines, name) = (["web1", "web2"].map(|id| pair.a.enrolled(id, "default")), pair.name_of_b());
+    pair.a.server.run(&format!("master forget {name}")).fails(77);
+    pair.b.server.stop();
+    pair.a.server.wait_for_problem("master-absent");
+    pair.a.server.run(&format!("master forget {name}")).succeeds();
+    assert_eq!(strings(&pair.a.server.json("master list"), "name").len(), 1);
+
+    pair.a.server.run("retire web1").succeeds();
+    pair.b.server.start();
+    assert_eq!(pair.a.server.wait_for_problem("masters-disagree")["ids"][0], "web1");
+    assert_eq!(pair.a.master.accepted("web1"), None);
+}
+
+#[test]
+fn a_server_with_another_tls_key_or_a_copied_state_folder_cannot_join() {
+    let Some(pair) = Pair::offline("") else { return };
+    let third = twin_of(&pair.a.master, Salt::V3008, "127.0.0.3");
+    let server = joiner(&pair.a.server, &third, &pair.database.url(), "");
+    files::write(&server.identity_file(), saltward_proto::tls::Identity::generate_pem().unwrap().expose());
+    run(&mut server.serve_command()).fails(78).says("another key");
+    files::remove(&server.identity_file());
+    run(&mut server.serve_command()).fails(78).says("Copy identity.pem");
+
+    for name in ["identity.pem", "master-id"] {
+        files::write(&server.state_dir().join(name), &files::read(&pair.a.server.state_dir().join(name)));
+    }
+    run(&mut server.serve_command()).fails(69).says("another server is connected");
+    assert_eq!(strings(&pair.a.server.json("master list"), "name").len(), 2);
+}

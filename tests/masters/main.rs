@@ -1,0 +1,11 @@
+//! Several masters, each with its server, on one real PostgreSQL.
+
+mod database;
+mod faults;
+mod identity;
+mod joining;
+mod link;
+mod liveness;
+mod pair;
+mod sign_in;
+mod spread;
