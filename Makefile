@@ -1,13 +1,13 @@
 SALT ?= 3008
 # Tests mostly wait for Salt, so more of them than cores can run at once.
 JOBS ?= $(shell echo $$(($$(nproc) + 3)))
+TARGET = $(or $(CARGO_TARGET_DIR),target)
 
 # $(call scripts,EXTENSION,INTERPRETER): tracked files with that extension or that first line.
 scripts = $(sort $(shell git ls-files '*.$(1)'; git grep -nI '^.!.*$(2)' | sed -n 's/:1:.!.*//p'))
 SHELL_SCRIPTS = $(call scripts,sh,[/ ]\(ba\)\?sh)
-PYTHON_SCRIPTS = $(call scripts,py,python)
 
-.PHONY: build demo test test-install lint
+.PHONY: build demo test test-install lint packages test-provisioners lint-provisioners bench fuzz
 .NOTPARALLEL:
 
 build:
@@ -20,6 +20,7 @@ demo: build
 # `make test ONLY=retirement` runs the tests whose names contain that.
 test: build
 	tests/bin/install-salt 3006 3007 3008
+	tests/bin/install-consul
 	cargo test --locked --workspace --no-fail-fast -- --test-threads $(JOBS) $(ONLY)
 
 test-install:
@@ -30,5 +31,27 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
-	$(if $(PYTHON_SCRIPTS),ruff check $(PYTHON_SCRIPTS) && ruff format --check $(PYTHON_SCRIPTS))
 	promtool check rules packaging/prometheus/alerts.yml
+
+# `make packages ARCH=aarch64` builds for that architecture too.
+packages:
+	packaging/build $(ARCH)
+
+# As root, after tests/provisioners/setup. `make test-provisioners ONLY=lxc` runs one scenario.
+test-provisioners: packages
+	tests/provisioners/run $(ONLY)
+
+lint-provisioners:
+	rubocop --config vagrant/.rubocop.yml --cache false vagrant tests/provisioners
+	tests/provisioners/lint-units
+
+# Measures the programs as they are packaged. `make bench ONLY='prune idle'` runs some of the benchmarks.
+bench:
+	tests/bin/install-salt 3006 3008
+	tests/bin/install-consul
+	packaging/compile $(shell uname -m) --package saltward-bench
+	$(TARGET)/$(shell uname -m)-unknown-linux-gnu/release/saltward-bench $(ONLY)
+
+# `make fuzz SECONDS=60` is shorter than the usual ten minutes.
+fuzz:
+	fuzz/run $(SECONDS)

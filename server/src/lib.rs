@@ -6,6 +6,7 @@ mod daemon;
 mod doctor;
 mod guardian;
 mod hints;
+mod identity;
 mod ledger;
 mod model;
 mod policy;

@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use saltward_base::durable::{self, Lock, NewFile, Owner};
-use saltward_base::{Kind, Result, text};
+use saltward_base::{IoContext, Kind, Result, text};
 
+use crate::identity::IdentityFile;
 use crate::registry::{Database, Mark, Registry};
+use crate::settings::Settings;
 use crate::time::Watch;
 
 const REGISTRY: &str = "registry.db";
@@ -29,6 +31,10 @@ impl StateDir {
         })?;
         durable::sweep_staged(path);
         Ok(Self { path: path.to_owned(), _lock })
+    }
+
+    pub fn identity_file(&self, settings: &Settings) -> PathBuf {
+        settings.identity_file.clone().unwrap_or_else(|| self.path.join("identity.pem"))
     }
 
     /// Refuses whichever registry would leave the real one behind unnoticed.
@@ -59,7 +65,7 @@ impl StateDir {
     }
 
     /// Copies the registry's file to `database`. Returns how many rows that was, or `None` if it was done before.
-    pub fn migrate(&self, database: &Database) -> Result<Option<usize>> {
+    pub fn migrate(&self, database: &Database, settings: &Settings) -> Result<Option<usize>> {
         let path = self.path.join(REGISTRY);
         if !path.exists() {
             return Err(Kind::Config
@@ -67,6 +73,12 @@ impl StateDir {
                 .next("Check --state-dir. A new deployment needs only the database setting."));
         }
         let file = self.file()?;
+        // The file may be a backup, whose TLS key stays on this host.
+        if file.backed_up_identity()?.is_some() {
+            let (path, owner) = (self.identity_file(settings), Owner::of(&self.path)?);
+            IdentityFile::load_or_make(&path, &file)?;
+            std::os::unix::fs::chown(&path, Some(owner.uid), None).or_cannot("change the owner of", &path)?;
+        }
         let shared = Registry::in_postgres(database, self.master_number(Some(&file))?)?;
         let copied = if shared.masters()?.is_empty() {
             file.atomically(|file| file.set_mark(Mark::Migrated, None))?;

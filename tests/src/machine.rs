@@ -84,6 +84,10 @@ impl Machine {
         self.agent = Some(Process::daemon(&mut self.command("run"), &self.agent_log()));
     }
 
+    pub fn agent_pid(&self) -> u32 {
+        self.agent.as_ref().expect("a running agent").pid()
+    }
+
     pub fn kill_agent(&mut self) {
         self.agent = None;
     }

@@ -186,7 +186,7 @@ impl Master {
         wait_until(&format!("{id} to answer test.ping"), || self.answers_ping(id));
     }
 
-    fn command(&self, name: &str) -> Command {
+    pub fn command(&self, name: &str) -> Command {
         let mut command = self.as_user(&self.venv.join("bin").join(name));
         command.arg("-c").arg(self.config_dir());
         command

@@ -3,13 +3,23 @@
 use std::env;
 use std::path::PathBuf;
 
-/// Test executables are in `target/PROFILE/deps`.
+/// `target/PROFILE`, or `target/TRIPLE/PROFILE`. Tests are one folder further down.
 fn profile_dir() -> PathBuf {
-    env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
+    let own = env::current_exe().unwrap();
+    own.ancestors()
+        .skip(1)
+        .find(|dir| !dir.ends_with("deps") && !dir.ends_with("examples"))
+        .unwrap()
+        .to_owned()
 }
 
 pub(crate) fn target_dir() -> PathBuf {
-    profile_dir().parent().unwrap().to_owned()
+    profile_dir()
+        .ancestors()
+        .skip(1)
+        .find(|dir| !dir.to_string_lossy().ends_with("-linux-gnu"))
+        .unwrap()
+        .to_owned()
 }
 
 /// `saltward` or `saltward-agent`: in `SALTWARD_BIN_DIR`, or else as Cargo built it.

@@ -131,7 +131,15 @@ impl Server {
     }
 
     pub fn reload(&self) {
-        self.daemon.as_ref().expect("a running server").signal(Signal::SIGHUP);
+        self.signal(Signal::SIGHUP);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.daemon.as_ref().expect("a running server").signal(signal);
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.daemon.as_ref().expect("a running server").pid()
     }
 
     /// Runs `saltward` with these arguments.

@@ -25,6 +25,7 @@ pub enum MasterCommand {
 impl Cli {
     pub(super) async fn migrate(&self, to: Option<String>) -> Result<()> {
         let usage = |cause: &str| Kind::Usage.because("usage", cause);
+        let settings = Settings::load(self.config.as_deref())?;
         // Not parsed by clap, whose errors repeat the argument.
         let database = match to.map(|url| url.parse::<Database>()) {
             Some(Ok(database)) if database.has_password() => {
@@ -34,12 +35,12 @@ impl Cli {
                 .next("Put it in PGPASSWORD, or set database in server.toml and leave out --to."));
             }
             Some(parsed) => parsed.map_err(|cause| usage(&cause).next("Mend --to."))?,
-            None => Settings::load(self.config.as_deref())?.database.ok_or_else(|| {
+            None => settings.database.clone().ok_or_else(|| {
                 usage("nothing names a database").next("Give --to URL, or set database in server.toml.")
             })?,
         };
         let state_dir = StateDir::lock(&self.state_dir)?;
-        let copied = tokio::task::spawn_blocking(move || state_dir.migrate(&database)).await;
+        let copied = tokio::task::spawn_blocking(move || state_dir.migrate(&database, &settings)).await;
         let copied = copied.map_err(|error| Kind::Failed.because("internal", error))??;
         let done = copied.map_or_else(
             || "the registry is there already".into(),

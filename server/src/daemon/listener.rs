@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -24,7 +25,8 @@ use tokio_rustls::TlsAcceptor;
 use super::http::Peer;
 use super::server::Server;
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a connection may take to make its first request. While room is short it has only the first part.
+const FIRST_REQUEST: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(7)];
 
 /// How long a connection may be idle, on top of two heartbeats for an agent's.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,20 +81,38 @@ pub async fn serve_agents(
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Some((stream, address)) = accepted(listener.accept().await).await else { continue };
         // The oldest connection goes. Its agent resumes the TLS session at its next heartbeat.
-        if slots.available_permits() < budget / 4 {
+        let (acceptor, router, make_room, slots) =
+            (acceptor.clone(), router.clone(), make_room.clone(), slots.clone());
+        let is_crowded = move || slots.available_permits() < budget / 4;
+        if is_crowded() {
             make_room.notify_one();
         }
-        let (acceptor, router, make_room) = (acceptor.clone(), router.clone(), make_room.clone());
         let idle = 2 * server.settings().heartbeat.0 + IDLE_TIMEOUT;
         tokio::spawn(async move {
-            let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, Box::pin(acceptor.accept(stream))).await else {
-                return;
+            let has_asked = AtomicBool::new(false);
+            let converse = async {
+                let Ok(stream) = Box::pin(acceptor.accept(stream)).await else { return };
+                let key =
+                    stream.get_ref().1.peer_certificates().and_then(|chain| tls::key_in(chain.first()?).ok());
+                let address = address.ip().to_canonical();
+                let peer = Peer { name: format!("agent at {address}").into(), address: Some(address), key };
+                let on_request = || has_asked.store(true, Ordering::Relaxed);
+                serve(stream, router, peer, idle, make_room.notified(), on_request).await;
             };
-            let key =
-                stream.get_ref().1.peer_certificates().and_then(|chain| tls::key_in(chain.first()?).ok());
-            let address = address.ip().to_canonical();
-            let peer = Peer { name: format!("agent at {address}").into(), address: Some(address), key };
-            serve(stream, router, peer, idle, make_room.notified()).await;
+            let dawdle = async {
+                sleep(FIRST_REQUEST[0]).await;
+                if !has_asked.load(Ordering::Relaxed) && !is_crowded() {
+                    sleep(FIRST_REQUEST[1]).await;
+                }
+                if has_asked.load(Ordering::Relaxed) {
+                    std::future::pending().await
+                }
+            };
+            tokio::select! {
+                biased;
+                () = converse => {}
+                () = dawdle => {}
+            }
             drop(slot);
         });
     }
@@ -112,7 +132,7 @@ pub async fn serve_operators(listener: UnixListener, router: Router) {
             address: None,
             key: None,
         };
-        tokio::spawn(serve(stream, router.clone(), peer, IDLE_TIMEOUT, std::future::pending()));
+        tokio::spawn(serve(stream, router.clone(), peer, IDLE_TIMEOUT, std::future::pending(), || {}));
     }
 }
 
@@ -125,7 +145,7 @@ pub async fn serve_plain(listener: TcpListener, router: Router) {
             Peer { name: address.to_string().into(), address: Some(address.ip()), key: None },
         );
         tokio::spawn(async move {
-            serve(stream, router, peer, IDLE_TIMEOUT, sleep(CLOSING_TIMEOUT)).await;
+            serve(stream, router, peer, IDLE_TIMEOUT, sleep(CLOSING_TIMEOUT), || {}).await;
             drop(slot);
         });
     }
@@ -146,9 +166,11 @@ async fn serve(
     peer: Peer,
     idle: Duration,
     close: impl Future<Output = ()>,
+    on_request: impl Fn(),
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        on_request();
         request.extensions_mut().insert(peer.clone());
         router.call(request)
     });

@@ -7,7 +7,6 @@ mod consul_tokens;
 mod downloads;
 mod duties;
 mod http;
-mod identity;
 mod limiter;
 mod listener;
 mod metrics;
@@ -22,7 +21,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use identity::IdentityFile;
 use saltward_base::{Failure, Kind, Result, cli, durable};
 use saltward_proto::{Address, DEFAULT_PORT, tls};
 use saltward_salt::MasterConfig;
@@ -33,6 +31,7 @@ use tokio::task::JoinSet;
 
 use crate::admin::Socket;
 use crate::guardian::Guardian;
+use crate::identity::IdentityFile;
 use crate::registry::Mark;
 use crate::settings::Settings;
 use crate::state_dir::StateDir;
@@ -82,8 +81,7 @@ pub async fn serve(
 
     let (server, queues) = tokio::task::block_in_place(|| {
         let registry = folder.registry(settings.database.as_ref())?;
-        let identity_file = settings.identity_file.clone().unwrap_or_else(|| state_dir.join("identity.pem"));
-        let identity = IdentityFile::load_or_make(&identity_file, &registry)?;
+        let identity = IdentityFile::load_or_make(&folder.identity_file(&settings), &registry)?;
         let clock = Clock::resume_from(registry.mark(Mark::Watch)?.unwrap_or_default());
         let guardian = Guardian::start(
             registry,

@@ -11,7 +11,6 @@ use tokio::sync::{Notify, mpsc};
 
 use super::bus::MasterLink;
 use super::downloads::Downloads;
-use super::identity::IdentityFile;
 use super::limiter::Limiter;
 use super::metrics::Counters;
 use super::peers::{self, Outlook};
@@ -19,6 +18,7 @@ use super::pinger::Verification;
 use crate::admin::Problem;
 use crate::guardian::{Announcement, Guardian, UNSETTLED};
 use crate::hints::Hints;
+use crate::identity::IdentityFile;
 use crate::ledger::Ledger;
 use crate::lock;
 use crate::registry::DOWN;

@@ -69,6 +69,14 @@ impl Consul {
         self.daemon = Some(daemon);
     }
 
+    pub fn pid(&self) -> u32 {
+        self.daemon.as_ref().expect("a running Consul").pid()
+    }
+
+    pub fn admin_token(&self) -> &str {
+        &self.api.admin_token
+    }
+
     pub fn url(&self) -> &str {
         &self.api.url
     }

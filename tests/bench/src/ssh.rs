@@ -6,12 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use rsa::pkcs1::{EncodeRsaPrivateKey, LineEnding};
-use rsa::traits::PrivateKeyParts;
-use saltward_proto::messages::{Enroll, Request};
+use saltward_proto::Token;
 use saltward_proto::ssh::{AwaitChanges, Changes, Keys, Publish, SshKey};
-use saltward_proto::{MinionId, Token, tls};
-use saltward_salt::KeyPair;
 use saltward_tests::{Site, files, wait_until};
 use ssh_key::{Algorithm, PrivateKey};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -19,66 +15,30 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
+use crate::keys::{Key, keys};
+use crate::measure::block_on;
+use crate::minion::{Minion, minions};
+
 const SIZES: [usize; 3] = [250, 500, 1000];
 const ROUNDS: usize = 5;
 
 /// The pause between rounds, in which the members ask again.
 const REST: Duration = Duration::from_secs(2);
 
-#[derive(Clone)]
-struct Member {
-    id: MinionId,
-    client: reqwest::Client,
-    port: u16,
+/// Publishes a new host key and a new user key, and returns the host key.
+async fn publish(member: &mut Minion) -> SshKey {
+    let new = || {
+        SshKey::new(PrivateKey::random(&mut rand::rng(), Algorithm::Ed25519).unwrap().public_key()).unwrap()
+    };
+    let host = new();
+    let keys = Keys { host: [host.clone()].into(), users: [("deploy".parse().unwrap(), new())].into() };
+    member.ask(&Publish { id: member.id.clone(), keys, addresses: Vec::new() }).await.unwrap();
+    host
 }
 
-impl Member {
-    async fn ask<R: Request>(&self, request: &R) -> R::Reply {
-        let response = self
-            .client
-            .post(format!("https://127.0.0.1:{}{}", self.port, R::PATH))
-            .json(request)
-            .send()
-            .await
-            .unwrap();
-        response.error_for_status().unwrap().json().await.unwrap()
-    }
-
-    /// Publishes a new host key and a new user key, and returns the host key.
-    async fn publish(&self) -> SshKey {
-        let new = || {
-            SshKey::new(PrivateKey::random(&mut rand::rng(), Algorithm::Ed25519).unwrap().public_key())
-                .unwrap()
-        };
-        let host = new();
-        let keys = Keys { host: [host.clone()].into(), users: [("deploy".parse().unwrap(), new())].into() };
-        self.ask(&Publish { id: self.id.clone(), keys, addresses: Vec::new() }).await;
-        host
-    }
-
-    async fn await_changes(&self, after: &Changes) -> Changes {
-        self.ask(&AwaitChanges { id: self.id.clone(), cursor: after.cursor.clone(), has_published: true })
-            .await
-    }
-}
-
-/// Every pair of a few primes is a different key, which saves making a thousand.
-fn keys(count: usize) -> Vec<KeyPair> {
-    let (mut primes, mut keys) = (Vec::<rsa::BoxedUint>::new(), Vec::new());
-    while keys.len() < count {
-        for prime in rsa::PrivateKey::new(&mut rand::rng(), 2048).unwrap().primes() {
-            let prime = prime.clone().get();
-            let pairs = primes
-                .iter()
-                .flat_map(|other| rsa::PrivateKey::from_p_q(prime.clone(), other.clone(), 65_537_u32.into()));
-            keys.extend(pairs.filter_map(|key| {
-                KeyPair::from_pem(&key.to_pkcs1_pem(LineEnding::LF).unwrap()).ok().flatten()
-            }));
-            primes.push(prime);
-        }
-    }
-    keys.truncate(count);
-    keys
+async fn await_changes(member: &mut Minion, after: &Changes) -> Changes {
+    let request = AwaitChanges { id: member.id.clone(), cursor: after.cursor.clone(), has_published: true };
+    member.ask(&request).await.unwrap()
 }
 
 /// Returns the relay's port.
@@ -106,28 +66,18 @@ async fn relay(server_port: u16, bytes: Arc<AtomicU64>) -> u16 {
     port
 }
 
-async fn measure(keys: &[KeyPair]) {
+async fn measure(keys: &[Key]) {
     let site = Site::offline("heartbeat = '30s'\n[pools.web]\nshare-ssh-keys = true");
     let token: Token = site.server.token("--match '*' --pool web").parse().unwrap();
     let bytes = Arc::new(AtomicU64::new(0));
     let port = relay(site.server.port, bytes.clone()).await;
-    let mut members = Vec::new();
-    for (number, key) in keys.iter().enumerate().skip(1) {
-        let tls = tls::client_config(&token.contact.pins, Some(&key.tls_identity().unwrap())).unwrap();
-        let client = reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap();
-        let member = Member { id: format!("web{number}").parse().unwrap(), client, port };
-        let request = Enroll {
-            run: None,
-            is_repeat: false,
-            id: member.id.clone(),
-            public_key: key.public().as_str().into(),
-            secret: token.secret.clone(),
-            endorsement: None,
-        };
-        assert!(member.ask(&request).await.outcome.is_enrolled());
-        member.publish().await;
-        members.push(member);
+    let mut members = minions(&keys[1..], &token, port);
+    for member in &mut members {
+        assert!(member.enrol(&token).await.unwrap().outcome.is_enrolled());
+        publish(member).await;
     }
+    // A second connection for those that will publish again.
+    let (mut publishers, others) = (minions(&keys[1..=ROUNDS], &token, port), members.len());
 
     // One member is the real agent, which is done only when its file is written.
     let mut real = site.enrolled("web0", "web");
@@ -136,18 +86,18 @@ async fn measure(keys: &[KeyPair]) {
     real.start_agent();
     wait_until("the real agent's file", || known_hosts.exists());
     let before = bytes.load(Ordering::Relaxed);
-    let everyone = members[0].await_changes(&Changes::default()).await;
+    let everyone = await_changes(&mut members[0], &Changes::default()).await;
     let to_join = bytes.load(Ordering::Relaxed) - before;
     assert_eq!(everyone.changes.len(), keys.len());
 
     let (tell, mut heard) = mpsc::unbounded_channel();
     let mut waiting = tokio::task::JoinSet::new();
-    for member in members.iter().cloned() {
+    for mut member in members {
         let (tell, mut last) =
             (tell.clone(), Changes { cursor: everyone.cursor.clone(), ..Changes::default() });
         waiting.spawn(async move {
             loop {
-                last = member.await_changes(&last).await;
+                last = await_changes(&mut member, &last).await;
                 let news = last
                     .changes
                     .iter()
@@ -160,10 +110,10 @@ async fn measure(keys: &[KeyPair]) {
 
     let (mut times, mut costs) = (Vec::new(), Vec::new());
     tokio::time::sleep(REST).await;
-    for publisher in &members[..ROUNDS] {
+    for publisher in &mut publishers {
         let (began, before) = (Instant::now(), bytes.load(Ordering::Relaxed));
-        let key = publisher.publish().await;
-        for _ in &members {
+        let key = publish(publisher).await;
+        for _ in 0..others {
             assert_eq!(heard.recv().await.as_ref(), Some(&key));
         }
         while !files::read(&known_hosts).contains(&key.to_string()) {
@@ -177,17 +127,13 @@ async fn measure(keys: &[KeyPair]) {
     times.sort();
     costs.sort();
     let (size, median, slowest, cost) = (keys.len(), times[ROUNDS / 2], times[ROUNDS - 1], costs[ROUNDS / 2]);
-    println!(
-        "| {size} | {median:.0?} | {slowest:.0?} | {cost} | {} | {to_join} |",
-        cost / members.len() as u64
-    );
+    println!("| {size} | {median:.0?} | {slowest:.0?} | {cost} | {} | {to_join} |", cost / others as u64);
 }
 
-fn main() {
+pub fn new_key_in_a_pool() {
     let keys = keys(SIZES[SIZES.len() - 1]);
     println!("| Members | Median time | Slowest | Bytes for one new key | For each member | Bytes to join |");
     for size in SIZES {
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().unwrap();
-        runtime.block_on(measure(&keys[..size]));
+        block_on(measure(&keys[..size]));
     }
 }

@@ -1,0 +1,82 @@
+//! What must hold of each parser for any input. `make fuzz` searches for one that breaks it, and
+//! `make test` tries each file in `cases/`, which is where such an input is kept.
+
+/// The agent's own file, since the module is private there.
+#[path = "../../agent/src/ssh/block.rs"]
+mod block;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
+use saltward_proto::Token;
+use saltward_salt::bus::Decoder;
+use saltward_salt::{FingerprintPrefix, HashType, KeyText};
+use sha2::{Digest, Sha256};
+
+/// A token that is read can be written and read again. The input is also tried as a token's
+/// contents, since no search would get past the checksum.
+pub fn token(input: &[u8]) {
+    let body = BASE64.encode(input);
+    let sealed = format!("sw1.{body}.{}", hex::encode(&Sha256::digest(&body)[..4]));
+    for token in [String::from_utf8_lossy(input).parse::<Token>(), sealed.parse()].into_iter().flatten() {
+        assert!(token.contact.is_usable());
+        assert_eq!(token.encode().expose().parse(), Ok(token));
+    }
+}
+
+/// A key that can be enrolled is the same key when it is found in the store, whatever its line ends.
+pub fn key_text(input: &[u8]) {
+    let text = String::from_utf8_lossy(input);
+    let Some(found) = KeyText::found(&text) else { return assert!(KeyText::parse(&text).is_err()) };
+    let fingerprint: FingerprintPrefix = found.fingerprint(HashType::Sha256).short().parse().unwrap();
+    assert!(fingerprint.matches(&found, HashType::Sha256));
+    if let Ok(key) = KeyText::parse(&text) {
+        assert!(key == found && key.is_well_formed());
+        let windows = text.replace("\r\n", "\n").replace('\n', "\r\n");
+        assert_eq!(KeyText::parse(&windows).map(|key| key.id()), Ok(key.id()));
+    }
+}
+
+/// How the stream is cut into reads changes nothing.
+pub fn event_frames(input: &[u8]) {
+    let decode = |size: usize| {
+        let (mut decoder, mut events) = (Decoder::default(), Vec::new());
+        for chunk in input.chunks(size) {
+            decoder.push(chunk);
+            loop {
+                match decoder.next_event() {
+                    Ok(Some(event)) => events.push(event),
+                    Ok(None) => break,
+                    Err(_) => return events,
+                }
+            }
+        }
+        events
+    };
+    assert_eq!(decode(usize::MAX), decode(1 + input.len() % 61));
+}
+
+/// Writing a block twice changes nothing, and taking it out again leaves every other byte.
+pub fn ssh_block(input: &[u8]) {
+    let lines = ["ssh-ed25519 AAAA deploy@web1".to_owned()];
+    let Ok(with) = block::replace(input, &lines) else { return };
+    assert_eq!(block::replace(&with, &lines).as_ref(), Ok(&with));
+    let (before, after) = (block::replace(input, &[]).unwrap(), block::replace(&with, &[]).unwrap());
+    assert!(after == before || after == [&before, b"\n".as_slice()].concat());
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_kept_case_passes() {
+        type Target = fn(&[u8]);
+        let targets: [(&str, Target); 4] = [
+            ("token", super::token),
+            ("key_text", super::key_text),
+            ("event_frames", super::event_frames),
+            ("ssh_block", super::ssh_block),
+        ];
+        for (name, target) in targets {
+            let cases = std::fs::read_dir(format!("{}/cases/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+            assert!(cases.map(|case| target(&std::fs::read(case.unwrap().path()).unwrap())).count() > 0);
+        }
+    }
+}

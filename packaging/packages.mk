@@ -1,5 +1,0 @@
-.PHONY: packages
-
-# `make packages ARCH=aarch64` builds for that architecture too.
-packages:
-	packaging/build $(ARCH)

@@ -1,0 +1,44 @@
+//! Measures saltward beside what people use now. Run it with `make bench`; `docs/performance.md` has the method.
+
+mod commands;
+mod consul;
+mod fleet;
+mod heartbeat;
+mod keys;
+mod measure;
+mod minion;
+mod ssh;
+
+use nix::sys::resource::{Resource, setrlimit};
+
+/// For the server, and for the load generator too.
+const DESCRIPTORS: u64 = 20_000;
+
+const BENCHMARKS: [(&str, fn()); 9] = [
+    ("replace", commands::replace_and_list),
+    ("prune", commands::prune),
+    ("idle", commands::idle_agent),
+    ("heartbeat", heartbeat::beside_consul),
+    ("burst", fleet::burst),
+    ("flood", fleet::flood),
+    ("fleet", fleet::at_two_sizes),
+    ("ssh", ssh::new_key_in_a_pool),
+    ("sweep", consul::sweep),
+];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    assert!(
+        wanted.iter().all(|name| names.contains(&name.as_str())),
+        "the benchmarks are: {}",
+        names.join(" ")
+    );
+    setrlimit(Resource::RLIMIT_NOFILE, DESCRIPTORS, DESCRIPTORS).expect("20,000 file descriptors");
+    for (name, benchmark) in BENCHMARKS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            println!("\n# {name}");
+            benchmark();
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! An agent for the load generator: the real protocol and TLS settings, on the least possible HTTP.
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+
+use saltward_proto::messages::{Enroll, Enrolment, Heartbeat, Pulse, Request};
+use saltward_proto::{KeyId, MinionId, Token, tls};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+use crate::keys::{Key, in_parallel};
+
+pub struct Minion {
+    pub id: MinionId,
+    pub source: Ipv4Addr,
+    pub port: u16,
+    pub connection: Option<Box<TlsStream<TcpStream>>>,
+    public: String,
+    key: KeyId,
+    tls: TlsConnector,
+}
+
+pub fn name(number: usize) -> String {
+    format!("web{number:06}")
+}
+
+/// One for each key, spread over 32 loopback addresses.
+pub fn minions(keys: &[Key], token: &Token, port: u16) -> Vec<Minion> {
+    in_parallel(&keys.iter().enumerate().collect::<Vec<_>>(), |&(number, key)| {
+        let identity = tls::Identity::from_pkcs8(&key.pkcs8).unwrap();
+        Minion {
+            id: name(number).parse().unwrap(),
+            source: Ipv4Addr::new(127, 0, 1, 1 + (number % 32) as u8),
+            port,
+            connection: None,
+            public: key.public.clone(),
+            key: identity.id(),
+            tls: Arc::new(tls::client_config(&token.contact.pins, Some(&identity)).unwrap()).into(),
+        }
+    })
+}
+
+impl Minion {
+    pub async fn enrol(&mut self, token: &Token) -> io::Result<Enrolment> {
+        let (id, public_key, secret) = (self.id.clone(), self.public.clone(), token.secret.clone());
+        self.ask(&Enroll { id, public_key, secret, endorsement: None, run: None, is_repeat: false }).await
+    }
+
+    pub async fn heartbeat(&mut self) -> io::Result<Pulse> {
+        self.ask(&Heartbeat { id: self.id.clone(), run: Some(1), key_on_disk: Some(self.key) }).await
+    }
+
+    /// Like the agent, it keeps its connection, and tries a new one if that has been closed.
+    pub async fn ask<R: Request>(&mut self, request: &R) -> io::Result<R::Reply> {
+        let message = http_request("POST", R::PATH, "", &serde_json::to_string(request)?);
+        if let Some(mut kept) = self.connection.take()
+            && let Ok(body) = exchange(&mut kept, &message).await
+        {
+            self.connection = Some(kept);
+            return Ok(serde_json::from_slice(&body)?);
+        }
+        let socket = TcpSocket::new_v4()?;
+        socket.set_nodelay(true)?;
+        socket.set_reuseaddr(true)?;
+        socket.bind((self.source, 0).into())?;
+        let server = SocketAddr::from((Ipv4Addr::LOCALHOST, self.port));
+        let mut stream =
+            Box::new(Box::pin(self.tls.connect(server.ip().into(), socket.connect(server).await?)).await?);
+        let body = exchange(&mut stream, &message).await?;
+        self.connection = Some(stream);
+        Ok(serde_json::from_slice(&body)?)
+    }
+
+    /// Waits until `time`, and meanwhile gives up a connection that the server closes.
+    pub async fn rest_until(&mut self, time: tokio::time::Instant) {
+        if let Some(kept) = &mut self.connection
+            && tokio::time::timeout_at(time, kept.read_u8()).await.is_ok()
+        {
+            self.connection = None;
+        }
+        tokio::time::sleep_until(time).await;
+    }
+}
+
+pub fn http_request(method: &str, path: &str, headers: &str, body: &str) -> String {
+    format!(
+        "{method} {path} HTTP/1.1\r\ncontent-type: application/json\r\naccept: */*\r\nuser-agent: saltward-agent/0.1.0\r\n\
+         host: 127.0.0.1\r\n{headers}content-length: {}\r\n\r\n{body}",
+        body.len()
+    )
+}
+
+/// Returns the body of a reply with status 200.
+pub async fn exchange(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+    request: &str,
+) -> io::Result<Vec<u8>> {
+    stream.write_all(request.as_bytes()).await?;
+    stream.flush().await?;
+    let mut reply = Vec::with_capacity(1024);
+    while stream.read_buf(&mut reply).await? > 0 {
+        let Some(end) = reply.windows(4).position(|bytes| bytes == b"\r\n\r\n") else { continue };
+        let head = String::from_utf8_lossy(&reply[..end]).to_lowercase();
+        let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        if reply.len() - end - 4 >= length.unwrap_or(0) {
+            let body = reply.split_off(end + 4);
+            return if head.starts_with("http/1.1 200") { Ok(body) } else { Err(io::Error::other(head)) };
+        }
+    }
+    Err(io::ErrorKind::UnexpectedEof.into())
+}

@@ -1,0 +1,58 @@
+//! One release's fixtures, and a site and a machine made from them.
+
+use std::path::{Path, PathBuf};
+
+use saltward_tests::{Key, Machine, Master, Salt, Sandbox, Server, Site, files, run};
+use serde_json::Value;
+
+/// Tokens name it. It is below the ports that other tests take.
+const PORT: u16 = 25507;
+
+pub const SETTINGS: &str = "[pools.web]\nshare-ssh-keys = true";
+
+pub fn releases() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("compatibility/releases")
+}
+
+pub struct Stage(pub PathBuf);
+
+impl Stage {
+    pub fn of(release: &str) -> Self {
+        Self(releases().join(release))
+    }
+
+    pub fn read(&self, name: &str) -> Value {
+        serde_json::from_str(&files::read(&self.0.join(name))).unwrap()
+    }
+
+    pub fn key(&self, name: &str) -> Key {
+        let [private, public] =
+            ["pem", "pub"].map(|kind| files::read(&self.0.join(format!("keys/{name}.{kind}"))));
+        Key { private, public }
+    }
+
+    /// With whatever fixtures there are yet. Its server has not been started.
+    pub fn site(&self) -> Site {
+        let master = Master::new(&Sandbox::default(), Salt::V3008).with_folders();
+        let mut server = Server::new(&master, SETTINGS);
+        server.port = PORT;
+        files::write(&master.config_dir().join("master.d/port.conf"), "ret_port: 4506\n");
+        copy(&master.sandbox, &self.0.join("master"), &master.pki_dir());
+        copy(&master.sandbox, &self.0.join("server"), &server.state_dir());
+        Site { server, master }
+    }
+
+    pub fn machine(&self, site: &Site) -> Machine {
+        let machine = site.machine();
+        copy(&site.master.sandbox, &self.0.join("machine"), &machine.root);
+        machine
+    }
+}
+
+/// Adds what `from` holds, if it exists, to `to`.
+pub fn copy(sandbox: &Sandbox, from: &Path, to: &Path) {
+    files::make_dir(to);
+    if from.exists() {
+        run(sandbox.command("cp").arg("-rT").arg(from).arg(to)).succeeds();
+    }
+}

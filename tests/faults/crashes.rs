@@ -1,0 +1,128 @@
+//! Either program dies at every step of a change, and at random moments.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use saltward_tests::{Process, Site, files, run};
+
+use crate::operation::{Kind, Operation, assert_never_surprised, assert_settled};
+
+const KINDS: [Kind; 5] = [Kind::Enrol, Kind::Replace, Kind::Rotate, Kind::Leave, Kind::Retire];
+
+/// So that the server writes nothing by the clock, and each run has the same steps.
+const QUIET: &str = "heartbeat = '1h'";
+
+/// `attempt` runs the command so that something dies at that step, and says whether it did.
+fn at_every_step(kinds: &[Kind], attempt: impl Fn(&mut Site, &Operation, usize) -> bool) {
+    let mut site = Site::offline(QUIET);
+    for &kind in kinds {
+        for step in 1.. {
+            let id = format!("{kind:?}-{step}");
+            let holder = (kind != Kind::Enrol).then(|| site.enrolled(&id, "default"));
+            let operation = Operation::new(&site, kind, &id, holder);
+            let has_died = attempt(&mut site, &operation, step);
+            operation.assert_harmless(&site);
+            assert_settled(&site, &id, site.master.accepted(&id).as_deref());
+
+            run(&mut operation.command(&site)).succeeds();
+            assert_settled(&site, &id, operation.result().as_deref());
+            assert!(operation.machine.minion.has_a_matching_pair());
+            if !has_died {
+                assert!(step > 2, "{kind:?} has no failpoints; is this a release build?");
+                println!("{kind:?}: {} steps", step - 1);
+                break;
+            }
+        }
+    }
+    assert_never_surprised(&site);
+}
+
+#[test]
+fn the_server_dies_at_every_step() {
+    at_every_step(&KINDS, |site, operation, step| {
+        site.server.die_at_step(step);
+        let is_acknowledged = run(&mut operation.command(site)).code == Some(0);
+        let has_died = site.server.disarm();
+        operation.assert_harmless(site);
+        if has_died {
+            site.server.start();
+        }
+        if is_acknowledged {
+            assert_settled(site, &operation.id, operation.result().as_deref());
+        }
+        has_died
+    });
+}
+
+#[test]
+fn the_agent_dies_at_every_step() {
+    at_every_step(&KINDS[..4], |site, operation, step| {
+        let fuse = operation.machine.root.join("failpoint");
+        files::write(&fuse, &step.to_string());
+        run(operation.command(site).env("SALTWARD_FAILPOINT", fuse)).code == Some(137)
+    });
+}
+
+/// `SALTWARD_SEED` gives another run.
+#[test]
+fn either_dies_at_a_thousand_random_moments_under_load() {
+    const KILLS: usize = 1000;
+    let mut random =
+        StdRng::seed_from_u64(std::env::var("SALTWARD_SEED").map_or(1, |seed| seed.parse().unwrap()));
+    let mut site = Site::offline("");
+    let begin = |site: &Site, operation: Operation| (Process::start(&mut operation.command(site)), operation);
+    let mut lanes: Vec<_> = (0..3)
+        .map(|lane| begin(&site, Operation::new(&site, Kind::Enrol, &format!("lane{lane}"), None)))
+        .collect();
+    let (mut acknowledged, mut done) = (BTreeMap::new(), Vec::new());
+
+    for kill in 0.. {
+        // The moment of the kill is the point of this pause.
+        std::thread::sleep(Duration::from_micros(random.random_range(0..60_000)));
+        match random.random_range(0..2 * lanes.len()) {
+            _ if kill >= KILLS => {}
+            lane if lane < lanes.len() && lanes[lane].0.is_running() => {
+                lanes[lane].0.signal(nix::sys::signal::SIGKILL)
+            }
+            _ => {
+                site.server.kill();
+                lanes.iter().for_each(|(_, operation)| operation.assert_harmless(&site));
+                site.server.start();
+            }
+        }
+        for (mut process, operation) in std::mem::take(&mut lanes) {
+            operation.assert_harmless(&site);
+            if process.is_running() {
+                lanes.push((process, operation));
+                continue;
+            }
+            let output = process.finish();
+            if output.code != Some(0) {
+                assert!(matches!(output.code, None | Some(69)), "{output}");
+                lanes.push(begin(&site, operation));
+                continue;
+            }
+            let result = operation.result();
+            assert_settled(&site, &operation.id, result.as_deref());
+            acknowledged.insert(operation.id.clone(), result.clone());
+            done.push(operation.kind);
+            if kill < KILLS {
+                // Now and then an id is left alone, to be found the same at the end.
+                let (kind, id) = match result.filter(|_| random.random_bool(0.85)) {
+                    Some(_) => (KINDS[random.random_range(1..KINDS.len())], operation.id),
+                    None => (Kind::Enrol, format!("web{}", done.len())),
+                };
+                lanes.push(begin(&site, Operation::new(&site, kind, &id, Some(operation.machine))));
+            }
+        }
+        if lanes.is_empty() {
+            break;
+        }
+    }
+    acknowledged.iter().for_each(|(id, result)| assert_settled(&site, id, result.as_deref()));
+    assert_never_surprised(&site);
+    println!("{} changes were acknowledged", done.len());
+    assert!(KINDS.iter().all(|kind| done.contains(kind)), "{done:?}");
+}

@@ -1,0 +1,5 @@
+//! Crashes, and hosts and clients that misbehave.
+
+mod crashes;
+mod hardship;
+mod operation;

@@ -1,0 +1,77 @@
+//! The four things that change an id's key, each as one command that can be repeated.
+
+use std::process::Command;
+
+use saltward_tests::{Machine, Site};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Enrol,
+    Rotate,
+    Replace,
+    /// By the machine itself.
+    Leave,
+    /// By an operator.
+    Retire,
+}
+
+pub struct Operation {
+    pub kind: Kind,
+    pub id: String,
+    pub machine: Machine,
+    grant: Option<String>,
+}
+
+impl Operation {
+    /// `holder` has the id now, unless this is its first enrolment.
+    pub fn new(site: &Site, kind: Kind, id: &str, holder: Option<Machine>) -> Self {
+        let is_new = matches!(kind, Kind::Enrol | Kind::Replace);
+        let machine = holder.filter(|_| !is_new).unwrap_or_else(|| site.machine().with_key());
+        Self { kind, id: id.into(), machine, grant: is_new.then(|| site.server.grant(id)) }
+    }
+
+    /// It gives up at once if the server is not there.
+    pub fn command(&self, site: &Site) -> Command {
+        let mut command = match self.kind {
+            Kind::Enrol | Kind::Replace => self.machine.command("enroll --wait 0s"),
+            Kind::Rotate => self.machine.command("rotate --wait 0s"),
+            Kind::Leave => self.machine.command("leave --wait 0s"),
+            Kind::Retire => site.server.command(&format!("retire {}", self.id)),
+        };
+        command.envs(self.grant.iter().map(|grant| ("SALTWARD_TOKEN", grant)));
+        command
+    }
+
+    /// What must be so at any moment.
+    #[track_caller]
+    pub fn assert_harmless(&self, site: &Site) {
+        if matches!(self.kind, Kind::Rotate | Kind::Replace) {
+            assert!(
+                site.master.accepted(&self.id).is_some(),
+                "{:?} left {} without a key",
+                self.kind,
+                self.id
+            );
+        }
+    }
+
+    /// The key that the id has once the command has succeeded.
+    pub fn result(&self) -> Option<String> {
+        (!matches!(self.kind, Kind::Leave | Kind::Retire)).then(|| self.machine.fingerprint())
+    }
+}
+
+/// Requires that the store and the registry both have this key for `id`, or both have none.
+#[track_caller]
+pub fn assert_settled(site: &Site, id: &str, fingerprint: Option<&str>) {
+    assert_eq!(site.master.accepted(id).as_deref(), fingerprint, "the store's key for {id}");
+    assert_eq!(site.server.row(id)["fingerprint"].as_str(), fingerprint, "the registry's key for {id}");
+}
+
+/// Requires that the server never found the store other than its registry had it.
+#[track_caller]
+pub fn assert_never_surprised(site: &Site) {
+    for event in ["noticed", "revoked", "overwritten", "repaired"] {
+        assert_eq!(site.server.logged(event), [""; 0], "{event}");
+    }
+}
