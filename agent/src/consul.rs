@@ -71,9 +71,17 @@ async fn show(
     let (mut secrets, mut unreadable) = (Vec::new(), Ok(()));
     for file in &machine.settings.consul_token_files {
         match text::read(file) {
-            Ok(text) => secrets.extend(
-                text.map(|text| text.trim().to_owned()).filter(|text| is_one_word(text)).map(Secret::from),
-            ),
+            // One that holds anything else was listed by mistake, and its contents are not sent anywhere.
+            Ok(Some(text)) if !text.trim().is_empty() => match text::only_word(&text) {
+                Some(secret) => secrets.push(Secret::from(secret.to_owned())),
+                None => {
+                    unreadable = Err(saltward_base::Kind::Config.because(
+                        "bad-config",
+                        format_args!("{} does not hold exactly one Consul token", file.display()),
+                    ))
+                }
+            },
+            Ok(_) => {}
             Err(failure) => unreadable = Err(failure),
         }
     }
@@ -93,9 +101,4 @@ async fn show(
         *shown = Some(Shown { session: session.clone(), secrets, at: Instant::now() });
     }
     unreadable
-}
-
-/// A file that holds anything else was listed by mistake, and its contents are not sent anywhere.
-fn is_one_word(text: &str) -> bool {
-    (1..=256).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic())
 }

@@ -66,6 +66,12 @@ impl KeyFiles<'_> {
         Ok(())
     }
 
+    /// Whether Salt stored its master's key after this key was made, as it does at its first sign-in.
+    pub fn has_signed_in(&self) -> bool {
+        let written = |name| self.path(name).metadata().and_then(|file| file.modified()).ok();
+        written(PRIVATE).is_some() && written(MASTER) >= written(PRIVATE)
+    }
+
     /// `None` if the minion has yet to learn the master's key. A damaged file is no master's.
     pub fn master_key(&self) -> Result<Option<Option<KeyId>>> {
         Ok(self.contents(MASTER)?.map(|text| KeyText::found(&text).map(|key| key.id())))

@@ -113,14 +113,19 @@ fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Fingerprin
     Ok((key.map(|key| key.public().fingerprint(salt.hash_type)), faults))
 }
 
-/// The last enrolment, if Salt's id and key are still the ones that it was for.
+/// The last enrolment or sign-in, if Salt's id and key are still the ones that it was for.
 pub fn as_last_enrolled(machine: &Machine) -> Option<Report> {
     let (salt, state) = (machine.salt().ok()?, machine.state().unwrap_or_default());
     let (fingerprint, faults) = local_faults(&salt, &state).ok()?;
     let id = match state.id {
         Some(id) => faults.is_empty().then_some(id),
-        // The state is lost. Only an enrolment writes this file, and `seal` removes it.
-        None => salt.current_id().ok()?.filter(|_| salt.own_file.exists())?.parse().ok(),
+        // The state is lost, or this minion works without saltward. `seal` removes both signs.
+        None => salt
+            .current_id()
+            .ok()?
+            .filter(|_| salt.own_file.exists() || KeyFiles(&salt).has_signed_in())?
+            .parse()
+            .ok(),
     };
     let (id, fingerprint) = id.zip(fingerprint)?;
     Some(Report { id, outcome: Outcome::Unchanged, fingerprint, obstacle: None, retry_after: Duration::ZERO })

@@ -91,6 +91,14 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// What a file of one secret holds, less its blank lines, comments and quotes.
+pub fn only_word(text: &str) -> Option<&str> {
+    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let word = lines.next()?.trim_matches(['"', '\'']);
+    let is_word = (1..=256).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_graphic());
+    (is_word && lines.next().is_none()).then_some(word)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -89,6 +89,12 @@ impl Credential {
     /// A file is read each time, so that a renewed token needs no restart.
     pub fn read(&self) -> Result<Secret> {
         let (text, source) = match self {
+            Self::File(path) if crate::token::is_uuid(path.as_os_str().as_encoded_bytes()) => {
+                return Err(bad_config(
+                    "the name of the Consul token's file looks like a token, so it is not repeated here",
+                )
+                .next("Put the token in a file, and name that."));
+            }
             Self::File(path) => (read_file(path)?, path.display().to_string()),
             Self::Variable(secret) => (secret.expose().to_owned(), "CONSUL_HTTP_TOKEN".to_owned()),
             Self::Missing => {
@@ -96,9 +102,8 @@ impl Credential {
                     .next("Set token-file under [consul], or CONSUL_HTTP_TOKEN."));
             }
         };
-        let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        match (lines.next().map(|line| line.trim_matches(['"', '\''])), lines.next()) {
-            (Some(token), None) if could_be_secret(token) => Ok(token.to_owned().into()),
+        match text::only_word(&text) {
+            Some(token) => Ok(token.to_owned().into()),
             _ => Err(bad_config(format_args!("{source} does not hold exactly one Consul token"))
                 .next("Put the token's SecretID there, and nothing else.")),
         }

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 
 use jiff::Timestamp;
 use saltward_base::text::{count, name_of, printable};
-use saltward_base::{Failure, Result};
+use saltward_base::{Failure, Kind, Result};
 
 use crate::catalog::Catalog;
 use crate::endpoint::bad_config;
@@ -19,35 +19,70 @@ use crate::{Accessor, Client, Finding, Outcome, Reason, Report, Settings, Verdic
 pub enum Mode {
     /// Looks once, and deletes nothing.
     DryRun,
-    /// With a cap, the oldest orphans go first.
-    Delete { cap: Option<NonZeroUsize> },
+    /// With a cap, the oldest orphans go first. With nobody watching, a doubt about the cluster is an error.
+    Delete { cap: Option<NonZeroUsize>, unattended: bool },
 }
 
-/// Judges every token, and keeps those in `spared` whatever their pods say. Progress goes to the log.
+/// Judges every token, and keeps those that are `claimed` whatever their pods say. Progress goes to the log.
 ///
 /// An `Err` means that nothing was deleted. Deletions that fail are in the report.
-pub async fn sweep(settings: &Settings, mode: Mode, spared: &BTreeSet<Accessor>) -> Result<Report> {
+pub async fn sweep<F>(settings: &Settings, mode: Mode, claimed: impl Fn() -> F) -> Result<Report>
+where
+    F: Future<Output = Result<BTreeSet<Accessor>>>,
+{
     if settings.auth_methods.values().all(|method| method.cluster.is_none()) {
         return Err(bad_config("there is nothing to sweep: no auth method has a cluster")
             .next("Set kubeconfig, or in-cluster = true, under [consul.auth-methods.NAME]."));
     }
     let client = Client::new(settings)?;
-    let first = look(&client, settings, spared).await?;
+    let first = look(&client, settings, &claimed().await?).await?;
+    check_methods(settings, &first, matches!(mode, Mode::Delete { unattended: true, .. }))?;
     let suspects: BTreeSet<_> =
         first.iter().filter(|it| is_orphan(it)).map(|it| it.accessor.clone()).collect();
     let cap = match mode {
-        Mode::Delete { cap } if !suspects.is_empty() => cap,
+        Mode::Delete { cap, .. } if !suspects.is_empty() => cap,
         _ => return Ok(Report::new(first, mode == Mode::DryRun, None)),
     };
 
     tracing::info!("found {}; looking again in {}", count(suspects.len(), "orphan"), settings.confirm_after);
     tokio::time::sleep(settings.confirm_after.0).await;
-    let mut findings = look(&client, settings, spared).await?;
-    for finding in findings.iter_mut().filter(|it| is_orphan(it) && !suspects.contains(&it.accessor)) {
-        (finding.verdict, finding.reason) = (Reason::SeenOnce.verdict(), Reason::SeenOnce);
+    let mut findings = look(&client, settings, &claimed().await?).await?;
+    // Once more, since a look takes time and a machine can claim a token at any moment.
+    let claimed = claimed().await?;
+    for finding in findings.iter_mut().filter(|finding| is_orphan(finding)) {
+        if claimed.contains(&finding.accessor) {
+            finding.reason = Reason::Claimed;
+        } else if !suspects.contains(&finding.accessor) {
+            finding.reason = Reason::SeenOnce;
+        }
+        finding.verdict = finding.reason.verdict();
     }
     let error = delete(&client, &mut findings, cap).await;
     Ok(Report::new(findings, false, error))
+}
+
+/// Looks for the signs of a mistyped auth method, and of a kubeconfig for another cluster.
+fn check_methods(settings: &Settings, findings: &[Finding], unattended: bool) -> Result<()> {
+    for name in settings.auth_methods.keys() {
+        let tokens = findings.iter().filter(|finding| finding.auth_method.as_ref() == Some(name));
+        let (reasons, name): (BTreeSet<_>, _) =
+            (tokens.map(|finding| finding.reason).collect(), printable(name));
+        if reasons.is_empty() {
+            tracing::warn!("no token was made by the auth method {name}; is that its name?");
+        } else if reasons.contains(&Reason::PodGone) && !reasons.contains(&Reason::PodExists) {
+            let doubt = Kind::Config
+                .because(
+                    "wrong-cluster",
+                    format_args!("no token of the auth method {name} belongs to a pod of its cluster"),
+                )
+                .next("Check that it is the right cluster. If so, sweep by hand.");
+            if unattended {
+                return Err(doubt);
+            }
+            tracing::warn!("{}; is it the right cluster?", doubt.message);
+        }
+    }
+    Ok(())
 }
 
 fn is_orphan(finding: &Finding) -> bool {

@@ -3,8 +3,17 @@
 set -eu
 
 uploads=$(dirname "$0")
-join=/var/tmp/saltward/join.sh
-trap 'rm -rf "${join%/*}"' EXIT
+join=/etc/saltward/deploy/join.sh
+before=${join%/*}/before.tar
+
+# A deploy that does not enrol leaves a minion's key and config as they were.
+finish() {
+    if [ "$1" != 0 ] && [ -e "$before" ] && ! saltward-agent status >/dev/null 2>&1; then
+        tar -C / -xf "$before"
+    fi
+    rm -rf "${join%/*}"
+}
+trap 'finish $?' EXIT
 
 fail() {
     echo "saltward: $*" >&2
@@ -14,6 +23,10 @@ fail() {
 [ ! -e "$uploads/minion.pem" ] ||
     fail 'salt-cloud made a key on the master; the profile needs deploy: 1, pub_key: "" and priv_key: ""'
 [ -e $join ] || fail "the profile's file_map did not upload $join"
+
+if [ -e /etc/salt/pki/minion/minion.pem ]; then
+    (umask 077 && tar -C / --ignore-failed-read -cf "$before" etc/salt var/lib/saltward-agent 2>/dev/null)
+fi
 
 # saltify's destroy leaves the machine running, with a key that the master will never take back.
 if saltward-agent status --json 2>/dev/null | grep -qE '"code":"(not-accepted|left)"'; then

@@ -22,6 +22,8 @@ const MOST_KEY_BYTES: u64 = 16 * 1024;
 /// The list of accepted ids that 3006 and 3007 keep in `minions/` with `key_cache: sched`.
 const KEY_CACHE: &str = ".key_cache";
 
+const LABEL: &str = "saltward-store";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Folder {
@@ -166,6 +168,15 @@ impl KeyStore {
     pub fn finish(&self, changed: impl IntoIterator<Item = Folder>) -> Result<()> {
         durable::remove(&self.folder(Folder::Accepted).join(KEY_CACHE))?;
         changed.into_iter().try_for_each(|folder| durable::sync_folder(&self.folder(folder)))
+    }
+
+    /// The number that a server has written into a cluster's folder, for the others that share it.
+    pub fn label(&self) -> Result<Option<u64>> {
+        Ok(saltward_base::text::read(&self.root.join(LABEL))?.and_then(|text| text.trim().parse().ok()))
+    }
+
+    pub fn set_label(&self, label: u64) -> Result<()> {
+        NewFile::with_mode(0o644).owned_by(self.owner).write(&self.root.join(LABEL), format!("{label}\n"))
     }
 
     /// Makes the folder of accepted keys anew, for an operator who restores a lost one.

@@ -348,6 +348,7 @@ pub enum Selection {
 pub enum Order {
     Approve(Target),
     ApproveMatching(IdGlob),
+    ApproveMissing(IdGlob),
     Decline(Target),
     Retire(Target),
     Ban(Target),

@@ -1,6 +1,7 @@
 //! The server's state folder, and the registry that it leads to.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use saltward_base::durable::{self, Lock, NewFile, Owner};
 use saltward_base::{IoContext, Kind, Result, text};
@@ -22,13 +23,15 @@ pub struct StateDir {
 }
 
 impl StateDir {
-    pub fn lock(path: &Path) -> Result<Self> {
+    pub async fn lock(path: &Path) -> Result<Self> {
         durable::make_folder(path, 0o700)?;
-        let _lock = Lock::if_free(path)?.ok_or_else(|| {
+        // A command that a killed server was just starting holds its lock for a moment longer.
+        let lock = tokio::time::timeout(Duration::from_secs(2), Lock::wait_for(path)).await;
+        let _lock = lock.map_err(|_| {
             Kind::Failed
                 .because("already-running", format_args!("another server is using {}", path.display()))
                 .next("Stop it first.")
-        })?;
+        })??;
         durable::sweep_staged(path);
         Ok(Self { path: path.to_owned(), _lock })
     }

@@ -171,10 +171,13 @@ fn a_sweep_spares_a_token_that_a_machine_holds() {
     let realm = lab.realm("spared");
     let mut site = Site::offline(&realm.settings(""));
     let (held, orphan) = (realm.orphan("held"), realm.orphan("gone"));
-    let _machine = node(&site, "web1", "web", &held);
+    realm.resident("live");
 
-    site.server.configure(&realm.settings("sweep-every = '1h'"));
+    // The machine claims it between the two looks.
+    site.server.configure(&realm.settings("sweep-every = '1h'\nconfirm-after = '15s'"));
     site.server.reload();
+    wait_until("the first look", || files::count(&site.server.log_file(), "found 2 orphans") == 1);
+    let _machine = node(&site, "web1", "web", &held);
     wait_until("a sweep", || files::count(&site.server.log_file(), "swept Consul") == 1);
     assert!(lab.consul.accepts(&held) && !lab.consul.accepts(&orphan));
 
@@ -182,6 +185,8 @@ fn a_sweep_spares_a_token_that_a_machine_holds() {
     assert_eq!(finding(&by_hand, &held)["reason"], "claimed");
     site.server.stop();
     run(&mut site.server.command("consul sweep")).succeeds().says("not spared").says("found 1 orphan");
+    run(&mut site.server.command("consul sweep --yes")).fails(69).says("bound to machines");
+    assert!(lab.consul.accepts(&held));
 }
 
 #[test]

@@ -14,8 +14,7 @@ fn each_scheduled_sweep_deletes_no_more_than_its_cap() {
     let Some(lab) = Lab::shared() else { return };
     let realm = lab.realm("capped");
     let orphans = ["a", "b", "c", "d", "e"].map(|pod| realm.orphan(pod));
-    let uid = lab.kubernetes.create_pod("capped", "live", "");
-    let live = realm.log_in(realm.pod_metadata("live", Some(&uid)));
+    let live = realm.resident("live");
 
     let site = Site::offline(&realm.settings("sweep-every = '1h'\nmost-per-sweep = 2"));
     wait_for_log(&site.server, "orphans=5 deleted=2 failed=0 deferred=3");
@@ -41,7 +40,12 @@ fn a_failing_sweep_shows_in_status_until_one_succeeds() {
     assert!(site.server.wait_for_problem("consul-sweep").to_string().contains("revoked"));
     assert!(lab.consul.accepts(&orphan));
 
+    // With no token of any pod that exists, this could be another cluster.
     files::write(&realm.token_file(), &lab.consul.hand_made("renewed", Some("saltward")).secret);
+    wait_for_log(&site.server, "right cluster");
+    assert!(lab.consul.accepts(&orphan));
+
+    realm.resident("live");
     wait_until("the problem to go", || site.server.problem("consul-sweep").is_none());
     assert!(!lab.consul.accepts(&orphan));
 }
@@ -64,6 +68,7 @@ fn a_server_in_a_dry_run_only_counts() {
 fn a_pause_stops_a_sweep_under_way_and_holds_back_the_next() {
     let Some(lab) = Lab::shared() else { return };
     let realm = lab.realm("paused");
+    realm.resident("live");
     let orphan = realm.orphan("gone");
     let site = Site::offline(&realm.settings("sweep-every = '1s'\nconfirm-after = '1h'"));
     wait_for_log(&site.server, "looking again in 1h");

@@ -1,9 +1,9 @@
 //! Getting a registry into PostgreSQL and out again, and what is refused on the way.
 
 use saltward_tests::postgres::PASSWORD;
-use saltward_tests::{Postgres, Site, files, run};
+use saltward_tests::{Postgres, Site, files, run, wait_until};
 
-use crate::pair::with_database;
+use crate::pair::{Pair, with_database};
 
 #[test]
 fn a_registry_is_migrated_whole_and_a_backup_brings_it_back() {
@@ -82,4 +82,31 @@ fn a_database_that_cannot_be_trusted_or_used_is_named_without_its_password() {
         site.server.configure(&with_database(&url, ""));
         assert!(!run(&mut site.server.serve_command()).fails(code).says(cause).mentions(PASSWORD));
     }
+}
+
+#[test]
+fn a_database_that_goes_back_in_time_does_not_give_an_id_back_to_its_old_key() {
+    let Some(mut pair) = Pair::offline("") else { return };
+    let _old = pair.a.heartbeating("web1", "default");
+    pair.database.crash();
+    let in_its_folder = |pair: &Pair, line: &str| {
+        run(pair.a.master.sandbox.command("sh").args(["-ec", line]).current_dir(&pair.database.dir))
+            .succeeds()
+    };
+    in_its_folder(&pair, "cp -a data earlier");
+    pair.database.restart();
+    wait_until("the server to be back", || run(&mut pair.b.server.command("list")).code == Some(0));
+    let new = pair.a.machine().with_key();
+    new.enroll(&pair.b.server.grant("web1"), "").outcome("replaced");
+    pair.wait_for_key("web1", Some(new.fingerprint()));
+
+    pair.database.crash();
+    in_its_folder(&pair, "rm -r data; mv earlier data");
+    pair.database.restart();
+    wait_until("the difference to be judged", || {
+        let log = run(&mut pair.a.server.command("log web1"));
+        log.mentions("disagreed") || log.mentions("noticed")
+    });
+    pair.sites().iter().for_each(|site| site.assert_accepts("web1", &new));
+    assert_eq!(pair.a.server.logged("repaired"), [""; 0]);
 }

@@ -1,5 +1,6 @@
 //! Each part fails in turn, in the middle of enrolments.
 
+use nix::sys::signal::Signal;
 use saltward_tests::{Machine, Salt, Site, wait_until};
 
 use crate::pair::{Pair, accepted};
@@ -114,4 +115,14 @@ fn a_server_that_dies_at_any_step_of_following_never_brings_back_a_stale_key() {
         pair.wait_for_key("web1", Some(latest));
         assert_eq!([pair.a.server.logged("noticed"), pair.a.server.logged("disagreed")].concat(), [""; 0]);
     }
+}
+
+#[test]
+fn a_frozen_server_counts_as_absent() {
+    let Some(pair) = Pair::offline("") else { return };
+    pair.b.server.signal(Signal::SIGSTOP);
+    pair.a.server.wait_for_problem("master-absent");
+    let web1 = pair.a.enrolled("web1", "default");
+    pair.b.server.signal(Signal::SIGCONT);
+    pair.wait_for_key("web1", Some(web1.fingerprint()));
 }

@@ -85,7 +85,7 @@ fn a_master_that_disagrees_when_it_joins_is_reported_and_not_overwritten() {
 
     pair.a.server.run(&format!("approve differs --fingerprint {}", differs.fingerprint())).succeeds();
     pair.a.server.run(&format!("approve extra --fingerprint {}", before[1]["extra"])).succeeds();
-    pair.a.server.run("approve --match m*").succeeds();
+    pair.a.server.run("approve --match m* --missing").succeeds();
     pair.a.server.run("retire stale").succeeds();
     let mut expected = before[0].clone();
     expected.insert("extra".into(), before[1]["extra"].clone());
@@ -126,4 +126,42 @@ fn a_server_with_another_tls_key_or_a_copied_state_folder_cannot_join() {
     }
     run(&mut server.serve_command()).fails(69).says("another server is connected");
     assert_eq!(strings(&pair.a.server.json("master list"), "name").len(), 2);
+}
+
+#[test]
+fn a_master_that_comes_back_wiped_costs_the_others_nothing() {
+    let Some(mut pair) = Pair::offline("") else { return };
+    let old = ["web1", "web2"];
+    old.iter().for_each(|id| drop(pair.a.enrolled(id, "default")));
+    pair.b.server.stop();
+    old.iter().for_each(|id| files::remove(&pair.b.master.folder(Folder::Accepted).join(id)));
+    pair.a.enrolled("web3", "default");
+    let expected = accepted(&pair.a.master);
+
+    for _ in 0..2 {
+        pair.b.server.start();
+        assert_eq!(pair.b.server.wait_for_problem("keys-vanished")["ids"], serde_json::json!(old));
+        pair.b.server.kill();
+    }
+    pair.b.server.start();
+    pair.b.server.run("restore --since 1h").succeeds();
+    assert_eq!([&pair.a.master, &pair.b.master].map(accepted), [expected.clone(), expected]);
+}
+
+#[test]
+fn rotating_at_one_master_does_not_get_past_a_deletion_on_another() {
+    let Some(mut pair) = Pair::offline("") else { return };
+    let [web1, _] = ["web1", "web2"].map(|id| pair.a.enrolled(id, "default"));
+    pair.b.server.stop();
+    files::remove(&pair.b.master.folder(Folder::Accepted).join("web1"));
+    web1.run("rotate").succeeds();
+    pair.b.server.start();
+    pair.a.server.wait_for_event("web1", "revoked");
+    pair.wait_for_key("web1", None);
+}
+
+#[test]
+fn masters_of_one_cluster_that_share_no_folder_are_each_written() {
+    let Some(pair) = Pair::new(Salt::V3008, "", |master| master.configure("cluster_id: one")) else { return };
+    pair.b.assert_accepts("web1", &pair.a.enrolled("web1", "default"));
 }

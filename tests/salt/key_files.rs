@@ -170,3 +170,17 @@ fn the_gate_lets_an_enrolled_minion_start_offline_with_a_swapped_key_or_a_damage
     machine.run("seal").succeeds();
     machine.run("enroll --if-needed").fails(78);
 }
+
+#[test]
+fn the_gate_lets_a_working_minion_start_with_no_token_or_after_an_adoption_that_failed() {
+    let mut site = Site::offline("");
+    let (machine, token) = (site.agentless("web1"), site.server.token("--public"));
+    site.server.stop();
+    machine.run("enroll --if-needed").fails(78);
+
+    files::write(&machine.minion.pki_dir().join("minion_master.pub"), &site.key().public);
+    machine.run("enroll --if-needed").succeeds();
+    machine.enroll(&token, "--wait 0s").fails(69);
+    machine.run("enroll --if-needed").succeeds();
+    machine.run("enroll --if-needed --id web2 --wait 0s").fails(78);
+}

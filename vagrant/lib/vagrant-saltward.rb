@@ -20,6 +20,8 @@ module VagrantPlugins
 
       %i[machine_action_up machine_action_reload machine_action_provision].each do |action|
         action_hook(:saltward, action) do |hook|
+          # Also around the whole action, since `up` of a running machine may not reach the provisioners.
+          hook.prepend(Action::Verify)
           hook.prepend(Action::HoldTurn)
           hook.before(Vagrant::Action::Builtin::Provision, Action::Verify)
         end

@@ -78,6 +78,14 @@ impl<'a> Attempt<'a> {
             return Ok(self.open_the_gate(&on_disk));
         }
         let asked = self.ask_and_act(&on_disk).await;
+        if let Err(failure) = &asked
+            && failure.kind == Kind::Unreachable
+            && self.purpose == Purpose::Gate
+            && self.awaits_adoption()?
+        {
+            tracing::warn!("the minion has signed in before, so it starts without being enrolled: {failure}");
+            return Ok(self.report(Outcome::Unchanged, &on_disk));
+        }
         // An enrolled minion starts whatever the server says, or if it says nothing.
         let has_failed = match &asked {
             Ok(report) => report.obstacle.is_some(),
@@ -168,6 +176,11 @@ impl<'a> Attempt<'a> {
         self.report(Outcome::Unchanged, key)
     }
 
+    fn awaits_adoption(&self) -> Result<bool> {
+        let keeps_its_id = self.salt.current_id()?.as_deref() == Some(self.id.as_str());
+        Ok(self.locked.state.enrolled.is_none() && keeps_its_id && KeyFiles(&self.salt).has_signed_in())
+    }
+
     fn is_enrolled_key(&self, key: &KeyPair) -> bool {
         self.enrolled.as_ref().is_some_and(|enrolled| enrolled.id() == key.id())
     }
@@ -242,8 +255,9 @@ impl<'a> Attempt<'a> {
         self.locked.save()?;
 
         // The master archives the old key, and restoring it there is of use only with its private half.
-        if let Some(old) = self.locked.state.enrolled.as_ref().filter(|old| old.id() != Some(key.id())) {
-            files.keep_as_previous(&old.load()?)?;
+        let old = self.enrolled.as_ref().unwrap_or(on_disk);
+        if old.id() != key.id() {
+            files.keep_as_previous(old)?;
         }
         if key.id() != on_disk.id() {
             files.install(key)?;

@@ -12,7 +12,8 @@ pub fn replace(file: &[u8], lines: &[String]) -> Result<Vec<u8>, String> {
     };
     let mut new = before.to_vec();
     if !lines.is_empty() {
-        new.extend(new.last().is_some_and(|&byte| byte != b'\n').then_some(b'\n'));
+        let is_mid_line = new.last().is_some_and(|&byte| byte != b'\n') && new != "\u{feff}".as_bytes();
+        new.extend(is_mid_line.then_some(b'\n'));
         for line in [BEGIN].into_iter().chain(lines.iter().map(String::as_str)).chain([END]) {
             new.extend(line.bytes().chain([b'\n']));
         }

@@ -76,6 +76,9 @@ pub enum Command {
         /// Every id that matches, is free, and has one key waiting
         #[arg(long = "match", value_name = "GLOB")]
         glob: Option<IdGlob>,
+        /// Instead, every such id whose one key some masters accept and others lack
+        #[arg(long, conflicts_with = "id")]
+        missing: bool,
     },
     /// Refuse a held, pending or denied key from now on
     Decline(Target),

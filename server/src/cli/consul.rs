@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anstyle::{AnsiColor, Style};
 use saltward_base::text::{count, name_of};
-use saltward_base::{Kind, Result, cli};
+use saltward_base::{Failure, Result, cli};
 use saltward_consul::{Accessor, Finding, Mode, Outcome, Report, Totals, Verdict};
 
 use super::args::Cli;
@@ -36,18 +36,21 @@ impl Cli {
         let ConsulCommand::Sweep { yes, limit, log } = command;
         log.start();
         let settings = Settings::load(self.config.as_deref())?.consul.unwrap_or_default();
-        let mode = if yes { Mode::Delete { cap: limit } } else { Mode::DryRun };
-        let report = saltward_consul::sweep(&settings, mode, &self.claimed_tokens(server).await?).await?;
+        let mode = if yes { Mode::Delete { cap: limit, unattended: false } } else { Mode::DryRun };
+        let report = saltward_consul::sweep(&settings, mode, || self.claimed_tokens(server, yes)).await?;
         self.print(&report);
         Ok(report.error.as_ref().map_or(ExitCode::SUCCESS, cli::report))
     }
 
-    async fn claimed_tokens(&self, server: &Client) -> Result<BTreeSet<Accessor>> {
+    async fn claimed_tokens(&self, server: &Client, will_delete: bool) -> Result<BTreeSet<Accessor>> {
         match server.ask(&ListClaimedTokens {}).await {
-            Err(failure) if failure.kind == Kind::Unreachable => {
-                if self.state_dir.exists() {
-                    cli::warn(format_args!("tokens that are bound to machines are not spared: {failure}"));
-                }
+            Err(_) if matches!(self.state_dir.try_exists(), Ok(false)) => Ok(BTreeSet::new()),
+            Err(failure) if will_delete => Err(Failure {
+                message: format!("cannot learn which tokens are bound to machines: {}", failure.message),
+                ..failure
+            }),
+            Err(failure) => {
+                cli::warn(format_args!("tokens that are bound to machines are not spared: {failure}"));
                 Ok(BTreeSet::new())
             }
             claimed => claimed,

@@ -39,7 +39,7 @@ impl Cli {
                 usage("nothing names a database").next("Give --to URL, or set database in server.toml.")
             })?,
         };
-        let state_dir = StateDir::lock(&self.state_dir)?;
+        let state_dir = StateDir::lock(&self.state_dir).await?;
         let copied = tokio::task::spawn_blocking(move || state_dir.migrate(&database, &settings)).await;
         let copied = copied.map_err(|error| Kind::Failed.because("internal", error))??;
         let done = copied.map_or_else(

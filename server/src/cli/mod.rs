@@ -64,6 +64,9 @@ impl Cli {
             Command::Approve { id: Some(id), fingerprint, .. } => {
                 order(Order::Approve(Target { id, fingerprint })).await?
             }
+            Command::Approve { glob, missing: true, .. } => {
+                order(Order::ApproveMissing(args::required(glob)?)).await?
+            }
             Command::Approve { glob, .. } => order(Order::ApproveMatching(args::required(glob)?)).await?,
             Command::Decline(target) => order(Order::Decline(target)).await?,
             Command::Retire(target) => order(Order::Retire(target)).await?,

@@ -118,7 +118,11 @@ impl Render for Status {
             self.version,
             servers.join(", "),
             name_of(&self.salt_master),
-            if counts.is_empty() { "none".into() } else { counts.join(", ") },
+            match counts.join(", ") {
+                _ if self.counts.is_empty() => "not known".into(),
+                counts if counts.is_empty() => "none".into(),
+                counts => counts,
+            },
             if self.aes_rotation_owed { "owed" } else { "none owed" },
         );
         match self.problems.split_at_checked(MOST_PROBLEMS) {

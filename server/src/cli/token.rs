@@ -2,6 +2,10 @@
 
 mod bootstrap;
 
+use std::fs::{File, Permissions};
+use std::os::fd::AsFd;
+use std::os::unix::fs::PermissionsExt;
+
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
 use saltward_base::span::Limit;
 use saltward_base::{Kind, Result, cli};
@@ -112,6 +116,9 @@ impl Cli {
         let template = options.template()?;
         let new = server.ask(&options.request()?).await?;
         new.warnings.iter().for_each(cli::warn);
+        if new.token_id.is_some() {
+            keep_stdout_private();
+        }
         let Some(template) = template else {
             self.print(&new);
             return Ok(());
@@ -129,5 +136,15 @@ impl Cli {
             cli::print(script.expose().trim_end());
         }
         Ok(())
+    }
+}
+
+/// A shell makes the file of a redirection readable by all.
+fn keep_stdout_private() {
+    let Ok(file) = std::io::stdout().as_fd().try_clone_to_owned().map(File::from) else { return };
+    if file.metadata().is_ok_and(|file| file.is_file()) {
+        file.set_permissions(Permissions::from_mode(0o600)).unwrap_or_else(|error| {
+            cli::warn(format_args!("others may be able to read the token's file: {error}"))
+        });
     }
 }

@@ -173,6 +173,8 @@ async fn publish_ssh_keys(server: Arc<Server>, peer: Peer, request: Publish) -> 
 async fn await_ssh_changes(server: Arc<Server>, peer: Peer, request: AwaitChanges) -> Result<Changes> {
     let (key, deadline) = (proved_key(&peer)?, Instant::now() + LONGEST_WAIT);
     loop {
+        // Another server may have news of a ban.
+        server.check_in_touch()?;
         let (changes, news) = server.ledger.changes(&request.id, key, request.cursor.as_ref());
         let Some(mut news) = news.filter(|_| changes.published.is_some() || !request.has_published) else {
             return Ok(changes);

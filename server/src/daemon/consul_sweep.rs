@@ -57,10 +57,13 @@ impl Attempt {
 }
 
 async fn sweep(server: &Arc<Server>, settings: &Settings) -> Result<()> {
-    let mode =
-        if server.dry_run { Mode::DryRun } else { Mode::Delete { cap: Some(settings.most_per_sweep) } };
-    let claimed = server.guardian(|guardian| guardian.registry().claimed_consul_tokens()).await?;
-    let report = saltward_consul::sweep(settings, mode, &claimed).await?;
+    let mode = if server.dry_run {
+        Mode::DryRun
+    } else {
+        Mode::Delete { cap: Some(settings.most_per_sweep), unattended: true }
+    };
+    let claimed = || server.guardian(|guardian| guardian.registry().claimed_consul_tokens());
+    let report = saltward_consul::sweep(settings, mode, claimed).await?;
     let Totals { kept, undecided, orphans, deleted, failed, deferred } = report.totals;
     tracing::info!(
         kept,

@@ -73,7 +73,7 @@ pub async fn serve(
             .next("Leave out database for the dry run."));
     }
 
-    let folder = StateDir::lock(state_dir)?;
+    let folder = StateDir::lock(state_dir).await?;
     let listen = options.listen.or(settings.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into());
     let (agents, listen) = listener::bind(listen)?;
     let metrics = settings.metrics_listen.map(listener::bind).transpose()?;

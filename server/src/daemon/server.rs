@@ -193,6 +193,11 @@ impl Server {
         result.ok()
     }
 
+    /// Fails while this server cannot learn what the others decide.
+    pub fn check_in_touch(&self) -> Result<()> {
+        lock(&self.troubles).get(DOWN).cloned().map_or(Ok(()), Err)
+    }
+
     pub fn troubles(&self) -> Vec<Problem> {
         lock(&self.troubles).iter().map(|(code, failure)| Problem::from_failure(code, [], failure)).collect()
     }

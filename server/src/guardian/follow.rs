@@ -26,10 +26,16 @@ impl Guardian {
         // Each server's watch is set forward to the latest reading of any.
         self.now.watch = self.now.watch.max(self.registry.mark(Mark::Watch)?.unwrap_or_default());
         self.masters = self.registry.masters()?;
-        if revision < self.followed {
+        // As after a restore, or a failover to a replica that was behind.
+        if revision < self.followed || self.registry.mark(Mark::Saved)? < self.saved {
             tracing::warn!("the database has gone back to an earlier state, and is read anew");
-            self.hints.ask_for_rescan();
-            return self.load();
+            self.load()?;
+            // The files are then newer than the registry, and no difference is an accident to repair.
+            for id in self.all_ids()? {
+                self.lookout.stir(&id, self.now.watch).unwatched = true;
+            }
+            self.saved = None;
+            return Ok(());
         }
         if revision > self.followed {
             for id in self.registry.changed_since(self.followed)? {

@@ -1,4 +1,4 @@
-//! How incarnations begin and end. These run inside a transaction.
+//! How incarnations begin and end. All but `retire_for_good` run inside a transaction.
 
 use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId, PoolName, random_name};
@@ -137,6 +137,30 @@ impl Guardian {
         } else {
             Ok(())
         }
+    }
+
+    /// Ends an incarnation so that it does not come back by itself. Says whether that changed anything.
+    pub(super) fn retire_for_good(
+        &mut self,
+        incarnation: Incarnation,
+        how: Ending,
+        why: &str,
+    ) -> Result<bool> {
+        let id = incarnation.minion.clone();
+        let changed = self.transaction(|guardian| {
+            let current = guardian.registry.incarnation(&id, incarnation.key.id())?;
+            guardian.end_for_good(current.unwrap_or(incarnation), how, why)
+        })?;
+        self.reconcile_one(&id).map(|()| changed)
+    }
+
+    pub(super) fn end_for_good(&mut self, incarnation: Incarnation, how: Ending, why: &str) -> Result<bool> {
+        match (incarnation.end, self.holder(&incarnation.minion)?) {
+            (None, Some(holder)) => self.check_may_write().and_then(|()| self.remove(holder, how, why))?,
+            (Some(end), _) if end.how.is_for_silence() => self.end(incarnation, how, why)?,
+            _ => return Ok(false),
+        }
+        Ok(true)
     }
 
     fn mark_ended(&mut self, incarnation: Incarnation, how: Ending, seq: Seq) -> Result<()> {

@@ -3,13 +3,11 @@
 use std::collections::BTreeSet;
 
 use saltward_base::{Kind, Result, text};
-use saltward_proto::KeyId;
 use saltward_salt::{Folder, KeyText};
 
 use super::Guardian;
-use crate::admin::{Changes, MasterRow, Problem, Reliance};
-use crate::model::{Event, Master, MasterState, Presence, Store, TokenState, Work};
-use crate::policy::tokens;
+use crate::admin::{Changes, MasterRow, Problem};
+use crate::model::{Event, Master, MasterState, Presence, Store, Work};
 use crate::registry::Mark;
 
 impl Guardian {
@@ -53,7 +51,12 @@ impl Guardian {
             self.drop_master(&own)?;
         }
         let cluster = self.salt.cluster_id.clone();
-        let peer = self.masters.iter().find(|master| cluster.is_some() && master.cluster == cluster);
+        // The same id is no proof of the same folder, which may not be mounted, or may be each master's own.
+        let label = self.store.label()?;
+        let peer = self
+            .masters
+            .iter()
+            .find(|master| cluster.is_some() && master.cluster == cluster && Some(master.store) == label);
         let (is_alone, has_peer) = (self.masters.is_empty(), peer.is_some());
         self.registry.store = peer.map_or_else(|| rand::random::<u64>() >> 1, |peer| peer.store);
         let numbered = (2..).map(|number| format!("{}-{number}", self.host));
@@ -123,6 +126,9 @@ impl Guardian {
         self.transaction(|guardian| {
             let (now, cluster) = (guardian.now.watch, guardian.salt.cluster_id.clone());
             guardian.registry.set_mark(Mark::Watch, Some(now))?;
+            if cluster.is_some() && guardian.registry.is_shared() {
+                guardian.store.set_label(guardian.registry.store)?;
+            }
             guardian.change_own_master(|own| (own.listening_since, own.cluster) = (now, cluster))
         })
     }
@@ -209,34 +215,5 @@ impl Guardian {
             Some(Problem::new(code, [], message, fix))
         };
         Ok(self.other_masters().filter_map(problem).collect())
-    }
-
-    /// Who would be stranded if every TLS key but `newest` were dropped.
-    pub fn reliance_on_old_keys(&mut self, newest: KeyId) -> Result<Reliance> {
-        self.save_liveness()?;
-        let lacking = self.masters.iter().filter(|master| !master.presence.pins.contains(&newest));
-        let (at, seq) = self.masters.iter().map(|master| master.gained_key).max().unwrap_or_default();
-        // An agent learns the pins from any answer, so one that has been heard since knows the newest.
-        let members = self.roster.members();
-        let mut unheard: Vec<_> = members
-            .iter()
-            .filter(|(_, member)| member.standing.managed && member.standing.life.beat_at <= Some(at))
-            .map(|(id, _)| id.clone())
-            .collect();
-        drop(members);
-        let departed = self.registry.departed_since(jiff::Timestamp::MIN)?.into_iter();
-        let may_return =
-            departed.filter(|old| old.managed && old.end.is_some_and(|end| end.how.is_for_silence()));
-        unheard.extend(may_return.filter(|old| old.life.beat_at <= Some(at)).map(|old| old.minion));
-        unheard.sort();
-        let earlier = self.registry.tokens()?.into_iter().filter(|token| token.made <= seq);
-        Ok(Reliance {
-            masters: lacking.map(|master| master.name.clone()).collect(),
-            agents: unheard,
-            tokens: earlier
-                .filter(|token| tokens::state(token, self.now) == TokenState::Valid)
-                .map(|token| token.id)
-                .collect(),
-        })
     }
 }

@@ -15,8 +15,10 @@ mod masters;
 mod observe;
 mod orders;
 mod problems;
+mod prune;
 mod reconcile;
 mod relay;
+mod reliance;
 mod retire;
 mod show;
 mod spread;
@@ -61,6 +63,8 @@ pub struct Guardian {
     masters: Vec<Master>,
     /// The last revision of a shared registry that memory holds.
     followed: u64,
+    /// What this server last committed as [`Mark::Saved`](crate::registry::Mark::Saved).
+    saved: Option<Watch>,
     now: Now,
     /// Who the log says is acting.
     actor: String,
@@ -118,6 +122,7 @@ impl Guardian {
             host: host.to_owned(),
             masters: Vec::new(),
             followed: 0,
+            saved: None,
             now,
             actor: String::new(),
             uncommitted: Uncommitted::default(),

@@ -10,6 +10,7 @@ use super::Guardian;
 use super::lookout::SETTLE;
 use crate::model::Event;
 use crate::policy::outside;
+use crate::registry::Mark;
 
 /// How many ids are judged in one transaction, and so in one hold of the guardian.
 const BATCH: usize = 1000;
@@ -25,6 +26,8 @@ pub(super) fn unsettled(id: &MinionId) -> Failure {
 
 impl Guardian {
     pub(super) fn catch_up(&mut self) -> Result<()> {
+        // Before the owed keys are written, since they would make a wiped store look merely thinned.
+        self.transaction(|guardian| guardian.check_for_mass_disappearance(true))?;
         self.reconcile_all()?;
         for batch in self.all_ids()?.chunks(BATCH) {
             batch.iter().for_each(|id| self.lookout.stir(id, self.now.watch).unwatched = true);
@@ -107,7 +110,7 @@ impl Guardian {
         self.lookout.stirs.get(id).is_some_and(|stir| stir.empty_since.is_some() && stir.dispute.is_none())
     }
 
-    fn all_ids(&self) -> Result<Vec<MinionId>> {
+    pub(super) fn all_ids(&self) -> Result<Vec<MinionId>> {
         let mut ids = self.store.ids()?;
         ids.extend(self.registry.seen_ids()?);
         ids.extend(self.roster.members().keys().cloned());
@@ -172,7 +175,7 @@ impl Guardian {
             return Ok(());
         }
         let ebbing = sights.iter().any(|(id, _)| self.is_unsettled(id))
-            && self.transaction(Self::check_for_mass_disappearance)?;
+            && self.transaction(|guardian| guardian.check_for_mass_disappearance(false))?;
         let actor = std::mem::replace(&mut self.actor, "saltward".into());
         let stirs = self.transaction(|guardian| {
             sights.iter().map(|(id, files)| guardian.judge(id, files, ebbing)).collect::<Result<Vec<_>>>()
@@ -201,16 +204,19 @@ impl Guardian {
     }
 
     /// Sets aside the missing keys if they are too many. Says whether many are still going.
-    fn check_for_mass_disappearance(&mut self) -> Result<bool> {
-        let mut accounted_for = self.store.ids_in(&[Folder::Accepted])?;
-        accounted_for.extend(self.registry.ids_with_work()?);
-        accounted_for.extend(self.own_disagreements()?);
+    fn check_for_mass_disappearance(&mut self, at_start: bool) -> Result<bool> {
+        let present = self.store.ids_in(&[Folder::Accepted])?;
+        let mut aside = self.own_disagreements()?;
+        aside.extend(self.registry.ids_with_work()?.into_iter().chain(self.lookout.vanished.iter().cloned()));
         let holders: Vec<_> =
-            self.roster.members().keys().filter(|id| !self.lookout.vanished.contains(id)).cloned().collect();
-        let gone: Vec<_> = holders.iter().filter(|id| !accounted_for.contains(id)).collect();
+            self.roster.members().keys().filter(|id| !aside.contains(id)).cloned().collect();
+        let gone: Vec<_> = holders.iter().filter(|id| !present.contains(id)).collect();
         let still_going = self.now.watch - self.lookout.last_disappearance < SETTLE;
-        let folder_is_gone = !gone.is_empty() && self.salt.check_key_dir().is_err();
-        if folder_is_gone || outside::is_mass_disappearance(gone.len(), holders.len()) {
+        let is_wiped = self.salt.check_key_dir().is_err()
+            || (at_start && present.is_empty() && !self.other_stores().is_empty())
+            || (at_start && self.registry.mark(Mark::Vanished)?.is_some());
+        if (is_wiped && !gone.is_empty()) || outside::is_mass_disappearance(gone.len(), holders.len()) {
+            self.registry.set_mark(Mark::Vanished, Some(self.now.watch))?;
             let message =
                 format!("{} vanished from the master at once", text::count(gone.len(), "accepted key"));
             self.log(Event::Paused, None, None, message)?;

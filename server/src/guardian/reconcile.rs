@@ -117,8 +117,9 @@ impl Guardian {
             || match found {
                 _ if found == expected || found == wanted => false,
                 Some(_) => found != attempted,
-                // Deleting a key that was to go anyway says nothing of its successor.
-                None => wanted == expected || wanted == attempted,
+                None if wanted == expected || wanted == attempted => true,
+                // Deleting a key says nothing of a rebuilt machine's, but does of one that it merely signed for.
+                None => !work.forget_cache && self.lookout.vanished.is_empty(),
             };
         let reject = if work.rejected == Some(true) && !overtaken && !files.has(Folder::Rejected) {
             self.rejected_elsewhere(id)?

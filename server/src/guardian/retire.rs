@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
-use saltward_base::span::roughly;
-use saltward_base::{Kind, Result};
+use saltward_base::Result;
 use saltward_proto::{MinionId, PoolName};
 
 use super::Guardian;
-use crate::admin::{Changes, Prune};
 use crate::model::{Ending, Event, Incarnation};
 use crate::policy::enrolment::{File, Halt, Ping};
-use crate::policy::silence::{self, Spared, Standing};
+use crate::policy::silence::{self, Standing};
 use crate::registry::Mark;
 use crate::roster::Member;
 use crate::time::Watch;
@@ -115,7 +113,7 @@ impl Guardian {
     }
 
     /// Those who were asked and gave no sign of life of any kind since, with their files in order.
-    fn unanswered(&mut self, ping: &LastPing) -> Result<Vec<(MinionId, Member)>> {
+    pub(super) fn unanswered(&mut self, ping: &LastPing) -> Result<Vec<(MinionId, Member)>> {
         ping.answered.iter().for_each(|id| self.roster.sighted(id, true, self.now));
         self.follow()?;
         // A deletion that the watcher missed must not pass for silence, from which a key can return.
@@ -144,7 +142,7 @@ impl Guardian {
     }
 
     /// Asked again within the transaction, since a heartbeat or another server may have come between.
-    fn still_silent(&self, id: &MinionId, pinged: &Member, ping: &LastPing) -> Option<Member> {
+    pub(super) fn still_silent(&self, id: &MinionId, pinged: &Member, ping: &LastPing) -> Option<Member> {
         let member = self.roster.get(id)?;
         (member.incarnation == pinged.incarnation && member.standing.life.seen_at < ping.started)
             .then_some(member)
@@ -181,92 +179,5 @@ impl Guardian {
 
     pub(super) fn halt(&self, pool: &PoolName) -> Result<Option<Halt>> {
         Ok(self.global_halt()?.or(self.vigil.brakes.contains_key(pool).then_some(Halt::Brake)))
-    }
-
-    /// What `prune` would retire if none of it answered a ping.
-    pub fn plan_prune(&self, prune: &Prune) -> Result<Changes> {
-        if !self.lookout.vanished.is_empty() {
-            return Err(Kind::Failed
-                .because("keys-vanished", "many keys have vanished from the master, so nothing is pruned")
-                .next("Deal with that first: saltward status"));
-        }
-        let members = self.roster.members();
-        let mut unseen: Vec<_> = members
-            .iter()
-            .filter(|(id, _)| {
-                prune.glob.as_ref().is_none_or(|glob| glob.matches(id))
-                    && !prune.exclude.iter().any(|glob| glob.matches(id))
-            })
-            .filter(|(_, member)| prune.pool.as_ref().is_none_or(|pool| *pool == member.pool))
-            .filter(|(_, member)| member.standing.life.silence(self.now.watch) >= prune.unseen_for.0)
-            .collect();
-        unseen.sort_unstable_by_key(|(id, _)| *id);
-
-        let mut plan = Changes { dry_run: true, ..Changes::default() };
-        for (id, Member { standing, .. }) in unseen {
-            match silence::spared_from_prune(standing, prune.unseen_for.0, self.hearing()) {
-                Some(Spared::Protected) => plan.left(Some(id), "it is protected"),
-                Some(Spared::Heartbeats) => plan.left(Some(id), "its agent heartbeats"),
-                Some(Spared::ServerJustStarted) => {
-                    plan.left(Some(id), "its agent has not had time to find this server")
-                }
-                None => plan
-                    .did(Some(id), format!("unseen for {}", roughly(standing.life.silence(self.now.watch)))),
-            }
-        }
-        Ok(plan)
-    }
-
-    pub fn prune(&mut self, prune: &Prune, ping: &LastPing) -> Result<Changes> {
-        if prune.yes {
-            self.check_may_write()?;
-        }
-        let silent: HashMap<_, _> = self.unanswered(ping)?.into_iter().collect();
-        let mut changes = Changes { dry_run: !prune.yes, ..Changes::default() };
-        self.transaction(|guardian| {
-            let plan = guardian.plan_prune(prune)?;
-            let still_due: HashSet<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
-            changes.skipped = plan.skipped;
-            for id in &ping.asked {
-                let is_silent =
-                    silent.get(id).and_then(|member| guardian.still_silent(id, member, ping)).is_some();
-                match guardian.holder(id)?.filter(|_| is_silent && still_due.contains(id)) {
-                    Some(holder) if !prune.yes => changes.did(Some(id), guardian.word_silence(&holder)),
-                    Some(holder) => {
-                        let why = format!("pruned: {}", guardian.word_silence(&holder));
-                        guardian.remove(holder, Ending::Pruned, &why)?;
-                        changes.did(Some(id), why);
-                    }
-                    None if ping.answered.contains(id) => changes.left(Some(id), "it answered the ping"),
-                    None => changes.left(Some(id), "it showed life, or changed, during the ping"),
-                }
-            }
-            Ok(())
-        })?;
-        self.reconcile_all()?.map_or(Ok(changes), Err)
-    }
-
-    /// Ends an incarnation so that it does not come back by itself. Says whether that changed anything.
-    pub(super) fn retire_for_good(
-        &mut self,
-        incarnation: Incarnation,
-        how: Ending,
-        why: &str,
-    ) -> Result<bool> {
-        let id = incarnation.minion.clone();
-        let changed = self.transaction(|guardian| {
-            let current = guardian.registry.incarnation(&id, incarnation.key.id())?;
-            guardian.end_for_good(current.unwrap_or(incarnation), how, why)
-        })?;
-        self.reconcile_one(&id).map(|()| changed)
-    }
-
-    pub(super) fn end_for_good(&mut self, incarnation: Incarnation, how: Ending, why: &str) -> Result<bool> {
-        match (incarnation.end, self.holder(&incarnation.minion)?) {
-            (None, Some(holder)) => self.check_may_write().and_then(|()| self.remove(holder, how, why))?,
-            (Some(end), _) if end.how.is_for_silence() => self.end(incarnation, how, why)?,
-            _ => return Ok(false),
-        }
-        Ok(true)
     }
 }

@@ -26,9 +26,15 @@ impl Guardian {
             for member in unsaved.iter().filter(|member| member.newly_cloned) {
                 guardian.log(Event::Cloned, Some(&member.id), None, "two machines heartbeat with its key")?;
             }
+            if guardian.lookout.vanished.is_empty() {
+                guardian.registry.set_mark(Mark::Vanished, None)?;
+            }
+            guardian.registry.set_mark(Mark::Saved, Some(guardian.now.watch))?;
             guardian.registry.set_mark(Mark::Watch, Some(guardian.now.watch))
         });
-        saved.inspect_err(|_| self.roster.put_back(&unsaved))
+        saved.inspect_err(|_| self.roster.put_back(&unsaved))?;
+        self.saved = Some(self.now.watch);
+        Ok(())
     }
 
     pub fn retry_owed_work(&mut self) -> Result<()> {

@@ -53,6 +53,10 @@ pub enum Mark {
     Resumed,
     /// The last routine ping by this server's master.
     Pinged,
+    /// When this server last saved its signs of life.
+    Saved,
+    /// Many keys vanished from this server's store, and that is not settled yet.
+    Vanished,
     /// A machine showed a Consul token that could not be looked up.
     FailedClaim,
     /// This file's contents were copied to PostgreSQL.
@@ -68,6 +72,8 @@ impl Mark {
             Self::Paused => "paused".into(),
             Self::Resumed => "resumed".into(),
             Self::Pinged => format!("pinged by {master}"),
+            Self::Saved => format!("saved by {master}"),
+            Self::Vanished => format!("vanished from {master}"),
             Self::FailedClaim => "failed claim".into(),
             Self::Migrated => "migrated".into(),
             Self::Revision => "revision".into(),

@@ -120,6 +120,11 @@ impl<'a> Realm<'a> {
         token
     }
 
+    /// The token of a pod that exists.
+    pub fn resident(&self, pod: &str) -> Token {
+        self.log_in(self.pod_metadata(pod, Some(&self.kubernetes.create_pod(&self.name, pod, ""))))
+    }
+
     pub fn log_in(&self, metadata: Value) -> Token {
         self.log_in_all(&[metadata]).remove(0)
     }

@@ -41,14 +41,9 @@ impl Guardian {
             .seen_unaccepted()?
             .into_iter()
             .filter(|(_, (folder, _))| *folder != Folder::Rejected);
-        let disagreed = self.registry.disagreements()?.into_iter().map(|(id, _)| id);
-        let ids: BTreeSet<_> =
-            held.chain(files.map(|(id, _)| id)).chain(disagreed).filter(|id| glob.matches(id)).collect();
+        let ids: BTreeSet<_> = held.chain(files.map(|(id, _)| id)).filter(|id| glob.matches(id)).collect();
         for id in ids {
-            // A master that only lacks the holder's key loses nothing.
-            let is_only_missing =
-                !self.registry.disagreeing(&id)?.is_empty() && self.applicants(&id)?.is_empty();
-            if self.registry.holder(&id)?.is_some() && !is_only_missing {
+            if self.registry.holder(&id)?.is_some() || !self.registry.disagreeing(&id)?.is_empty() {
                 changes.left(
                     Some(&id),
                     format!("it has an accepted key; to replace that, run: {}", id.command("approve", "")),
@@ -65,6 +60,28 @@ impl Guardian {
                     changes.left(Some(&id), failure.to_string())
                 }
                 result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Settles the disagreements in which there is only one key, which some masters lack.
+    pub(super) fn approve_missing(&mut self, glob: &IdGlob, changes: &mut Changes) -> Result<()> {
+        let disagreed = self.registry.disagreements()?.into_iter().map(|(id, _)| id);
+        for id in disagreed.filter(|id| glob.matches(id)).collect::<BTreeSet<_>>() {
+            let keys: Vec<_> = self.dissent(&id)?.into_iter().filter_map(|(_, key)| key).collect();
+            let is_one_key = keys.windows(2).all(|pair| pair[0].id() == pair[1].id());
+            match (self.holder(&id)?, keys.first()) {
+                (Some(holder), None) => self.confirm_holder(holder, changes)?,
+                (None, Some(key)) if is_one_key && self.ending_of_an_applicant(&id)?.is_none() => {
+                    match self.approve_key(&id, key, changes) {
+                        Err(failure) if failure.kind == Kind::Refused => {
+                            changes.left(Some(&id), failure.to_string())
+                        }
+                        result => result?,
+                    }
+                }
+                _ => changes.left(Some(&id), format!("that needs a choice; see: {}", id.command("show", ""))),
             }
         }
         Ok(())

@@ -28,6 +28,7 @@ impl Guardian {
         self.transaction(|guardian| match order {
             Order::Approve(target) => guardian.approve(target, &mut changes),
             Order::ApproveMatching(glob) => guardian.approve_matching(glob, &mut changes),
+            Order::ApproveMissing(glob) => guardian.approve_missing(glob, &mut changes),
             Order::Restore { target, replace } => guardian.restore(target, *replace, &mut changes),
             Order::RestoreSince(span) => guardian.restore_since(span.0, &mut changes),
             Order::Decline(target) => guardian.decline(target, &mut changes),

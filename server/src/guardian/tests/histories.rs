@@ -70,7 +70,7 @@ enum Step {
     Pass {
         seconds: u32,
     },
-    StepClock {
+    MoveClock {
         days: i64,
     },
     Restart,
@@ -100,7 +100,7 @@ fn steps() -> impl Strategy<Value = Vec<(usize, Step)>> {
         1 => any::<(bool, bool, bool)>().prop_map(|(a, b, noticed)| Step::Delete { reject: a && b, noticed }),
         5 => condition.prop_map(Step::Become),
         6 => (1..10_u32).prop_map(|seconds| Step::Pass { seconds }),
-        1 => (-400..400_i64).prop_map(|days| Step::StepClock { days }),
+        1 => (-400..400_i64).prop_map(|days| Step::MoveClock { days }),
         1 => Just(Step::Restart),
         1 => (0..4).prop_map(|n| Step::MasterDown(n == 0)),
         1 => Just(Step::Prune),
@@ -161,7 +161,7 @@ impl History<'_> {
                 self.heartbeats();
             }
             Step::Pass { seconds } => (0..seconds).for_each(|_| self.second()),
-            Step::StepClock { days } => self.world.now.wall += SignedDuration::from_hours(days * 24),
+            Step::MoveClock { days } => self.world.now.wall += SignedDuration::from_hours(days * 24),
             Step::Restart => {
                 self.truths
                     .iter_mut()

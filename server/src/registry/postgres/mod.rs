@@ -182,7 +182,9 @@ impl Sharing for Postgres {
         let sql = "SELECT (classid::bigint << 32) | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND granted \
             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
         let mut locks = Vec::new();
-        self.query(sql, &[], &mut |mut row| Ok(locks.extend(row.take::<u64>().ok()))).map(|()| locks)
+        // Another program's lock may have a negative number.
+        self.query(sql, &[], &mut |mut row| row.take().map(|lock| locks.push(lock)).or(Ok(())))
+            .map(|()| locks)
     }
 
     fn leads(&self) -> Result<bool> {

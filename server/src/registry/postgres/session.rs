@@ -11,10 +11,12 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::registry::value::{Row, Value};
 
-/// A server that is cut off loses its locks within seconds, so that the others can go on.
+/// A server that is cut off or frozen loses its locks within seconds, so that the others can go on.
+/// The last setting exists from PostgreSQL 14.
 const SETTINGS: &str = "SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3; \
     SET tcp_user_timeout = 10000; SET idle_in_transaction_session_timeout = 10000; SET lock_timeout = 12000; \
-    SET default_transaction_isolation = 'read committed'; SET client_min_messages = error";
+    SET default_transaction_isolation = 'read committed'; SET client_min_messages = error; \
+    SELECT set_config(name, '15000', false) FROM pg_settings WHERE name = 'idle_session_timeout'";
 
 /// An earlier connection of this same process may linger, with its locks.
 const END_EARLIER: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity \

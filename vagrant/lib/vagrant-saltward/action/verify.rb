@@ -13,7 +13,7 @@ module VagrantPlugins
 
         def call(env)
           @app.call(env)
-          return unless (minion = Minion.of(env[:machine]))
+          return unless (minion = Minion.of(env[:machine])) && Guest.new(env[:machine]).up?
 
           settle(minion)
           minion.dependants.each { |other| Turns.take_if_free(other) { adopt(other) } }
