@@ -169,7 +169,7 @@ impl Lock {
     }
 
     /// `None` if another process holds it.
-    pub fn if_free(path: &Path) -> Result<Option<Self>> {
+    fn if_free(path: &Path) -> Result<Option<Self>> {
         let file = File::open(path).or_cannot("open", path)?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self { _file: file })),

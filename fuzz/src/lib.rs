@@ -60,6 +60,7 @@ pub fn ssh_block(input: &[u8]) {
     let Ok(with) = block::replace(input, &lines) else { return };
     assert_eq!(block::replace(&with, &lines).as_ref(), Ok(&with));
     let (before, after) = (block::replace(input, &[]).unwrap(), block::replace(&with, &[]).unwrap());
+    assert!(before == input || String::from_utf8_lossy(input).to_lowercase().contains("saltward"));
     assert!(after == before || after == [&before, b"\n".as_slice()].concat());
 }
 

@@ -97,6 +97,11 @@ impl KeyStore {
         self.folder(folder).join(id.as_str())
     }
 
+    /// For an operator. `salt-key` takes its argument as a glob and clears every folder, so it is `rm`.
+    pub fn command_to_remove(&self, folder: Folder, id: &MinionId) -> String {
+        format!("rm {}", saltward_base::text::shell_path(&self.path(folder, id)))
+    }
+
     /// The id that a path in the store stands for.
     pub fn id_at(&self, path: &Path) -> Option<MinionId> {
         let parent = path.parent()?.file_name()?;
@@ -119,6 +124,13 @@ impl KeyStore {
         Ok(ids)
     }
 
+    /// The ids whose accepted file has anything in it.
+    pub fn accepted_ids(&self) -> Result<BTreeSet<MinionId>> {
+        let mut ids = self.ids_in(&[Folder::Accepted])?;
+        ids.retain(|id| !fs::metadata(self.path(Folder::Accepted, id)).is_ok_and(|file| file.len() == 0));
+        Ok(ids)
+    }
+
     pub fn read(&self, id: &MinionId) -> Result<KeyFiles> {
         let mut files = KeyFiles::default();
         for folder in Folder::ALL {
@@ -129,6 +141,9 @@ impl KeyStore {
 
     /// `None` for no file, and `Some(None)` for a blank one.
     pub fn read_one(&self, folder: Folder, id: &MinionId) -> Result<Option<Option<KeyText>>> {
+        if id.as_str() == KEY_CACHE {
+            return Ok(None);
+        }
         let path = self.path(folder, id);
         Ok(read_file(&path).if_present("read", &path)?.map(|text| KeyText::found(&text)))
     }
@@ -232,6 +247,7 @@ mod tests {
         nix::unistd::mkfifo(&accepted.join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
         fs::write(accepted.join(KEY_CACHE), "x").unwrap();
         assert!(store.ids().unwrap().iter().all(|id| store.read(id).unwrap().is_empty()));
+        assert!(store.read(&KEY_CACHE.parse().unwrap()).unwrap().is_empty());
         store.finish([]).unwrap();
         assert!(!accepted.join(KEY_CACHE).exists());
     }

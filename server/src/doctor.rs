@@ -67,11 +67,6 @@ impl Examination<'_> {
         self.findings.push(Problem::new(code, ids.into_iter().cloned(), message, fix));
     }
 
-    /// `salt-key` takes its argument as a glob and clears every folder, so single files go by `rm`.
-    fn remove(&self, folder: Folder, id: &MinionId) -> String {
-        format!("rm {}", shell_path(&self.store.path(folder, id)))
-    }
-
     fn short(&self, key: &KeyText) -> String {
         key.fingerprint(self.salt.hash_type).short().to_owned()
     }
@@ -161,8 +156,10 @@ impl Examination<'_> {
         for folder in Folder::ALL {
             let (path, place) = (self.store.path(folder, id), format!("{}/{id}", folder.name()));
             let is_owned = self.ownership(&path, Some(id));
-            let (remove, matters) =
-                (self.remove(folder, id), matches!(folder, Folder::Accepted | Folder::Pending));
+            let (remove, matters) = (
+                self.store.command_to_remove(folder, id),
+                matches!(folder, Folder::Accepted | Folder::Pending),
+            );
             match self.store.read_one(folder, id) {
                 Ok(Some(key)) => {
                     match &key {
@@ -200,11 +197,11 @@ impl Examination<'_> {
         let Some(accepted) = files.key(Folder::Accepted) else { return };
         if id.as_str().starts_with('.') {
             let message = format!("minions/{id} is a dot file: salt-key hides it, yet its key can sign in");
-            self.find("dot-file", [id], message, self.remove(Folder::Accepted, id));
+            self.find("dot-file", [id], message, self.store.command_to_remove(Folder::Accepted, id));
         }
         if let Some(denied) = files.key(Folder::Denied) {
             let (was, new, remove) =
-                (self.short(accepted), self.short(denied), self.remove(Folder::Denied, id));
+                (self.short(accepted), self.short(denied), self.store.command_to_remove(Folder::Denied, id));
             let paths =
                 [Folder::Denied, Folder::Accepted].map(|folder| shell_path(&self.store.path(folder, id)));
             let (message, fix) = if denied.reads_the_same(accepted) {
@@ -220,7 +217,12 @@ impl Examination<'_> {
         }
         if files.has(Folder::Pending) {
             let message = format!("{id} is both accepted and pending, which locks it out on Salt 3008");
-            self.find("pending-shadows-accepted", [id], message, self.remove(Folder::Pending, id));
+            self.find(
+                "pending-shadows-accepted",
+                [id],
+                message,
+                self.store.command_to_remove(Folder::Pending, id),
+            );
         }
     }
 
@@ -265,7 +267,7 @@ impl Examination<'_> {
                 None => continue,
             };
             let message = format!("{id} is pending, but {why}: a minion started before its config landed");
-            self.find("stray-hostname-key", [id], message, self.remove(Folder::Pending, id));
+            self.find("stray-hostname-key", [id], message, self.store.command_to_remove(Folder::Pending, id));
         }
     }
 }

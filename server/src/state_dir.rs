@@ -1,5 +1,7 @@
-//! The server's state folder, and the registry that it leads to.
+//! The server's state folder, and the registry and the socket that it leads to.
 
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -119,6 +121,26 @@ impl StateDir {
     fn stored_number(&self) -> Result<Option<u64>> {
         let number = text::read(&self.path.join(MASTER_ID))?.and_then(|text| text.trim().parse::<i64>().ok());
         Ok(number.and_then(|number| number.try_into().ok()))
+    }
+}
+
+/// Where the operators' socket is. It must outlive any use of its path.
+pub struct Socket {
+    pub path: PathBuf,
+    _folder: Option<File>,
+}
+
+impl Socket {
+    pub fn in_folder(state_dir: &Path) -> Self {
+        let path = state_dir.join("admin.sock");
+        // A socket's path has room for 107 bytes. An open folder has a short name, however deep it lies.
+        match (path.as_os_str().len() > 107).then(|| File::open(state_dir)) {
+            Some(Ok(folder)) => Self {
+                path: format!("/proc/self/fd/{}/admin.sock", folder.as_raw_fd()).into(),
+                _folder: Some(folder),
+            },
+            _ => Self { path, _folder: None },
+        }
     }
 }
 

@@ -8,8 +8,8 @@ use stage::Stage;
 
 /// Whether `now` has all that `then` had. Times and random values need only keep their type.
 fn assert_covers(now: &Value, then: &Value, path: &str) {
-    const VARYING: [&str; 9] =
-        ["time", "last_seen", "token", "token_id", "message", "next", "stamp", "state", "seq"];
+    const VARYING: [&str; 8] = ["time", "last_seen", "token", "token_id", "message", "next", "stamp", "seq"];
+    let is_a_matter_of_time = |state: &Value| state == "alive" || state == "silent";
     match (now, then) {
         (Value::Object(_), Value::Object(then)) => {
             then.iter().for_each(|(name, then)| assert_covers(&now[name], then, &format!("{path}.{name}")))
@@ -17,6 +17,7 @@ fn assert_covers(now: &Value, then: &Value, path: &str) {
         (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
             now.iter().zip(then).for_each(|(now, then)| assert_covers(now, then, path));
         }
+        _ if is_a_matter_of_time(now) && is_a_matter_of_time(then) => {}
         _ if VARYING.iter().any(|name| path.ends_with(&format!(".{name}"))) => {
             assert_eq!(std::mem::discriminant(now), std::mem::discriminant(then), "{path}");
         }

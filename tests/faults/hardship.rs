@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::FileExt;
+use std::sync::mpsc;
 
 use nix::sys::signal::Signal;
 use saltward_tests::{Disk, Folder, Site, Wire, files, run};
@@ -66,20 +67,40 @@ fn a_deletion_that_an_inotify_overflow_hides_is_still_noticed() {
     site.server.wait_for_heartbeats("web2", 2);
 }
 
+/// How many connections a server with 200 descriptors keeps.
+const ROOM: usize = 72;
+
+fn restart_with_little_room(site: &mut Site) {
+    site.server.stop();
+    let (serve, mut limited) = (site.server.serve_command(), site.master.sandbox.command("prlimit"));
+    site.server.start_as(limited.arg("--nofile=200:200").arg(serve.get_program()).args(serve.get_args()));
+}
+
+#[test]
+fn requests_that_wait_get_half_the_connections_and_a_strangers_get_none() {
+    let mut site = Site::offline("");
+    let (_web1, web2) = (site.heartbeating("web1", "default"), site.enrolled("web2", "default"));
+    restart_with_little_room(&mut site);
+    let wait = |wire: &Wire| wire.post("/v1/ssh/changes", &json!({ "id": "web2", "has_published": false }));
+    assert_eq!(wait(&Wire::to(&site.server, Some(&site.key()))).1["error"]["code"], "not-enrolled");
+
+    let (wire, (tell, answers)) = (Wire::to(&site.server, Some(&web2.minion.key())), mpsc::channel());
+    std::thread::scope(|scope| {
+        for _ in 0..ROOM {
+            scope.spawn(|| tell.send(wait(&wire)).unwrap());
+        }
+        assert!(answers.iter().take(ROOM / 2).all(|(_, reply)| reply["error"]["code"] == "busy"));
+        site.server.wait_for_heartbeats("web1", 2);
+        assert_eq!(answers.try_iter().count(), 0, "the heartbeats had to wait for the others");
+    });
+    assert!(answers.try_iter().all(|(status, _)| status == 200));
+}
+
 #[test]
 fn more_silent_and_slow_clients_than_descriptors_are_dropped_and_agents_get_through() {
     let mut site = Site::offline("");
     let _web1 = site.heartbeating("web1", "default");
-    site.server.stop();
-    let serve = site.server.serve_command();
-    site.server.start_as(
-        site.master
-            .sandbox
-            .command("prlimit")
-            .arg("--nofile=200:200")
-            .arg(serve.get_program())
-            .args(serve.get_args()),
-    );
+    restart_with_little_room(&mut site);
 
     let connect = |number| {
         let mut stream = TcpStream::connect(("127.0.0.1", site.server.port)).unwrap();

@@ -20,6 +20,8 @@ pub struct Operation {
     pub id: String,
     pub machine: Machine,
     grant: Option<String>,
+    /// The key that the id had before.
+    old: Option<String>,
 }
 
 impl Operation {
@@ -27,7 +29,13 @@ impl Operation {
     pub fn new(site: &Site, kind: Kind, id: &str, holder: Option<Machine>) -> Self {
         let is_new = matches!(kind, Kind::Enrol | Kind::Replace);
         let machine = holder.filter(|_| !is_new).unwrap_or_else(|| site.machine().with_key());
-        Self { kind, id: id.into(), machine, grant: is_new.then(|| site.server.grant(id)) }
+        Self {
+            kind,
+            id: id.into(),
+            machine,
+            grant: is_new.then(|| site.server.grant(id)),
+            old: site.master.accepted(id),
+        }
     }
 
     /// It gives up at once if the server is not there.
@@ -45,14 +53,13 @@ impl Operation {
     /// What must be so at any moment.
     #[track_caller]
     pub fn assert_harmless(&self, site: &Site) {
-        if matches!(self.kind, Kind::Rotate | Kind::Replace) {
-            assert!(
-                site.master.accepted(&self.id).is_some(),
-                "{:?} left {} without a key",
-                self.kind,
-                self.id
-            );
-        }
+        let accepted = site.master.accepted(&self.id);
+        let is_harmless = match self.kind {
+            // Only the agent knows the new key until it has put it in place.
+            Kind::Rotate => accepted.is_some(),
+            _ => accepted == self.old || accepted == self.result(),
+        };
+        assert!(is_harmless, "{:?} left {} with {accepted:?}", self.kind, self.id);
     }
 
     /// The key that the id has once the command has succeeded.

@@ -130,6 +130,26 @@ fn an_emptied_key_folder_pauses_saltward_until_it_is_restored() {
 }
 
 #[test]
+fn truncated_key_files_pause_saltward_too_whether_or_not_it_was_watching() {
+    let mut site = Site::offline("");
+    let machines = ["web1", "web2", "web3"].map(|id| (id, site.enrolled(id, "web")));
+    for is_watching in [true, false] {
+        if !is_watching {
+            site.server.stop();
+        }
+        machines.iter().for_each(|(id, _)| site.master.place(Folder::Accepted, id, ""));
+        if !is_watching {
+            site.server.start();
+        }
+
+        site.server.wait_for_problem("keys-vanished");
+        site.server.run("restore --since 1h").succeeds();
+        machines.iter().for_each(|(id, machine)| site.assert_accepts(id, machine));
+        assert_eq!(site.server.logged("revoked"), [""; 0]);
+    }
+}
+
+#[test]
 fn resume_confirms_that_the_keys_were_meant_to_go() {
     let site = Site::offline("");
     let [web1, _web2] = ["web1", "web2"].map(|id| site.heartbeating(id, "web"));

@@ -10,7 +10,8 @@ use saltward_proto::messages::{ErrorReply, Request};
 use saltward_proto::tls;
 use serde::Serialize;
 
-use crate::admin::{BACKUP_PATH, GetProgress, Socket};
+use crate::admin::{BACKUP_PATH, GetProgress};
+use crate::state_dir::Socket;
 
 /// How often a long command asks what the server is doing.
 const PROGRESS: Duration = Duration::from_millis(500);

@@ -169,7 +169,7 @@ async fn publish_ssh_keys(server: Arc<Server>, peer: Peer, request: Publish) -> 
     within_rate(&server, &peer, server.act(&peer.name, work)).await.map(|()| Published {})
 }
 
-/// It is open to a key that is no longer enrolled, which can learn only that it has left its pool.
+/// A key that is no longer enrolled can learn that it has left its pool, but cannot wait.
 async fn await_ssh_changes(server: Arc<Server>, peer: Peer, request: AwaitChanges) -> Result<Changes> {
     let (key, deadline) = (proved_key(&peer)?, Instant::now() + LONGEST_WAIT);
     loop {
@@ -179,6 +179,12 @@ async fn await_ssh_changes(server: Arc<Server>, peer: Peer, request: AwaitChange
         let Some(mut news) = news.filter(|_| changes.published.is_some() || !request.has_published) else {
             return Ok(changes);
         };
+        enrolled_key(&server, &peer, &request.id)?;
+        let _seat = server.waiting_room.try_acquire().map_err(|_| {
+            Kind::Unreachable
+                .because("busy", "too many agents are waiting for SSH keys, so news comes some seconds late")
+                .next("Give [ssh] to fewer agents, or add a server.")
+        })?;
         if timeout_at(deadline, news.changed()).await.is_err() {
             return Ok(changes);
         }

@@ -1,5 +1,6 @@
 //! JSON requests and replies, alike for agents and operators.
 
+use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
+use futures_util::TryStreamExt;
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{ErrorReply, Request};
 use saltward_proto::{KeyId, MOST_BODY_BYTES};
@@ -17,6 +19,9 @@ use super::server::Server;
 
 /// How long a client may take to send its body.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How much is read of a body that is too large. A client that is cut off while it writes never sees why.
+const MOST_DISCARDED: usize = 1024 * 1024;
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug)]
@@ -64,16 +69,31 @@ impl Routes {
 }
 
 async fn read<R: Request>(body: Body) -> Result<R> {
+    let bytes = tokio::time::timeout(BODY_TIMEOUT, collect(body))
+        .await
+        .map_err(|_| Kind::Unreachable.because("too-slow", "the request's body did not arrive in time"))??;
+    serde_json::from_slice(&bytes).map_err(unreadable)
+}
+
+async fn collect(body: Body) -> Result<Vec<u8>> {
     let too_large = || Kind::Usage.because("too-large", "a request's body is at most 64 KiB");
-    if body.size_hint().lower() > MOST_BODY_BYTES as u64 {
+    if body.size_hint().lower() > MOST_DISCARDED as u64 {
         return Err(too_large());
     }
-    let bytes = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MOST_BODY_BYTES)).await;
-    let bytes = bytes
-        .map_err(|_| Kind::Unreachable.because("too-slow", "the request's body did not arrive in time"))?;
-    serde_json::from_slice(&bytes.map_err(|_| too_large())?).map_err(|error| {
-        Kind::Usage.because("bad-request", format_args!("the request cannot be read: {error}"))
-    })
+    let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
+    while length <= MOST_DISCARDED
+        && let Some(chunk) = chunks.try_next().await.map_err(unreadable)?
+    {
+        length += chunk.len();
+        if length <= MOST_BODY_BYTES {
+            bytes.extend_from_slice(&chunk);
+        }
+    }
+    if length <= MOST_BODY_BYTES { Ok(bytes) } else { Err(too_large()) }
+}
+
+fn unreadable(error: impl Display) -> Failure {
+    Kind::Usage.because("bad-request", format_args!("the request cannot be read: {error}"))
 }
 
 pub fn refusal(error: Failure) -> Response {

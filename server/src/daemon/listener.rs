@@ -6,7 +6,6 @@ use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -18,7 +17,7 @@ use saltward_base::{IoContext, Kind, Result, durable};
 use saltward_proto::tls;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, SetOnce};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -80,31 +79,38 @@ pub async fn serve_agents(
     let (slots, make_room) = (Arc::new(Semaphore::new(budget)), Arc::new(Notify::new()));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Some((stream, address)) = accepted(listener.accept().await).await else { continue };
-        // The oldest connection goes. Its agent resumes the TLS session at its next heartbeat.
         let (acceptor, router, make_room, slots) =
             (acceptor.clone(), router.clone(), make_room.clone(), slots.clone());
         let is_crowded = move || slots.available_permits() < budget / 4;
         if is_crowded() {
+            // The oldest idle connection goes. Its agent resumes the TLS session at its next heartbeat.
             make_room.notify_one();
         }
         let idle = 2 * server.settings().heartbeat.0 + IDLE_TIMEOUT;
         tokio::spawn(async move {
-            let has_asked = AtomicBool::new(false);
+            let asked = SetOnce::new();
             let converse = async {
                 let Ok(stream) = Box::pin(acceptor.accept(stream)).await else { return };
                 let key =
                     stream.get_ref().1.peer_certificates().and_then(|chain| tls::key_in(chain.first()?).ok());
                 let address = address.ip().to_canonical();
                 let peer = Peer { name: format!("agent at {address}").into(), address: Some(address), key };
-                let on_request = || has_asked.store(true, Ordering::Relaxed);
-                serve(stream, router, peer, idle, make_room.notified(), on_request).await;
+                let close = async {
+                    asked.wait().await;
+                    make_room.notified().await;
+                };
+                let on_event = |event| match event {
+                    Event::Request => drop(asked.set(())),
+                    Event::TooBusyToClose => make_room.notify_one(),
+                };
+                serve(stream, router, peer, idle, close, on_event).await;
             };
             let dawdle = async {
                 sleep(FIRST_REQUEST[0]).await;
-                if !has_asked.load(Ordering::Relaxed) && !is_crowded() {
+                if !asked.initialized() && !is_crowded() {
                     sleep(FIRST_REQUEST[1]).await;
                 }
-                if has_asked.load(Ordering::Relaxed) {
+                if asked.initialized() {
                     std::future::pending().await
                 }
             };
@@ -132,7 +138,7 @@ pub async fn serve_operators(listener: UnixListener, router: Router) {
             address: None,
             key: None,
         };
-        tokio::spawn(serve(stream, router.clone(), peer, IDLE_TIMEOUT, std::future::pending(), || {}));
+        tokio::spawn(serve(stream, router.clone(), peer, IDLE_TIMEOUT, std::future::pending(), drop));
     }
 }
 
@@ -145,7 +151,7 @@ pub async fn serve_plain(listener: TcpListener, router: Router) {
             Peer { name: address.to_string().into(), address: Some(address.ip()), key: None },
         );
         tokio::spawn(async move {
-            serve(stream, router, peer, IDLE_TIMEOUT, sleep(CLOSING_TIMEOUT), || {}).await;
+            serve(stream, router, peer, IDLE_TIMEOUT, sleep(CLOSING_TIMEOUT), drop).await;
             drop(slot);
         });
     }
@@ -160,17 +166,23 @@ async fn accepted<T>(result: io::Result<T>) -> Option<T> {
     result.ok()
 }
 
+enum Event {
+    Request,
+    /// It was told to close, and will once it has answered.
+    TooBusyToClose,
+}
+
 async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
     peer: Peer,
     idle: Duration,
     close: impl Future<Output = ()>,
-    on_request: impl Fn(),
+    on_event: impl Fn(Event),
 ) {
     let router = TowerToHyperService::new(router);
-    let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-        on_request();
+    let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+        on_event(Event::Request);
         request.extensions_mut().insert(peer.clone());
         router.call(request)
     });
@@ -181,12 +193,16 @@ async fn serve(
         _ = &mut connection => {}
         () = close => {
             connection.as_mut().graceful_shutdown();
-            timeout(CLOSING_TIMEOUT, connection).await.ok();
+            if timeout(Duration::ZERO, &mut connection).await.is_err() {
+                on_event(Event::TooBusyToClose);
+                timeout(CLOSING_TIMEOUT, connection).await.ok();
+            }
         }
     }
 }
 
-fn connection_budget() -> usize {
+/// How many connections of agents there is room for.
+pub fn connection_budget() -> usize {
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, hard)| {
         let wanted = hard.min(MOST_CONNECTIONS + RESERVED_DESCRIPTORS).max(soft);
         setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted)

@@ -29,12 +29,11 @@ use server::Server;
 use tokio::signal::unix::SignalKind;
 use tokio::task::JoinSet;
 
-use crate::admin::Socket;
 use crate::guardian::Guardian;
 use crate::identity::IdentityFile;
 use crate::registry::Mark;
 use crate::settings::Settings;
-use crate::state_dir::StateDir;
+use crate::state_dir::{Socket, StateDir};
 use crate::time::Clock;
 
 #[derive(Clone, Debug, clap::Args)]

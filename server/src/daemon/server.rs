@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::{Address, Contact};
 use saltward_salt::{Commands, MasterConfig};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 
 use super::bus::MasterLink;
 use super::downloads::Downloads;
 use super::limiter::Limiter;
+use super::listener::connection_budget;
 use super::metrics::Counters;
 use super::peers::{self, Outlook};
 use super::pinger::Verification;
@@ -56,6 +57,8 @@ pub struct Server {
     pub news: Notify,
     /// When a machine last showed a Consul token that could not be looked up, and why.
     pub last_failed_claim: Mutex<Option<(Watch, Failure)>>,
+    /// For requests that wait for SSH keys. They get half of the connections, so that heartbeats have the rest.
+    pub waiting_room: Semaphore,
     pub downloads: Downloads,
     pub limiter: Limiter,
     pub counters: Counters,
@@ -97,6 +100,7 @@ impl Server {
             outlook: Mutex::default(),
             news: Notify::new(),
             last_failed_claim: Mutex::default(),
+            waiting_room: Semaphore::new(connection_budget() / 2),
             downloads: Downloads::default(),
             limiter: Limiter::default(),
             counters: Counters::default(),

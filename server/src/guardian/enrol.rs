@@ -106,7 +106,7 @@ impl Guardian {
             autorejected: holder.is_none() && saltward_salt::is_autorejected(&self.salt, id)?,
             holder,
             past,
-            key_of_another_id: !self.registry.others_with_key(id, key)?.is_empty(),
+            key_of_another_id: self.registry.is_key_of_another_id(id, key)?,
             masters_disagree: !self.registry.disagreeing(id)?.is_empty(),
             hearing: self.hearing(),
         };
@@ -133,7 +133,7 @@ impl Guardian {
         Ok(Holder {
             pool: self.settings.pool(&incarnation.pool),
             file: self.lookout.file(id),
-            shares_key: !self.sharers(id, incarnation.key.id())?.is_empty(),
+            shares_key: self.registry.is_shared_key(id, incarnation.key.id())?,
             protected: self.is_protected(id)?,
             halt: self.halt(&incarnation.pool)?,
             ping: self.vigil.recent_ping(&incarnation, self.now.watch),
@@ -304,30 +304,6 @@ impl Guardian {
             .map(|holder| self.word_silence(holder));
         with_token(token)
             + &silence.map(|silence| format!(", after its holder was {silence}")).unwrap_or_default()
-    }
-
-    /// An agent gives up its id for good. Says whether `key` had it.
-    pub fn leave(&mut self, id: &MinionId, key: KeyId, run: Option<u64>) -> Result<bool> {
-        self.settle(id)?;
-        let Some(own) = self.registry.incarnation(id, key)? else { return Ok(false) };
-        let life = self
-            .holder(id)?
-            .filter(|holder| holder.id == own.id)
-            .map(|holder| holder.life)
-            .unwrap_or_default();
-        if life.is_clone(self.now.watch) {
-            return Err(Kind::Refused
-                .because(
-                    "clone",
-                    format_args!("another machine also runs as {id} with this key, and would lose it"),
-                )
-                .next("On the copy, run: saltward-agent seal"));
-        }
-        if life.has_rival(run, self.hearing()) {
-            let next = "If this machine is a copy, run: saltward-agent seal. If not, try again after two heartbeats.";
-            return Err(Kind::Held.because("waiting", super::wording::word_rival(id)).next(next));
-        }
-        self.retire_for_good(own, Ending::Left, "its agent left")
     }
 }
 

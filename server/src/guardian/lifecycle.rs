@@ -201,9 +201,4 @@ impl Guardian {
         };
         Ok(Some((past, earlier)))
     }
-
-    /// The other ids that are accepted with this key.
-    pub(super) fn sharers(&self, id: &MinionId, key: KeyId) -> Result<Vec<Incarnation>> {
-        Ok(self.registry.others_with_key(id, key)?.into_iter().filter(|other| other.end.is_none()).collect())
-    }
 }

@@ -203,9 +203,9 @@ impl Guardian {
             && self.registry.holder(id)?.is_some_and(|holder| holder.key.reads_the_same(key)))
     }
 
-    /// Sets aside the missing keys if they are too many. Says whether many are still going.
+    /// Sets aside the missing and truncated keys if they are too many. Says whether many are still going.
     fn check_for_mass_disappearance(&mut self, at_start: bool) -> Result<bool> {
-        let present = self.store.ids_in(&[Folder::Accepted])?;
+        let present = self.store.accepted_ids()?;
         let mut aside = self.own_disagreements()?;
         aside.extend(self.registry.ids_with_work()?.into_iter().chain(self.lookout.vanished.iter().cloned()));
         let holders: Vec<_> =

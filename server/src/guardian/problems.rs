@@ -130,7 +130,7 @@ impl Guardian {
         if files.has(Folder::Pending) {
             let message =
                 format!("{id} has a pending key beside its accepted one, which locks it out on Salt 3008");
-            add("pending-shadows-accepted", message, self.remove_file(Folder::Pending, id));
+            add("pending-shadows-accepted", message, self.store.command_to_remove(Folder::Pending, id));
         }
         if holder.life.is_clone(self.now.watch) {
             let fix = "On the copy, run: saltward-agent seal, and enrol it under an id of its own";

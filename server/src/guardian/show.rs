@@ -56,7 +56,7 @@ impl Guardian {
             });
         };
         if let Some((holder, member)) = self.holder(id)?.zip(self.roster.get(id)) {
-            let row = self.holder_row(&holder, &member, !self.sharers(id, member.key)?.is_empty());
+            let row = self.holder_row(&holder, &member, self.registry.is_shared_key(id, member.key)?);
             let file = files.key(Folder::Accepted).filter(|file| file.id() == member.key);
             add(row, Some(file.unwrap_or(&holder.key)), self.word_life(&holder));
         }
@@ -103,7 +103,7 @@ impl Guardian {
             add(
                 "rejected",
                 format!("Salt refuses every key for {id}, which is rejected"),
-                self.remove_file(Folder::Rejected, id),
+                self.store.command_to_remove(Folder::Rejected, id),
             );
         }
         if self.lookout.file(id) == File::Vanished {
@@ -135,7 +135,7 @@ impl Guardian {
                 add(
                     "empty-key",
                     format!("the accepted file of {id} is blank, so Salt denies every key"),
-                    self.remove_file(Folder::Accepted, id),
+                    self.store.command_to_remove(Folder::Accepted, id),
                 );
             }
             (None, Some(key), _) => add(
@@ -152,7 +152,7 @@ impl Guardian {
         }
         if let Some(holder) = holder {
             let sharers: Vec<_> =
-                self.sharers(id, holder.key.id())?.into_iter().map(|other| other.minion).collect();
+                self.registry.sharers(id, holder.key.id())?.into_iter().map(|other| other.minion).collect();
             found.extend(
                 (!sharers.is_empty())
                     .then(|| problems::shared_key(sharers.into_iter().chain([id.clone()]).collect())),

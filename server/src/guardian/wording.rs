@@ -34,7 +34,7 @@ impl Guardian {
             Refusal::Barred(Bar::Rejected) => refused(
                 "rejected",
                 format!("{id} is rejected in Salt"),
-                undo(self.remove_file(saltward_salt::Folder::Rejected, id)),
+                undo(self.store.command_to_remove(saltward_salt::Folder::Rejected, id)),
             ),
             Refusal::Autorejected => refused(
                 "autorejected",
@@ -43,11 +43,6 @@ impl Guardian {
             ),
             Refusal::Token(fault) => Ok(word_token_fault(fault, id)),
         }
-    }
-
-    /// `salt-key` takes its argument as a glob and clears every folder, so the command is `rm`.
-    pub(super) fn remove_file(&self, folder: saltward_salt::Folder, id: &MinionId) -> String {
-        format!("rm {}", saltward_base::text::shell_path(&self.store.path(folder, id)))
     }
 
     pub(super) fn word_new_key_needed(id: &MinionId) -> Failure {

@@ -75,9 +75,21 @@ impl Registry {
         self.incarnations(&format!("ended_at >= ?1 AND {is_latest} ORDER BY minion"), &[&since])
     }
 
-    /// The incarnations of other ids, past and present, with this key.
-    pub fn others_with_key(&self, id: &MinionId, key: KeyId) -> Result<Vec<Incarnation>> {
-        self.incarnations("minion <> ?1 AND key_id = ?2 ORDER BY minion", &[id, &key])
+    /// The current incarnations of other ids with this key.
+    pub fn sharers(&self, id: &MinionId, key: KeyId) -> Result<Vec<Incarnation>> {
+        self.incarnations("minion <> ?1 AND key_id = ?2 AND ending IS NULL ORDER BY minion", &[id, &key])
+    }
+
+    /// Whether there are any, without reading them: a whole fleet may come from one image.
+    pub fn is_shared_key(&self, id: &MinionId, key: KeyId) -> Result<bool> {
+        let sql = "SELECT id FROM incarnations WHERE minion <> ?1 AND key_id = ?2 AND ending IS NULL LIMIT 1";
+        Ok(self.value::<String>(sql, &[id, &key])?.is_some())
+    }
+
+    /// Whether another id has this key, or ever had it.
+    pub fn is_key_of_another_id(&self, id: &MinionId, key: KeyId) -> Result<bool> {
+        let sql = "SELECT id FROM incarnations WHERE minion <> ?1 AND key_id = ?2 LIMIT 1";
+        Ok(self.value::<String>(sql, &[id, &key])?.is_some())
     }
 
     /// The accepted ids that differ from `id` only in letter case.

@@ -111,7 +111,8 @@ fn an_id_has_one_holder_and_keeps_its_history(registry: &Registry) -> Result<()>
     registry.save_incarnation(&incarnation("web1", 2))?;
     assert_eq!(registry.history(&web1)?.into_iter().map(|old| old.key).collect::<Vec<_>>(), [key(2), key(1)]);
     assert!(registry.departed_since(Timestamp::MIN)?.is_empty());
-    assert_eq!(registry.others_with_key(&id("web2"), key(1).id())?.len(), 1);
+    assert!(registry.is_key_of_another_id(&id("web2"), key(1).id())?);
+    assert!(!registry.is_key_of_another_id(&id("web1"), key(1).id())?);
     assert_eq!([1, 3, 3].map(|number| registry.archive(&web1, &key(number)).unwrap()), [false, true, false]);
     Ok(())
 }

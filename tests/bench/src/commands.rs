@@ -65,7 +65,7 @@ pub fn replace_and_list() {
 pub fn prune() {
     const OURS: u32 = 1000;
     const SALTS: u32 = 100;
-    let keys = keys(OURS as usize);
+    let keys = keys((SALTS + OURS) as usize);
     let mut master = Master::new(&Sandbox::default(), Salt::V3006).with_folders();
     files::write(
         &master.config_dir().join("master.d/defaults.conf"),
@@ -78,10 +78,16 @@ pub fn prune() {
 
     fill(&master, &keys);
     let site = Site::around(master, &format!("{DEFAULT_TIMERS}\nping-interval = 'never'"));
-    wait_until("the keys to be unseen", || site.server.ids("--unseen-for 4s").len() == OURS as usize);
-    let ours = time(|| finish(&mut site.server.command("prune --unseen-for 1s --yes")));
+    wait_until("the keys to be unseen", || site.server.ids("--unseen-for 4s").len() == keys.len());
+    let prune = |more: &str| {
+        time(|| finish(&mut site.server.command(&format!("prune --unseen-for 1s --yes {more}"))))
+    };
+    let as_many = prune("--match web0000??");
+    assert_eq!(site.master.ids(Folder::Accepted).len(), OURS as usize);
+    let ours = prune("");
     assert_eq!(site.master.ids(Folder::Accepted), [""; 0]);
-    println!("prune, {OURS} keys: {ours:.1?}; manage.down removekeys=True, {SALTS} keys: {theirs:.1?}");
+    compare(&format!("prune, {SALTS} keys"), as_many, "manage.down removekeys=True", theirs);
+    println!("prune, {OURS} keys: {ours:.1?}");
     compare("for each key", ours / OURS, "manage.down", theirs / SALTS);
 }
 

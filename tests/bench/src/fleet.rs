@@ -18,11 +18,27 @@ use crate::minion::{Minion, minions};
 
 const INTERVAL: Duration = Duration::from_secs(30);
 
+/// Long enough for one of the server's scans of the whole key store.
+const STEADY: Duration = Duration::from_secs(300);
+
 /// As long as an agent waits for an answer.
 const PATIENCE: Duration = Duration::from_secs(45);
 
+/// As long as `enroll` keeps trying.
+const ENROLMENT_PATIENCE: Duration = Duration::from_secs(180);
+
 /// How many requests can be under way at once, since the generator has no more descriptors than the server.
 const MOST_UNDER_WAY: usize = 10_000;
+
+#[derive(Default)]
+struct Backoff(Duration);
+
+impl Backoff {
+    fn next_pause(&mut self) -> Duration {
+        self.0 = (2 * self.0).clamp(Duration::from_millis(250), Duration::from_secs(8));
+        self.0.mul_f64(rand::random_range(0.5..1.5))
+    }
+}
 
 #[derive(Default)]
 struct Tally {
@@ -48,7 +64,7 @@ impl Fleet {
         for (number, mut minion) in minions.into_iter().enumerate() {
             let (tally, room) = (tally.clone(), room.clone());
             let (mut due, mut backoff) =
-                (start + interval.mul_f64(number as f64 / size as f64), Duration::ZERO);
+                (start + interval.mul_f64(number as f64 / size as f64), Backoff::default());
             _tasks.spawn(async move {
                 loop {
                     minion.rest_until(due).await;
@@ -60,12 +76,13 @@ impl Fleet {
                         tally.latencies.push(now - due);
                         let gap = tally.answered[number].replace(now).map(|last| now - last);
                         tally.longest_gap = tally.longest_gap.max(gap.unwrap_or_default());
-                        (due, backoff) =
-                            (now.max(due + interval.mul_f64(rand::random_range(0.9..1.1))), Duration::ZERO);
+                        (due, backoff) = (
+                            now.max(due + interval.mul_f64(rand::random_range(0.9..1.1))),
+                            Backoff::default(),
+                        );
                     } else {
                         tally.failures += 1;
-                        backoff = (2 * backoff).clamp(Duration::from_millis(250), Duration::from_secs(8));
-                        due = now + backoff.mul_f64(rand::random_range(0.5..1.5));
+                        due = now + backoff.next_pause();
                     }
                 }
             });
@@ -102,7 +119,15 @@ async fn enrol_all(minions: Vec<Minion>, token: &Token, at_once: usize) -> Vec<M
     let enrol = |mut minion: Minion| {
         let token = token.clone();
         tokio::spawn(async move {
-            assert!(timeout(PATIENCE, minion.enrol(&token)).await.unwrap().unwrap().outcome.is_enrolled());
+            let (began, mut backoff) = (Instant::now(), Backoff::default());
+            let reply = loop {
+                match timeout(PATIENCE, minion.enrol(&token)).await {
+                    Ok(Ok(reply)) => break reply,
+                    failed => assert!(began.elapsed() < ENROLMENT_PATIENCE, "{failed:?}"),
+                }
+                sleep(backoff.next_pause()).await;
+            };
+            assert!(reply.outcome.is_enrolled());
             minion.connection = None;
             minion
         })
@@ -113,13 +138,20 @@ async fn enrol_all(minions: Vec<Minion>, token: &Token, at_once: usize) -> Vec<M
 fn site_with(keys: &[Key]) -> (Site, Token) {
     let master = Master::new(&Sandbox::default(), Salt::V3008).with_folders();
     fill(&master, keys);
-    let site = Site::around(master, DEFAULT_TIMERS);
+    let site = Site::around(master, &format!("{DEFAULT_TIMERS}\n[pools.default]\nretire-after = '30m'"));
     let token = site.server.token("--match *").parse().unwrap();
     (site, token)
 }
 
-fn count(site: &Site, state: &str) -> u64 {
-    block_in_place(|| site.server.status()["counts"][state].as_u64().unwrap())
+/// The most that `status` counts as silent until `end`.
+async fn most_silent(site: &Site, end: impl Future<Output = ()>) -> u64 {
+    let (mut end, mut most) = (std::pin::pin!(end), 0);
+    loop {
+        most = most.max(block_in_place(|| site.server.status()["counts"]["silent"].as_u64().unwrap()));
+        if timeout(INTERVAL / 3, &mut end).await.is_ok() {
+            return most;
+        }
+    }
 }
 
 pub fn at_two_sizes() {
@@ -144,13 +176,14 @@ async fn heartbeating(keys: &[Key]) -> (f64, f64) {
     fleet.report();
 
     let (pid, began) = (site.server.pid(), Instant::now());
-    let (before, mut silent) = (cpu(pid), 0);
-    while began.elapsed() < 3 * INTERVAL {
-        sleep(INTERVAL / 2).await;
-        silent = silent.max(count(&site, "silent"));
-    }
+    let before = cpu(pid);
+    let silent = most_silent(&site, sleep(STEADY)).await;
     let (cores, steady_peak) = ((cpu(pid) - before).div_duration_f64(began.elapsed()), memory(pid, "VmHWM"));
-    println!("  steady: {cores:.3} cores, {steady_peak:.0} MiB at most, {silent} silent; {}", fleet.report());
+    let each = INTERVAL.mul_f64(cores / size as f64);
+    println!(
+        "  steady: {cores:.3} cores, or {each:.0?} a heartbeat; {steady_peak:.0} MiB at most, {silent} silent; {}",
+        fleet.report()
+    );
 
     let began = Instant::now();
     block_in_place(|| {
@@ -158,11 +191,10 @@ async fn heartbeating(keys: &[Key]) -> (f64, f64) {
         site.server.start();
     });
     let started = began.elapsed();
-    fleet.all_answered_since(began + started).await;
+    let silent = most_silent(&site, fleet.all_answered_since(began + started)).await;
     let (back, peak) = (began.elapsed(), memory(site.server.pid(), "VmHWM"));
     println!(
-        "  restart: up in {started:.1?}, all back in {back:.0?}, {peak:.0} MiB at most, {} silent; {}",
-        count(&site, "silent"),
+        "  restart: up in {started:.1?}, all back in {back:.0?}, {peak:.0} MiB at most, {silent} silent; {}",
         fleet.report()
     );
     (cores, steady_peak)

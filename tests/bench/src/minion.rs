@@ -3,15 +3,20 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use saltward_proto::messages::{Enroll, Enrolment, Heartbeat, Pulse, Request};
 use saltward_proto::{KeyId, MinionId, Token, tls};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use crate::keys::{Key, in_parallel};
+
+/// The agent's own, which covers the handshake.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Minion {
     pub id: MinionId,
@@ -67,8 +72,8 @@ impl Minion {
         socket.set_reuseaddr(true)?;
         socket.bind((self.source, 0).into())?;
         let server = SocketAddr::from((Ipv4Addr::LOCALHOST, self.port));
-        let mut stream =
-            Box::new(Box::pin(self.tls.connect(server.ip().into(), socket.connect(server).await?)).await?);
+        let connect = async { self.tls.connect(server.ip().into(), socket.connect(server).await?).await };
+        let mut stream = Box::new(Box::pin(timeout(CONNECT_TIMEOUT, connect)).await??);
         let body = exchange(&mut stream, &message).await?;
         self.connection = Some(stream);
         Ok(serde_json::from_slice(&body)?)

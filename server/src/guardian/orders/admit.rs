@@ -97,7 +97,7 @@ impl Guardian {
 
     fn approve_key(&mut self, id: &MinionId, key: &KeyText, changes: &mut Changes) -> Result<()> {
         self.check_admissible(id, key)?;
-        if let Some(other) = self.sharers(id, key.id())?.first() {
+        if let Some(other) = self.registry.sharers(id, key.id())?.first() {
             return Err(Kind::Refused
                 .because("shared-key", format_args!("this key is accepted already, as {}", other.minion))
                 .next(format_args!("If it is a stray, run: {}", self.command_for("retire", id, key))));

@@ -73,7 +73,7 @@ impl Guardian {
         // Anyone can show the master another minion's public key, under any id.
         if let Some(key) = &named
             && self.registry.incarnation(id, key.id())?.is_none()
-            && let Some(owner) = self.sharers(id, key.id())?.first()
+            && let Some(owner) = self.registry.sharers(id, key.id())?.first()
         {
             let (decline, ban) = (self.command_for("decline", id, key), owner.minion.command("ban", ""));
             return Err(Kind::Refused
@@ -95,7 +95,7 @@ impl Guardian {
         if let Some(key) = &key {
             is_news |= self.registry.set_rule(id, Rule::BanKey(key.id()), true)?;
             holders.extend(self.registry.incarnation(id, key.id())?);
-            holders.extend(self.sharers(id, key.id())?);
+            holders.extend(self.registry.sharers(id, key.id())?);
         }
         let mut is_logged = false;
         for holder in holders {

@@ -1,0 +1,34 @@
+//! An agent's request to give up its id.
+
+use saltward_base::{Kind, Result};
+use saltward_proto::{KeyId, MinionId};
+
+use super::Guardian;
+use super::wording::word_rival;
+use crate::model::Ending;
+
+impl Guardian {
+    /// Says whether `key` had the id.
+    pub fn leave(&mut self, id: &MinionId, key: KeyId, run: Option<u64>) -> Result<bool> {
+        self.settle(id)?;
+        let Some(own) = self.registry.incarnation(id, key)? else { return Ok(false) };
+        let life = self
+            .holder(id)?
+            .filter(|holder| holder.id == own.id)
+            .map(|holder| holder.life)
+            .unwrap_or_default();
+        if life.is_clone(self.now.watch) {
+            return Err(Kind::Refused
+                .because(
+                    "clone",
+                    format_args!("another machine also runs as {id} with this key, and would lose it"),
+                )
+                .next("On the copy, run: saltward-agent seal"));
+        }
+        if life.has_rival(run, self.hearing()) {
+            let next = "If this machine is a copy, run: saltward-agent seal. If not, try again after two heartbeats.";
+            return Err(Kind::Held.because("waiting", word_rival(id)).next(next));
+        }
+        self.retire_for_good(own, Ending::Left, "its agent left")
+    }
+}
