@@ -1,7 +1,7 @@
 //! How both programs talk to a terminal: results on stdout, logs and errors on stderr.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
 use anstyle::AnsiColor;
@@ -18,9 +18,17 @@ pub fn print(text: impl Display) {
 }
 
 pub fn print_json(value: &impl Serialize) {
-    let mut stdout = io::BufWriter::new(io::stdout().lock());
-    let written = serde_json::to_writer(&mut stdout, value).map_err(io::Error::from);
-    if let Err(error) = written.and_then(|()| writeln!(stdout)).and_then(|()| stdout.flush()) {
+    print_line(|stdout| Ok(serde_json::to_writer(stdout, value)?));
+}
+
+/// For JSON that is written already.
+pub fn print_raw(json: &[u8]) {
+    print_line(|stdout| stdout.write_all(json));
+}
+
+fn print_line(write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> io::Result<()>) {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    if let Err(error) = write(&mut stdout).and_then(|()| writeln!(stdout)).and_then(|()| stdout.flush()) {
         end_on_closed_output(&error);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use saltward_base::serde_as_text;
 use serde::{Deserialize, Serialize};
@@ -36,13 +37,13 @@ impl HashType {
             text.extend((index > 0 && index % 2 == 0).then_some(':'));
             text.push(digit);
         }
-        Fingerprint(text)
+        text.into()
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Fingerprint(String);
+pub struct Fingerprint(Arc<str>);
 
 impl Fingerprint {
     /// The first eight bytes: short enough to read, and too many to find another key for.
@@ -53,7 +54,7 @@ impl Fingerprint {
 
 impl From<String> for Fingerprint {
     fn from(text: String) -> Self {
-        Self(text)
+        Self(text.into())
     }
 }
 
@@ -143,10 +144,10 @@ mod tests {
     fn fingerprints_are_salts() {
         let key = |text: &str| KeyText::parse(text).unwrap();
         for text in [KEY, KEY.trim(), &KEY.replace('\n', "\r\n\r\n")] {
-            assert_eq!(key(text).fingerprint(HashType::Sha256).0, KEY_FINGER);
+            assert_eq!(key(text).fingerprint(HashType::Sha256).to_string(), KEY_FINGER);
         }
-        assert_eq!(key(KEY).file_fingerprint(HashType::Sha256).0, FILE_WITH_NEWLINE);
-        assert_eq!(key(KEY.trim()).file_fingerprint(HashType::Sha256).0, FILE_WITHOUT);
+        assert_eq!(key(KEY).file_fingerprint(HashType::Sha256).to_string(), FILE_WITH_NEWLINE);
+        assert_eq!(key(KEY.trim()).file_fingerprint(HashType::Sha256).to_string(), FILE_WITHOUT);
     }
 
     #[test]

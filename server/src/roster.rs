@@ -1,4 +1,4 @@
-//! The current incarnations, in memory, so that a heartbeat never waits for a disk.
+//! The current incarnations, in memory, so that neither a heartbeat nor a listing waits for a disk.
 
 use std::collections::HashMap;
 use std::sync::{Mutex, MutexGuard};
@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use saltward_proto::messages::Heartbeat;
 use saltward_proto::{KeyId, MinionId, PoolName};
+use saltward_salt::{Fingerprint, HashType};
 
 use crate::lock;
 use crate::model::{Incarnation, Liveness};
@@ -17,6 +18,7 @@ use crate::time::{Now, Watch};
 pub struct Member {
     pub incarnation: String,
     pub key: KeyId,
+    pub fingerprint: Fingerprint,
     pub pool: PoolName,
     pub unexplained: bool,
     pub standing: Standing,
@@ -56,13 +58,20 @@ pub struct Unsaved {
     pub newly_cloned: bool,
 }
 
-#[derive(Debug, Default)]
-pub struct Roster(Mutex<HashMap<MinionId, Member>>);
+#[derive(Debug)]
+pub struct Roster {
+    members: Mutex<HashMap<MinionId, Member>>,
+    hash_type: HashType,
+}
 
 impl Roster {
+    pub fn new(hash_type: HashType) -> Self {
+        Self { members: Mutex::default(), hash_type }
+    }
+
     /// Heartbeats wait while this is held.
     pub fn members(&self) -> MutexGuard<'_, HashMap<MinionId, Member>> {
-        lock(&self.0)
+        lock(&self.members)
     }
 
     pub fn get(&self, id: &MinionId) -> Option<Member> {
@@ -80,6 +89,7 @@ impl Roster {
         let mut member = Member {
             incarnation: incarnation.clone(),
             key: key.id(),
+            fingerprint: key.fingerprint(self.hash_type),
             pool: pool.clone(),
             unexplained: *unexplained,
             standing: Standing { managed: *managed, protected, since: *since, life: *life },
@@ -92,6 +102,7 @@ impl Roster {
         if let Some(old) = old.filter(|old| old.incarnation == *incarnation) {
             member.standing.life.merge(&old.standing.life);
             member = Member {
+                fingerprint: member.fingerprint,
                 pool: member.pool,
                 unexplained: member.unexplained,
                 standing: member.standing,

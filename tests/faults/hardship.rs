@@ -77,6 +77,17 @@ fn restart_with_little_room(site: &mut Site) {
 }
 
 #[test]
+fn more_agents_than_connections_are_all_answered() {
+    let mut site = Site::offline("heartbeat = '1h'");
+    let key = site.enrolled("web1", "default").minion.key();
+    restart_with_little_room(&mut site);
+    let agents: Vec<_> = (0..ROOM + 10).map(|_| Wire::to(&site.server, Some(&key))).collect();
+    for agent in agents.iter().chain(&agents) {
+        assert_eq!(agent.post("/v1/heartbeat", &json!({ "id": "web1" })).1["enrolled"], true);
+    }
+}
+
+#[test]
 fn requests_that_wait_get_half_the_connections_and_a_strangers_get_none() {
     let mut site = Site::offline("");
     let (_web1, web2) = (site.heartbeating("web1", "default"), site.enrolled("web2", "default"));

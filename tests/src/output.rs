@@ -67,7 +67,7 @@ impl Output {
 
     /// Adds this to what a failing test prints.
     pub(crate) fn noted(self) -> Self {
-        println!("{self}");
+        eprintln!("{self}");
         self
     }
 }

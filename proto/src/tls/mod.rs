@@ -63,7 +63,12 @@ pub fn key_in(certificate: &CertificateDer<'_>) -> Result<KeyId, Error> {
 }
 
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(aws_lc_rs::default_provider())
+    let mut provider = aws_lc_rs::default_provider();
+    // Processors have instructions for SHA-256. The default's SHA-384 is a sixth of a resumed handshake.
+    provider
+        .cipher_suites
+        .sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
 }
 
 /// A client that talks only to a server holding one of `pins`. A provisioner has no `identity`.

@@ -30,7 +30,12 @@ impl Client {
     }
 
     pub async fn ask<R: Request>(&self, request: &R) -> Result<R::Reply> {
-        serde_json::from_slice(&self.post(R::PATH, request).await?).map_err(unintelligible)
+        serde_json::from_slice(&self.ask_raw(request).await?).map_err(unintelligible)
+    }
+
+    /// The reply as the server wrote it, for one that is too long to read and write again.
+    pub async fn ask_raw<R: Request>(&self, request: &R) -> Result<Vec<u8>> {
+        self.post(R::PATH, request).await
     }
 
     pub async fn ask_with_progress<R: Request>(&self, request: &R) -> Result<R::Reply> {

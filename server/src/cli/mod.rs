@@ -59,6 +59,7 @@ impl Cli {
             }
             Command::Token(command) => self.token(&server, command).await?,
             Command::Ssh(command) => self.ssh(&server, command).await?,
+            Command::List(filter) if self.json => cli::print_raw(&server.ask_raw(&filter).await?),
             Command::List(filter) => self.print(&server.ask(&filter).await?),
             Command::Show { id } => self.print(&server.ask(&Show { id }).await?),
             Command::Approve { id: Some(id), fingerprint, .. } => {

@@ -6,21 +6,22 @@ use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use saltward_base::{IoContext, Kind, Result, durable};
 use saltward_proto::tls;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
-use tokio::sync::{Notify, Semaphore, SetOnce};
+use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::budget::Budget;
 use super::http::Peer;
 use super::server::Server;
 
@@ -30,20 +31,33 @@ const FIRST_REQUEST: [Duration; 2] = [Duration::from_secs(3), Duration::from_sec
 /// How long a connection may be idle, on top of two heartbeats for an agent's.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long a connection that is told to close may take to finish its request.
+/// How long a connection that has had its time may take to finish its request.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// The most connections of agents. More would cost more memory than resuming their sessions costs CPU.
-const MOST_CONNECTIONS: u64 = 8192;
 
 /// The most connections to the metrics port.
 const MOST_PLAIN_CONNECTIONS: usize = 32;
 
-/// File descriptors that are kept for the registry, the store, Salt and operators.
-const RESERVED_DESCRIPTORS: u64 = 128;
-
 /// Room for a fleet that connects at once. The kernel caps it at `somaxconn`.
 const BACKLOG: u32 = 16_384;
+
+/// How long a connection may stay.
+#[derive(Clone, Copy)]
+struct Terms {
+    keep_alive: bool,
+    idle: Duration,
+    /// This also ends one whose client never reads its answer.
+    lifetime: Duration,
+}
+
+impl Terms {
+    const ONE_REQUEST: Self =
+        Self { keep_alive: false, idle: IDLE_TIMEOUT, lifetime: Duration::from_secs(60) };
+    const OPERATOR: Self = Self { lifetime: Duration::MAX, ..Self::kept(IDLE_TIMEOUT) };
+
+    const fn kept(idle: Duration) -> Self {
+        Self { keep_alive: true, idle, lifetime: Duration::from_secs(3600) }
+    }
+}
 
 pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
     let bind = || {
@@ -75,42 +89,34 @@ pub async fn serve_agents(
     tls: rustls::ServerConfig,
     router: Router,
 ) {
-    let (acceptor, budget) = (TlsAcceptor::from(Arc::new(tls)), connection_budget());
-    let (slots, make_room) = (Arc::new(Semaphore::new(budget)), Arc::new(Notify::new()));
+    let (acceptor, budget) = (TlsAcceptor::from(Arc::new(tls)), Budget::of_this_process());
+    let [slots, kept] = [budget.all, budget.kept].map(|count| Arc::new(Semaphore::new(count)));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Some((stream, address)) = accepted(listener.accept().await).await else { continue };
-        let (acceptor, router, make_room, slots) =
-            (acceptor.clone(), router.clone(), make_room.clone(), slots.clone());
-        let is_crowded = move || slots.available_permits() < budget / 4;
-        if is_crowded() {
-            // The oldest idle connection goes. Its agent resumes the TLS session at its next heartbeat.
-            make_room.notify_one();
-        }
-        let idle = 2 * server.settings().heartbeat.0 + IDLE_TIMEOUT;
+        let (acceptor, router, slots) = (acceptor.clone(), router.clone(), slots.clone());
+        let is_crowded = move || slots.available_permits() < budget.all / 4;
+        // Closing old connections for new ones would reuse none, since agents heartbeat in turn.
+        let keeping = kept.clone().try_acquire_owned().ok();
+        let terms = match keeping {
+            Some(_) => Terms::kept(2 * server.settings().heartbeat.0 + IDLE_TIMEOUT),
+            None => Terms::ONE_REQUEST,
+        };
         tokio::spawn(async move {
-            let asked = SetOnce::new();
+            let has_asked = AtomicBool::new(false);
             let converse = async {
                 let Ok(stream) = Box::pin(acceptor.accept(stream)).await else { return };
                 let key =
                     stream.get_ref().1.peer_certificates().and_then(|chain| tls::key_in(chain.first()?).ok());
                 let address = address.ip().to_canonical();
                 let peer = Peer { name: format!("agent at {address}").into(), address: Some(address), key };
-                let close = async {
-                    asked.wait().await;
-                    make_room.notified().await;
-                };
-                let on_event = |event| match event {
-                    Event::Request => drop(asked.set(())),
-                    Event::TooBusyToClose => make_room.notify_one(),
-                };
-                serve(stream, router, peer, idle, close, on_event).await;
+                serve(stream, router, peer, terms, || has_asked.store(true, Ordering::Relaxed)).await;
             };
             let dawdle = async {
                 sleep(FIRST_REQUEST[0]).await;
-                if !asked.initialized() && !is_crowded() {
+                if !has_asked.load(Ordering::Relaxed) && !is_crowded() {
                     sleep(FIRST_REQUEST[1]).await;
                 }
-                if asked.initialized() {
+                if has_asked.load(Ordering::Relaxed) {
                     std::future::pending().await
                 }
             };
@@ -119,7 +125,7 @@ pub async fn serve_agents(
                 () = converse => {}
                 () = dawdle => {}
             }
-            drop(slot);
+            drop((slot, keeping));
         });
     }
 }
@@ -138,7 +144,7 @@ pub async fn serve_operators(listener: UnixListener, router: Router) {
             address: None,
             key: None,
         };
-        tokio::spawn(serve(stream, router.clone(), peer, IDLE_TIMEOUT, std::future::pending(), drop));
+        tokio::spawn(serve(stream, router.clone(), peer, Terms::OPERATOR, || {}));
     }
 }
 
@@ -151,7 +157,7 @@ pub async fn serve_plain(listener: TcpListener, router: Router) {
             Peer { name: address.to_string().into(), address: Some(address.ip()), key: None },
         );
         tokio::spawn(async move {
-            serve(stream, router, peer, IDLE_TIMEOUT, sleep(CLOSING_TIMEOUT), drop).await;
+            serve(stream, router, peer, Terms::ONE_REQUEST, || {}).await;
             drop(slot);
         });
     }
@@ -166,46 +172,28 @@ async fn accepted<T>(result: io::Result<T>) -> Option<T> {
     result.ok()
 }
 
-enum Event {
-    Request,
-    /// It was told to close, and will once it has answered.
-    TooBusyToClose,
-}
-
 async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
     peer: Peer,
-    idle: Duration,
-    close: impl Future<Output = ()>,
-    on_event: impl Fn(Event),
+    terms: Terms,
+    on_request: impl Fn(),
 ) {
     let router = TowerToHyperService::new(router);
     let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
-        on_event(Event::Request);
+        on_request();
         request.extensions_mut().insert(peer.clone());
         router.call(request)
     });
     let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(idle).max_buf_size(16 * 1024);
+    builder
+        .timer(TokioTimer::new())
+        .keep_alive(terms.keep_alive)
+        .header_read_timeout(terms.idle)
+        .max_buf_size(16 * 1024);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
-    tokio::select! {
-        _ = &mut connection => {}
-        () = close => {
-            connection.as_mut().graceful_shutdown();
-            if timeout(Duration::ZERO, &mut connection).await.is_err() {
-                on_event(Event::TooBusyToClose);
-                timeout(CLOSING_TIMEOUT, connection).await.ok();
-            }
-        }
+    if timeout(terms.lifetime, &mut connection).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        timeout(CLOSING_TIMEOUT, connection).await.ok();
     }
-}
-
-/// How many connections of agents there is room for.
-pub fn connection_budget() -> usize {
-    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(1024, |(soft, hard)| {
-        let wanted = hard.min(MOST_CONNECTIONS + RESERVED_DESCRIPTORS).max(soft);
-        setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted)
-    });
-    limit.saturating_sub(RESERVED_DESCRIPTORS).clamp(16, MOST_CONNECTIONS) as usize
 }

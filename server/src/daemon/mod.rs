@@ -1,6 +1,7 @@
 //! `saltward serve`: the sockets, timers and Salt connections around the guardian.
 
 mod agent_api;
+mod budget;
 mod bus;
 mod consul_sweep;
 mod consul_tokens;

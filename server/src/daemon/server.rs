@@ -9,10 +9,10 @@ use saltward_proto::{Address, Contact};
 use saltward_salt::{Commands, MasterConfig};
 use tokio::sync::{Notify, Semaphore, mpsc};
 
+use super::budget::Budget;
 use super::bus::MasterLink;
 use super::downloads::Downloads;
 use super::limiter::Limiter;
-use super::listener::connection_budget;
 use super::metrics::Counters;
 use super::peers::{self, Outlook};
 use super::pinger::Verification;
@@ -57,7 +57,7 @@ pub struct Server {
     pub news: Notify,
     /// When a machine last showed a Consul token that could not be looked up, and why.
     pub last_failed_claim: Mutex<Option<(Watch, Failure)>>,
-    /// For requests that wait for SSH keys. They get half of the connections, so that heartbeats have the rest.
+    /// For requests that wait for SSH keys.
     pub waiting_room: Semaphore,
     pub downloads: Downloads,
     pub limiter: Limiter,
@@ -100,7 +100,7 @@ impl Server {
             outlook: Mutex::default(),
             news: Notify::new(),
             last_failed_claim: Mutex::default(),
-            waiting_room: Semaphore::new(connection_budget() / 2),
+            waiting_room: Semaphore::new(Budget::of_this_process().waiting),
             downloads: Downloads::default(),
             limiter: Limiter::default(),
             counters: Counters::default(),

@@ -16,19 +16,17 @@ use crate::roster::Member;
 
 impl Guardian {
     pub fn list(&self, filter: &List) -> Result<Vec<KeyRow>> {
-        let matches = |id: &MinionId| filter.glob.as_ref().is_none_or(|glob| glob.matches(id));
         let shared = self.shared_keys();
-        let mut rows = Vec::new();
-        self.registry.each_holder(|holder| {
-            let is_unseen = |member: &Member| {
-                filter.unseen_for.is_none_or(|span| member.standing.life.silence(self.now.watch) >= span.0)
-            };
-            if let Some(member) =
-                self.roster.get(&holder.minion).filter(|member| matches(&holder.minion) && is_unseen(member))
-            {
-                rows.push(self.holder_row(&holder, &member, shared.contains_key(&member.key)));
-            }
-        })?;
+        let is_unseen = |member: &Member| {
+            filter.unseen_for.is_none_or(|span| member.standing.life.silence(self.now.watch) >= span.0)
+        };
+        let mut rows: Vec<_> = self
+            .roster
+            .members()
+            .iter()
+            .filter(|(_, member)| is_unseen(member))
+            .map(|(id, member)| self.holder_row(id, member, shared.contains_key(&member.key)))
+            .collect();
         if filter.unseen_for.is_none() {
             rows.extend(self.unaccepted_rows()?);
         }
@@ -37,7 +35,7 @@ impl Guardian {
             rows.extend(departed.iter().map(|old| self.past_row(old, State::Retired)));
         }
         rows.retain(|row| {
-            matches(&row.id)
+            filter.glob.as_ref().is_none_or(|glob| glob.matches(&row.id))
                 && filter.state.is_none_or(|state| state == row.state)
                 && (filter.pool.is_none() || filter.pool == row.pool)
         });
@@ -99,8 +97,8 @@ impl Guardian {
         }
     }
 
-    pub(super) fn holder_row(&self, holder: &Incarnation, member: &Member, shares_key: bool) -> KeyRow {
-        let (life, file) = (&member.standing.life, self.lookout.file(&holder.minion));
+    pub(super) fn holder_row(&self, id: &MinionId, member: &Member, shares_key: bool) -> KeyRow {
+        let (life, file) = (&member.standing.life, self.lookout.file(id));
         let flags = [
             (Flag::Clone, life.is_clone(self.now.watch)),
             (Flag::SharedKey, shares_key),
@@ -110,7 +108,14 @@ impl Guardian {
             (Flag::Vanished, file == File::Vanished),
         ];
         let flags = flags.into_iter().filter(|(_, applies)| *applies).map(|(flag, _)| flag).collect();
-        KeyRow { last_seen: life.last_seen, flags, ..self.past_row(holder, self.state_of(member)) }
+        KeyRow {
+            id: id.clone(),
+            state: self.state_of(member),
+            fingerprint: Some(member.fingerprint.clone()),
+            pool: Some(member.pool.clone()),
+            last_seen: life.last_seen,
+            flags,
+        }
     }
 
     pub(super) fn past_row(&self, old: &Incarnation, state: State) -> KeyRow {

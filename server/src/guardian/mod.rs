@@ -115,9 +115,9 @@ impl Guardian {
         let mut guardian = Self {
             registry,
             store: KeyStore::of(&salt)?,
+            roster: Roster::new(salt.hash_type).into(),
             salt,
             settings,
-            roster: Arc::default(),
             hints: Arc::default(),
             ledger: Arc::default(),
             dry_run,

@@ -56,7 +56,7 @@ impl Guardian {
             });
         };
         if let Some((holder, member)) = self.holder(id)?.zip(self.roster.get(id)) {
-            let row = self.holder_row(&holder, &member, self.registry.is_shared_key(id, member.key)?);
+            let row = self.holder_row(id, &member, self.registry.is_shared_key(id, member.key)?);
             let file = files.key(Folder::Accepted).filter(|file| file.id() == member.key);
             add(row, Some(file.unwrap_or(&holder.key)), self.word_life(&holder));
         }
