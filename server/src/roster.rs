@@ -1,6 +1,6 @@
 //! The current incarnations, in memory, so that neither a heartbeat nor a listing waits for a disk.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -60,7 +60,7 @@ pub struct Unsaved {
 
 #[derive(Debug)]
 pub struct Roster {
-    members: Mutex<HashMap<MinionId, Member>>,
+    members: Mutex<BTreeMap<MinionId, Member>>,
     hash_type: HashType,
 }
 
@@ -70,7 +70,7 @@ impl Roster {
     }
 
     /// Heartbeats wait while this is held.
-    pub fn members(&self) -> MutexGuard<'_, HashMap<MinionId, Member>> {
+    pub fn members(&self) -> MutexGuard<'_, BTreeMap<MinionId, Member>> {
         lock(&self.members)
     }
 

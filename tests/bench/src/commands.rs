@@ -48,7 +48,7 @@ pub fn replace_and_list() {
     compare("replace one of 10,000 keys", replacing, "salt-key -d and -a", by_salt_key);
 
     // Finding primes takes a very uneven time, hence the mean of many.
-    const RUNS: u32 = 150;
+    const RUNS: u32 = 400;
     let making =
         (0..RUNS).map(|number| replace(200 + number as usize, site.machine())).sum::<Duration>() / RUNS;
     let alone = (0..RUNS).map(|_| time(|| KeyPair::generate(2048).unwrap())).sum::<Duration>() / RUNS;
