@@ -27,9 +27,12 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// A new key for a deployment, as PEM.
+    /// A new key for a deployment, as PEM. It is P-256: after a restart, it signs once for each agent.
     pub fn generate_pem() -> Result<Secret> {
-        Ok(rcgen::KeyPair::generate().map_err(unusable)?.serialize_pem().into())
+        Ok(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+            .map_err(unusable)?
+            .serialize_pem()
+            .into())
     }
 
     pub fn from_pem(pem: &str) -> Result<Self> {

@@ -27,8 +27,9 @@ const PATIENCE: Duration = Duration::from_secs(45);
 /// As long as `enroll` keeps trying.
 const ENROLMENT_PATIENCE: Duration = Duration::from_secs(180);
 
-/// How many requests can be under way at once, since the generator has no more descriptors than the server.
-const MOST_UNDER_WAY: usize = 10_000;
+/// Enough requests at once to fill every connection that the server has. With more, the generator's own
+/// lack of CPU would time them out. The wait for a turn counts as latency.
+const MOST_UNDER_WAY: usize = 5120;
 
 #[derive(Default)]
 struct Backoff(Duration);
