@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use saltward_tests::{Process, Site, files, run};
+use saltward_tests::{Process, Site, run};
 
 use crate::operation::{Kind, Operation, assert_never_surprised, assert_settled};
 
@@ -59,9 +59,10 @@ fn the_server_dies_at_every_step() {
 #[test]
 fn the_agent_dies_at_every_step() {
     at_every_step(&KINDS[..4], |site, operation, step| {
-        let fuse = operation.machine.root.join("failpoint");
-        files::write(&fuse, &step.to_string());
-        run(operation.command(site).env("SALTWARD_FAILPOINT", fuse)).code == Some(137)
+        operation.machine.die_at_step(step);
+        let has_died = run(&mut operation.command(site)).code == Some(137);
+        operation.machine.disarm();
+        has_died
     });
 }
 

@@ -59,6 +59,7 @@ impl Machine {
 
     pub fn command(&self, line: &str) -> Command {
         let mut command = self.sandbox.command(program("saltward-agent"));
+        command.env("SALTWARD_FAILPOINT", self.root.join("failpoint"));
         command.arg("--state-dir").arg(self.state_dir()).arg("--config").arg(self.config_file());
         command.arg("--salt-config-dir").arg(self.minion.config_dir()).args(words(line));
         command
@@ -86,6 +87,20 @@ impl Machine {
 
     pub fn agent_pid(&self) -> u32 {
         self.agent.as_ref().expect("a running agent").pid()
+    }
+
+    pub fn agent_has_died(&mut self) -> bool {
+        !self.agent.as_mut().expect("a started agent").is_running()
+    }
+
+    /// Has each of the agent's processes killed at its `step`th failpoint from now.
+    pub fn die_at_step(&self, step: usize) {
+        files::write(&self.root.join("failpoint"), &step.to_string());
+    }
+
+    /// Undoes [`Machine::die_at_step`].
+    pub fn disarm(&self) {
+        files::remove(&self.root.join("failpoint"));
     }
 
     pub fn kill_agent(&mut self) {

@@ -18,6 +18,47 @@ fn lose_the_registry(site: &mut Site) {
     }
 }
 
+/// Returns once the agent has written its blocks from what it had stored.
+fn restart_without_a_server(host: &mut Host) {
+    host.machine.kill_agent();
+    let log = host.machine.agent_log();
+    let complaints = || files::count(&log, "SSH keys: cannot reach");
+    let earlier = complaints();
+    host.machine.start_agent();
+    wait_until("the agent to miss the server", || complaints() > earlier);
+}
+
+#[test]
+fn an_agent_that_dies_at_any_step_brings_no_key_back() {
+    if !has_openssh() {
+        return;
+    }
+    let mut site = Site::offline(POOLS);
+    let [mut a, b] = pool(&site, ["a", "b"]);
+    for step in 1.. {
+        a.machine.die_at_step(step);
+        site.server.run("retire b").succeeds();
+        wait_until("a death, or the end of b", || a.machine.agent_has_died() || a.trust_in(&b) == [false; 2]);
+        a.machine.kill_agent();
+        a.machine.disarm();
+        let at_death = a.trust_in(&b);
+
+        site.server.stop();
+        restart_without_a_server(&mut a);
+        assert!(at_death == [true; 2] || a.trust_in(&b) == [false; 2], "step {step}, from {at_death:?}");
+        if at_death == [false; 2] {
+            assert!(step > 2, "there are no failpoints; is this a release build?");
+            break;
+        }
+        site.server.start();
+        a.machine.kill_agent();
+        a.machine.start_agent();
+        a.wait_to_distrust(&b);
+        site.server.run("restore b").succeeds();
+        a.wait_to_trust(&b);
+    }
+}
+
 #[test]
 fn a_server_that_is_down_or_has_lost_its_registry_empties_no_block() {
     if !has_openssh() {
@@ -28,12 +69,7 @@ fn a_server_that_is_down_or_has_lost_its_registry_empties_no_block() {
     let before = blocks(&a);
 
     lose_the_registry(&mut site);
-    a.machine.kill_agent();
-    let complaints =
-        || files::count(&site.master.sandbox.log(&a.machine.root, "agent"), "SSH keys: cannot reach");
-    let (earlier, log) = (complaints(), a.machine.agent_log());
-    a.machine.start_agent();
-    wait_until("the agent to miss the server", || files::count(&log, "SSH keys: cannot reach") > earlier);
+    restart_without_a_server(&mut a);
     assert_eq!(blocks(&a), before);
 
     c.machine.kill_agent();

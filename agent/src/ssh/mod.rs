@@ -133,13 +133,13 @@ impl Sharer<'_> {
         if (!changes.reset && changes.changes.is_empty()) || !is_current {
             return Ok(());
         }
-        // If saving fails, the blocks are still written from memory: a revoked key must go even on a full disk.
-        let trust = self.trust.get_or_insert_default();
+        let (trust, state_dir) = (self.trust.get_or_insert_default(), &self.machine.state_dir);
         trust.apply(changes);
+        // The stored trust is never older than the blocks, or the next start would roll them back.
+        let saved = trust.save(state_dir).inspect_err(|_| drop(durable::remove(&Trust::path(state_dir))));
+        // Saved or not: a revoked key must go even on a full disk.
         Files::new(self.settings).write_blocks(&trust.members());
-        // A stale file would bring that key back at the next start.
-        let state_dir = &self.machine.state_dir;
-        trust.save(state_dir).inspect_err(|_| drop(durable::remove(&Trust::path(state_dir))))
+        saved
     }
 
     /// Logs each fault once.
