@@ -19,6 +19,9 @@ use crate::{KeyText, MasterConfig};
 /// The most bytes read from a key file. Anyone who can reach the master chooses what a pending one holds.
 const MOST_KEY_BYTES: u64 = 16 * 1024;
 
+/// A 2048-bit key has more, in any form.
+const FEWEST_KEY_BYTES: u64 = 256;
+
 /// The list of accepted ids that 3006 and 3007 keep in `minions/` with `key_cache: sched`.
 const KEY_CACHE: &str = ".key_cache";
 
@@ -124,10 +127,13 @@ impl KeyStore {
         Ok(ids)
     }
 
-    /// The ids whose accepted file has anything in it.
+    /// The ids whose accepted file is not blank. To be quick, it reads only files too short for a key.
     pub fn accepted_ids(&self) -> Result<BTreeSet<MinionId>> {
         let mut ids = self.ids_in(&[Folder::Accepted])?;
-        ids.retain(|id| !fs::metadata(self.path(Folder::Accepted, id)).is_ok_and(|file| file.len() == 0));
+        ids.retain(|id| {
+            fs::metadata(self.path(Folder::Accepted, id)).is_ok_and(|file| file.len() >= FEWEST_KEY_BYTES)
+                || !matches!(self.read_one(Folder::Accepted, id), Ok(None | Some(None)))
+        });
         Ok(ids)
     }
 

@@ -133,11 +133,11 @@ fn an_emptied_key_folder_pauses_saltward_until_it_is_restored() {
 fn truncated_key_files_pause_saltward_too_whether_or_not_it_was_watching() {
     let mut site = Site::offline("");
     let machines = ["web1", "web2", "web3"].map(|id| (id, site.enrolled(id, "web")));
-    for is_watching in [true, false] {
+    for (is_watching, left) in [(true, ""), (false, ""), (true, "\n"), (false, " \r\n")] {
         if !is_watching {
             site.server.stop();
         }
-        machines.iter().for_each(|(id, _)| site.master.place(Folder::Accepted, id, ""));
+        machines.iter().for_each(|(id, _)| site.master.place(Folder::Accepted, id, left));
         if !is_watching {
             site.server.start();
         }
