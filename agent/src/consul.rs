@@ -7,10 +7,10 @@ use std::time::Duration;
 use saltward_base::{Failure, Result, text};
 use saltward_proto::Secret;
 use saltward_proto::messages::BindTokens;
+use saltward_proto::pace::Backoff;
 use tokio::time::{Instant, sleep};
 
 use crate::machine::Machine;
-use crate::patience::Backoff;
 use crate::session::Session;
 use crate::watch::Watch;
 

@@ -1,28 +1,10 @@
-//! Asking again, without a whole fleet doing so in step.
+//! Trying again until a command's time is up.
 
 use std::time::Duration;
 
 use saltward_base::{Failure, Kind};
+use saltward_proto::pace::{Backoff, FIRST_PAUSE, LONGEST_PAUSE, jittered};
 use tokio::time::{Instant, sleep_until};
-
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
-
-/// Between `spread` below `duration` and as much above.
-pub fn jittered(duration: Duration, spread: f64) -> Duration {
-    duration.mul_f64(rand::random_range(1.0 - spread..=1.0 + spread))
-}
-
-/// Pauses that double after each failure.
-#[derive(Debug, Default)]
-pub struct Backoff(Duration);
-
-impl Backoff {
-    pub fn next_pause(&mut self) -> Duration {
-        self.0 = (self.0 * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        jittered(self.0, 0.5)
-    }
-}
 
 /// How long a command keeps trying.
 pub struct Patience {

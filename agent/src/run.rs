@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use saltward_base::{Failure, Result, cli, text};
 use saltward_proto::messages::{Heartbeat, Outcome, Pulse};
+use saltward_proto::pace::{Backoff, jittered};
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::MinionConfig;
 use sd_notify::NotifyState;
@@ -16,7 +17,6 @@ use tokio::time::{Instant, sleep};
 use crate::enrol::{self, Purpose, Wish};
 use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
 use crate::machine::Machine;
-use crate::patience::{Backoff, jittered};
 use crate::session::Session;
 use crate::state::{SavedKey, State, not_enrolled};
 use crate::watch::Watch;

@@ -5,6 +5,7 @@ mod endorsement;
 mod key_id;
 pub mod messages;
 mod names;
+pub mod pace;
 pub mod ssh;
 pub mod tls;
 mod token;

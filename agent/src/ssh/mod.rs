@@ -14,13 +14,13 @@ use std::time::Duration;
 use files::Files;
 use saltward_base::{Failure, Result, durable};
 use saltward_proto::KeyId;
+use saltward_proto::pace::Backoff;
 use saltward_proto::ssh::{AwaitChanges, Changes, Keys, Publish};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use trust::Trust;
 
 use crate::machine::Machine;
-use crate::patience::Backoff;
 use crate::session::Session;
 use crate::settings::SshSettings;
 use crate::watch::Watch;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use saltward_proto::Token;
+use saltward_proto::pace::{Backoff, jittered};
 use saltward_tests::{Master, Salt, Sandbox, Site};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, block_in_place};
@@ -30,16 +31,6 @@ const ENROLMENT_PATIENCE: Duration = Duration::from_secs(180);
 /// Enough requests at once to fill every connection that the server has. With more, the generator's own
 /// lack of CPU would time them out. The wait for a turn counts as latency.
 const MOST_UNDER_WAY: usize = 5120;
-
-#[derive(Default)]
-struct Backoff(Duration);
-
-impl Backoff {
-    fn next_pause(&mut self) -> Duration {
-        self.0 = (2 * self.0).clamp(Duration::from_millis(250), Duration::from_secs(8));
-        self.0.mul_f64(rand::random_range(0.5..1.5))
-    }
-}
 
 #[derive(Default)]
 struct Tally {
@@ -77,10 +68,7 @@ impl Fleet {
                         tally.latencies.push(now - due);
                         let gap = tally.answered[number].replace(now).map(|last| now - last);
                         tally.longest_gap = tally.longest_gap.max(gap.unwrap_or_default());
-                        (due, backoff) = (
-                            now.max(due + interval.mul_f64(rand::random_range(0.9..1.1))),
-                            Backoff::default(),
-                        );
+                        (due, backoff) = (now.max(due + jittered(interval, 0.1)), Backoff::default());
                     } else {
                         tally.failures += 1;
                         due = now + backoff.next_pause();
