@@ -21,7 +21,6 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::budget::Budget;
 use super::http::Peer;
 use super::server::Server;
 
@@ -89,7 +88,7 @@ pub async fn serve_agents(
     tls: rustls::ServerConfig,
     router: Router,
 ) {
-    let (acceptor, budget) = (TlsAcceptor::from(Arc::new(tls)), Budget::of_this_process());
+    let (acceptor, budget) = (TlsAcceptor::from(Arc::new(tls)), server.budget);
     let [slots, kept] = [budget.all, budget.kept].map(|count| Arc::new(Semaphore::new(count)));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Some((stream, address)) = accepted(listener.accept().await).await else { continue };

@@ -57,6 +57,7 @@ pub struct Server {
     pub news: Notify,
     /// When a machine last showed a Consul token that could not be looked up, and why.
     pub last_failed_claim: Mutex<Option<(Watch, Failure)>>,
+    pub budget: Budget,
     /// For requests that wait for SSH keys.
     pub waiting_room: Semaphore,
     pub downloads: Downloads,
@@ -84,6 +85,7 @@ impl Server {
     ) -> (Arc<Self>, Queues) {
         let (announcements, verifications) =
             (mpsc::channel(MOST_ANNOUNCEMENTS), mpsc::channel(MOST_VERIFICATIONS));
+        let budget = Budget::of_this_process();
         let server = Self {
             roster: guardian.roster().clone(),
             hints: guardian.hints().clone(),
@@ -100,7 +102,8 @@ impl Server {
             outlook: Mutex::default(),
             news: Notify::new(),
             last_failed_claim: Mutex::default(),
-            waiting_room: Semaphore::new(Budget::of_this_process().waiting),
+            budget,
+            waiting_room: Semaphore::new(budget.waiting),
             downloads: Downloads::default(),
             limiter: Limiter::default(),
             counters: Counters::default(),

@@ -20,11 +20,12 @@ impl Guardian {
         let is_unseen = |member: &Member| {
             filter.unseen_for.is_none_or(|span| member.standing.life.silence(self.now.watch) >= span.0)
         };
+        let matches = |id: &MinionId| filter.glob.as_ref().is_none_or(|glob| glob.matches(id));
         let mut rows: Vec<_> = self
             .roster
             .members()
             .iter()
-            .filter(|(_, member)| is_unseen(member))
+            .filter(|(id, member)| matches(id) && is_unseen(member))
             .map(|(id, member)| self.holder_row(id, member, shared.contains_key(&member.key)))
             .collect();
         if filter.unseen_for.is_none() {
@@ -35,7 +36,7 @@ impl Guardian {
             rows.extend(departed.iter().map(|old| self.past_row(old, State::Retired)));
         }
         rows.retain(|row| {
-            filter.glob.as_ref().is_none_or(|glob| glob.matches(&row.id))
+            matches(&row.id)
                 && filter.state.is_none_or(|state| state == row.state)
                 && (filter.pool.is_none() || filter.pool == row.pool)
         });

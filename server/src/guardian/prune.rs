@@ -20,16 +20,14 @@ impl Guardian {
                 .next("Deal with that first: saltward status"));
         }
         let members = self.roster.members();
-        let mut unseen: Vec<_> = members
+        let unseen = members
             .iter()
             .filter(|(id, _)| {
                 prune.glob.as_ref().is_none_or(|glob| glob.matches(id))
                     && !prune.exclude.iter().any(|glob| glob.matches(id))
             })
             .filter(|(_, member)| prune.pool.as_ref().is_none_or(|pool| *pool == member.pool))
-            .filter(|(_, member)| member.standing.life.silence(self.now.watch) >= prune.unseen_for.0)
-            .collect();
-        unseen.sort_unstable_by_key(|(id, _)| *id);
+            .filter(|(_, member)| member.standing.life.silence(self.now.watch) >= prune.unseen_for.0);
 
         let mut plan = Changes { dry_run: true, ..Changes::default() };
         for (id, Member { standing, .. }) in unseen {
