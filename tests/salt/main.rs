@@ -39,4 +39,5 @@ mod races;
 mod retirement;
 mod salt_config;
 mod samples;
+mod sessions;
 mod tokens;

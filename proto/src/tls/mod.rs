@@ -11,6 +11,7 @@ pub use keyring::{Keyring, pem_keys};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
+use rustls::server::ProducesTickets;
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::version::TLS13;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig};
@@ -27,7 +28,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// A new key for a deployment, as PEM. It is P-256: after a restart, it signs once for each agent.
+    /// A new key for a deployment, as PEM. It is P-256: after a crash, it signs once for each agent.
     pub fn generate_pem() -> Result<Secret> {
         Ok(rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
             .map_err(unusable)?
@@ -94,7 +95,7 @@ pub fn client_config(pins: &[KeyId], identity: Option<&Identity>) -> Result<Clie
 }
 
 /// A server that lets any key in. What that key may do is decided for each request.
-pub fn server_config(keyring: Arc<Keyring>) -> Result<ServerConfig> {
+pub fn server_config(keyring: Arc<Keyring>, tickets: Arc<dyn ProducesTickets>) -> Result<ServerConfig> {
     let provider = provider();
     let verifier = AnyKey { algorithms: provider.signature_verification_algorithms };
     let mut config = ServerConfig::builder_with_provider(provider)
@@ -103,7 +104,7 @@ pub fn server_config(keyring: Arc<Keyring>) -> Result<ServerConfig> {
         .with_client_cert_verifier(Arc::new(verifier))
         .with_cert_resolver(keyring);
     // With tickets the agents hold the sessions, so resuming costs the server no memory.
-    config.ticketer = aws_lc_rs::Ticketer::new().map_err(unusable)?;
+    config.ticketer = tickets;
     config.send_tls13_tickets = 1;
     Ok(config)
 }
@@ -219,8 +220,8 @@ mod tests {
     fn handshake(client: ClientConfig, server: &Arc<Keyring>) -> Result<Option<KeyId>, Error> {
         let name = ServerName::try_from("any").unwrap();
         let mut from = Connection::from(ClientConnection::new(Arc::new(client), name)?);
-        let mut to =
-            Connection::from(ServerConnection::new(Arc::new(server_config(server.clone()).unwrap()))?);
+        let server = server_config(server.clone(), aws_lc_rs::Ticketer::new()?).unwrap();
+        let mut to = Connection::from(ServerConnection::new(Arc::new(server))?);
         for _ in 0..3 {
             let mut flight = Vec::new();
             while from.write_tls(&mut flight).unwrap() > 0 {}

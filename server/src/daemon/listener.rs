@@ -13,7 +13,7 @@ use axum::Router;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use saltward_base::{IoContext, Kind, Result, durable};
+use saltward_base::{Failure, IoContext, Kind, Result, durable};
 use saltward_proto::tls;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
@@ -58,20 +58,34 @@ impl Terms {
     }
 }
 
-pub fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
-    let bind = || {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.set_nodelay(true)?;
-        socket.bind(address)?;
-        let listener = socket.listen(BACKLOG)?;
-        listener.local_addr().map(|address| (listener, address))
-    };
-    bind().map_err(|error| {
-        Kind::Config
-            .because("cannot-listen", format_args!("cannot listen on {address}: {error}"))
-            .next("Free that port, or choose another.")
-    })
+/// A port that is taken, and refuses connections until it is opened. An agent that was left waiting in
+/// the backlog would time out there, and lose its session ticket.
+pub struct Port {
+    socket: TcpSocket,
+    pub address: SocketAddr,
+}
+
+impl Port {
+    pub fn bind(address: SocketAddr) -> Result<Self> {
+        let bind = || {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.set_nodelay(true)?;
+            socket.bind(address)?;
+            socket.local_addr().map(|address| Self { socket, address })
+        };
+        bind().map_err(|error| cannot_listen(address, &error))
+    }
+
+    pub fn open(self) -> Result<TcpListener> {
+        self.socket.listen(BACKLOG).map_err(|error| cannot_listen(self.address, &error))
+    }
+}
+
+fn cannot_listen(address: SocketAddr, error: &io::Error) -> Failure {
+    Kind::Config
+        .because("cannot-listen", format_args!("cannot listen on {address}: {error}"))
+        .next("Free that port, or choose another.")
 }
 
 /// The caller holds the state folder's lock, so a socket that is there already is a dead server's.

@@ -16,17 +16,20 @@ mod peers;
 mod pinger;
 mod rotation;
 mod server;
+mod tickets;
 mod watcher;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use listener::Port;
 use saltward_base::{Failure, Kind, Result, cli, durable};
 use saltward_proto::{Address, DEFAULT_PORT, tls};
 use saltward_salt::MasterConfig;
 use sd_notify::NotifyState;
 use server::Server;
+use tickets::Tickets;
 use tokio::signal::unix::SignalKind;
 use tokio::task::JoinSet;
 
@@ -75,8 +78,8 @@ pub async fn serve(
 
     let folder = StateDir::lock(state_dir).await?;
     let listen = options.listen.or(settings.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into());
-    let (agents, listen) = listener::bind(listen)?;
-    let metrics = settings.metrics_listen.map(listener::bind).transpose()?;
+    let (agents, metrics) = (Port::bind(listen)?, settings.metrics_listen.map(Port::bind).transpose()?);
+    let listen = agents.address;
     let addresses = options.addresses(&settings, listen)?;
 
     let (server, queues) = tokio::task::block_in_place(|| {
@@ -103,6 +106,9 @@ pub async fn serve(
     })?;
     peers::refresh(server.clone()).await?;
     let watcher = watcher::Watcher::start(&server)?;
+    let (agents, metrics) = (agents.open()?, metrics.map(Port::open).transpose()?);
+    let keyring = &server.identity.keyring;
+    let tickets = Arc::new(Tickets::take_over(state_dir, &keyring.pins()));
     let socket = Socket::in_folder(state_dir);
     let operators = listener::bind_socket(&socket.path)?;
 
@@ -110,11 +116,11 @@ pub async fn serve(
     tasks.spawn(listener::serve_agents(
         server.clone(),
         agents,
-        tls::server_config(server.identity.keyring.clone())?,
+        tls::server_config(keyring.clone(), tickets.clone())?,
         agent_api::routes(&server),
     ));
     tasks.spawn(listener::serve_operators(operators, operator_api::routes(&server, state_dir)));
-    if let Some((metrics, _)) = metrics {
+    if let Some(metrics) = metrics {
         tasks.spawn(listener::serve_plain(metrics, metrics::routes(&server)));
     }
     tasks.spawn(watcher.keep_up());
@@ -129,7 +135,7 @@ pub async fn serve(
     }
     duties::spawn(&mut tasks, &server);
 
-    let pin = server.identity.keyring.pins().first().map(ToString::to_string);
+    let pin = keyring.pins().first().map(ToString::to_string);
     let advertised: Vec<_> = server.addresses().iter().map(ToString::to_string).collect();
     tracing::info!(%listen, advertise = advertised.join(","), pin, dry_run = options.dry_run, "listening");
     sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&format!("Listening on {listen}"))]).ok();
@@ -149,6 +155,9 @@ pub async fn serve(
     sd_notify::notify(&[NotifyState::Stopping]).ok();
     tasks.shutdown().await;
     durable::remove(&socket.path).ok();
+    if let Err(failure) = tickets.hand_over(state_dir, keyring.pins()) {
+        tracing::warn!("agents cannot resume their sessions after this stop: {failure}");
+    }
     result.and(server.guardian(Guardian::save_liveness).await)
 }
 

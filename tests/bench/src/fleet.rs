@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use saltward_proto::Token;
 use saltward_proto::pace::{Backoff, jittered};
-use saltward_tests::{Master, Salt, Sandbox, Site};
+use saltward_tests::{Master, Salt, Sandbox, Server, Site};
 use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, block_in_place};
 use tokio::time::{Instant, sleep, timeout};
@@ -174,19 +174,27 @@ async fn heartbeating(keys: &[Key]) -> (f64, f64) {
         fleet.report()
     );
 
+    interrupt(&mut site, &fleet, "restart", Server::stop).await;
+    sleep(2 * INTERVAL).await;
+    fleet.report();
+    interrupt(&mut site, &fleet, "crash", Server::kill).await;
+    (cores, steady_peak)
+}
+
+/// Starts the server again as soon as `end` has ended it.
+async fn interrupt(site: &mut Site, fleet: &Fleet, name: &str, end: fn(&mut Server)) {
     let began = Instant::now();
     block_in_place(|| {
-        site.server.stop();
+        end(&mut site.server);
         site.server.start();
     });
     let started = began.elapsed();
-    let silent = most_silent(&site, fleet.all_answered_since(began + started)).await;
+    let silent = most_silent(site, fleet.all_answered_since(began + started)).await;
     let (back, peak) = (began.elapsed(), memory(site.server.pid(), "VmHWM"));
     println!(
-        "  restart: up in {started:.1?}, all back in {back:.0?}, {peak:.0} MiB at most, {silent} silent; {}",
+        "  {name}: up in {started:.1?}, all back in {back:.0?}, {peak:.0} MiB at most, {silent} silent; {}",
         fleet.report()
     );
-    (cores, steady_peak)
 }
 
 /// Runs `trouble` with 1,000 other minions from one address, while 500 heartbeat each second.
