@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use saltward_tests::{Process, Site, run};
+use saltward_tests::{Master, Postgres, Process, Salt, Sandbox, Site, run};
 
 use crate::operation::{Kind, Operation, assert_never_surprised, assert_settled};
 
@@ -15,8 +15,7 @@ const KINDS: [Kind; 5] = [Kind::Enrol, Kind::Replace, Kind::Rotate, Kind::Leave,
 const QUIET: &str = "heartbeat = '1h'";
 
 /// `attempt` runs the command so that something dies at that step, and says whether it did.
-fn at_every_step(kinds: &[Kind], attempt: impl Fn(&mut Site, &Operation, usize) -> bool) {
-    let mut site = Site::offline(QUIET);
+fn at_every_step(mut site: Site, kinds: &[Kind], attempt: impl Fn(&mut Site, &Operation, usize) -> bool) {
     for &kind in kinds {
         for step in 1.. {
             let id = format!("{kind:?}-{step}");
@@ -40,8 +39,20 @@ fn at_every_step(kinds: &[Kind], attempt: impl Fn(&mut Site, &Operation, usize) 
 }
 
 #[test]
-fn the_server_dies_at_every_step() {
-    at_every_step(&KINDS, |site, operation, step| {
+fn the_server_dies_at_every_step_on_sqlite() {
+    the_server_dies_at_every_step(Site::offline(QUIET));
+}
+
+#[test]
+fn the_server_dies_at_every_step_on_postgresql() {
+    let sandbox = Sandbox::default();
+    let Some(database) = Postgres::start(&sandbox) else { return };
+    let master = Master::new(&sandbox, Salt::V3008).with_folders();
+    the_server_dies_at_every_step(Site::around(master, &format!("{QUIET}\ndatabase = '{}'", database.url())));
+}
+
+fn the_server_dies_at_every_step(site: Site) {
+    at_every_step(site, &KINDS, |site, operation, step| {
         site.server.die_at_step(step);
         let is_acknowledged = run(&mut operation.command(site)).code == Some(0);
         let has_died = site.server.disarm();
@@ -58,7 +69,7 @@ fn the_server_dies_at_every_step() {
 
 #[test]
 fn the_agent_dies_at_every_step() {
-    at_every_step(&KINDS[..4], |site, operation, step| {
+    at_every_step(Site::offline(QUIET), &KINDS[..4], |site, operation, step| {
         operation.machine.die_at_step(step);
         let has_died = run(&mut operation.command(site)).code == Some(137);
         operation.machine.disarm();
@@ -109,7 +120,7 @@ fn either_dies_at_a_thousand_random_moments_under_load() {
             assert_settled(&site, &operation.id, result.as_deref());
             acknowledged.insert(operation.id.clone(), result.clone());
             done.push(operation.kind);
-            if kill < KILLS {
+            if kill < KILLS || !KINDS.iter().all(|kind| done.contains(kind)) {
                 // Now and then an id is left alone, to be found the same at the end.
                 let (kind, id) = match result.filter(|_| random.random_bool(0.85)) {
                     Some(_) => (KINDS[random.random_range(1..KINDS.len())], operation.id),
@@ -125,5 +136,4 @@ fn either_dies_at_a_thousand_random_moments_under_load() {
     acknowledged.iter().for_each(|(id, result)| assert_settled(&site, id, result.as_deref()));
     assert_never_surprised(&site);
     println!("{} changes were acknowledged", done.len());
-    assert!(KINDS.iter().all(|kind| done.contains(kind)), "{done:?}");
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use address::Database;
 use futures_util::TryStreamExt;
-use saltward_base::{Failure, Kind, Result};
+use saltward_base::{Failure, Kind, Result, failpoint};
 use session::Session;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{sleep, timeout};
@@ -136,7 +136,9 @@ impl Engine for Postgres {
 
     fn commit(&self) -> Result<()> {
         let has_written = self.transaction.get() == Some(Transaction::Writing);
+        has_written.then(failpoint::pass);
         self.run(if has_written { "NOTIFY saltward; COMMIT" } else { "COMMIT" })?;
+        has_written.then(failpoint::pass);
         self.transaction.set(None);
         Ok(())
     }
