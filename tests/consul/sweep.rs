@@ -120,11 +120,13 @@ fn only_a_token_that_is_an_orphan_at_both_looks_goes() {
 fn the_catalog_saves_a_token_unless_its_node_is_dead() {
     let Some(lab) = Lab::shared() else { return };
     let realm = lab.realm("catalog");
-    let [registered, _on_a_dead_node] = [("up", "passing"), ("down", "critical")].map(|(pod, status)| {
+    // Each minute Consul deregisters the nodes that have a `serfHealth` check and are not really members.
+    let nodes = [("up", "alive", "passing"), ("down", "serfHealth", "critical")];
+    let [registered, _on_a_dead_node] = nodes.map(|(pod, check, status)| {
         let entry = json!({
             "Node": format!("node-{pod}"), "Address": "127.0.0.1",
             "Service": {"Service": "web", "Meta": {"k8s-namespace": "catalog", "pod-name": pod}},
-            "Check": {"CheckID": "serfHealth", "Name": "serf", "Status": status},
+            "Check": {"CheckID": check, "Name": check, "Status": status},
         });
         lab.consul.put("catalog/register", &entry);
         realm.orphan(pod)

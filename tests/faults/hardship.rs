@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::mpsc;
 
 use nix::sys::signal::Signal;
-use saltward_tests::{Disk, Folder, Site, Wire, files, run};
+use saltward_tests::{Bare, Disk, Folder, Site, Wire, files, run, wait_for};
 use serde_json::json;
 
 #[test]
@@ -92,7 +92,8 @@ fn requests_that_wait_get_half_the_connections_and_a_strangers_get_none() {
     let mut site = Site::offline("");
     let (_web1, web2) = (site.heartbeating("web1", "default"), site.enrolled("web2", "default"));
     restart_with_little_room(&mut site);
-    let wait = |wire: &Wire| wire.post("/v1/ssh/changes", &json!({ "id": "web2", "has_published": false }));
+    let request = json!({ "id": "web2", "has_published": false });
+    let wait = |wire: &Wire| wait_for("an answer", || wire.try_post("/v1/ssh/changes", &request).ok());
     assert_eq!(wait(&Wire::to(&site.server, Some(&site.key()))).1["error"]["code"], "not-enrolled");
 
     let (wire, (tell, answers)) = (Wire::to(&site.server, Some(&web2.minion.key())), mpsc::channel());
@@ -126,6 +127,18 @@ fn more_silent_and_slow_clients_than_descriptors_are_dropped_and_agents_get_thro
         client.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
         assert_eq!(client.read(&mut [0]).unwrap(), 0);
     }
+}
+
+#[test]
+fn a_body_that_never_ends_is_refused_and_holds_nobody_up() {
+    let site = Site::offline("");
+    let mut slow = Bare::to(&site.server, &site.key()).connect();
+    write!(slow, "POST /v1/enroll HTTP/1.1\r\nhost: any\r\ncontent-length: 100\r\n\r\n{{").unwrap();
+    site.heartbeating("web1", "default");
+
+    let mut reply = String::new();
+    slow.read_to_string(&mut reply).unwrap();
+    assert!(reply.starts_with("HTTP/1.1 408") && reply.contains("too-slow"), "{reply}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What happens at one master reaches the other.
 
-use saltward_tests::{Folder, Machine, Salt, files, wait_until};
+use saltward_tests::{Folder, Machine, Salt, UNHURRIED, files, wait_until};
 
 use crate::pair::Pair;
 
@@ -38,7 +38,7 @@ fn salt_key_on_either_master_stands_on_both() {
     pair.wait_for_key("rejected", None);
     pair.wait_for_key("pending", Some(pending.fingerprint()));
     wait_until("the rejection to spread", || pair.b.master.ids(Folder::Rejected) == ["rejected"]);
-    assert_eq!(pair.a.master.ids(Folder::Pending), [""; 0]);
+    wait_until("the pending file to go", || pair.a.master.ids(Folder::Pending).is_empty());
     deleted.run("enroll").fails(75);
 
     pair.b.master.run("salt-key -y -a rejected --include-rejected").succeeds();
@@ -62,7 +62,7 @@ fn a_key_that_is_pending_on_one_master_is_decided_at_the_other() {
 
 #[test]
 fn an_overwrite_on_one_master_is_repaired_by_heartbeats_at_the_other() {
-    let Some(pair) = Pair::offline("") else { return };
+    let Some(pair) = Pair::offline(UNHURRIED) else { return };
     let web1 = pair.a.heartbeating("web1", "default");
     pair.b.master.place(Folder::Accepted, "web1", &pair.a.key().public);
     pair.a.server.wait_for_event("web1", "repaired");

@@ -1,6 +1,6 @@
 //! One key on several machines, or under several ids.
 
-use saltward_tests::{Folder, Site, files, wait_until};
+use saltward_tests::{Folder, Site, UNHURRIED, files, wait_until};
 
 #[test]
 fn a_clone_is_flagged_never_evicted_and_rekeyed_under_a_new_id() {
@@ -54,7 +54,7 @@ fn one_key_under_two_ids_is_flagged_on_both() {
 
 #[test]
 fn a_copy_that_is_not_yet_flagged_cannot_evict_the_original() {
-    let site = Site::offline("");
+    let site = Site::offline(UNHURRIED);
     let original = site.heartbeating("web1", "default");
     let mut copy = site.machine().copied_from(&original);
     copy.run("leave --wait 3s").fails(75).says("another run");

@@ -69,6 +69,7 @@ fn the_brake_holds_when_every_agent_is_cut_off(salt: Salt) {
     wait_until("all to be alive", || site.server.ids("--state alive").len() == 12);
     fleet.iter_mut().for_each(|machine| machine.kill_agent());
     site.server.wait_for_problem("brake");
+    wait_until("all to be silent", || site.server.ids("--state silent").len() == 12);
 
     fleet[0].start_agent();
     site.server.wait_for_state("web0", "alive");

@@ -1,6 +1,6 @@
 //! Others write the key store too: `salt-key`, salt-cloud and the master.
 
-use saltward_tests::{Folder, Master, Salt, Site, files, wait_until};
+use saltward_tests::{Folder, Master, Salt, Site, UNHURRIED, files, wait_until};
 
 /// How salt-cloud gives the master a key that it has made.
 fn salt_cloud_accepts(master: &Master, id: &str, public: &str) {
@@ -10,7 +10,7 @@ fn salt_cloud_accepts(master: &Master, id: &str, public: &str) {
 
 on_salt!(a_live_minions_key_is_put_back_after_salt_cloud_overwrites_it: V3006, V3008);
 fn a_live_minions_key_is_put_back_after_salt_cloud_overwrites_it(salt: Salt) {
-    let site = Site::live(salt, "");
+    let site = Site::live(salt, UNHURRIED);
     let machine = site.working("web1", "default");
     let unused = site.key();
     salt_cloud_accepts(&site.master, "web1", &unused.public);
@@ -153,7 +153,7 @@ fn truncated_key_files_pause_saltward_too_whether_or_not_it_was_watching() {
 fn resume_confirms_that_the_keys_were_meant_to_go() {
     let site = Site::offline("");
     let [web1, _web2] = ["web1", "web2"].map(|id| site.heartbeating(id, "web"));
-    site.master.run("salt-key -y -D").succeeds();
+    ["web1", "web2"].iter().for_each(|id| files::remove(&site.master.folder(Folder::Accepted).join(id)));
     site.server.wait_for_problem("keys-vanished");
 
     site.server.run("resume").succeeds();

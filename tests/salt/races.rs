@@ -7,8 +7,7 @@ const CLAIMS: usize = 50;
 /// Lets fifty machines ask for `web1` together. Requires one winner, and gives what the others were told.
 fn race(site: &Site, token: &str) -> Vec<Output> {
     let machines: Vec<Machine> = (0..CLAIMS).map(|_| site.machine().with_key()).collect();
-    let claims: Vec<_> =
-        machines.iter().map(|it| it.start_enrolling(token, "--id web1 --wait 20s")).collect();
+    let claims: Vec<_> = machines.iter().map(|it| it.start_enrolling(token, "--id web1")).collect();
     let results = machines.iter().zip(claims.into_iter().map(|claim| claim.finish()));
     let (winners, losers): (Vec<_>, Vec<_>) = results.partition(|(_, output)| output.code == Some(0));
 

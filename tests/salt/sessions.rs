@@ -1,25 +1,17 @@
 //! Resuming TLS sessions.
 
 use std::io::{Read, Write};
-use std::net::{IpAddr, Ipv4Addr, TcpStream};
-use std::sync::Arc;
 
 use rustls::HandshakeKind::{Full, Resumed};
-use rustls::{ClientConnection, StreamOwned};
-use saltward_proto::{Token, tls};
-use saltward_tests::{Site, files};
+use saltward_tests::{Bare, Site, files};
 
 #[test]
 fn a_session_outlasts_a_planned_restart_and_is_authorised_afresh() {
     let mut site = Site::offline("");
     let key = site.enrolled("web1", "web").minion.key();
-    let identity = saltward_salt::KeyPair::from_pem(&key.private).unwrap().unwrap().tls_identity().unwrap();
-    let token: Token = site.server.token("--public").parse().unwrap();
-    let config = Arc::new(tls::client_config(&token.contact.pins, Some(&identity)).unwrap());
-    let address = (IpAddr::from(Ipv4Addr::LOCALHOST), site.server.port);
+    let client = Bare::to(&site.server, &key);
     let heartbeat = || {
-        let connection = ClientConnection::new(config.clone(), address.0.into()).unwrap();
-        let mut stream = StreamOwned::new(connection, TcpStream::connect(address).unwrap());
+        let mut stream = client.connect();
         let (body, mut reply) = (r#"{"id":"web1"}"#, String::new());
         let head = "POST /v1/heartbeat HTTP/1.1\r\nhost: any\r\nconnection: close";
         write!(stream, "{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();

@@ -15,6 +15,9 @@ use crate::{wait_for, wait_until, words};
 /// Timers cut to seconds. A test's own settings take their place.
 const QUICK: &str = "heartbeat = '1s'\nmaster-grace = '3s'\nping-timeout = '3s'";
 
+/// For a test in which a heartbeat that is late on a busy machine would change the verdict for good.
+pub const UNHURRIED: &str = "heartbeat = '4s'";
+
 pub struct Server {
     daemon: Option<Process>,
     pub root: PathBuf,

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Far longer than anything takes on a loaded machine: only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(180);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 /// Pauses grow to this, since many probes start a process.
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 

@@ -1,9 +1,39 @@
 //! Requests that the real agent would never make.
 
+use std::net::{IpAddr, Ipv4Addr, TcpStream};
+use std::sync::Arc;
+
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use saltward_proto::{Token, tls};
 use serde_json::Value;
 
 use crate::{Key, Server};
+
+fn tls_config(server: &Server, key: Option<&Key>) -> ClientConfig {
+    let token: Token = server.token("--public").parse().unwrap();
+    let key = key.map(|key| saltward_salt::KeyPair::from_pem(&key.private).unwrap().unwrap());
+    let identity = key.map(|key| key.tls_identity().unwrap());
+    tls::client_config(&token.contact.pins, identity.as_ref()).unwrap()
+}
+
+/// TLS with no HTTP on top. Each connection offers the session of the last.
+pub struct Bare {
+    config: Arc<ClientConfig>,
+    port: u16,
+}
+
+impl Bare {
+    pub fn to(server: &Server, key: &Key) -> Self {
+        Self { config: tls_config(server, Some(key)).into(), port: server.port }
+    }
+
+    pub fn connect(&self) -> StreamOwned<ClientConnection, TcpStream> {
+        let host = IpAddr::from(Ipv4Addr::LOCALHOST);
+        let socket = TcpStream::connect((host, self.port)).unwrap();
+        socket.set_read_timeout(Some(crate::wait::PATIENCE)).unwrap();
+        StreamOwned::new(ClientConnection::new(self.config.clone(), host.into()).unwrap(), socket)
+    }
+}
 
 pub struct Wire {
     client: reqwest::Client,
@@ -14,10 +44,7 @@ pub struct Wire {
 impl Wire {
     /// Connects with `key` as its client certificate, or with none.
     pub fn to(server: &Server, key: Option<&Key>) -> Self {
-        let token: Token = server.token("--public").parse().unwrap();
-        let key = key.map(|key| saltward_salt::KeyPair::from_pem(&key.private).unwrap().unwrap());
-        let identity = key.map(|key| key.tls_identity().unwrap());
-        let tls = tls::client_config(&token.contact.pins, identity.as_ref()).unwrap();
+        let tls = tls_config(server, key);
         Self {
             client: reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap(),
             base: format!("https://127.0.0.1:{}", server.port),
@@ -27,9 +54,14 @@ impl Wire {
 
     /// The status and the body of the reply.
     pub fn post(&self, path: &str, body: &Value) -> (u16, Value) {
+        self.try_post(path, body).unwrap()
+    }
+
+    /// Fails if the connection does, as it may at a crowded server.
+    pub fn try_post(&self, path: &str, body: &Value) -> reqwest::Result<(u16, Value)> {
         self.runtime.block_on(async {
-            let response = self.client.post(format!("{}{path}", self.base)).json(body).send().await.unwrap();
-            (response.status().as_u16(), response.json().await.unwrap())
+            let response = self.client.post(format!("{}{path}", self.base)).json(body).send().await?;
+            Ok((response.status().as_u16(), response.json().await?))
         })
     }
 

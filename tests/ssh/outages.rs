@@ -107,6 +107,8 @@ fn an_older_registry_rolls_no_block_back() {
     fs::copy(backup, site.server.state_dir().join("registry.db")).unwrap();
     site.server.start();
     site.server.wait_for_event("newcomer", "ssh-published");
+    // A restored registry orders its news by the second, so one must have passed.
+    site.server.wait_for_heartbeats("a", 2);
     let latest = Host::new(&site, "latest").join(&site, "web");
     a.wait_to_trust(&latest);
     assert_eq!(
