@@ -189,10 +189,14 @@ async fn interrupt(site: &mut Site, fleet: &Fleet, name: &str, end: fn(&mut Serv
         site.server.start();
     });
     let started = began.elapsed();
+    let pids = [site.server.pid(), std::process::id()];
+    let before = pids.map(cpu);
     let silent = most_silent(site, fleet.all_answered_since(began + started)).await;
     let (back, peak) = (began.elapsed(), memory(site.server.pid(), "VmHWM"));
+    let [server, generator] = [0, 1].map(|at| (cpu(pids[at]) - before[at]).div_duration_f64(back - started));
     println!(
-        "  {name}: up in {started:.1?}, all back in {back:.0?}, {peak:.0} MiB at most, {silent} silent; {}",
+        "  {name}: up in {started:.1?}, all back in {back:.0?} on {server:.2} cores (the generator had {generator:.2}), \
+         {peak:.0} MiB at most, {silent} silent; {}",
         fleet.report()
     );
 }
