@@ -4,7 +4,7 @@ mod stage;
 
 use saltward_tests::{Postgres, Site, Wire, files};
 use serde_json::Value;
-use stage::Stage;
+use stage::{Stage, share_host_key};
 
 /// Whether `now` has all that `then` had. Times and random values need only keep their type.
 fn assert_covers(now: &Value, then: &Value, path: &str) {
@@ -55,11 +55,19 @@ fn check(stage: &Stage, site: &Site) {
 
 /// One test, since every recorded token names the same port.
 #[test]
-fn every_release_still_works_on_both_engines() {
+fn every_release_still_works_on_both_engines_and_from_its_backup() {
     let releases = files::names(&stage::releases());
     assert!(!releases.is_empty());
     for stage in releases.iter().map(|release| Stage::of(release)) {
         let mut site = stage.site();
+        share_host_key(&mut stage.machine(&site));
+        site.server.start();
+        check(&stage, &site);
+        drop(site);
+
+        let mut site = stage.site();
+        files::remove(&site.server.identity_file());
+        std::fs::copy(stage.0.join("backup.db"), site.server.state_dir().join("registry.db")).unwrap();
         site.server.start();
         check(&stage, &site);
         drop(site);

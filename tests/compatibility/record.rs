@@ -8,9 +8,7 @@ use saltward_proto::{MinionId, Token};
 use saltward_salt::KeyPair;
 use saltward_tests::{Folder, Site, Wire, files};
 use serde_json::{Value, json};
-use stage::{Stage, copy};
-
-const SSH_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILM+rvN+ot98qgEN796jTiQfZfG1KaT0PtFDJ/XFSqti";
+use stage::{SSH_KEY, Stage, copy, share_host_key};
 
 fn main() {
     let stage = Stage::of(&std::env::args().nth(1).expect("the release's name"));
@@ -20,6 +18,7 @@ fn main() {
     let mut site = stage.site();
     site.server.start();
     save("tokens.json", &populate(&stage, &site));
+    site.server.run(&format!("backup {}", stage.0.join("backup.db").display())).succeeds();
     site.server.stop();
     copy(&site.master.sandbox, &site.server.state_dir(), &stage.0.join("server"));
     copy(&site.master.sandbox, &site.master.pki_dir(), &stage.0.join("master"));
@@ -43,9 +42,10 @@ fn populate(stage: &Stage, site: &Site) -> Value {
         "provisioner": token("--match web* --provisioner"),
         "public": site.server.token("--public"),
     });
-    let web1 = site.machine().with_key();
+    let mut web1 = site.machine().with_key();
     web1.enroll(tokens["pool"].as_str().unwrap(), "--id web1").outcome("accepted");
     web1.run("rotate").succeeds();
+    share_host_key(&mut web1);
     for folder in ["agent", "etc/salt/pki", "etc/salt/minion.d"] {
         copy(&site.master.sandbox, &web1.root.join(folder), &stage.0.join("machine").join(folder));
     }

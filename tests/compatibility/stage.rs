@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use saltward_tests::{Key, Machine, Master, Salt, Sandbox, Server, Site, files, run};
+use saltward_tests::{Key, Machine, Master, Salt, Sandbox, Server, Site, files, run, wait_until};
 use serde_json::Value;
 
 /// Tokens name it. It is below the ports that other tests take.
 const PORT: u16 = 25507;
 
 pub const SETTINGS: &str = "[pools.web]\nshare-ssh-keys = true";
+
+pub const SSH_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILM+rvN+ot98qgEN796jTiQfZfG1KaT0PtFDJ/XFSqti";
 
 pub fn releases() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("compatibility/releases")
@@ -47,6 +49,17 @@ impl Stage {
         copy(&site.master.sandbox, &self.0.join("machine"), &machine.root);
         machine
     }
+}
+
+/// Runs `machine`'s agent until it trusts its own host key, by the server's word or by what it has stored.
+pub fn share_host_key(machine: &mut Machine) {
+    let ssh = machine.root.join("ssh");
+    files::write(&ssh.join("ssh_host_ed25519_key.pub"), SSH_KEY);
+    let settings = format!("[ssh]\nhost-keys = '{0}'\nknown-hosts = '{0}/known_hosts'\n", ssh.display());
+    files::append(&machine.config_file(), &settings);
+    machine.start_agent();
+    wait_until("its host key to be trusted", || files::count(&ssh.join("known_hosts"), SSH_KEY) > 0);
+    machine.kill_agent();
 }
 
 /// Adds what `from` holds, if it exists, to `to`.
