@@ -62,7 +62,8 @@ impl Postgres {
             transaction: Cell::default(),
             runtime: Some(runtime.map_err(|error| Kind::Failed.because("internal", error))?),
         };
-        engine.session.replace(Some(engine.connect()?));
+        // No agent is waiting yet, so a busy host can have its time.
+        engine.session.replace(Some(engine.connect(PATIENCE)?));
         Ok(engine)
     }
 
@@ -75,11 +76,10 @@ impl Postgres {
         }
     }
 
-    fn connect(&self) -> Result<Session> {
-        let hosts = self.config.get_hosts().len() as u32;
+    fn connect(&self, within: Duration) -> Result<Session> {
         let attempt = self.wait(async {
             let connecting = Session::connect(&self.config, self.tls.clone());
-            let Ok(session) = timeout(hosts * address::CONNECT_TIMEOUT, connecting).await else {
+            let Ok(session) = timeout(within, connecting).await else {
                 return Ok(None);
             };
             let session = session?;
@@ -115,8 +115,9 @@ impl Postgres {
             Some((at, failure)) if at.elapsed() < REST => return Err(failure.clone()),
             _ => {}
         }
+        let within = self.config.get_hosts().len() as u32 * address::CONNECT_TIMEOUT;
         // A password that is refused now may be put right, so agents are told to try again.
-        let connected = self.connect().map_err(|failure| failure.of_kind(Kind::Unreachable));
+        let connected = self.connect(within).map_err(|failure| failure.of_kind(Kind::Unreachable));
         self.failed.replace(connected.as_ref().err().map(|failure| (Instant::now(), failure.clone())));
         let mut session = connected?;
         self.wait(work(&mut session)).inspect(|_| drop(self.session.replace(Some(session))))
