@@ -178,6 +178,17 @@ fn a_damaged_marker_is_an_error_and_the_file_is_left_alone() {
 }
 
 #[test]
+fn an_id_that_reads_like_a_marker_freezes_no_block() {
+    if !has_openssh() {
+        return;
+    }
+    let site = Site::offline(POOLS);
+    let [a, b] = pool(&site, ["a", "back-end.saltward.example"]);
+    site.server.run("ban back-end.saltward.example").succeeds();
+    a.wait_to_distrust(&b);
+}
+
+#[test]
 fn what_is_roots_alone_is_not_given_to_the_user_under_an_ssh_name() {
     let Some(user) = nobody() else { return };
     let site = Site::offline(POOLS);

@@ -1,5 +1,7 @@
 //! saltward's block in a file that others write too. Every byte outside it is left alone.
 
+use saltward_proto::ssh::SshKey;
+
 const BEGIN: &str = "# BEGIN saltward: the lines down to END are rewritten";
 const END: &str = "# END saltward";
 
@@ -33,7 +35,7 @@ fn find(file: &[u8]) -> Result<Option<(usize, usize)>, String> {
         match (text[mark..].trim(), start, end) {
             (BEGIN, None, None) => start = Some(offset + mark),
             (END, Some(_), None) => end = Some(offset + bytes.len()),
-            (line, ..) if resembles_a_marker(line) => {
+            (line, ..) if resembles_a_marker(line) && !is_only_a_key(line) => {
                 return Err(format!("line {number} is a damaged or misplaced saltward marker"));
             }
             _ => {}
@@ -53,6 +55,12 @@ fn resembles_a_marker(line: &str) -> bool {
         ["BEGIN", "END"].iter().any(|edge| word.ends_with(edge) || word.eq_ignore_ascii_case(edge))
     };
     words.windows(2).any(|pair| is_edge(pair[0]) && pair[1].eq_ignore_ascii_case("saltward"))
+}
+
+/// A key's names and comment can read like a marker, as `back-end.saltward.example` does.
+fn is_only_a_key(line: &str) -> bool {
+    let fields: Vec<_> = line.split_whitespace().collect();
+    !line.contains('#') && fields.windows(2).any(|pair| pair.join(" ").parse::<SshKey>().is_ok())
 }
 
 #[cfg(test)]
@@ -83,6 +91,16 @@ mod tests {
     fn a_block_saved_on_windows_is_unchanged() {
         let file = format!("\u{feff}{BEGIN}\r\nkey\r\n{END}\r\n");
         assert_eq!(replaced(file.as_bytes(), &["key"]).unwrap(), file.as_bytes());
+    }
+
+    #[test]
+    fn a_key_is_no_marker_whatever_its_names() {
+        let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
+        let (host, user) = (format!("begin.saltward {key}"), format!("{key} deploy@end-saltward"));
+        let own = format!("no-pty {key} back end saltward\n");
+        let file = replaced(own.as_bytes(), &[&host, &user]).unwrap();
+        assert_eq!(replaced(&file, &[]).unwrap(), own.as_bytes());
+        assert!(replaced(format!("{user}{END}\n").as_bytes(), &[]).is_err());
     }
 
     #[test]
