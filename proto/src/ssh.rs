@@ -179,6 +179,9 @@ pub struct AwaitChanges {
     /// If the agent has published and the server has nothing from it, the server says so at once.
     #[serde(default)]
     pub has_published: bool,
+    /// The agent has only what it stored, which may be stale or lost. The server answers at once.
+    #[serde(default)]
+    pub is_first: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::{Arc, Mutex};
 
-use saltward_proto::ssh::{Change, Changes, Cursor, Member};
+use saltward_proto::ssh::{AwaitChanges, Change, Changes, Cursor, Member};
 use saltward_proto::{KeyId, MinionId, PoolName};
 use tokio::sync::watch;
 
@@ -98,12 +98,8 @@ impl Ledger {
     }
 
     /// What to tell the agent with `key`, and if that is nothing, what to wait on for news.
-    pub fn changes(
-        &self,
-        id: &MinionId,
-        key: KeyId,
-        cursor: Option<&Cursor>,
-    ) -> (Changes, Option<watch::Receiver<()>>) {
+    pub fn changes(&self, request: &AwaitChanges, key: KeyId) -> (Changes, Option<watch::Receiver<()>>) {
+        let (id, cursor) = (&request.id, request.cursor.as_ref());
         let (books, who) = (lock(&self.books), (id.clone(), key));
         let is_news = |share: &&Share| cursor.is_none_or(|cursor| share.stamp > cursor.stamp);
         let followed = cursor
@@ -114,10 +110,14 @@ impl Ledger {
                 Some((book, book.share(&who).filter(is_news).filter(|share| share.member.is_some())?))
             })
         };
-        // Under any key: the machine may have changed its own since it last listened.
         let departure = || {
-            let book = books.pools.get(&cursor?.pool)?;
-            let news = book.by_stamp.range((Bound::Excluded(cursor?.stamp), Bound::Unbounded));
+            // An agent that has lost its cursor may still have its blocks.
+            let Some(cursor) = cursor else {
+                return books.pools.values().find_map(|book| book.share(&who)).filter(|_| request.is_first);
+            };
+            // Under any key: the machine may have changed its own since it last listened.
+            let book = books.pools.get(&cursor.pool)?;
+            let news = book.by_stamp.range((Bound::Excluded(cursor.stamp), Bound::Unbounded));
             news.map(|(_, share)| share).find(|share| share.id == *id && share.member.is_none())
         };
 
@@ -153,7 +153,8 @@ mod tests {
         let ledger = Ledger::default();
         ledger.record(shares.to_vec());
         let cursor = cursor.map(|(pool, stamp)| Cursor { pool: pool.parse().unwrap(), stamp });
-        let (changes, _) = ledger.changes(&"a".parse().unwrap(), KeyId::of(b"a"), cursor.as_ref());
+        let request = AwaitChanges { id: "a".parse().unwrap(), cursor, has_published: true, is_first: false };
+        let (changes, _) = ledger.changes(&request, KeyId::of(b"a"));
         (changes.reset, changes.changes.iter().map(|change| change.member.is_some()).collect())
     }
 

@@ -59,8 +59,14 @@ fn every_release_still_works_on_both_engines_and_from_its_backup() {
     let releases = files::names(&stage::releases());
     assert!(!releases.is_empty());
     for stage in releases.iter().map(|release| Stage::of(release)) {
+        // An empty registry has nothing to say, so the block can come only from what the agent stored.
         let mut site = stage.site();
+        files::remove(&site.server.state_dir().join("registry.db"));
+        site.server.start();
         share_host_key(&mut stage.machine(&site));
+        drop(site);
+
+        let mut site = stage.site();
         site.server.start();
         check(&stage, &site);
         drop(site);

@@ -113,7 +113,7 @@ fn exchanges(stage: &Stage, site: &Site) -> Vec<Value> {
             stage,
             site,
             Some("second"),
-            &AwaitChanges { id: id.clone(), cursor: None, has_published: true },
+            &AwaitChanges { id: id.clone(), cursor: None, has_published: true, is_first: true },
         ),
         record(stage, site, Some("second"), &BindTokens { id: id.clone(), secrets: Vec::new() }),
         record(stage, site, None, &Grant { credential: credential.clone(), id: id.clone(), ttl: None }),

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use saltward_tests::{Site, files, wait_until};
+use saltward_tests::{Disk, Site, files, wait_until};
 
 use crate::host::{Host, POOLS, has_openssh, pool};
 
@@ -18,7 +18,7 @@ fn lose_the_registry(site: &mut Site) {
     }
 }
 
-/// Returns once the agent has written its blocks from what it had stored.
+/// Returns once the agent has done all that it does by itself.
 fn restart_without_a_server(host: &mut Host) {
     host.machine.kill_agent();
     let log = host.machine.agent_log();
@@ -45,7 +45,7 @@ fn an_agent_that_dies_at_any_step_brings_no_key_back() {
 
         site.server.stop();
         restart_without_a_server(&mut a);
-        assert!(at_death == [true; 2] || a.trust_in(&b) == [false; 2], "step {step}, from {at_death:?}");
+        assert_eq!(a.trust_in(&b), at_death, "step {step}");
         if at_death == [false; 2] {
             assert!(step > 2, "there are no failpoints; is this a release build?");
             break;
@@ -56,6 +56,46 @@ fn an_agent_that_dies_at_any_step_brings_no_key_back() {
         a.wait_to_distrust(&b);
         site.server.run("restore b").succeeds();
         a.wait_to_trust(&b);
+    }
+}
+
+#[test]
+fn news_that_could_not_be_stored_is_not_rolled_back_and_later_news_is_heard() {
+    if !has_openssh() {
+        return;
+    }
+    let mut site = Site::offline(POOLS);
+    let a = Host::new(&site, "a");
+    files::make_dir(&a.machine.state_dir().join("ssh"));
+    let Some(disk) = Disk::under(&a.machine.state_dir().join("ssh")) else { return };
+    let (mut a, [b, c]) = (a.join(&site, "web"), pool(&site, ["b", "c"]));
+    [&b, &c].iter().for_each(|other| a.wait_to_trust(other));
+    disk.make_read_only();
+    site.server.run("ban b").succeeds();
+    a.wait_to_distrust(&b);
+
+    site.server.stop();
+    restart_without_a_server(&mut a);
+    assert_eq!([a.trust_in(&b), a.trust_in(&c)], [[false; 2], [true; 2]]);
+    site.server.start();
+    site.server.run("ban c").succeeds();
+    a.wait_to_distrust(&c);
+    assert_eq!(a.trust_in(&b), [false; 2]);
+}
+
+#[test]
+fn an_agent_that_has_lost_what_it_stored_still_hears_that_it_has_left_the_pool() {
+    if !has_openssh() {
+        return;
+    }
+    let site = Site::offline(POOLS);
+    let [b, moved, banned] = pool(&site, ["b", "moved", "banned"]);
+    for (mut host, order) in [(moved, "pool set default moved"), (banned, "ban banned")] {
+        host.machine.kill_agent();
+        files::remove(&host.machine.state_dir().join("ssh/trust.json"));
+        site.server.run(order).succeeds();
+        host.machine.start_agent();
+        host.wait_to_distrust(&b);
     }
 }
 

@@ -39,6 +39,9 @@ struct Sharer<'a> {
     keys: Keys,
     published: Option<(KeyId, Vec<IpAddr>, Instant)>,
     trust: Option<Trust>,
+    /// Whether the server has answered since `trust` was loaded. Until then it could roll the blocks back.
+    has_heard: bool,
+    is_saved: bool,
     /// The request that is waiting for changes. It outlives looks at the files.
     waiting: JoinSet<Result<Changes>>,
     told: Vec<Failure>,
@@ -53,6 +56,8 @@ pub async fn share(machine: &Machine) -> Infallible {
         keys: Keys::default(),
         published: None,
         trust: None,
+        has_heard: false,
+        is_saved: true,
         waiting: JoinSet::new(),
         told: Vec::new(),
     };
@@ -90,12 +95,13 @@ impl Sharer<'_> {
         if !old.zip(self.session.as_ref()).is_some_and(|(old, new)| Arc::ptr_eq(&old, new)) {
             (self.waiting, self.published, self.trust) =
                 (JoinSet::new(), None, Trust::load(&self.machine.state_dir));
+            (self.has_heard, self.is_saved) = (false, true);
         }
         let Some(session) = self.session.clone() else { return Ok(()) };
         // Just after a start, a key that cannot be read stays as the pool knows it.
         let known = self.trust.as_ref().and_then(|trust| trust.keys_of(&session.id));
         self.keys = files.keys(known.filter(|_| self.keys.count() == 0).unwrap_or(&self.keys));
-        self.trust.iter().for_each(|trust| files.write_blocks(&trust.members()));
+        self.trust.iter().filter(|_| self.has_heard).for_each(|trust| files.write_blocks(&trust.members()));
         drop(locked);
 
         let (digest, addresses) = (self.keys.digest(), own_addresses());
@@ -117,6 +123,7 @@ impl Sharer<'_> {
                 id: session.id.clone(),
                 cursor: self.trust.as_ref().and_then(|trust| trust.cursor.clone()),
                 has_published: self.published.is_some(),
+                is_first: !self.has_heard,
             };
             self.waiting.spawn(async move { session.client.ask(&request).await });
         }
@@ -129,14 +136,18 @@ impl Sharer<'_> {
         });
         let locked = self.machine.lock().await?;
         // What is said to a key that was rotated meanwhile is no news of this machine.
-        let is_current = self.session.as_ref().is_some_and(|session| session.fits(&locked.state));
-        if (!changes.reset && changes.changes.is_empty()) || !is_current {
+        if !self.session.as_ref().is_some_and(|session| session.fits(&locked.state)) {
             return Ok(());
         }
-        let (trust, state_dir) = (self.trust.get_or_insert_default(), &self.machine.state_dir);
+        self.has_heard = true;
+        if !changes.reset && changes.changes.is_empty() && self.is_saved {
+            return Ok(());
+        }
+        let trust = self.trust.get_or_insert_default();
         trust.apply(changes);
-        // The stored trust is never older than the blocks, or the next start would roll them back.
-        let saved = trust.save(state_dir).inspect_err(|_| drop(durable::remove(&Trust::path(state_dir))));
+        // Before the blocks, so that after a crash even an older registry cannot roll them back.
+        let saved = trust.save(&self.machine.state_dir);
+        self.is_saved = saved.is_ok();
         // Saved or not: a revoked key must go even on a full disk.
         Files::new(self.settings).write_blocks(&trust.members());
         saved

@@ -104,10 +104,10 @@ async fn await_other_masters(server: &Arc<Server>, id: MinionId) -> Option<Strin
     loop {
         let id = id.clone();
         let behind = server.guardian(move |guardian| guardian.masters_behind(&id)).await;
-        match behind.map(|names| names.join(", ")) {
-            Ok(names) if names.is_empty() => return None,
-            Ok(names) if Instant::now() >= deadline => {
-                return Some(format!("the key has yet to reach the master {names}"));
+        match behind {
+            Ok((names, _)) if names.is_empty() => return None,
+            Ok((names, is_connected)) if !is_connected || Instant::now() >= deadline => {
+                return Some(format!("the key has yet to reach the master {}", names.join(", ")));
             }
             Ok(_) => sleep(pause).await,
             Err(failure) => {
@@ -175,8 +175,9 @@ async fn await_ssh_changes(server: Arc<Server>, peer: Peer, request: AwaitChange
     loop {
         // Another server may have news of a ban.
         server.check_in_touch()?;
-        let (changes, news) = server.ledger.changes(&request.id, key, request.cursor.as_ref());
-        let Some(mut news) = news.filter(|_| changes.published.is_some() || !request.has_published) else {
+        let (changes, news) = server.ledger.changes(&request, key);
+        let may_wait = !request.is_first && (changes.published.is_some() || !request.has_published);
+        let Some(mut news) = news.filter(|_| may_wait) else {
             return Ok(changes);
         };
         enrolled_key(&server, &peer, &request.id)?;

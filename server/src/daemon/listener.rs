@@ -58,7 +58,7 @@ impl Terms {
     }
 }
 
-/// A port that is taken, and refuses connections until it is opened. An agent that was left waiting in
+/// A port that is bound, and refuses connections until it is opened. An agent that was left waiting in
 /// the backlog would time out there, and lose its session ticket.
 pub struct Port {
     socket: TcpSocket,

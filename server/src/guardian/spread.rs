@@ -20,13 +20,16 @@ impl Guardian {
         stores.try_for_each(|store| self.registry.owe_to(store, id, work))
     }
 
-    /// The connected masters that have yet to write what they are owed for `id`.
-    pub fn masters_behind(&self, id: &MinionId) -> Result<Vec<String>> {
-        let (absent, mut behind) = (self.absent_masters()?, Vec::new());
-        for master in self.other_masters().filter(|master| !absent.contains(master)) {
-            behind.extend(self.registry.work_in(master.store, id)?.map(|_| master.name.clone()));
+    /// The masters that have yet to write what they are owed for `id`, and whether any of them is connected.
+    pub fn masters_behind(&self, id: &MinionId) -> Result<(Vec<String>, bool)> {
+        let (absent, mut behind, mut is_connected) = (self.absent_masters()?, Vec::new(), false);
+        for master in self.other_masters() {
+            if self.registry.work_in(master.store, id)?.is_some() {
+                behind.push(master.name.clone());
+                is_connected |= !absent.contains(&master);
+            }
         }
-        Ok(behind)
+        Ok((behind, is_connected))
     }
 
     pub(super) fn own_store_disagrees(&self, id: &MinionId) -> Result<bool> {

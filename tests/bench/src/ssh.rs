@@ -37,7 +37,12 @@ async fn publish(member: &mut Minion) -> SshKey {
 }
 
 async fn await_changes(member: &mut Minion, after: &Changes) -> Changes {
-    let request = AwaitChanges { id: member.id.clone(), cursor: after.cursor.clone(), has_published: true };
+    let request = AwaitChanges {
+        id: member.id.clone(),
+        cursor: after.cursor.clone(),
+        has_published: true,
+        is_first: false,
+    };
     member.ask(&request).await.unwrap()
 }
 
