@@ -69,7 +69,7 @@ fn check_methods(settings: &Settings, findings: &[Finding], unattended: bool) ->
             (tokens.map(|finding| finding.reason).collect(), printable(name));
         if reasons.is_empty() {
             tracing::warn!("no token was made by the auth method {name}; is that its name?");
-        } else if reasons.contains(&Reason::PodGone) && !reasons.contains(&Reason::PodExists) {
+        } else if looks_like_another_cluster(&reasons) {
             let doubt = Kind::Config
                 .because(
                     "wrong-cluster",
@@ -83,6 +83,13 @@ fn check_methods(settings: &Settings, findings: &[Finding], unattended: bool) ->
         }
     }
     Ok(())
+}
+
+/// In the right cluster, the pods that exist have tokens too.
+fn looks_like_another_cluster(reasons: &BTreeSet<Reason>) -> bool {
+    let has = |reason| reasons.contains(&reason);
+    let only_old_components = has(Reason::OlderThanComponent) && !has(Reason::ComponentHasOlderPod);
+    !has(Reason::PodExists) && (has(Reason::PodGone) || has(Reason::PodReplaced) || only_old_components)
 }
 
 fn is_orphan(finding: &Finding) -> bool {

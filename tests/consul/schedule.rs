@@ -2,6 +2,7 @@
 
 use saltward_tests::consul::Lab;
 use saltward_tests::{Server, Site, files, wait_until};
+use serde_json::json;
 
 use crate::assert_no_secret;
 
@@ -84,4 +85,23 @@ fn a_pause_stops_a_sweep_under_way_and_holds_back_the_next() {
 
     site.server.run("resume").succeeds();
     wait_until("the orphan to go", || !lab.consul.accepts(&orphan));
+}
+
+#[test]
+fn a_cluster_in_which_every_pod_is_newer_than_every_token_may_be_the_wrong_one() {
+    let Some(lab) = Lab::shared() else { return };
+    let (bare, named) = (json!({"component": "client"}), json!({"pod": "newer-named/client-0"}));
+    for (name, metadata) in [("newer-bare", bare), ("newer-named", named)] {
+        let realm = lab.realm(name);
+        let old = realm.log_in(metadata.clone());
+        realm.wait_for_the_next_second();
+        lab.kubernetes.create_pod(name, "client-0", &format!("app: {name}, component: client"));
+        let site = Site::offline(&realm.settings("sweep-every = '1s'"));
+        assert!(site.server.wait_for_problem("consul-sweep").to_string().contains("right cluster"));
+        assert!(lab.consul.accepts(&old));
+
+        let live = realm.log_in(metadata);
+        wait_until("the orphan to go", || !lab.consul.accepts(&old));
+        assert!(lab.consul.accepts(&live));
+    }
 }
