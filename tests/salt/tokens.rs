@@ -108,10 +108,15 @@ fn a_provisioner_grants_and_retires_only_what_is_its_own() {
     let other_pool = site.enrolled("web2", "db");
     provision("grant db1").fails(77);
     retire("web2", other_pool.fingerprint()).fails(77).says("another pool");
+    let operators = site.server.token("--id web2 --pool db");
     intruder.enroll(&grant("web2"), "").fails(75);
     site.assert_accepts("web2", &other_pool);
+    site.machine().with_key().enroll(&operators, "").outcome("replaced");
 
     let unused = grant("web3");
     site.server.run(&format!("token revoke {}", credential["token_id"].as_str().unwrap())).succeeds();
     late.enroll(&unused, "").fails(77).says("revoked");
+    let tokens = site.server.json("token list");
+    let mut its_own = tokens.as_array().unwrap().iter().filter(|token| token["pool"] == "web");
+    assert!(its_own.all(|token| token["state"] == "revoked"), "a spent grant could still reinstate its key");
 }

@@ -60,7 +60,8 @@ impl Guardian {
                     "{id} was last in pool {old}; without --pool {old}, a new key of it is in pool default"
                 )
             }));
-            self.registry.cancel_unused_grants(id)?;
+            // A provisioner has no say in another pool.
+            self.registry.cancel_unused_grants(id, parent.as_ref().map(|_| &pool))?;
         }
         let (id, secret) = (random_name::<6>(), Secret::random());
         let expires = request.ttl.map_or(Some(usual_ttl), |ttl| ttl.0).map(|ttl| self.now.after(ttl));

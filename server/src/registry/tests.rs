@@ -164,7 +164,7 @@ fn tokens_are_found_by_secret_and_end_with_their_parent(registry: &Registry) -> 
     }
     registry.spend_token("used")?;
     registry.revoke_token("parent")?;
-    assert_eq!(registry.tokens()?.iter().map(|token| token.revoked).collect::<Vec<_>>(), [true, false, true]);
+    assert_eq!(registry.tokens()?.iter().map(|token| token.revoked).collect::<Vec<_>>(), [true; 3]);
     assert_eq!(registry.token_for(&"used".to_owned().into())?.map(|token| token.uses), Some(1));
     Ok(())
 }

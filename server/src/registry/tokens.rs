@@ -1,5 +1,5 @@
 use saltward_base::Result;
-use saltward_proto::{MinionId, Secret};
+use saltward_proto::{MinionId, PoolName, Secret};
 
 use super::Registry;
 use super::value::{Row, ToValue};
@@ -78,12 +78,15 @@ impl Registry {
         self.run("UPDATE tokens SET expires_at = ?2, expires_watch = ?3 WHERE id = ?1", &[&id, &wall, &watch])
     }
 
-    /// Revokes a token, and the unused grants that it made.
+    /// Revokes a token, and the grants that it made.
     pub fn revoke_token(&self, id: &str) -> Result<()> {
-        self.run("UPDATE tokens SET revoked = 1 WHERE id = ?1 OR (parent = ?1 AND uses = 0)", &[&id])
+        self.run("UPDATE tokens SET revoked = 1 WHERE id = ?1 OR parent = ?1", &[&id])
     }
 
-    pub fn cancel_unused_grants(&self, minion: &MinionId) -> Result<()> {
-        self.run("UPDATE tokens SET revoked = 1 WHERE minion = ?1 AND uses = 0 AND revoked = 0", &[minion])
+    pub fn cancel_unused_grants(&self, minion: &MinionId, only_in: Option<&PoolName>) -> Result<()> {
+        self.run(
+            "UPDATE tokens SET revoked = 1 WHERE minion = ?1 AND uses = 0 AND revoked = 0 AND pool = COALESCE(?2, pool)",
+            &[minion, &only_in.cloned()],
+        )
     }
 }
