@@ -72,6 +72,13 @@ impl KeyFiles {
         self.0[folder as usize] = Some(key);
     }
 
+    /// These files, with `other`'s in `folder`.
+    #[must_use]
+    pub fn with(mut self, folder: Folder, other: &Self) -> Self {
+        self.0[folder as usize].clone_from(&other.0[folder as usize]);
+        self
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (Folder, Option<&KeyText>)> {
         Folder::ALL.into_iter().filter(|&folder| self.has(folder)).map(|folder| (folder, self.key(folder)))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use saltward_tests::consul::{Consul, Lab, Realm, Token};
-use saltward_tests::{Machine, Salt, Sandbox, Site, files, run, wait_until};
+use saltward_tests::{Folder, Machine, Salt, Sandbox, Site, UNHURRIED, files, run, wait_until};
 use serde_json::json;
 
 use crate::{assert_no_secret, finding};
@@ -202,4 +202,28 @@ fn a_machine_that_keeps_logging_in_is_remembered_for_its_last_32_tokens() {
     files::write(&machine.root.join("token0"), &tokens[32].secret);
     wait_for_binding(&site, "web1", &tokens[1..]);
     assert!(owed(&site) == 0 && lab.consul.accepts(tokens[0]));
+}
+
+#[test]
+fn a_live_machines_token_outlasts_an_unexplained_overwrite_until_that_is_confirmed() {
+    let Some(lab) = Lab::shared() else { return };
+    let realm = lab.realm("overwritten");
+    let mut site = Site::offline(&format!("{UNHURRIED}\n{}", realm.settings("")));
+    let [undone, approved, adopted] = [(); 3].map(|()| log_in(&realm));
+    let victims = [("undone", &undone), ("approved", &approved), ("adopted", &adopted)]
+        .map(|(id, token)| (id, node(&site, id, "web", token), site.machine().with_key()));
+    site.server.stop();
+    victims
+        .iter()
+        .for_each(|(id, _, other)| site.master.place(Folder::Accepted, id, &other.minion.key().public));
+    site.server.start();
+    assert!(victims.iter().all(|(id, ..)| site.server.has_flag(id, "overwritten")));
+    assert_eq!(owed(&site), 0);
+
+    site.server.run(&format!("approve approved --fingerprint {}", victims[1].2.fingerprint())).succeeds();
+    victims[2].2.enroll(&site.server.token("--public"), "--id adopted").outcome("adopted");
+    wait_until("both tokens to go", || !lab.consul.accepts(&approved) && !lab.consul.accepts(&adopted));
+    site.server.run("restore undone --replace").succeeds();
+    wait_for_binding(&site, "undone", &[&undone]);
+    assert!(lab.consul.accepts(&undone));
 }

@@ -161,6 +161,26 @@ fn rotating_at_one_master_does_not_get_past_a_deletion_on_another() {
 }
 
 #[test]
+fn a_rejection_on_an_absent_master_spreads_though_the_id_changed_meanwhile() {
+    let Some(mut pair) = Pair::new(Salt::V3006, "", |master| master.configure("rotate_aes_key: False"))
+    else {
+        return;
+    };
+    let ids = ["rebuilt", "retired"];
+    ids.iter().chain(&["stays"]).for_each(|id| drop(pair.a.enrolled(id, "default")));
+    pair.b.server.stop();
+    pair.a.server.wait_for_problem("master-absent");
+    pair.b.master.run("salt-key -y -r re* --include-accepted").succeeds();
+    let rebuilt = pair.a.machine().with_key();
+    rebuilt.enroll(&pair.a.server.grant("rebuilt"), "").outcome("replaced").says("yet to reach");
+    pair.a.server.run("retire retired").succeeds();
+
+    pair.b.server.start();
+    wait_until("the rejections to spread", || pair.a.master.ids(Folder::Rejected) == ids);
+    pair.a.machine().with_key().enroll(&pair.a.server.token("--match *"), "--id retired").fails(77);
+}
+
+#[test]
 fn masters_of_one_cluster_that_share_no_folder_are_each_written() {
     let Some(pair) = Pair::new(Salt::V3008, "", |master| master.configure("cluster_id: one")) else { return };
     pair.b.assert_accepts("web1", &pair.a.enrolled("web1", "default"));

@@ -110,10 +110,10 @@ fn a_displaced_key_may_not_shadow_its_successor() {
     site.assert_accepts("web1", &new);
 }
 
-#[test]
-fn an_emptied_key_folder_pauses_saltward_until_it_is_restored() {
-    let site = Site::offline("");
-    let machines = ["web1", "web2", "web3"].map(|id| (id, site.heartbeating(id, "web")));
+on_salt!(an_emptied_key_folder_pauses_saltward_until_it_is_restored: V3006, V3008);
+fn an_emptied_key_folder_pauses_saltward_until_it_is_restored(salt: Salt) {
+    let site = Site::live(salt, "");
+    let mut machines = ["web1", "web2", "web3"].map(|id| (id, site.heartbeating(id, "web")));
     for (id, _) in &machines {
         files::remove(&site.master.folder(Folder::Accepted).join(id));
     }
@@ -127,13 +127,16 @@ fn an_emptied_key_folder_pauses_saltward_until_it_is_restored() {
         site.server.wait_for_state(id, "alive");
     }
     assert_eq!(site.server.problem("keys-vanished"), None);
+    machines[0].1.minion.sign_in();
 }
 
 #[test]
-fn truncated_key_files_pause_saltward_too_whether_or_not_it_was_watching() {
+fn damaged_key_files_pause_saltward_too_whether_or_not_it_was_watching() {
     let mut site = Site::offline("");
     let machines = ["web1", "web2", "web3"].map(|id| (id, site.enrolled(id, "web")));
-    for (is_watching, left) in [(true, ""), (false, ""), (true, "\n"), (false, " \r\n")] {
+    let (cut, zeroed, spaces) = (site.key().public[..100].to_owned(), "\0".repeat(451), " ".repeat(451));
+    let damage = ["", " \r\n", &cut, &zeroed, &spaces];
+    for (is_watching, left) in damage.into_iter().flat_map(|left| [(true, left), (false, left)]) {
         if !is_watching {
             site.server.stop();
         }
@@ -145,7 +148,7 @@ fn truncated_key_files_pause_saltward_too_whether_or_not_it_was_watching() {
         site.server.wait_for_problem("keys-vanished");
         site.server.run("restore --since 1h").succeeds();
         machines.iter().for_each(|(id, machine)| site.assert_accepts(id, machine));
-        assert_eq!(site.server.logged("revoked"), [""; 0]);
+        assert_eq!([site.server.logged("revoked"), site.server.logged("noticed")].concat(), [""; 0]);
     }
 }
 

@@ -187,7 +187,7 @@ impl Guardian {
         // Spent even where the row needed none, so that a grant does not outlive its machine's enrolment.
         let token = self.spend(case.token.as_ref(), heir_of)?;
         let pool = heir_of.map(|old| &old.pool).or(case.claim.authority.pool()).cloned().unwrap_or_default();
-        self.admit(Newcomer { id: id.clone(), key: key.clone(), pool, token, managed: true }, event, &why)?;
+        self.admit(Newcomer { token, managed: true, ..Newcomer::unmanaged(id, key, pool) }, event, &why)?;
         Ok(Answer::new(outcome, None))
     }
 
@@ -234,6 +234,9 @@ impl Guardian {
             || !key.reads_the_same(&known.key)
         {
             self.save(&adopted)?;
+        }
+        if known.unexplained {
+            self.registry.release_consul_claims(id, self.now.watch)?;
         }
         self.registry.drop_hold(id, key.id())?;
 

@@ -38,7 +38,7 @@ impl Guardian {
             self.owe_others(id, Work::reject(files.has(Folder::Rejected)))?;
         }
         if self.lookout.vanished.contains(id) {
-            if files.key(Folder::Accepted).is_none() && !files.has(Folder::Rejected) {
+            if self.lacks_a_key(id, files) && !files.has(Folder::Rejected) {
                 return Ok(None);
             }
             self.lookout.vanished.remove(id);
@@ -129,11 +129,16 @@ impl Guardian {
         } else {
             (Event::Noticed, "accepted in Salt; unmanaged until an agent proves it")
         };
-        let incarnation = self.succeed(Newcomer::unmanaged(id, key, pool), Ending::Replaced, event, why)?;
+        self.succeed(
+            Newcomer { unexplained, ..Newcomer::unmanaged(id, key, pool) },
+            Ending::Replaced,
+            event,
+            why,
+        )?;
         if seen.key(Folder::Denied).map(KeyText::id) == Some(key.id()) {
             self.uncommitted.mended.push(id.clone());
         }
-        if unexplained { self.save(&Incarnation { unexplained, ..incarnation }) } else { Ok(()) }
+        Ok(())
     }
 
     fn expel(&mut self, id: &MinionId, key: &KeyText, holder: Option<Incarnation>) -> Result<()> {

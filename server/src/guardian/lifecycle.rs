@@ -16,17 +16,19 @@ pub(super) struct Newcomer {
     pub pool: PoolName,
     pub token: Option<String>,
     pub managed: bool,
+    /// It may have displaced a live machine by accident.
+    pub unexplained: bool,
 }
 
 impl Newcomer {
     pub fn unmanaged(id: &MinionId, key: &KeyText, pool: PoolName) -> Self {
-        Self { id: id.clone(), key: key.clone(), pool, token: None, managed: false }
+        Self { id: id.clone(), key: key.clone(), pool, token: None, managed: false, unexplained: false }
     }
 }
 
 impl From<Incarnation> for Newcomer {
     fn from(Incarnation { minion, key, pool, token, managed, .. }: Incarnation) -> Self {
-        Self { id: minion, key, pool, token, managed }
+        Self { id: minion, key, pool, token, managed, unexplained: false }
     }
 }
 
@@ -63,7 +65,7 @@ impl Guardian {
         event: Event,
         why: &str,
     ) -> Result<Incarnation> {
-        let Newcomer { id, key, pool, token, managed } = newcomer;
+        let Newcomer { id, key, pool, token, managed, unexplained } = newcomer;
         if !self.other_stores().is_empty() {
             self.owe_others(&id, self.work_of_succession(&id, how)?)?;
         }
@@ -93,7 +95,7 @@ impl Guardian {
             pool,
             token,
             managed,
-            unexplained: false,
+            unexplained,
             began: seq,
             since: self.now.watch,
             life,
@@ -108,7 +110,9 @@ impl Guardian {
                 .try_for_each(|keys| self.registry.save_publication(&incarnation.id, keys))?;
         }
         // With the id taken, even a predecessor that was only silent cannot come back by itself.
-        self.registry.release_consul_claims(&incarnation.minion, self.now.watch)?;
+        if !unexplained {
+            self.registry.release_consul_claims(&incarnation.minion, self.now.watch)?;
+        }
         self.registry.renew_consul_claims(&incarnation.id)?;
         Ok(incarnation)
     }

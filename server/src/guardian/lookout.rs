@@ -29,7 +29,7 @@ pub(super) struct Lookout {
 pub(super) struct Stir {
     pub due: Watch,
     pub hint: Hint,
-    /// Since when the holder's file has been missing or blank.
+    /// Since when the holder's file has been missing, blank or damaged.
     pub empty_since: Option<Watch>,
     /// It was seen missing, so whatever is there later was newly placed, not written over it.
     pub was_deleted: bool,

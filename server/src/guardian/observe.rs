@@ -128,10 +128,18 @@ impl Guardian {
         }
     }
 
+    /// Whether the accepted file is missing, blank, or damaged since it became the holder's.
+    pub(super) fn lacks_a_key(&self, id: &MinionId, files: &KeyFiles) -> bool {
+        files.key(Folder::Accepted).is_none_or(|key| {
+            self.roster.members().get(id).is_some_and(|member| member.key != key.id())
+                && !key.is_well_formed()
+        })
+    }
+
     /// Notes what may be gone again by the time the files are judged.
     fn glance(&mut self, id: &MinionId, files: &KeyFiles) {
         let now = self.now.watch;
-        let is_empty = files.key(Folder::Accepted).is_none()
+        let is_empty = self.lacks_a_key(id, files)
             && self.roster.members().contains_key(id)
             && !self.lookout.vanished.contains(id);
         let stir = self.lookout.stir(id, now);
@@ -203,19 +211,22 @@ impl Guardian {
             && self.registry.holder(id)?.is_some_and(|holder| holder.key.reads_the_same(key)))
     }
 
-    /// Sets aside the missing and truncated keys if they are too many. Says whether many are still going.
+    /// Sets aside the missing and damaged keys if they are too many. Says whether many are still going.
     fn check_for_mass_disappearance(&mut self, at_start: bool) -> Result<bool> {
         let present = self.store.accepted_ids()?;
         let mut aside = self.own_disagreements()?;
         aside.extend(self.registry.ids_with_work()?.into_iter().chain(self.lookout.vanished.iter().cloned()));
         let holders: Vec<_> =
             self.roster.members().keys().filter(|id| !aside.contains(id)).cloned().collect();
-        let gone: Vec<_> = holders.iter().filter(|id| !present.contains(id)).collect();
+        let gone = holders.iter().filter(|id| !present.contains(id) || self.is_unsettled(id)).count();
         let still_going = self.now.watch - self.lookout.last_disappearance < SETTLE;
         let is_wiped = self.salt.check_key_dir().is_err()
             || (at_start && present.is_empty() && !self.other_stores().is_empty())
             || (at_start && self.registry.mark(Mark::Vanished)?.is_some());
-        if (is_wiped && !gone.is_empty()) || outside::is_mass_disappearance(gone.len(), holders.len()) {
+        if (is_wiped && gone > 0) || outside::is_mass_disappearance(gone, holders.len()) {
+            // Only reading every file finds the damaged ones that have not been looked at yet.
+            let is_damaged = |id| self.store.read(id).is_ok_and(|files| self.lacks_a_key(id, &files));
+            let gone: Vec<_> = holders.iter().filter(|id| !present.contains(id) || is_damaged(id)).collect();
             self.registry.set_mark(Mark::Vanished, Some(self.now.watch))?;
             let message =
                 format!("{} vanished from the master at once", text::count(gone.len(), "accepted key"));
@@ -226,6 +237,6 @@ impl Guardian {
             }
             return Ok(false);
         }
-        Ok(still_going && gone.len() >= 10)
+        Ok(still_going && gone >= 10)
     }
 }

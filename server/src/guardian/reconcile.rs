@@ -24,6 +24,8 @@ struct Plan {
     remove: Vec<Folder>,
     /// Someone else has changed the accepted file since the work was decided. That is judged first.
     overtaken: bool,
+    /// `files`, but for a rejection that someone else has made or lifted, which has yet to be judged.
+    judged: KeyFiles,
 }
 
 impl Guardian {
@@ -74,7 +76,7 @@ impl Guardian {
             if self.registry.is_shared() && attempted.is_some() && attempted != work.attempted {
                 plan.work.attempted = attempted;
                 self.registry.owe(id, plan.work)?;
-                self.registry.save_seen(id, &plan.files)?;
+                self.registry.save_seen(id, &plan.judged)?;
             }
             plans.push(plan);
         }
@@ -109,8 +111,9 @@ impl Guardian {
 
     fn plan(&self, id: &MinionId, work: Work, files: KeyFiles) -> Result<Plan> {
         let holder = self.registry.holder(id)?.map(|holder| holder.key);
+        let seen = self.registry.seen(id)?;
         let [found, expected, wanted] =
-            [files.key(Folder::Accepted), self.registry.seen(id)?.key(Folder::Accepted), holder.as_ref()]
+            [files.key(Folder::Accepted), seen.key(Folder::Accepted), holder.as_ref()]
                 .map(|key| key.map(KeyText::id));
         let attempted = if self.registry.is_shared() { work.attempted } else { wanted };
         let overtaken = self.own_store_disagrees(id)?
@@ -146,6 +149,9 @@ impl Guardian {
                 .collect(),
             reject,
             holder,
+            judged: files
+                .clone()
+                .with(Folder::Rejected, if work.rejected.is_none() { &seen } else { &files }),
             files,
             overtaken,
         })
@@ -182,7 +188,7 @@ impl Guardian {
     fn record_done(&mut self, plan: &Plan) -> Result<()> {
         if !plan.overtaken {
             let mut files = KeyFiles::default();
-            for (folder, key) in plan.files.iter().filter(|(folder, _)| !plan.remove.contains(folder)) {
+            for (folder, key) in plan.judged.iter().filter(|(folder, _)| !plan.remove.contains(folder)) {
                 files.insert(folder, key.cloned());
             }
             plan.write.iter().for_each(|key| files.insert(Folder::Accepted, Some(key.clone())));
@@ -213,6 +219,9 @@ impl Guardian {
             self.lookout.stir(id, self.now.watch);
         } else if plan.work.set_accepted {
             self.lookout.forget(id);
+        }
+        if plan.judged != *files {
+            self.lookout.stir(id, self.now.watch);
         }
         if let Some(key) = &plan.write {
             self.lookout.note_written(id, self.now.watch);

@@ -145,6 +145,7 @@ impl Guardian {
         } else if holder.unexplained {
             changes.did(Some(id), format!("confirmed {}", self.short(&holder.key)));
             self.log(Event::Accepted, Some(id), Some(&holder.key), "an operator confirmed it")?;
+            self.registry.release_consul_claims(id, self.now.watch)?;
             self.save(&Incarnation { unexplained: false, ..holder })
         } else {
             changes.left(Some(id), format!("{} is accepted already", self.short(&holder.key)));
