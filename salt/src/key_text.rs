@@ -141,6 +141,18 @@ mod tests {
     }
 
     #[test]
+    fn a_key_has_2048_to_8192_bits() {
+        for (bytes, is_allowed) in [(255, false), (256, true), (1024, true), (1025, false)] {
+            let [modulus, exponent] =
+                [&vec![0xff; bytes][..], &[1, 0, 1]].map(rsa::BoxedUint::from_be_slice_vartime);
+            let pem = rsa::PublicKey::new_unchecked(modulus, exponent).to_public_key_pem(LineEnding::LF);
+            let refusal = KeyText::parse(&pem.unwrap()).err().map(|failure| failure.message);
+            assert_eq!(refusal.is_none(), is_allowed);
+            assert!(refusal.is_none_or(|message| message.contains(&format!("has {} bits", 8 * bytes))));
+        }
+    }
+
+    #[test]
     fn only_a_blank_file_holds_no_key() {
         assert_eq!(KeyText::found(" \r\n"), None);
         assert!(!KeyText::found("rubbish").unwrap().is_well_formed());

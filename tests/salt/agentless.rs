@@ -49,7 +49,7 @@ fn prune_removes_only_the_dead_and_can_be_undone(salt: Salt) {
     wait_until("all to be unseen", || site.server.ids("--unseen-for 4s") == all);
     let prune = |arguments: &str| {
         let line = format!("prune --json --unseen-for 3s --match web-* --exclude *-excluded {arguments}");
-        let report = site.server.run(&line).succeeds().json();
+        let report = site.server.run(&line).succeeds().says("pinging").json();
         let mut changed = strings(&report["changed"], "id");
         changed.sort();
         assert_eq!(changed, ["web-dead", "web-off"]);

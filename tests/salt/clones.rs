@@ -1,13 +1,14 @@
 //! One key on several machines, or under several ids.
 
-use saltward_tests::{Folder, Site, UNHURRIED, files, wait_until};
+use saltward_tests::{Folder, Salt, Site, UNHURRIED, files, wait_until};
 
-#[test]
-fn a_clone_is_flagged_never_evicted_and_rekeyed_under_a_new_id() {
-    let site = Site::offline("");
-    let original = site.heartbeating("web1", "default");
+on_salt!(a_clone_is_flagged_never_evicted_and_rekeyed_under_a_new_id: V3006, V3008);
+fn a_clone_is_flagged_never_evicted_and_rekeyed_under_a_new_id(salt: Salt) {
+    let site = Site::live(salt, "");
+    let original = site.working("web1", "default");
     let key = original.minion.key();
     let mut copy = site.machine().copied_from(&original);
+    copy.minion.sign_in();
     copy.start_agent();
 
     assert_eq!(site.server.wait_for_problem("clone")["ids"][0], "web1");
@@ -23,6 +24,7 @@ fn a_clone_is_flagged_never_evicted_and_rekeyed_under_a_new_id() {
     site.assert_accepts("web2", &copy);
     assert_eq!(original.minion.key(), key);
     site.assert_accepts("web1", &original);
+    ["web1", "web2"].iter().for_each(|id| site.master.wait_for_ping(id));
 }
 
 #[test]

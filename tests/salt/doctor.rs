@@ -1,6 +1,6 @@
 //! `doctor`, on the first day: no server, no agent, no state.
 
-use saltward_tests::{Folder, Master, Salt, Sandbox, Server, files, is_root, skip, strings};
+use saltward_tests::{Folder, Master, Salt, Sandbox, Server, files, is_root, run, skip, strings};
 use serde_json::Value;
 
 fn healthy(master: Master) -> Master {
@@ -21,7 +21,7 @@ fn place_copy(master: &Master, folder: Folder, id: &str) {
     master.place(folder, id, &files::read(&master.folder(Folder::Accepted).join("web1")));
 }
 
-/// Requires a finding that names `ids` and has a fix, and that looking changed nothing.
+/// Requires a finding that names `ids` and whose fix ends it, and that looking changed nothing.
 #[track_caller]
 fn finds(master: &Master, code: &str, ids: &[&str]) {
     let (server, before) = (Server::new(master, ""), files::snapshot(&master.root));
@@ -31,10 +31,16 @@ fn finds(master: &Master, code: &str, ids: &[&str]) {
         assert!(finding["ids"].as_array().unwrap().contains(&Value::from(*id)), "{finding}");
     }
     let fix = finding["fix"].as_str().unwrap();
-    assert!(!fix.is_empty());
     server.run("doctor").exits(1).says(fix);
     assert_eq!(files::snapshot(&master.root), before);
     assert!(!server.state_dir().exists());
+
+    // This master is no service and has no /etc/salt, and nobody is there to answer a question.
+    let stand_ins = r#"systemctl() { :; }; alias salt-key='"$0/bin/salt-key" -y -c "$1"'"#;
+    let mut mend = master.sandbox.command("sh");
+    run(mend.args(["-c", &format!("{stand_ins}\n{fix}")]).arg(&master.venv).arg(master.config_dir()))
+        .succeeds();
+    assert!(!strings(&server.run("doctor --json").json(), "code").contains(&code.into()), "{fix}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What reactors see on the master's event bus.
 
-use saltward_tests::{Salt, Site};
+use saltward_tests::{Master, Salt, Sandbox, Site, free_port, wait_until};
 
 on_salt!(every_change_of_a_key_is_announced_on_the_bus: V3006, V3007, V3008);
 fn every_change_of_a_key_is_announced_on_the_bus(salt: Salt) {
@@ -25,4 +25,19 @@ fn every_change_of_a_key_is_announced_on_the_bus(salt: Salt) {
     site.server.run("retire web1").succeeds();
     announced("retired", rebuilt.fingerprint());
     bus.wait_for("salt/key", |data| data["id"] == "web1" && data["act"] == "delete");
+}
+
+on_salt!(a_bus_on_tcp_is_heard_too: V3006, V3008);
+fn a_bus_on_tcp_is_heard_too(salt: Salt) {
+    let master = Master::new(&Sandbox::default(), salt);
+    master.configure("ipc_mode: tcp");
+    for option in ["pub_port", "pull_port", "publish_pull", "workers"] {
+        master.configure(&format!("tcp_master_{option}: {}", free_port()));
+    }
+    let site = Site::around(master.started(), "ping-interval = 'never'");
+    let mut machine = site.agentless("web1");
+    machine.minion.sign_in();
+    wait_until("a job to count", || {
+        site.master.answers_ping("web1") && site.server.last_seen("web1").is_some()
+    });
 }

@@ -28,7 +28,7 @@ fn nothing_is_retired_while_the_master_is_stopped(salt: Salt) {
     site.assert_accepts("alive", &alive);
 }
 
-on_salt!(time_while_the_server_was_stopped_is_not_silence: V3007);
+on_salt!(time_while_the_server_was_stopped_is_not_silence: V3006, V3008);
 fn time_while_the_server_was_stopped_is_not_silence(salt: Salt) {
     let retire_after = Duration::from_secs(20);
     let mut site = Site::live(salt, &format!("[pools.web]\nretire-after = '{retire_after:?}'"));
@@ -48,7 +48,8 @@ fn time_while_the_server_was_stopped_is_not_silence(salt: Salt) {
 
 on_salt!(the_brake_holds_when_every_agent_is_cut_off: V3006, V3008);
 fn the_brake_holds_when_every_agent_is_cut_off(salt: Salt) {
-    let site = Site::live(salt, "[pools.web]\nretire-after = '8s'\n[pools.db]\nretire-after = '8s'");
+    let pools = "[pools.web]\nretire-after = '8s'\n[pools.db]\nretire-after = '8s'";
+    let site = Site::live(salt, &format!("ping-timeout = '10s'\n{pools}"));
     let mut fleet: Vec<_> = (0..12).map(|number| site.enrolled(&format!("web{number}"), "default")).collect();
     fleet.iter_mut().for_each(|machine| machine.start_agent());
     site.server.wait_for_heartbeats("web11", 3);
@@ -71,10 +72,13 @@ fn the_brake_holds_when_every_agent_is_cut_off(salt: Salt) {
     site.server.wait_for_problem("brake");
     wait_until("all to be silent", || site.server.ids("--state silent").len() == 12);
 
+    // Even once the brake is overruled, a minion that answers Salt keeps its key.
+    fleet[1].minion.sign_in();
+    site.master.wait_for_ping("web1");
     fleet[0].start_agent();
     site.server.wait_for_state("web0", "alive");
     site.server.run("resume").succeeds();
-    wait_until("the dead to be retired", || site.master.ids(Folder::Accepted) == ["web0"]);
+    wait_until("the dead to be retired", || site.master.ids(Folder::Accepted) == ["web0", "web1"]);
 }
 
 fn libfaketime() -> Option<PathBuf> {
@@ -125,9 +129,9 @@ fn a_wall_clock_that_jumps_a_year_retires_no_live_machine(salt: Salt) {
     site.server.wait_for_state("alive", "alive");
 }
 
-#[test]
-fn a_lost_registry_adopts_every_key_and_removes_none() {
-    let mut site = Site::live(Salt::V3006, "");
+on_salt!(a_lost_registry_adopts_every_key_and_removes_none: V3006, V3008);
+fn a_lost_registry_adopts_every_key_and_removes_none(salt: Salt) {
+    let mut site = Site::live(salt, "");
     let _alive = site.heartbeating("alive", "default");
     site.enrolled("off", "default");
     site.server.stop();
