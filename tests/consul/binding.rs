@@ -222,8 +222,10 @@ fn a_live_machines_token_outlasts_an_unexplained_overwrite_until_that_is_confirm
 
     site.server.run(&format!("approve approved --fingerprint {}", victims[1].2.fingerprint())).succeeds();
     victims[2].2.enroll(&site.server.token("--public"), "--id adopted").outcome("adopted");
-    wait_until("both tokens to go", || !lab.consul.accepts(&approved) && !lab.consul.accepts(&adopted));
-    site.server.run("restore undone --replace").succeeds();
+    [&approved, &adopted].iter().for_each(|token| wait_for_deletion(&site, &lab.consul, token));
+    site.server.run("retire undone").succeeds();
+    assert_eq!(owed(&site), 0);
+    site.server.run(&format!("restore undone --fingerprint {}", victims[0].1.fingerprint())).succeeds();
     wait_for_binding(&site, "undone", &[&undone]);
     assert!(lab.consul.accepts(&undone));
 }

@@ -153,6 +153,25 @@ fn damaged_key_files_pause_saltward_too_whether_or_not_it_was_watching() {
 }
 
 #[test]
+fn a_damaged_file_becomes_no_ids_key_by_a_restart_or_by_resume() {
+    let mut site = Site::offline("");
+    let machines = ["web1", "web2", "web3"].map(|id| (id, site.enrolled(id, "web")));
+    site.server.stop();
+    machines.iter().for_each(|(id, _)| site.master.place(Folder::Accepted, id, "-----BEGIN PUB"));
+    site.server.start();
+    site.server.wait_for_problem("keys-vanished");
+    ["web1", "web2"].iter().for_each(|id| drop(site.server.run(&format!("restore {id}")).succeeds()));
+    site.server.stop();
+    site.server.start();
+    assert_eq!(site.server.wait_for_problem("keys-vanished")["ids"][0], "web3");
+
+    site.server.run("resume").succeeds();
+    assert_eq!(site.master.ids(Folder::Accepted), ["web1", "web2"]);
+    site.server.run("restore --since 1h").succeeds();
+    machines.iter().for_each(|(id, machine)| site.assert_accepts(id, machine));
+}
+
+#[test]
 fn resume_confirms_that_the_keys_were_meant_to_go() {
     let site = Site::offline("");
     let [web1, _web2] = ["web1", "web2"].map(|id| site.heartbeating(id, "web"));

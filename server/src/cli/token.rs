@@ -21,7 +21,7 @@ pub enum TokenCommand {
     Create(NewTokenOptions),
     /// List tokens, without their secrets
     List,
-    /// End a token, and the unused grants that it made
+    /// End a token, and the grants that it made
     Revoke {
         /// As `token list` shows it
         token_id: String,

@@ -226,6 +226,7 @@ impl Guardian {
                 Some(key),
                 format!("its agent proved the key; pool {}", adopted.pool),
             )?;
+            self.registry.release_consul_claims(id, self.now.watch)?;
         } else if adopted.pool != known.pool {
             self.log(Event::Moved, Some(id), Some(key), format!("to pool {} by its token", adopted.pool))?;
         }
@@ -235,9 +236,7 @@ impl Guardian {
         {
             self.save(&adopted)?;
         }
-        if known.unexplained {
-            self.registry.release_consul_claims(id, self.now.watch)?;
-        }
+
         self.registry.drop_hold(id, key.id())?;
 
         let files = self.registry.seen(id)?;

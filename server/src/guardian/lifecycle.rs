@@ -76,6 +76,7 @@ impl Guardian {
         };
         let seq = self.log(event, Some(&id), Some(&key), message)?;
         let same_machine = displaced.as_ref().filter(|_| how == Ending::Rotated).map(|old| old.id.clone());
+        let is_in_doubt = unexplained || (!managed && displaced.as_ref().is_some_and(|old| old.unexplained));
         displaced.map_or(Ok(()), |old| self.mark_ended(old, how, seq))?;
 
         // A key that comes back is the incarnation that it was, so whatever belongs to it comes back too.
@@ -110,7 +111,7 @@ impl Guardian {
                 .try_for_each(|keys| self.registry.save_publication(&incarnation.id, keys))?;
         }
         // With the id taken, even a predecessor that was only silent cannot come back by itself.
-        if !unexplained {
+        if !is_in_doubt {
             self.registry.release_consul_claims(&incarnation.minion, self.now.watch)?;
         }
         self.registry.renew_consul_claims(&incarnation.id)?;
@@ -135,12 +136,10 @@ impl Guardian {
         };
         let seq = self.log(event, Some(&incarnation.minion), Some(&incarnation.key), why)?;
         let (id, pool) = (incarnation.minion.clone(), self.settings.pool(&incarnation.pool));
+        // An unexplained key has no tokens, and the machine that it displaced may be alive.
+        let releases_tokens = consul::releases_tokens(how, &pool) && !incarnation.unexplained;
         self.mark_ended(incarnation, how, seq)?;
-        if consul::releases_tokens(how, &pool) {
-            self.registry.release_consul_claims(&id, self.now.watch)
-        } else {
-            Ok(())
-        }
+        if releases_tokens { self.registry.release_consul_claims(&id, self.now.watch) } else { Ok(()) }
     }
 
     /// Ends an incarnation so that it does not come back by itself. Says whether that changed anything.

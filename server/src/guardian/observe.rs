@@ -218,15 +218,19 @@ impl Guardian {
         aside.extend(self.registry.ids_with_work()?.into_iter().chain(self.lookout.vanished.iter().cloned()));
         let holders: Vec<_> =
             self.roster.members().keys().filter(|id| !aside.contains(id)).cloned().collect();
-        let gone = holders.iter().filter(|id| !present.contains(id) || self.is_unsettled(id)).count();
+        let mut gone: Vec<_> =
+            holders.iter().filter(|id| !present.contains(id) || self.is_unsettled(id)).collect();
         let still_going = self.now.watch - self.lookout.last_disappearance < SETTLE;
         let is_wiped = self.salt.check_key_dir().is_err()
             || (at_start && present.is_empty() && !self.other_stores().is_empty())
             || (at_start && self.registry.mark(Mark::Vanished)?.is_some());
-        if (is_wiped && gone > 0) || outside::is_mass_disappearance(gone, holders.len()) {
+        let is_disaster = is_wiped || outside::is_mass_disappearance(gone.len(), holders.len());
+        if is_disaster {
             // Only reading every file finds the damaged ones that have not been looked at yet.
             let is_damaged = |id| self.store.read(id).is_ok_and(|files| self.lacks_a_key(id, &files));
-            let gone: Vec<_> = holders.iter().filter(|id| !present.contains(id) || is_damaged(id)).collect();
+            gone = holders.iter().filter(|id| !present.contains(id) || is_damaged(id)).collect();
+        }
+        if is_disaster && !gone.is_empty() {
             self.registry.set_mark(Mark::Vanished, Some(self.now.watch))?;
             let message =
                 format!("{} vanished from the master at once", text::count(gone.len(), "accepted key"));
@@ -237,6 +241,6 @@ impl Guardian {
             }
             return Ok(false);
         }
-        Ok(still_going && gone >= 10)
+        Ok(still_going && gone.len() >= 10)
     }
 }

@@ -118,11 +118,13 @@ impl Guardian {
         }
         for id in self.lookout.vanished.clone() {
             if let Some(holder) = self.holder(&id)? {
-                self.end(
-                    holder,
-                    Ending::Vanished,
-                    "its key vanished with many others, and an operator confirmed that",
-                )?;
+                let why = "its key vanished with many others, and an operator confirmed that";
+                // A damaged file that stayed would be taken for a new key.
+                if self.registry.seen(&id)?.has(saltward_salt::Folder::Accepted) {
+                    self.remove(holder, Ending::Vanished, why)?;
+                } else {
+                    self.end(holder, Ending::Vanished, why)?;
+                }
                 changes.did(Some(&id), "its vanished key is taken as deleted, and is archived");
             }
         }
