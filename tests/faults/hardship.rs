@@ -125,7 +125,8 @@ fn more_silent_and_slow_clients_than_descriptors_are_dropped_and_agents_get_thro
     site.server.wait_for_heartbeats("web1", 2);
     for mut client in clients {
         client.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
-        assert_eq!(client.read(&mut [0]).unwrap(), 0);
+        // With a timeout, a plain `read` fails whenever another test's child process ends.
+        assert_eq!(client.read_to_end(&mut Vec::new()).unwrap(), 0);
     }
 }
 
