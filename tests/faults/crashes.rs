@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use saltward_tests::{Master, Postgres, Process, Salt, Sandbox, Site, run};
+use saltward_tests::{Folder, Master, Postgres, Process, Salt, Sandbox, Site, run, wait_until};
 
 use crate::operation::{Kind, Operation, assert_never_surprised, assert_settled};
 
@@ -65,6 +65,50 @@ fn the_server_dies_at_every_step(site: Site) {
         }
         has_died
     });
+}
+
+/// Like a retirement for silence, this removes a batch after a last ping by the real master.
+#[test]
+fn the_server_dies_at_every_step_of_a_prune() {
+    const PRUNE: &str = "prune --unseen-for 1s --yes";
+    let mut site = Site::live(Salt::V3008, &format!("{QUIET}\nmaster-grace = '0s'\nping-timeout = '1s'"));
+    let wait_until_prunable = |site: &Site| {
+        wait_until("the master to count as up", || site.server.status()["salt_master"] == "up");
+        wait_until("all to be unseen", || {
+            site.server.ids("--state unmanaged --unseen-for 1s") == site.master.ids(Folder::Accepted)
+        });
+    };
+    // The hour's one AES rotation is used up first, or its steps would be counted too.
+    site.enrolled("first", "default").run("leave").succeeds();
+    wait_until("the rotation", || site.server.status()["aes_rotation_owed"] == false);
+
+    let mut keys = BTreeMap::new();
+    for step in 1.. {
+        let batch = ["a", "b"].map(|name| format!("dead{step}{name}"));
+        keys.extend(batch.iter().map(|id| (id.clone(), site.agentless(id).fingerprint())));
+        wait_until_prunable(&site);
+        site.server.die_at_step(step);
+        let is_acknowledged = site.server.run(PRUNE).code == Some(0);
+        let has_died = site.server.disarm();
+        if has_died {
+            site.server.start();
+        }
+        // The batch goes whole, or not at all.
+        let is_kept = !is_acknowledged && site.master.accepted(&batch[0]).is_some();
+        batch.iter().for_each(|id| assert_settled(&site, id, is_kept.then_some(&keys[id])));
+
+        wait_until_prunable(&site);
+        site.server.run(PRUNE).succeeds();
+        batch.iter().for_each(|id| assert_settled(&site, id, None));
+        if !has_died {
+            assert!(step > 2, "a prune has no failpoints; is this a release build?");
+            println!("Prune: {} steps", step - 1);
+            break;
+        }
+    }
+    // No key was mistaken for one that an operator deleted, which would stay away.
+    site.server.run("restore --since 1h").succeeds();
+    keys.iter().for_each(|(id, key)| assert_settled(&site, id, Some(key)));
 }
 
 #[test]
