@@ -73,14 +73,14 @@ fn the_server_dies_at_every_step_of_a_prune() {
     const PRUNE: &str = "prune --unseen-for 1s --yes";
     let mut site = Site::live(Salt::V3008, &format!("{QUIET}\nmaster-grace = '0s'\nping-timeout = '1s'"));
     let wait_until_prunable = |site: &Site| {
-        wait_until("the master to count as up", || site.server.status()["salt_master"] == "up");
+        site.server.wait_for_master_up();
         wait_until("all to be unseen", || {
             site.server.ids("--state unmanaged --unseen-for 1s") == site.master.ids(Folder::Accepted)
         });
     };
     // The hour's one AES rotation is used up first, or its steps would be counted too.
     site.enrolled("first", "default").run("leave").succeeds();
-    wait_until("the rotation", || site.server.status()["aes_rotation_owed"] == false);
+    site.server.wait_for_no_rotation_owed();
 
     let mut keys = BTreeMap::new();
     for step in 1.. {

@@ -45,7 +45,7 @@ fn prune_removes_only_the_dead_and_can_be_undone(salt: Salt) {
     idle.minion.sign_in();
     site.server.wait_for_state("web-protected", "unmanaged");
     site.server.run("protect web-protected").succeeds();
-    wait_until("the master to count as up", || site.server.status()["salt_master"] == "up");
+    site.server.wait_for_master_up();
     wait_until("all to be unseen", || site.server.ids("--unseen-for 4s") == all);
     let prune = |arguments: &str| {
         let line = format!("prune --json --unseen-for 3s --match web-* --exclude *-excluded {arguments}");

@@ -39,7 +39,7 @@ fn a_rotation_stays_owed_until_a_master_takes_it() {
     assert_eq!(site.server.status()["aes_rotation_owed"], true);
 
     site.master.start();
-    wait_until("the debt to be paid", || site.server.status()["aes_rotation_owed"] == false);
+    site.server.wait_for_no_rotation_owed();
     assert!(!site.master.dfn().exists());
 }
 

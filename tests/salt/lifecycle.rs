@@ -132,6 +132,6 @@ fn replacement_of_a_live_minion(site: &Site, bus: &Bus, old: &Machine) {
 }
 
 fn settle_aes_rotation(site: &Site) {
-    wait_until("no AES rotation to be owed", || site.server.status()["aes_rotation_owed"] == false);
+    site.server.wait_for_no_rotation_owed();
     assert!(!site.master.dfn().exists());
 }

@@ -223,6 +223,16 @@ impl Server {
     }
 
     #[track_caller]
+    pub fn wait_for_master_up(&self) {
+        wait_until("the master to count as up", || self.status()["salt_master"] == "up");
+    }
+
+    #[track_caller]
+    pub fn wait_for_no_rotation_owed(&self) {
+        wait_until("no AES rotation to be owed", || self.status()["aes_rotation_owed"] == false);
+    }
+
+    #[track_caller]
     pub fn problem(&self, code: &str) -> Option<Value> {
         self.status()["problems"].as_array().unwrap().iter().find(|problem| problem["code"] == code).cloned()
     }
