@@ -13,7 +13,8 @@ SHELL_SCRIPTS = $(call scripts,sh,[/ ]\(ba\)\?sh)
 build:
 	cargo build --locked --workspace
 
-demo: build
+demo:
+	cargo build --locked --package saltward --package saltward-agent
 	tests/bin/install-salt $(SALT)
 	SALT=$(SALT) tests/bin/demo
 
