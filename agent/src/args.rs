@@ -23,15 +23,9 @@ pub struct Cli {
     #[arg(help_heading = "Global options")]
     pub state_dir: PathBuf,
 
-    /// The folder that holds Salt's minion config
-    #[arg(
-        long,
-        global = true,
-        value_name = "DIR",
-        default_value = "/etc/salt",
-        help_heading = "Global options"
-    )]
-    pub salt_config_dir: PathBuf,
+    /// The folder that holds Salt's minion config [default: the one that the minion's unit uses, such as /etc/salt]
+    #[arg(long, global = true, value_name = "DIR", help_heading = "Global options")]
+    pub salt_config_dir: Option<PathBuf>,
 
     /// The settings [default: /etc/saltward/agent.toml, if it exists]
     #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
@@ -61,6 +55,9 @@ pub enum Command {
         /// How long to keep trying, also while held [default: 3m, and a hold returns at once]
         #[arg(long, value_name = "TIME")]
         wait: Option<Span>,
+        /// Even if the minion may use a master that this server does not manage
+        #[arg(long)]
+        force: bool,
     },
     /// Retire this machine's key on the master, for good
     Leave {
@@ -94,7 +91,7 @@ pub enum Command {
     CheckConfig,
 }
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub struct Enroll {
     /// The file that holds the token, or - for stdin [default: $SALTWARD_TOKEN, then /etc/saltward/token]
     #[arg(long, value_name = "FILE")]
@@ -108,7 +105,7 @@ pub struct Enroll {
     /// How long to keep trying, also while held [default: 3m, and a hold returns at once]
     #[arg(long, value_name = "TIME")]
     pub wait: Option<Span>,
-    /// For the boot gate: exit 0 offline if this id and key have enrolled before, and restart nothing
+    /// For the boot gate: exit 0 within seconds if this minion has ever worked, and restart nothing
     #[arg(long)]
     pub if_needed: bool,
 }

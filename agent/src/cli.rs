@@ -1,18 +1,21 @@
 //! Running one command, and printing its result.
 
 use std::fmt::Display;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use saltward_base::span::Span;
 use saltward_base::{Kind, Result, cli, text};
 use saltward_proto::messages::{Grant, Request, Retire};
-use saltward_proto::{MinionId, Secret, TokenKind};
+use saltward_proto::{MinionId, Secret, Token, TokenKind};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::args::{Cli, Command, Enroll, Provisioner};
 use crate::client::Client;
-use crate::enrol::{self, Purpose, Report, Wish};
+use crate::enrol::{self, Purpose, Report, USUAL_WAIT, Wish};
+use crate::gate::{self, Passage};
 use crate::machine::Machine;
 use crate::patience::Patience;
 use crate::settings::Settings;
@@ -36,12 +39,14 @@ pub fn command() -> clap::Command {
 impl Cli {
     async fn run(&self) -> Result<ExitCode> {
         match &self.command {
+            Command::Enroll(options) if options.if_needed => return self.gate(options),
             Command::Enroll(options) => return self.enroll(options).await,
             Command::Run(_) => return run::run(self.machine()?).await,
             Command::Status => return Ok(self.print_status(&status::status(&self.machine()?).await?)),
-            Command::Rotate { wait } => {
-                let (machine, wish) = (self.machine()?, Wish { purpose: Purpose::Rotate, ..Wish::default() });
-                let report = enrol::patiently(&machine, &wish, wait.map(|wait| wait.0)).await?;
+            Command::Rotate { wait, force } => {
+                let machine = self.machine()?;
+                let wish = Wish { purpose: Purpose::Rotate, is_forced: *force, ..Wish::default() };
+                let report = patiently(&machine, &wish, *wait).await?;
                 restart::if_owed(&machine).await?;
                 return Ok(self.print_report(&report));
             }
@@ -95,47 +100,27 @@ impl Cli {
     }
 
     async fn enroll(&self, options: &Enroll) -> Result<ExitCode> {
-        let result = self.try_to_enroll(options).await;
-        // A fault of saltward's own, such as a slip in agent.toml, must not keep an enrolled minion down.
-        if let Err(failure) = &result
-            && options.if_needed
-            && matches!(failure.code.as_str(), "bad-config" | "read-only" | "disk-full" | "no-token")
-            && options.id.is_none()
-            && !options.id_from_hostname
-            && let Some(report) = status::as_last_enrolled(&self.machine_with(Settings::default()))
-        {
-            cli::warn(failure);
-            return Ok(self.print_report(&report));
-        }
-        result.map(|report| self.print_report(&report))
-    }
-
-    async fn try_to_enroll(&self, options: &Enroll) -> Result<Report> {
         let machine = self.machine()?;
-        let id = match &options.id {
-            Some(id) => Some(MinionId::new_id(id)?),
-            None => options.id_from_hostname.then(|| naming::from_host_name(&machine.salt()?)).transpose()?,
-        };
-        let token = match &options.token_file {
-            Some(path) => tokens::from_named_file(path).map(Some),
-            None => tokens::from_environment(),
-        };
-        let token = match token {
-            // A token is often deleted once it has been used.
-            Err(_)
-                if options.if_needed && machine.state().is_ok_and(|state| state.membership().is_some()) =>
-            {
-                None
-            }
-            token => token?,
-        };
-        let wish =
-            Wish { id, token, purpose: if options.if_needed { Purpose::Gate } else { Purpose::Enrol } };
-        let report = enrol::patiently(&machine, &wish, options.wait.map(|wait| wait.0)).await?;
-        if !options.if_needed && report.obstacle.is_none() {
+        let wish = Wish { id: options.id(&machine)?, token: options.token()?, ..Wish::default() };
+        let report = patiently(&machine, &wish, options.wait).await?;
+        if report.outcome.is_enrolled() {
             restart::if_owed(&machine).await.unwrap_or_else(cli::warn);
         }
-        Ok(report)
+        Ok(self.print_report(&report))
+    }
+
+    fn gate(&self, options: &Enroll) -> Result<ExitCode> {
+        let bare = self.machine_with(Settings::default());
+        let (machine, config, options) = (bare.clone(), self.config.clone(), options.clone());
+        Ok(match gate::pass(&bare, move || options.for_the_gate(machine, config.as_deref()))? {
+            Passage::Enrolled(report) => self.print_report(&report),
+            Passage::AsItWas(minion) => {
+                let id = minion.id.as_ref().map_or_else(|| "the minion".into(), ToString::to_string);
+                let key = minion.fingerprint.as_ref().map(|key| format!(", key {key}")).unwrap_or_default();
+                self.print(&minion, format_args!("{id}: unchanged{key}"));
+                ExitCode::SUCCESS
+            }
+        })
     }
 
     fn print(&self, value: &impl Serialize, sentence: impl Display) {
@@ -143,7 +128,7 @@ impl Cli {
     }
 
     fn print_report(&self, report: &Report) -> ExitCode {
-        if self.json || report.obstacle.is_none() {
+        if self.json || report.outcome.is_enrolled() {
             self.print(
                 report,
                 format_args!("{}: {}, key {}", report.id, text::name_of(&report.outcome), report.fingerprint),
@@ -180,6 +165,46 @@ impl Cli {
         match status.problems.as_slice() {
             [only] if only.kind == Kind::Unreachable => only.kind.exit_code().into(),
             problems => cli::verdict(problems.is_empty()),
+        }
+    }
+}
+
+async fn patiently(machine: &Machine, wish: &Wish, wait: Option<Span>) -> Result<Report> {
+    enrol::patiently(machine, wish, wait.map_or(USUAL_WAIT, |wait| wait.0), wait.is_some()).await
+}
+
+impl Enroll {
+    fn id(&self, machine: &Machine) -> Result<Option<MinionId>> {
+        match &self.id {
+            Some(id) => MinionId::new_id(id).map(Some),
+            None => self.id_from_hostname.then(|| naming::from_host_name(&machine.salt()?)).transpose(),
+        }
+    }
+
+    fn token(&self) -> Result<Option<Token>> {
+        match &self.token_file {
+            Some(path) => tokens::from_named_file(path).map(Some),
+            None => tokens::from_environment(),
+        }
+    }
+
+    /// Goes on past each fault, since none may keep the gate from judging the minion.
+    fn for_the_gate(&self, mut machine: Machine, config: Option<&Path>) -> gate::Request {
+        let settings = Settings::load(config).map(|settings| machine.settings = settings);
+        let id = self.id(&machine);
+        // A token is often deleted once it has been used.
+        let is_enrolled = machine.state().is_ok_and(|state| state.membership().is_some());
+        let token = self.token().or_else(|failure| if is_enrolled { Ok(None) } else { Err(failure) });
+        let wish = Wish {
+            id: id.clone().unwrap_or_default(),
+            token: token.clone().unwrap_or_default(),
+            ..Wish::default()
+        };
+        gate::Request {
+            machine,
+            wish,
+            wait: self.wait.map(|wait| wait.0),
+            fault: settings.and(id).and(token).err(),
         }
     }
 }

@@ -9,6 +9,7 @@ use saltward_proto::messages::Leave;
 use saltward_proto::{MinionId, Token, TokenKind};
 
 use crate::client::Client;
+use crate::gate::bolt;
 use crate::key_files::{MASTER, PRIVATE, PUBLIC};
 use crate::machine::Machine;
 use crate::patience::Patience;
@@ -28,6 +29,7 @@ pub async fn leave(machine: &Machine, wait: Duration) -> Result<(MinionId, bool)
         let reply = Client::new(&contact, Some(&key.load()?))?.ask(&request).await?;
         locked.state.left = true;
         locked.save()?;
+        bolt::close(machine)?;
         ssh::forget_pool(machine).map(|()| (id, reply.retired))
     };
     Patience::new(wait).insist(ask).await
@@ -45,6 +47,7 @@ pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
     locked.state.token = old.token.filter(is_reusable);
     locked.state.contact = old.contact.filter(|_| locked.state.token.is_some());
     locked.save()?;
+    bolt::close(machine)?;
 
     let mut paths = vec![salt.id_cache.clone(), salt.own_file.clone()];
     paths.extend(files_named_like(&salt.pki_dir, &[PRIVATE, PUBLIC, MASTER])?);

@@ -2,15 +2,18 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use saltward_base::durable::{self, NewFile};
 use saltward_base::{IoContext, Result, text};
 use saltward_proto::KeyId;
+use saltward_proto::messages::Terms;
 use saltward_salt::{KeyPair, KeyText, MinionConfig};
 
 pub const PRIVATE: &str = "minion.pem";
 pub const PUBLIC: &str = "minion.pub";
 pub const MASTER: &str = "minion_master.pub";
+pub const SYNDIC_MASTER: &str = "syndic_master.pub";
 
 pub struct KeyFiles<'a>(pub &'a MinionConfig);
 
@@ -19,8 +22,10 @@ pub enum Found {
     Nothing,
     /// A pem that holds no key.
     Damaged,
-    /// A key that Salt cannot sign in with, since its pub is missing, damaged or another key's.
+    /// A key that Salt cannot sign in with, since it cannot load a file, or the pub is missing or another key's.
     Unusable(KeyPair),
+    /// A key whose pub has more in it, such as a comment. Salt signs in with that text, which no server takes.
+    AmongOtherText(KeyPair),
     Sound(KeyPair),
 }
 
@@ -42,7 +47,27 @@ impl KeyFiles<'_> {
         let Some(key) = KeyPair::from_pem(&pem)? else { return Ok(Found::Damaged) };
         let public = self.contents(PUBLIC)?.unwrap_or_default();
         let key = key.written_as(&public);
-        Ok(if key.public().as_str() == public { Found::Sound(key) } else { Found::Unusable(key) })
+        let is_in_pub =
+            KeyText::found(&public).is_some_and(|found| found.id() == key.id() && found.is_loadable());
+        Ok(match key {
+            _ if !is_in_pub || !self.has_loadable_pem() => Found::Unusable(key),
+            _ if key.public().as_str() == public => Found::Sound(key),
+            _ => Found::AmongOtherText(key),
+        })
+    }
+
+    fn has_loadable_pem(&self) -> bool {
+        fs::read(self.path(PRIVATE)).is_ok_and(|pem| KeyPair::is_loadable(&pem))
+    }
+
+    /// Writes anew what Salt cannot use of a key that is [`Found::Unusable`].
+    pub fn rewrite(&self, key: &KeyPair) -> Result<()> {
+        if self.has_loadable_pem() {
+            self.write_public(key).inspect(|()| tracing::warn!("made minion.pub again from minion.pem"))
+        } else {
+            self.install(key)
+                .inspect(|()| tracing::warn!("wrote minion.pem again, in a form that Salt can load"))
+        }
     }
 
     /// The pem goes first: from it the pub can be made again.
@@ -68,13 +93,28 @@ impl KeyFiles<'_> {
 
     /// Whether Salt stored its master's key after this key was made, as it does at its first sign-in.
     pub fn has_signed_in(&self) -> bool {
-        let written = |name| self.path(name).metadata().and_then(|file| file.modified()).ok();
-        written(PRIVATE).is_some() && written(MASTER) >= written(PRIVATE)
+        self.written(PRIVATE).is_some() && self.written(MASTER) >= self.written(PRIVATE)
     }
 
-    /// `None` if the minion has yet to learn the master's key. A damaged file is no master's.
-    pub fn master_key(&self) -> Result<Option<Option<KeyId>>> {
-        Ok(self.contents(MASTER)?.map(|text| KeyText::found(&text).map(|key| key.id())))
+    /// The same, except for files that were written within one tick of the clock.
+    pub fn has_surely_signed_in(&self) -> bool {
+        self.written(PRIVATE).is_some() && self.written(MASTER) > self.written(PRIVATE)
+    }
+
+    fn written(&self, name: &str) -> Option<SystemTime> {
+        self.path(name).metadata().and_then(|file| file.modified()).ok()
+    }
+
+    pub fn key_in(&self, name: &str) -> Option<KeyId> {
+        KeyText::found(&self.contents(name).ok()??).map(|key| key.id())
+    }
+
+    pub fn minion_trusts(&self, terms: &Terms) -> bool {
+        self.key_in(MASTER).is_some_and(|key| terms.keys.contains(&key))
+    }
+
+    pub fn syndic_trusts(&self, terms: &Terms) -> bool {
+        self.key_in(SYNDIC_MASTER).is_some_and(|key| terms.keys.contains(&key))
     }
 
     /// Says whether another key was there, with which a running minion cannot have signed in.

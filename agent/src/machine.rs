@@ -1,19 +1,20 @@
 //! Where this machine keeps things, and the lock under which they change.
 
 use std::os::unix::fs::chown;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use saltward_base::durable::{self, Lock};
 use saltward_base::{IoContext, Result};
 use saltward_salt::MinionConfig;
 
+use crate::installation::Installation;
 use crate::settings::Settings;
 use crate::state::State;
 
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub state_dir: PathBuf,
-    pub salt_config_dir: PathBuf,
+    pub salt_config_dir: Option<PathBuf>,
     pub settings: Settings,
 }
 
@@ -26,8 +27,16 @@ pub struct LockedState<'a> {
 }
 
 impl Machine {
+    /// Found out each time, since Salt may be installed while the agent runs.
+    pub fn installation(&self) -> Installation {
+        let folder = self.salt_config_dir.as_ref().or(self.settings.salt_config_dir.as_ref());
+        let unit = self.settings.minion_unit.as_ref().map(|unit| unit.0.as_str());
+        Installation::find(Path::new("/"), folder.map(PathBuf::as_path), unit)
+    }
+
     pub fn salt(&self) -> Result<MinionConfig> {
-        MinionConfig::load(&self.salt_config_dir)
+        let Installation { build, config_dir, .. } = self.installation();
+        MinionConfig::load_for(build, &config_dir)
     }
 
     pub fn state(&self) -> Result<State> {

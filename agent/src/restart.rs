@@ -9,6 +9,7 @@ use saltward_base::{IoContext, Kind, Result};
 use tokio::process::Command;
 
 use crate::machine::Machine;
+use crate::neighbours::Neighbours;
 
 const RESTART_TIMEOUT: Duration = Duration::from_secs(180);
 
@@ -26,7 +27,7 @@ pub async fn if_owed(machine: &Machine) -> Result<()> {
         if !before.restart_owed {
             return Ok(());
         }
-        restart(&machine.settings.restart_minion).await?;
+        restart_all(machine).await?;
         let mut locked = machine.lock().await?;
         // A key that changed again meanwhile needs another.
         locked.state.restart_owed &= locked.state.enrolled != before.enrolled;
@@ -40,14 +41,50 @@ pub async fn owe(machine: &Machine) -> Result<()> {
     locked.save()
 }
 
-async fn restart(command: &[String]) -> Result<()> {
+/// Refuses where systemd runs some other minion than this one, and nothing says how this one is restarted.
+pub fn check_possible(machine: &Machine) -> Result<()> {
+    if is_under_systemd()
+        && machine.settings.restart_minion.is_none()
+        && machine.installation().unit.is_none()
+    {
+        return Err(Kind::Config
+            .because("restart-failed", "the usual unit runs another minion, so this one cannot be restarted")
+            .next("Set minion-unit or restart-minion in agent.toml."));
+    }
+    Ok(())
+}
+
+fn is_under_systemd() -> bool {
+    sd_notify::booted().unwrap_or(false)
+}
+
+async fn restart_all(machine: &Machine) -> Result<()> {
+    let salt = machine.salt().ok();
+    // A minion that is running is better than one that would not start.
+    let mut faults = salt.iter().flat_map(|salt| &salt.sign_in.faults);
+    faults.find(|fault| fault.code == "bad-salt-config").cloned().map_or(Ok(()), Err)?;
+
+    let usual = || {
+        let unit = machine.installation().unit.filter(|_| is_under_systemd())?;
+        Some(vec!["systemctl".into(), "restart".into(), unit])
+    };
+    let syndic = match salt.and_then(|salt| Neighbours::of(&salt).syndic_restart(machine)) {
+        Some(command) => restart("syndic", &command).await,
+        None => Ok(()),
+    };
+    restart("minion", &machine.settings.restart_minion.clone().or_else(usual).unwrap_or_default())
+        .await
+        .and(syndic)
+}
+
+async fn restart(daemon: &str, command: &[String]) -> Result<()> {
     let Some((program, arguments)) = command.split_first() else {
         tracing::warn!(
-            "if salt-minion is running, restart it: restart-minion in agent.toml names no command"
+            "if salt-{daemon} is running, restart it: restart-{daemon} in agent.toml names no command"
         );
         return Ok(());
     };
-    tracing::info!("restarting the minion");
+    tracing::info!("restarting the {daemon}");
     let mut child = Command::new(program);
     child.args(arguments).env_remove("SALTWARD_TOKEN").env_remove("NOTIFY_SOCKET");
     // A daemon that the command leaves behind must not hold a caller's pipes open.
@@ -60,5 +97,5 @@ async fn restart(command: &[String]) -> Result<()> {
     };
     Err(Kind::Failed
         .because("restart-failed", format_args!("`{}` failed: {cause}", command.join(" ")))
-        .next("Restart salt-minion by hand. Until then it may not be able to sign in."))
+        .next(format_args!("Restart salt-{daemon} by hand. Until then it may not be able to sign in.")))
 }

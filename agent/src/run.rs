@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 use crate::enrol::{self, Purpose, Wish};
 use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
 use crate::machine::Machine;
+use crate::review::Review;
 use crate::session::Session;
 use crate::state::{SavedKey, State, not_enrolled};
 use crate::watch::Watch;
@@ -39,6 +40,7 @@ struct Agent {
     session: Option<Arc<Session>>,
     /// The texts of the key files when they were last found to be a sound pair, and that pair's key.
     known_files: Option<([Option<String>; 2], KeyId)>,
+    review: Review,
     restart: Option<JoinHandle<()>>,
     condition: String,
 }
@@ -65,6 +67,7 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
         backoff: Backoff::default(),
         session: None,
         known_files: None,
+        review: Review::default(),
         restart: None,
         condition: String::new(),
     };
@@ -108,8 +111,20 @@ impl Agent {
         let pulse = self.heartbeat(&state, key_on_disk).await;
 
         let keys_changed = salt.is_some() && key_on_disk != state.enrolled.as_ref().and_then(SavedKey::id);
+        if let Some(salt) = salt.filter(|_| state.membership().is_some()) {
+            // The gate does the same, but it may not be able to run.
+            salt.give_way_to_operator().ok();
+        }
+        let findings = match (&pulse, salt, self.session.as_deref()) {
+            (Ok(Some(pulse)), Some(salt), Some(session)) if pulse.enrolled => {
+                Some(self.review.findings(&self.machine, salt, &state, session, pulse).await)
+            }
+            _ => None,
+        };
         let needs_enrolling = match &pulse {
-            Ok(Some(pulse)) => !pulse.enrolled || salt.is_some_and(|salt| master_key_is_stale(salt, pulse)),
+            Ok(Some(pulse)) => {
+                !pulse.enrolled || matches!(&findings, Some(Ok(found)) if found.should_install_master_key)
+            }
             Ok(None) => true,
             Err(_) => false,
         };
@@ -122,7 +137,9 @@ impl Agent {
         {
             self.restart_in_background();
         }
-        mended.and(pulse).map(|_| id)
+        mended.and(pulse)?;
+        let fault = findings.transpose()?.and_then(|findings| findings.faults.into_iter().next());
+        fault.map_or(Ok(id), Err)
     }
 
     /// `None` if there is no enrolled key to heartbeat with.
@@ -207,11 +224,4 @@ impl Agent {
         sd_notify::notify(&[NotifyState::Status(&line)]).ok();
         self.condition = condition;
     }
-}
-
-pub fn master_key_is_stale(salt: &MinionConfig, pulse: &Pulse) -> bool {
-    pulse.master_key.is_some()
-        && KeyFiles(salt)
-            .master_key()
-            .is_ok_and(|cached| cached.is_some_and(|cached| cached != pulse.master_key))
 }

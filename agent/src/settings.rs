@@ -10,11 +10,32 @@ use serde::Deserialize;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Settings {
-    pub restart_minion: Vec<String>,
+    pub salt_config_dir: Option<PathBuf>,
+    pub minion_unit: Option<UnitName>,
+    pub restart_minion: Option<Vec<String>>,
+    pub restart_syndic: Option<Vec<String>>,
     pub token_file: PathBuf,
     pub id_from_hostname: bool,
     pub consul_token_files: Vec<PathBuf>,
     pub ssh: Option<SshSettings>,
+}
+
+/// It becomes a file name, and an argument of `systemctl`.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UnitName(pub String);
+
+impl TryFrom<String> for UnitName {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_.:@".contains(c);
+        if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(is_allowed) {
+            Ok(Self(name))
+        } else {
+            Err(format!("{name:?} is not the name of a systemd unit"))
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -33,14 +54,11 @@ pub struct SshUser {
 
 impl Default for Settings {
     fn default() -> Self {
-        let under_systemd = sd_notify::booted().unwrap_or(false);
-        let restart = if under_systemd {
-            ["systemctl", "restart", "salt-minion"].map(String::from).into()
-        } else {
-            Vec::new()
-        };
         Self {
-            restart_minion: restart,
+            salt_config_dir: None,
+            minion_unit: None,
+            restart_minion: None,
+            restart_syndic: None,
             token_file: "/etc/saltward/token".into(),
             id_from_hostname: false,
             consul_token_files: Vec::new(),

@@ -5,7 +5,7 @@ use std::path::Path;
 use saltward_base::durable::{self, NewFile};
 use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::{Contact, KeyId, MinionId, Secret, Token};
-use saltward_salt::{KeyPair, KeyText};
+use saltward_salt::{KeyPair, KeyText, MasterAddress};
 use serde::{Deserialize, Serialize};
 
 pub const FILE_NAME: &str = "state.json";
@@ -30,6 +30,17 @@ pub struct State {
     pub candidate: Option<SavedKey>,
     pub left: bool,
     pub restart_owed: bool,
+    /// How the minion last trusted this deployment's master. It tells a master that was rebuilt from a move to another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub master: Option<KnownMaster>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KnownMaster {
+    /// `None` where each master has a key of its own.
+    pub key: Option<KeyId>,
+    /// The minion's `master`, unless only Salt could work it out.
+    pub addresses: Option<Vec<MasterAddress>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

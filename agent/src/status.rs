@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 use saltward_base::{Failure, Kind, Result};
-use saltward_proto::messages::{Heartbeat, Outcome, Verify};
+use saltward_proto::messages::{Heartbeat, Terms, Verify};
 use saltward_proto::{Address, MinionId};
 use saltward_salt::{Fingerprint, MinionConfig};
 use serde::Serialize;
 
 use crate::client::Client;
-use crate::enrol::Report;
-use crate::key_files::{Found, KeyFiles};
+use crate::key_files::{Found, KeyFiles, MASTER};
 use crate::machine::Machine;
+use crate::naming;
 use crate::patience::Patience;
-use crate::run::master_key_is_stale;
+use crate::sign_in::{self, Examination, Findings};
 use crate::state::{State, not_enrolled};
 
 #[derive(Debug, Default, Serialize)]
@@ -47,17 +47,21 @@ pub async fn status(machine: &Machine) -> Result<Status> {
     let mut enrolled = state.membership().is_some();
     if let Some((id, key, contact)) = state.membership() {
         let question = Heartbeat { id: id.clone(), run: None, key_on_disk: None };
-        match Client::new(contact, Some(&key.load()?))?.ask(&question).await {
+        let client = Client::new(contact, Some(&key.load()?))?;
+        match client.ask(&question).await {
             Ok(pulse) if !pulse.enrolled => {
                 enrolled = false;
                 faults.push(fault("not-accepted", format!("the server does not know this key as {id}'s")));
             }
-            Ok(pulse) if master_key_is_stale(&salt, &pulse) => faults.push(fault(
-                "master-key-changed",
-                "the master has another key than minion_master.pub holds, as after a rebuild, so the minion will not trust it".into(),
-            )),
-            Ok(_) => {}
-            Err(failure) => faults.push(failure),
+            Ok(pulse) => {
+                let terms = sign_in::exchange(&client, id, None).await?;
+                let terms = terms.unwrap_or_else(|| Terms::assumed(pulse.master_key, contact));
+                faults.extend(
+                    sign_in_faults(&Examination { salt: &salt, state: &state, contact, terms: &terms })
+                        .await?,
+                );
+            }
+            Err(failure) => faults.extend(salt.sign_in.faults.iter().cloned().chain([failure])),
         }
     }
     faults.extend(crate::ssh::faults(machine));
@@ -71,6 +75,18 @@ pub async fn status(machine: &Machine) -> Result<Status> {
     })
 }
 
+async fn sign_in_faults(examination: &Examination<'_>) -> Result<Vec<Failure>> {
+    let Findings { should_install_master_key, mut faults } = examination.findings().await?;
+    // With no file, Salt takes the key of whichever master answers.
+    if should_install_master_key && KeyFiles(examination.salt).path(MASTER).exists() {
+        faults.push(fault(
+            "master-key-changed",
+            "the master has another key than minion_master.pub holds, as after a rebuild, so the minion will not trust it".into(),
+        ));
+    }
+    Ok(faults)
+}
+
 fn fault(code: &str, message: String) -> Failure {
     Kind::Failed
         .because(code, message)
@@ -78,7 +94,7 @@ fn fault(code: &str, message: String) -> Failure {
 }
 
 /// The fingerprint of the key in Salt's folder, and what can be seen to be wrong without a server.
-fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Fingerprint>, Vec<Failure>)> {
+pub fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Fingerprint>, Vec<Failure>)> {
     let key = match KeyFiles(salt).inspect()? {
         Found::Sound(key) => Some(key),
         _ => None,
@@ -101,9 +117,19 @@ fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Fingerprin
                 format!("the key in {} is not the one that was enrolled", salt.pki_dir.display()),
             ));
         }
-        (Some((id, ..)), Some(_)) if salt.current_id()?.as_deref() != Some(id.as_str()) => {
+        (Some((_, enrolled, _)), Some(key))
+            if enrolled.public().is_some_and(|text| !text.reads_the_same(key.public())) =>
+        {
+            faults.push(fault(
+                "key-changed",
+                "minion.pub has the enrolled key in another form, which Salt takes for another key".into(),
+            ));
+        }
+        (Some((id, ..)), Some(_))
+            if !salt.looks_up_id() && salt.current_id()?.as_deref() != Some(id.as_str()) =>
+        {
             faults.push(
-                salt.check_will_use(id)
+                naming::check_unchanged(salt, id)
                     .err()
                     .unwrap_or_else(|| fault("id-mismatch", format!("Salt's config no longer names {id}"))),
             );
@@ -111,24 +137,6 @@ fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Fingerprin
         (Some(_), Some(_)) => {}
     }
     Ok((key.map(|key| key.public().fingerprint(salt.hash_type)), faults))
-}
-
-/// The last enrolment or sign-in, if Salt's id and key are still the ones that it was for.
-pub fn as_last_enrolled(machine: &Machine) -> Option<Report> {
-    let (salt, state) = (machine.salt().ok()?, machine.state().unwrap_or_default());
-    let (fingerprint, faults) = local_faults(&salt, &state).ok()?;
-    let id = match state.id {
-        Some(id) => faults.is_empty().then_some(id),
-        // The state is lost, or this minion works without saltward. `seal` removes both signs.
-        None => salt
-            .current_id()
-            .ok()?
-            .filter(|_| salt.own_file.exists() || KeyFiles(&salt).has_signed_in())?
-            .parse()
-            .ok(),
-    };
-    let (id, fingerprint) = id.zip(fingerprint)?;
-    Some(Report { id, outcome: Outcome::Unchanged, fingerprint, obstacle: None, retry_after: Duration::ZERO })
 }
 
 /// Succeeds once the minion has answered a ping from the master.

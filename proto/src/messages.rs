@@ -27,6 +27,7 @@ macro_rules! routes {
 routes! {
     "/v1/enroll": Enroll => Enrolment;
     "/v1/heartbeat": Heartbeat => Pulse;
+    "/v1/sign-in": SignIn => Terms;
     "/v1/leave": Leave => Retired;
     "/v1/verify": Verify => Verified;
     "/v1/consul/bind": BindTokens => BoundTokens;
@@ -132,6 +133,50 @@ pub struct Pulse {
     #[serde(default)]
     pub master_key: Option<KeyId>,
     pub contact: Contact,
+}
+
+/// Asks what the master expects of a minion that signs in.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SignIn {
+    pub id: MinionId,
+    /// What the agent has found to keep its minion from signing in. `None` says nothing either way.
+    #[serde(default)]
+    pub faults: Option<Vec<Failure>>,
+}
+
+/// Each `Option` is `None` where that is not known.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Terms {
+    /// The master's key, and `master.pub` verbatim, unless the deployment's masters have different ones.
+    pub key: Option<KeyId>,
+    pub public_key: Option<String>,
+    /// The keys of all the masters.
+    pub keys: Vec<KeyId>,
+    /// How many masters get a minion's key from this deployment. A Salt cluster has any number.
+    pub masters: Option<usize>,
+    /// What a minion's `master` should be, if that is not the server's own host.
+    pub hosts: Vec<String>,
+    pub port: Option<u16>,
+    /// The master has been running for long enough to answer on that port.
+    pub is_up: bool,
+    /// `master_sign_pubkey`, and the key that signs.
+    pub signs_key: Option<bool>,
+    pub signing_key: Option<KeyId>,
+    pub transport: Option<String>,
+    pub uses_tls: bool,
+}
+
+impl Terms {
+    /// All that is known of a server which has not told them.
+    pub fn assumed(key: Option<KeyId>, contact: &Contact) -> Self {
+        Self { key, keys: key.into_iter().collect(), masters: Some(contact.servers.len()), ..Self::default() }
+    }
+
+    /// Whether that many masters could all be this deployment's.
+    pub fn covers(&self, masters: usize) -> bool {
+        self.masters.is_none_or(|own| masters <= own)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -80,6 +80,11 @@ impl<'a> Commands<'a> {
         Ok(ids.iter().filter(|id| !tally.unanswered.contains(id.as_str())).cloned().collect())
     }
 
+    /// Pings every minion, those below syndics too, and waits for no answer.
+    pub async fn ping_all(&self) -> Result<()> {
+        self.run("salt", &["--async", "*", "test.ping"]).await.map(drop)
+    }
+
     async fn publish_pings(&self, ids: &[MinionId]) -> Result<Vec<String>> {
         let mut jobs = Vec::new();
         for (flag, target) in targets(ids) {
@@ -103,7 +108,8 @@ impl<'a> Commands<'a> {
         command
             .arg("--config-dir")
             .arg(&self.master.config_dir)
-            .args(["--log-file", "/dev/null"])
+            // Unless it is quiet, a command that runs as root gives its log file to the master's user.
+            .args(["--log-file", "/dev/null", "--log-file-level", "quiet"])
             .args(arguments);
         // Salt would take systemd's socket for its own.
         command.env_remove("NOTIFY_SOCKET").stdin(Stdio::null()).kill_on_drop(true);

@@ -20,6 +20,12 @@ pub enum HashType {
     Sha256,
     Sha384,
     Sha512,
+    Sha3_224,
+    Sha3_256,
+    Sha3_384,
+    Sha3_512,
+    Blake2b,
+    Blake2s,
 }
 
 impl HashType {
@@ -31,6 +37,12 @@ impl HashType {
             Self::Sha256 => sha2::Sha256::digest(text).to_vec(),
             Self::Sha384 => sha2::Sha384::digest(text).to_vec(),
             Self::Sha512 => sha2::Sha512::digest(text).to_vec(),
+            Self::Sha3_224 => sha3::Sha3_224::digest(text).to_vec(),
+            Self::Sha3_256 => sha3::Sha3_256::digest(text).to_vec(),
+            Self::Sha3_384 => sha3::Sha3_384::digest(text).to_vec(),
+            Self::Sha3_512 => sha3::Sha3_512::digest(text).to_vec(),
+            Self::Blake2b => blake2::Blake2b512::digest(text).to_vec(),
+            Self::Blake2s => blake2::Blake2s256::digest(text).to_vec(),
         };
         let mut text = String::with_capacity(digest.len() * 3);
         for (index, digit) in hex::encode(digest).chars().enumerate() {

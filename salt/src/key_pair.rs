@@ -8,7 +8,7 @@ use saltward_proto::tls::Identity;
 use saltward_proto::{Endorsement, KeyId, MinionId, Secret};
 
 use crate::KeyText;
-use crate::key_text::{check_bits, pem_block};
+use crate::key_text::{check_bits, first_block, has_blank_line, pem_block};
 
 #[derive(Clone)]
 pub struct KeyPair {
@@ -24,15 +24,17 @@ impl KeyPair {
 
     /// Reads PKCS#1 or PKCS#8. `None` is a damaged file; an error is a sound key that cannot be enrolled.
     pub fn from_pem(pem: &str) -> Result<Option<Self>> {
-        // Salt's parser skips text around the block, such as the attributes that OpenSSL exports.
-        let block =
-            pem.find("-----BEGIN ").zip(pem.rfind("-----")).and_then(|(start, end)| pem.get(start..end + 5));
-        let private = match block.and_then(pem_block) {
+        let private = match first_block(pem).and_then(pem_block) {
             Some(("RSA PRIVATE KEY", der)) => rsa::PrivateKey::from_pkcs1_der(&der).ok(),
             Some(("PRIVATE KEY", der)) => rsa::PrivateKey::from_pkcs8_der(&der).ok(),
             _ => None,
         };
         private.map(Self::new).transpose()
+    }
+
+    /// Whether Salt can load a key from these very bytes, where [`Self::from_pem`] is more forgiving.
+    pub fn is_loadable(pem: &[u8]) -> bool {
+        std::str::from_utf8(pem).ok().and_then(first_block).is_some_and(|block| !has_blank_line(block))
     }
 
     fn new(private: rsa::PrivateKey) -> Result<Self> {
@@ -41,11 +43,13 @@ impl KeyPair {
         Ok(Self { private, public: KeyText::parse(&public)? })
     }
 
-    /// Keeps `text` as the public half if it is this key, since the master compares text.
+    /// Keeps `text` as the public half if it is this key and is usable, since the master compares text.
     #[must_use]
     pub fn written_as(self, text: &str) -> Self {
         match KeyText::parse(text) {
-            Ok(public) if public.id() == self.id() => Self { public, ..self },
+            Ok(public) if public.id() == self.id() && public.check_usable().is_ok() => {
+                Self { public, ..self }
+            }
             _ => self,
         }
     }

@@ -13,6 +13,9 @@ use saltward_proto::KeyId;
 /// The sizes of RSA key that can be enrolled.
 pub const KEY_BITS: RangeInclusive<usize> = 2048..=8192;
 
+/// The most bytes read from a key file. Anyone who can reach the master chooses what a pending one holds.
+pub(crate) const MOST_KEY_BYTES: usize = 16 * 1024;
+
 /// The contents of a key file, with the identity of the key in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyText {
@@ -32,7 +35,7 @@ impl KeyText {
     /// Whatever a file in Salt's store holds. Only a blank file holds no key: Salt may make sense
     /// of text that saltward cannot, so such text gets an identity of its own and keeps its id taken.
     pub fn found(text: &str) -> Option<Self> {
-        let id = match spki_in(text) {
+        let id = match first_block(text).and_then(spki_in) {
             Some(spki) => KeyId::of(&spki),
             None if text.trim().is_empty() => return None,
             None => KeyId::of(format!("not a key: {}", text.trim()).as_bytes()),
@@ -54,7 +57,26 @@ impl KeyText {
     }
 
     pub fn is_well_formed(&self) -> bool {
-        spki_in(&self.text).is_some_and(|spki| modulus_bits(&spki).is_some())
+        first_block(&self.text).and_then(spki_in).is_some_and(|spki| modulus_bits(&spki).is_some())
+    }
+
+    /// Whether Salt can load the key, which is more than seeing it there.
+    pub fn is_loadable(&self) -> bool {
+        first_block(&self.text).is_some_and(|block| !has_blank_line(block)) && self.is_well_formed()
+    }
+
+    /// Refuses text with which no minion could sign in, or that would not be read back whole from a file.
+    pub fn check_usable(&self) -> Result<()> {
+        let fault = if self.text.len() > MOST_KEY_BYTES {
+            "is longer than 16 KiB"
+        } else if !self.is_loadable() {
+            "has a blank line in it or is damaged, so Salt cannot load it"
+        } else {
+            return Ok(());
+        };
+        Err(Kind::Refused
+            .because("bad-key", format_args!("the public key {fault}"))
+            .next("On the minion, delete minion.pub and run saltward-agent enroll, which writes it anew."))
     }
 
     /// Whether Salt takes the two for the same. One key in another encoding or line width is not.
@@ -74,6 +96,19 @@ fn bad_key(message: String) -> Failure {
     Kind::Refused
         .because("bad-key", message)
         .next("Check keysize in the minion's config, move minion.pem away, and enrol again.")
+}
+
+/// Salt's parser skips text around the first PEM block, such as the attributes that OpenSSL exports.
+pub(crate) fn first_block(text: &str) -> Option<&str> {
+    let block = &text[text.find("-----BEGIN ")?..];
+    let label = block.find("-----END ")? + "-----END ".len();
+    block.get(..label + block[label..].find("-----")? + "-----".len())
+}
+
+/// Salt's parser takes what comes before a blank line for headers, so one may only follow the first line.
+pub(crate) fn has_blank_line(block: &str) -> bool {
+    let lines = block.replace("\r\n", "\n");
+    lines.split(['\n', '\r', '\x0c']).skip(1).skip_while(|line| line.is_empty()).any(str::is_empty)
 }
 
 /// The label and bytes of the one PEM block that is all of `text`, at any line width.
@@ -138,6 +173,19 @@ mod tests {
         {
             assert_eq!(KeyText::parse(&text).unwrap_err().code, "bad-key");
         }
+    }
+
+    #[test]
+    fn a_key_that_salt_finds_among_other_text_is_that_key() {
+        for text in [KEY.repeat(2), format!("\u{feff}{KEY}"), format!("# web1\n{KEY}x")] {
+            assert_eq!(KeyText::found(&text).unwrap().id(), KeyText::parse(KEY).unwrap().id());
+        }
+    }
+
+    #[test]
+    fn a_key_is_usable_up_to_the_size_that_is_read_back() {
+        let padded = |size: usize| KeyText::parse(&format!("{KEY:>size$}")).unwrap().check_usable();
+        assert!(padded(MOST_KEY_BYTES).is_ok() && padded(MOST_KEY_BYTES + 1).is_err());
     }
 
     #[test]

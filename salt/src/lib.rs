@@ -12,9 +12,12 @@ mod key_text;
 mod store;
 
 pub use autoreject::is_autorejected;
-pub use cache::forget_cached_data;
+pub use cache::{forget_cached_data, is_proxy, known_syndics};
 pub use commands::Commands;
-pub use config::{MasterConfig, MinionConfig, OwnSettings, user_name};
+pub use config::{
+    Build, MasterAddress, MasterConfig, MasterFinger, MinionConfig, OwnSettings, ProxyConfig, SignInOptions,
+    user_name,
+};
 pub use dropfile::Dropfile;
 pub use fingerprint::{Fingerprint, FingerprintPrefix, HashType};
 pub use key_pair::KeyPair;

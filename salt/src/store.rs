@@ -14,10 +14,8 @@ use saltward_base::{IoContext, Result};
 use saltward_proto::MinionId;
 use serde::{Deserialize, Serialize};
 
+use crate::key_text::MOST_KEY_BYTES;
 use crate::{KeyText, MasterConfig};
-
-/// The most bytes read from a key file. Anyone who can reach the master chooses what a pending one holds.
-const MOST_KEY_BYTES: u64 = 16 * 1024;
 
 /// A 2048-bit key has more, in any form.
 const FEWEST_KEY_BYTES: u64 = 256;
@@ -225,7 +223,7 @@ fn read_file(path: &Path) -> io::Result<String> {
         return Err(io::ErrorKind::NotFound.into());
     }
     let mut bytes = Vec::with_capacity(1024);
-    file.take(MOST_KEY_BYTES).read_to_end(&mut bytes)?;
+    file.take(MOST_KEY_BYTES as u64).read_to_end(&mut bytes)?;
     // No database stores a NUL in text.
     Ok(String::from_utf8_lossy(&bytes).replace('\0', "\u{fffd}"))
 }

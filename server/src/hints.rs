@@ -1,6 +1,6 @@
 //! What the file watcher and the event bus suggest looking at. A hint is never acted on by itself.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -44,6 +44,7 @@ impl Hint {
 #[derive(Debug, Default)]
 pub struct Hints {
     ids: Mutex<HashMap<MinionId, Hint>>,
+    syndics: Mutex<HashSet<MinionId>>,
     rescan: AtomicBool,
 }
 
@@ -55,6 +56,15 @@ impl Hints {
         } else {
             self.ask_for_rescan();
         }
+    }
+
+    /// `id` has said that it is a syndic. It must be an accepted one, which bounds their number.
+    pub fn add_syndic(&self, id: MinionId) {
+        lock(&self.syndics).insert(id);
+    }
+
+    pub fn take_syndics(&self) -> HashSet<MinionId> {
+        std::mem::take(&mut lock(&self.syndics))
     }
 
     pub fn ask_for_rescan(&self) {

@@ -1,9 +1,10 @@
 //! The current incarnations, in memory, so that neither a heartbeat nor a listing waits for a disk.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use saltward_base::Failure;
 use saltward_proto::messages::Heartbeat;
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, HashType};
@@ -13,6 +14,9 @@ use crate::model::{Incarnation, Liveness};
 use crate::policy::liveness::Runs;
 use crate::policy::silence::Standing;
 use crate::time::{Now, Watch};
+
+/// An agent chooses the words for its minion's faults, so only this many characters are kept.
+const LONGEST_FAULT: usize = 400;
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -24,6 +28,8 @@ pub struct Member {
     pub standing: Standing,
     /// How many heartbeats have said that this key is also the one on the minion's disk.
     pub sound_beats: u32,
+    /// What its agent says keeps the minion from signing in.
+    pub fault: Option<Arc<str>>,
     runs: Runs,
     /// Salt denied this key, that has been mended, and the agent has yet to hear of it.
     restart_minion: bool,
@@ -94,6 +100,7 @@ impl Roster {
             unexplained: *unexplained,
             standing: Standing { managed: *managed, protected, since: *since, life: *life },
             sound_beats: 0,
+            fault: None,
             runs: Runs::default(),
             restart_minion: false,
             unsaved: false,
@@ -162,6 +169,14 @@ impl Roster {
             member.standing.life.sighted(now);
             member.restart_minion &= !works;
         });
+    }
+
+    pub fn note_faults(&self, id: &MinionId, faults: &[Failure]) {
+        let said = faults.iter().map(|fault| fault.message.as_str()).collect::<Vec<_>>().join("; ");
+        if let Some(member) = self.members().get_mut(id) {
+            member.fault =
+                (!faults.is_empty()).then(|| String::from_iter(said.chars().take(LONGEST_FAULT)).into());
+        }
     }
 
     /// A minion that was denied has usually exited, so its agent is asked to start it again.

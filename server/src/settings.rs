@@ -19,6 +19,8 @@ use crate::registry::Database;
 pub struct Settings {
     pub listen: Option<SocketAddr>,
     pub advertise: Vec<Address>,
+    #[serde(deserialize_with = "hosts")]
+    pub minion_master: Vec<String>,
     #[serde(deserialize_with = "at_least_a_second")]
     pub heartbeat: Span,
     pub salt_bin_dir: Option<PathBuf>,
@@ -42,6 +44,7 @@ impl Default for Settings {
         Self {
             listen: None,
             advertise: Vec::new(),
+            minion_master: Vec::new(),
             heartbeat: Span::seconds(30),
             salt_bin_dir: None,
             agent_dir: "/usr/lib/saltward/agents".into(),
@@ -95,6 +98,17 @@ impl Settings {
     }
 }
 
+/// They go into minions' configs, with the master's own `ret_port`.
+fn hosts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let hosts = Vec::<String>::deserialize(deserializer)?;
+    match hosts.iter().find(|host| !host.parse::<Address>().is_ok_and(|address| address.host() == *host)) {
+        Some(host) => Err(serde::de::Error::custom(format_args!(
+            "{host:?} is not a host name or address, without a port"
+        ))),
+        None => Ok(hosts),
+    }
+}
+
 fn at_least_a_second<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Span, D::Error> {
     let span = Span::deserialize(deserializer)?;
     if span.0 < Duration::from_secs(1) {
@@ -125,6 +139,7 @@ mod tests {
         for (text, named) in [
             ("\nheartbaet = '1s'", "line 2: unknown field `heartbaet`"),
             ("[pools.web]\n\nretire-after = '30'", "line 3: \"30\" is not a length of time"),
+            ("minion-master = ['salt:4506']", "line 1: \"salt:4506\" is not a host name"),
             ("heartbeat = '10ms'", "line 1: 10ms is too short"),
         ] {
             let message = parse(text).unwrap_err().message;

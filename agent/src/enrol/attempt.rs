@@ -6,29 +6,37 @@
 use std::time::Duration;
 
 use saltward_base::durable::{self, Lock};
-use saltward_base::{Kind, Result, text};
-use saltward_proto::messages::{Enroll, Enrolment, Heartbeat, Outcome};
+use saltward_base::{Kind, Result, cli, text};
+use saltward_proto::messages::{Enroll, Enrolment, Heartbeat, Outcome, Terms};
 use saltward_proto::{Contact, MinionId, Token};
-use saltward_salt::{KeyPair, KeyText, MinionConfig, OwnSettings};
+use saltward_salt::{KeyPair, MinionConfig};
 
 use super::{Purpose, Report, Wish};
 use crate::client::Client;
+use crate::gate::bolt;
 use crate::key_files::{Found, KeyFiles, MASTER, PRIVATE};
 use crate::machine::{LockedState, Machine};
+use crate::neighbours::Neighbours;
+use crate::sign_in::{self, Examination};
 use crate::state::{SavedKey, not_enrolled};
-use crate::{naming, run_id, tokens};
+use crate::{naming, restart, run_id, tokens};
+
+/// How long the server has in a hurried attempt. It leaves the gate time to put the working key back.
+const HURRY: Duration = Duration::from_secs(3);
 
 pub struct Attempt<'a> {
-    machine: &'a Machine,
-    purpose: Purpose,
-    salt: MinionConfig,
-    id: MinionId,
+    pub(super) machine: &'a Machine,
+    pub(super) purpose: Purpose,
+    pub(super) salt: MinionConfig,
+    pub(super) id: MinionId,
     /// A token that is new to this machine.
-    offered: Option<Token>,
+    pub(super) offered: Option<Token>,
     /// The key that this id has enrolled with.
-    enrolled: Option<KeyPair>,
-    contact: Contact,
-    locked: LockedState<'a>,
+    pub(super) enrolled: Option<KeyPair>,
+    pub(super) contact: Contact,
+    pub(super) locked: LockedState<'a>,
+    is_hurried: bool,
+    is_forced: bool,
     _keys: Option<Lock>,
 }
 
@@ -38,28 +46,34 @@ impl<'a> Attempt<'a> {
         let salt = machine.salt()?;
         let locked = machine.lock().await?;
         let state = &locked.state;
+        let is_gate_of_member = wish.purpose == Purpose::Gate && state.membership().is_some();
         let offered = match (wish.purpose, &wish.token) {
             (_, Some(token)) => Some(token.clone()),
-            (Purpose::Enrol | Purpose::Gate, None) if token_file_hash(machine) != state.token_file_used => {
-                match tokens::from_file(&machine.settings.token_file) {
-                    Err(failure) if wish.purpose == Purpose::Gate && state.membership().is_some() => {
-                        tracing::warn!("{failure}");
-                        None
-                    }
-                    result => result?,
+            (Purpose::Enrol | Purpose::Gate, None) => match tokens::unused(machine, state) {
+                Err(failure) if is_gate_of_member => {
+                    tracing::warn!("{failure}");
+                    None
                 }
-            }
+                result => result?,
+            },
             (Purpose::Rotate, None) if state.membership().is_none() => return Err(not_enrolled()),
             (Purpose::Mend, None) if state.id.is_none() || state.left => return Err(not_enrolled()),
             _ => None,
         };
+        let offered = offered.filter(|token| !is_gate_of_member || state.token.as_ref() != Some(token));
         let contact = offered.as_ref().map(|token| &token.contact).or(state.contact.as_ref()).cloned().ok_or_else(|| {
             let usual = machine.settings.token_file.display();
             Kind::Config
                 .because("no-token", "this machine has no token, so it knows no server")
                 .next(format_args!("Make one on the master with saltward token create, and give it in --token-file, SALTWARD_TOKEN or {usual}."))
         })?;
-        let own_id = state.id.as_ref().filter(|_| matches!(wish.purpose, Purpose::Rotate | Purpose::Mend));
+        // Only a person, or a new token, gives an enrolled machine another id.
+        let keeps_its_id = matches!(wish.purpose, Purpose::Rotate | Purpose::Mend)
+            || (is_gate_of_member && offered.is_none() && wish.id.is_none());
+        let own_id = state.id.as_ref().filter(|_| keeps_its_id);
+        own_id
+            .filter(|_| state.membership().is_some())
+            .map_or(Ok(()), |id| naming::check_unchanged(&salt, id))?;
         let id =
             naming::choose(wish.id.as_ref().or(own_id), offered.as_ref(), &salt, state, &machine.settings)?;
         let enrolled = state
@@ -68,32 +82,49 @@ impl<'a> Attempt<'a> {
             .filter(|_| state.id.as_ref() == Some(&id))
             .map(SavedKey::load)
             .transpose()?;
-        let keys = machine.lock_keys(&salt).await?;
-        Ok(Self { machine, purpose: wish.purpose, salt, id, offered, enrolled, contact, locked, _keys: keys })
+        if enrolled.is_none() {
+            let neighbours = Neighbours::of(&salt);
+            neighbours.check_id_is_no_proxys(&id)?;
+            if !machine.installation().is_certain && !KeyFiles(&salt).path(PRIVATE).exists() {
+                neighbours.check_no_minion_runs()?;
+            }
+        }
+        let _keys = machine.lock_keys(&salt).await?;
+        let &Wish { purpose, is_hurried, is_forced, .. } = wish;
+        Ok(Self {
+            machine,
+            purpose,
+            salt,
+            id,
+            offered,
+            enrolled,
+            contact,
+            locked,
+            is_hurried,
+            is_forced,
+            _keys,
+        })
     }
 
     pub async fn make(mut self) -> Result<Report> {
-        let on_disk = self.mend_key_files()?;
+        let on_disk = self.mend_key_files().await?;
         if self.purpose == Purpose::Gate && self.is_enrolled_key(&on_disk) && !self.locked.state.left {
             return Ok(self.open_the_gate(&on_disk));
         }
-        let asked = self.ask_and_act(&on_disk).await;
-        if let Err(failure) = &asked
-            && failure.kind == Kind::Unreachable
-            && self.purpose == Purpose::Gate
-            && self.awaits_adoption()?
-        {
-            tracing::warn!("the minion has signed in before, so it starts without being enrolled: {failure}");
-            return Ok(self.report(Outcome::Unchanged, &on_disk));
-        }
-        // An enrolled minion starts whatever the server says, or if it says nothing.
+        let asked = if self.is_hurried {
+            let too_slow = || Kind::Unreachable.because("unreachable", "the server did not answer in time");
+            tokio::time::timeout(HURRY, self.ask_and_act(&on_disk)).await.unwrap_or_else(|_| Err(too_slow()))
+        } else {
+            self.ask_and_act(&on_disk).await
+        };
+        // An enrolled minion gets its working key back whatever the server says, or if it says nothing.
         let has_failed = match &asked {
-            Ok(report) => report.obstacle.is_some(),
+            Ok(report) => !report.outcome.is_enrolled(),
             Err(failure) => failure.kind == Kind::Unreachable,
         };
         let may_fall_back =
             self.purpose == Purpose::Gate && self.offered.is_none() && !self.locked.state.left;
-        match self.enrolled.clone().filter(|_| has_failed && may_fall_back) {
+        match self.enrolled.clone().filter(|_| has_failed && may_fall_back && !self.may_work_elsewhere()) {
             Some(enrolled) => self.put_back(&enrolled, &on_disk).map(|()| self.open_the_gate(&enrolled)),
             None => asked,
         }
@@ -108,13 +139,21 @@ impl<'a> Attempt<'a> {
 
         let mut key = match self.locked.state.candidate.as_ref().map(SavedKey::load).transpose()? {
             Some(candidate) if self.is_accepted(&candidate).await? => candidate,
-            _ if self.purpose == Purpose::Rotate => self.candidate()?,
+            _ if self.purpose == Purpose::Rotate => {
+                self.check_rotation().await?;
+                self.candidate()?
+            }
             _ => on_disk.clone(),
         };
         let (mut reply, mut client) = self.ask(&key).await?;
         // A copied disk has the original's key, and may have its candidate too.
         for _ in 0..2 {
             if reply.outcome == Outcome::NewKeyNeeded {
+                // A working minion's key is another id's if the id that was named is not the one it looks up.
+                if self.salt.looks_up_id() && KeyFiles(&self.salt).has_signed_in() {
+                    return Err(naming::id_is_looked_up());
+                }
+                Neighbours::of(&self.salt).check_will_follow(self.machine, &Terms::default())?;
                 self.locked.state.candidate.take_if(|candidate| candidate.id() == Some(key.id()));
                 key = self.candidate()?;
                 (reply, client) = self.ask(&key).await?;
@@ -124,7 +163,16 @@ impl<'a> Attempt<'a> {
         reply.warnings.iter().for_each(|warning| tracing::warn!("warning: {}", text::printable(warning)));
         let mut report = self.report(reply.outcome, &key);
         if reply.outcome.is_enrolled() {
-            self.settle_in(&key, on_disk, reply, &client)?;
+            if self.salt.looks_up_id() && matches!(reply.outcome, Outcome::Accepted | Outcome::Replaced) {
+                cli::warn(format_args!(
+                    "Salt looks the id up in sdb. To check that it is {}: saltward-agent verify",
+                    self.id
+                ));
+            }
+            let mut faults = self.settle_in(&key, on_disk, reply, &client).await?.into_iter();
+            // The minion is about to start, and Salt will say the same.
+            report.obstacle = if self.purpose == Purpose::Gate { None } else { faults.next() };
+            faults.for_each(cli::warn);
         } else {
             if reply.outcome != Outcome::Waiting {
                 self.fall_back(on_disk).await?;
@@ -141,51 +189,91 @@ impl<'a> Attempt<'a> {
     }
 
     /// Leaves a pair in Salt's folder that Salt can use, and returns it.
-    fn mend_key_files(&mut self) -> Result<KeyPair> {
+    async fn mend_key_files(&mut self) -> Result<KeyPair> {
         let files = KeyFiles(&self.salt);
         let found = files.inspect()?;
+        let enrolled_text = self.enrolled.as_ref().map_or("", |enrolled| enrolled.public().as_str());
         let key = match &found {
             Found::Sound(key) => return Ok(key.clone()),
-            Found::Unusable(key) => key
-                .clone()
-                .written_as(self.enrolled.as_ref().map_or("", |enrolled| enrolled.public().as_str())),
+            // The master may accept that very text, so it stays until the master has the plain one.
+            Found::AmongOtherText(key) if !self.is_enrolled_key(key) => {
+                if files.has_signed_in() {
+                    self.check_key_may_change(&Terms::assumed(None, &self.contact)).await?;
+                }
+                return Ok(key.clone());
+            }
+            Found::Unusable(key) | Found::AmongOtherText(key) => key.clone().written_as(enrolled_text),
+            Found::Damaged if self.enrolled.is_none() && files.has_signed_in() => {
+                return Err(Kind::Config
+                    .because(
+                        "bad-key",
+                        "Salt has signed in with minion.pem, but it is no RSA key that saltward can read",
+                    )
+                    .next("To have a new one made, move it away."));
+            }
             Found::Nothing | Found::Damaged => {
                 self.enrolled.clone().map_or_else(|| KeyPair::generate(self.salt.key_bits), Ok)?
             }
         };
+        // From here on the key would be sent to the master, whatever the server says of it.
+        if matches!(found, Found::Nothing)
+            && self.locked.state.enrolled.is_none()
+            && self.machine.installation().is_certain
+        {
+            bolt::close(self.machine)?;
+        }
         self.locked.state.restart_owed |= self.enrolled.is_some() || !matches!(found, Found::Nothing);
         self.locked.save()?;
         match found {
-            Found::Unusable(_) => files
-                .write_public(&key)
-                .inspect(|()| tracing::warn!("made minion.pub again from minion.pem"))?,
+            Found::Unusable(_) | Found::AmongOtherText(_) => files.rewrite(&key)?,
             Found::Damaged => files.set_aside(PRIVATE, "damaged").and_then(|()| files.install(&key))?,
             _ => files.install(&key)?,
         }
         Ok(key)
     }
 
+    async fn check_rotation(&self) -> Result<()> {
+        restart::check_possible(self.machine)?;
+        let client = Client::new(&self.contact, self.enrolled.as_ref())?;
+        let terms = match sign_in::exchange(&client, &self.id, None).await {
+            // The enrolment table has the reason, and the last word.
+            Err(failure) if failure.code == "not-enrolled" => None,
+            terms => terms?,
+        };
+        self.check_key_may_change(&terms.unwrap_or_else(|| Terms::assumed(None, &self.contact))).await
+    }
+
+    async fn check_key_may_change(&self, terms: &Terms) -> Result<()> {
+        Neighbours::of(&self.salt).check_will_follow(self.machine, terms)?;
+        let examination =
+            Examination { salt: &self.salt, state: &self.locked.state, contact: &self.contact, terms };
+        if self.is_forced { Ok(()) } else { examination.check_key_may_change().await }
+    }
+
+    /// Whether the key in Salt's folder may be one that an operator has had some master accept.
+    fn may_work_elsewhere(&self) -> bool {
+        let (files, known) = (KeyFiles(&self.salt), self.locked.state.master.as_ref());
+        let has_moved = known.is_some_and(|known| {
+            known.addresses != self.salt.sign_in.masters
+                || known.key.zip(files.key_in(MASTER)).is_some_and(|(old, new)| old != new)
+        });
+        has_moved || files.has_surely_signed_in()
+    }
+
     /// Nothing that goes wrong here may keep an enrolled minion from starting.
     fn open_the_gate(&mut self, key: &KeyPair) -> Report {
         self.locked.state.restart_owed = false;
-        if let Err(failure) =
-            self.salt.write_own(&OwnSettings { id: &self.id, master: None }).and_then(|()| self.locked.save())
-        {
+        if let Err(failure) = self.salt.write_own_for(&self.id, None).and_then(|()| self.locked.save()) {
             tracing::warn!("{failure}");
         }
         self.report(Outcome::Unchanged, key)
     }
 
-    fn awaits_adoption(&self) -> Result<bool> {
-        let keeps_its_id = self.salt.current_id()?.as_deref() == Some(self.id.as_str());
-        Ok(self.locked.state.enrolled.is_none() && keeps_its_id && KeyFiles(&self.salt).has_signed_in())
-    }
-
-    fn is_enrolled_key(&self, key: &KeyPair) -> bool {
+    pub(super) fn is_enrolled_key(&self, key: &KeyPair) -> bool {
         self.enrolled.as_ref().is_some_and(|enrolled| enrolled.id() == key.id())
     }
 
-    fn remember_request(&mut self) {
+    pub(super) fn remember_request(&mut self) {
         let state = &mut self.locked.state;
         if state.id.as_ref() != Some(&self.id) {
             state.enrolled = None;
@@ -232,67 +320,13 @@ impl<'a> Attempt<'a> {
         Ok((client.ask(&request).await?, client))
     }
 
-    /// Gives the minion all that it needs to sign in with `key`, which the master now accepts.
-    fn settle_in(
-        &mut self,
-        key: &KeyPair,
-        on_disk: &KeyPair,
-        reply: Enrolment,
-        client: &Client,
-    ) -> Result<()> {
-        let files = KeyFiles(&self.salt);
-        let has_run = self.salt.id_cache.exists() || files.path(MASTER).exists();
-        // A minion that the master already knew finds it somehow, perhaps by the default name.
-        let finds_master = self.salt.has_master()
-            || (has_run && matches!(reply.outcome, Outcome::Adopted | Outcome::Unchanged));
-        let mut needs_restart = reply.restart_minion
-            || key.id() != on_disk.id()
-            || (self.enrolled.is_some() && !self.is_enrolled_key(key))
-            || self.salt.current_id()?.is_some_and(|id| id != self.id.as_str())
-            || (has_run && !finds_master);
-        // Saved first: once the files are right, nothing would show that a restart is owed.
-        self.locked.state.restart_owed |= needs_restart;
-        self.locked.save()?;
-
-        // The master archives the old key, and restoring it there is of use only with its private half.
-        let old = self.enrolled.as_ref().unwrap_or(on_disk);
-        if old.id() != key.id() {
-            files.keep_as_previous(old)?;
-        }
-        if key.id() != on_disk.id() {
-            files.install(key)?;
-        }
-        if let Some(master_key) = reply.master.as_ref().and_then(|master| master.public_key.as_deref()) {
-            needs_restart |= files.install_master_key(&KeyText::parse(master_key)?)?;
-        }
-        let has_moved =
-            self.locked.state.contact.as_ref().is_some_and(|old| old.servers != self.contact.servers);
-        let master = client
-            .server()
-            .zip(reply.master.as_ref())
-            .filter(|_| !finds_master || (has_moved && self.salt.has_master()));
-        self.salt.write_own(&OwnSettings {
-            id: &self.id,
-            master: master.map(|(server, master)| (server.host(), master.port)),
-        })?;
-
-        self.remember_request();
-        let state = &mut self.locked.state;
-        state.contact = Some(client.updated_contact(reply.contact));
-        state.enrolled = Some(SavedKey::of(key)?);
-        // Another candidate may be held, and an operator may yet approve it.
-        state.candidate.take_if(|_| key.id() != on_disk.id() || reply.outcome != Outcome::Unchanged);
-        state.left = false;
-        state.restart_owed = (state.restart_owed || needs_restart) && self.purpose != Purpose::Gate;
-        if matches!(self.purpose, Purpose::Enrol | Purpose::Gate) {
-            state.token_file_used = token_file_hash(self.machine);
-        }
-        self.locked.save()
-    }
-
     /// If something put a key in Salt's folder that the master will not have, the working one goes back.
     async fn fall_back(&mut self, on_disk: &KeyPair) -> Result<()> {
-        let Some(enrolled) = self.enrolled.as_ref().filter(|enrolled| enrolled.id() != on_disk.id()) else {
+        let Some(enrolled) = self
+            .enrolled
+            .as_ref()
+            .filter(|enrolled| enrolled.id() != on_disk.id() && !self.may_work_elsewhere())
+        else {
             return Ok(());
         };
         if self.is_accepted(enrolled).await? { self.put_back(&enrolled.clone(), on_disk) } else { Ok(()) }
@@ -316,11 +350,4 @@ impl<'a> Attempt<'a> {
         let fingerprint = key.public().fingerprint(self.salt.hash_type);
         Report { id: self.id.clone(), outcome, fingerprint, obstacle: None, retry_after: Duration::ZERO }
     }
-}
-
-fn token_file_hash(machine: &Machine) -> Option<String> {
-    text::read(&machine.settings.token_file)
-        .ok()
-        .flatten()
-        .map(|text| saltward_proto::Secret::from(text).hash())
 }

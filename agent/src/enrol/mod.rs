@@ -1,6 +1,7 @@
 //! Enrolment: asking until there is an answer. One try is an [`attempt::Attempt`].
 
 mod attempt;
+mod settle;
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use crate::machine::Machine;
 use crate::patience::Patience;
 
 /// How long to wait for a server, or for an id to come free, unless told.
-const USUAL_WAIT: Duration = Duration::from_secs(180);
+pub const USUAL_WAIT: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Debug, Default)]
 pub struct Wish {
@@ -23,6 +24,10 @@ pub struct Wish {
     /// A token that was given for this very enrolment.
     pub token: Option<Token>,
     pub purpose: Purpose,
+    /// A minion that has worked is waiting to start, so the server gets only moments.
+    pub is_hurried: bool,
+    /// Rotate even if some master may not learn of the new key.
+    pub is_forced: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,12 +56,17 @@ pub async fn once(machine: &Machine, wish: &Wish) -> Result<Report> {
     Attempt::begin(machine, wish).await?.make().await
 }
 
-/// A hold returns at once unless there is a `wait`.
-pub async fn patiently(machine: &Machine, wish: &Wish, wait: Option<Duration>) -> Result<Report> {
-    let mut patience = Patience::new(wait.unwrap_or(USUAL_WAIT));
+/// Keeps trying for as long as `wait`. A hold returns at once, unless the caller `waits_out_holds`.
+pub async fn patiently(
+    machine: &Machine,
+    wish: &Wish,
+    wait: Duration,
+    waits_out_holds: bool,
+) -> Result<Report> {
+    let mut patience = Patience::new(wait);
     loop {
         let report = patience.insist(async || once(machine, wish).await).await?;
-        let may_change = report.outcome == Outcome::Waiting || wait.is_some();
+        let may_change = report.outcome == Outcome::Waiting || waits_out_holds;
         match &report.obstacle {
             Some(obstacle)
                 if obstacle.kind == Kind::Held

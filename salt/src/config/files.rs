@@ -1,175 +1,162 @@
-//! Finding and merging the YAML files of a master or minion.
+//! Finding and merging the files of a master, a minion or a proxy, as Salt's loader does.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+use nix::unistd::User;
 use saltward_base::{Failure, Kind, Result, text};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_saphyr::Spanned;
 
-use super::yaml_id;
-use crate::HashType;
+use super::options::Options;
+use super::yaml::{self, Fault};
 
-/// How deep includes may nest. Past this, a file includes itself.
-const DEEPEST_INCLUDE: usize = 16;
+/// How deep includes may nest, and how many times one config may include a file.
+const DEEPEST_INCLUDE: usize = 64;
+const MOST_INCLUDED: usize = 10_000;
 
-/// Declares the options that saltward reads. A later file's value replaces an earlier one's.
-macro_rules! options {
-    ($($(#[$attribute:meta])* $name:ident: $type:ty,)+) => {
-        #[derive(Debug, Default, Deserialize)]
-        pub(super) struct Options {
-            $($(#[$attribute])* pub $name: Option<$type>,)+
-        }
+const AS_PYTHON_GLOBS: glob::MatchOptions = glob::MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: true,
+};
 
-        impl Options {
-            fn overridden_by(self, later: Self) -> Self {
-                Self { $($name: later.$name.or(self.$name),)+ }
-            }
-        }
+/// What the files of one role say together.
+pub(super) struct Loaded {
+    pub options: Options,
+    /// Why each included file that Salt cannot read was passed over.
+    pub skipped: Vec<Failure>,
+    /// Whether Salt would read the file that was left out, if it were there.
+    pub would_read_exception: bool,
+}
+
+/// Reads `folder/role`, then `role.d/*.conf`, then each `include`, leaving out the file `except`.
+pub(super) fn load(folder: &Path, role: &str, except: Option<&Path>) -> Result<Loaded> {
+    let path = folder.join(role);
+    let text = match read(&path)? {
+        Some(text) => text,
+        // Salt makes a missing file from its template, less the first line.
+        None => read(&folder.join(format!("{role}.template")))?
+            .and_then(|template| Some(template.split_once('\n')?.1.to_owned()))
+            .unwrap_or_default(),
     };
+    let mut options =
+        parse(&text).map_err(|(Fault::Invalid(cause) | Fault::PastLimit(cause))| invalid(&path, cause))?;
+    let drop_ins = options.patterns("default_include")?.unwrap_or_else(|| vec![format!("{role}.d/*.conf")]);
+    let includes = options.patterns("include")?.unwrap_or_default();
+
+    let mut reader = Reader { except, ..Reader::default() };
+    options.replace_with(&reader.include(&drop_ins, &path, 0)?);
+    options.replace_with(&reader.include(&includes, &path, 0)?);
+    Ok(Loaded { options, skipped: reader.skipped, would_read_exception: reader.would_read_exception })
 }
 
-options! {
-    include: Patterns,
-    default_include: Patterns,
-    root_dir: PathBuf,
-    pki_dir: PathBuf,
-    cachedir: PathBuf,
-    sock_dir: PathBuf,
-    user: String,
-    hash_type: HashType,
-    #[serde(rename = "id")]
-    written_id: Spanned<String>,
-    #[serde(skip)]
-    id: String,
-    append_domain: String,
-
-    keysize: usize,
-    master: IgnoredAny,
-    master_port: IgnoredAny,
-    rejected_retry: IgnoredAny,
-    minion_id_caching: bool,
-
-    ret_port: u16,
-    loop_interval: f64,
-    rotate_aes_key: bool,
-    preserve_minion_cache: bool,
-    auto_accept: bool,
-    open_mode: bool,
-    autoreject_file: PathBuf,
-    cluster_id: String,
-    cluster_pki_dir: PathBuf,
-    ipc_mode: String,
-    tcp_master_pub_port: u16,
-    tcp_master_pull_port: u16,
-    #[serde(rename = "keys.cache_driver")]
-    keys_cache_driver: String,
+fn read(path: &Path) -> Result<Option<String>> {
+    text::read(path).map_err(|failure| failure.of_kind(Kind::Config))
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(untagged)]
-pub(super) enum Patterns {
-    One(String),
-    Many(Vec<String>),
+pub(super) fn parse(text: &str) -> Result<Options, Fault> {
+    yaml::load(text).map(Options::from_iter)
 }
 
-impl Options {
-    /// Reads `folder/role`, then `role.d/*.conf`, then the `include`s, leaving out the file `except`.
-    pub fn load(folder: &Path, role: &str, except: Option<&Path>) -> Result<Self> {
-        let path = folder.join(role);
-        let main = Self::read(&path)?;
-        let drop_ins =
-            main.default_include.clone().unwrap_or_else(|| Patterns::One(format!("{role}.d/*.conf")));
-        let includes = main.include.clone();
-        main.including(Some(drop_ins), &path, except, 0)?.including(includes, &path, except, 0)
-    }
+#[derive(Default)]
+struct Reader<'a> {
+    except: Option<&'a Path>,
+    /// Each file with its own includes, so that one which is included many times is read once.
+    known: HashMap<PathBuf, Rc<Options>>,
+    included: usize,
+    skipped: Vec<Failure>,
+    would_read_exception: bool,
+}
 
-    fn including(
-        mut self,
-        patterns: Option<Patterns>,
-        from: &Path,
-        except: Option<&Path>,
-        depth: usize,
-    ) -> Result<Self> {
-        if depth > DEEPEST_INCLUDE {
-            return Err(invalid(from, "its includes form a loop"));
-        }
-        for path in patterns.iter().flat_map(|patterns| patterns.expand(from)) {
-            // The minion writes _schedule.conf itself, and sets it aside itself when it is broken.
-            if Some(path.as_path()) != except && !path.ends_with("_schedule.conf") {
-                let included = Self::read(&path)?;
-                let nested = included.include.clone();
-                self = self.overridden_by(included.including(nested, &path, except, depth + 1)?);
+impl Reader<'_> {
+    fn include(&mut self, patterns: &[String], from: &Path, depth: usize) -> Result<Options> {
+        let mut merged = Options::default();
+        for pattern in patterns {
+            let pattern = in_full(pattern, from);
+            self.would_read_exception |= self
+                .except
+                .zip(glob::Pattern::new(&pattern).ok())
+                .is_some_and(|(except, pattern)| pattern.matches_path_with(except, AS_PYTHON_GLOBS));
+            for path in matching(&pattern, from)? {
+                self.included += 1;
+                if depth >= DEEPEST_INCLUDE || self.included > MOST_INCLUDED {
+                    let limits = format!("more than {DEEPEST_INCLUDE} deep or {MOST_INCLUDED} in all");
+                    return Err(invalid(from, format_args!("its includes form a loop, or are {limits}")));
+                }
+                if Some(path.as_path()) != self.except {
+                    merged.merge(&*self.file(&path, depth)?);
+                }
             }
         }
-        Ok(self)
+        Ok(merged)
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
-        let text = text::read(path).map_err(|failure| failure.of_kind(Kind::Config))?.unwrap_or_default();
-        // A snippet could quote a password from the lines nearby.
-        let options = serde_saphyr::options! { with_snippet: false };
-        let read: Option<Self> =
-            serde_saphyr::from_str_with_options(&text, options).map_err(|error| invalid(path, error))?;
-        let mut read = read.unwrap_or_default();
-        read.id =
-            read.written_id.take().map(|id| yaml_id::as_salt_reads(&id, &text)).filter(|id| !id.is_empty());
-        Ok(read)
-    }
-
-    /// `root_dir` goes before even an absolute path, unless the path already lies under it.
-    pub fn under_root(&self, path: &Path) -> PathBuf {
-        let root = self.root_dir.as_deref().unwrap_or(Path::new("/"));
-        let root = std::path::absolute(root).unwrap_or_else(|_| root.to_owned());
-        if path.starts_with(&root) {
-            path.to_owned()
-        } else {
-            root.join(path.strip_prefix("/").unwrap_or(path))
+    fn file(&mut self, path: &Path, depth: usize) -> Result<Rc<Options>> {
+        // Not the file's own real path, since its includes start from the folder in which it was found.
+        let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+        let place =
+            folder.zip(path.file_name()).map_or_else(|| path.to_owned(), |(folder, name)| folder.join(name));
+        if let Some(options) = self.known.get(&place) {
+            return Ok(options.clone());
         }
-    }
-
-    /// `id` with `append_domain` applied.
-    pub fn qualified(&self, id: &str) -> String {
-        match self.append_domain.as_deref() {
-            Some(domain) if !id.ends_with(domain) && !id.ends_with('.') => format!("{id}.{domain}"),
-            _ => id.to_owned(),
-        }
+        let mut options = match parse(&read(path)?.unwrap_or_default()) {
+            Ok(options) => options,
+            // The minion writes this one itself, and sets it aside itself when it is broken.
+            Err(Fault::Invalid(_)) if path.to_string_lossy().ends_with("_schedule.conf") => {
+                Options::default()
+            }
+            Err(Fault::Invalid(cause)) => {
+                self.skipped.push(invalid(path, cause).next("Fix that file."));
+                Options::default()
+            }
+            Err(Fault::PastLimit(cause)) => return Err(invalid(path, cause)),
+        };
+        let includes = options.patterns("include")?.unwrap_or_default();
+        options.replace_with(&self.include(&includes, path, depth + 1)?);
+        Ok(self.known.entry(place).or_insert(options.into()).clone())
     }
 }
 
-impl Patterns {
-    fn each(&self) -> &[String] {
-        match self {
-            Self::One(pattern) => std::slice::from_ref(pattern),
-            Self::Many(patterns) => patterns,
-        }
-    }
+/// As an absolute pattern. To Python's `glob`, `**` is the same as `*`.
+fn in_full(pattern: &str, from: &Path) -> String {
+    let at_home = pattern.strip_prefix('~').and_then(|rest| {
+        let (name, rest) = rest.split_once('/').unwrap_or((rest, ""));
+        let home =
+            if name.is_empty() { std::env::home_dir() } else { Some(User::from_name(name).ok()??.dir) };
+        Some(home?.join(rest))
+    });
+    let path = at_home.unwrap_or_else(|| from.parent().unwrap_or(from).join(pattern));
+    let mut chars: Vec<char> = PathBuf::from_iter(path.components()).to_string_lossy().chars().collect();
+    chars.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+    String::from_iter(chars)
+}
 
-    /// Whether a file that may not exist yet would be read, given both ways to name it.
-    pub fn would_match(&self, absolute: &Path, relative: &str) -> bool {
-        let mut patterns = self.each().iter().flat_map(|pattern| glob::Pattern::new(pattern));
-        patterns.any(|pattern| pattern.matches_path(absolute) || pattern.matches(relative))
-    }
-
-    fn expand(&self, from: &Path) -> Vec<PathBuf> {
-        let literal = |folder: &Path| PathBuf::from(glob::Pattern::escape(&folder.to_string_lossy()));
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-        let expand = |pattern: &String| {
-            let pattern = match pattern.strip_prefix("~/").zip(std::env::home_dir()) {
-                Some((rest, home)) => literal(&home).join(rest),
-                None => literal(from.parent().unwrap_or(from)).join(pattern),
-            };
-            let found = glob::glob_with(&pattern.to_string_lossy().replace("**", "*"), options);
-            found.into_iter().flatten().flatten().filter(|path| path.is_file())
-        };
-        self.each().iter().flat_map(expand).collect()
-    }
+fn matching(pattern: &str, from: &Path) -> Result<Vec<PathBuf>> {
+    let found = glob::glob_with(
+        pattern,
+        glob::MatchOptions { require_literal_leading_dot: false, ..AS_PYTHON_GLOBS },
+    );
+    let found =
+        found.map_err(|error| invalid(from, format_args!("an include is not a glob: {}", error.msg)))?;
+    // A master reads its config as root, so a folder that cannot be listed here is not empty to it.
+    let mut paths = found
+        .map(|path| {
+            path.map_err(|error| Failure::io("list", error.path(), error.error()).of_kind(Kind::Config))
+        })
+        .collect::<Result<Vec<_>>>()?;
+    let is_dotted = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".");
+    paths.retain(|path| {
+        let mut names = path.iter().rev().zip(Path::new(pattern).iter().rev());
+        path.is_file() && names.all(|(name, wanted)| is_dotted(wanted) || !is_dotted(name))
+    });
+    paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    Ok(paths)
 }
 
 fn invalid(path: &Path, cause: impl std::fmt::Display) -> Failure {
     Kind::Config
         .because("bad-salt-config", format_args!("cannot read Salt's {}: {cause}", path.display()))
-        .next("Mend that file, or name another folder with --salt-config-dir.")
+        .next("Fix that file, or name another folder with --salt-config-dir.")
 }
 
 #[cfg(test)]
@@ -186,13 +173,13 @@ pub(super) mod tests {
         folder
     }
 
-    fn load(files: &[(&str, &str)]) -> Result<Options> {
-        Options::load(folder_with(files).path(), "master", None)
+    fn load(files: &[(&str, &str)]) -> Result<Loaded> {
+        super::load(folder_with(files).path(), "master", None)
     }
 
     #[test]
     fn includes_override_drop_ins_which_override_the_main_file() {
-        let options = load(&[
+        let Loaded { options, .. } = load(&[
             (
                 "master",
                 "\u{feff}include: [extra/*]\r\nuser: main\r\nid: main\r\nret_port: 1\r\nkeysize: 1\r\n",
@@ -206,59 +193,51 @@ pub(super) mod tests {
             ("nested", "user: nested"),
         ])
         .unwrap();
-        assert_eq!((options.user.unwrap(), options.id.unwrap()), ("nested".into(), "b".into()));
-        assert_eq!((options.ret_port, options.keysize), (Some(2), Some(1)));
+        assert_eq!((options.text("user"), options.id()), (Ok(Some("nested")), Ok(Some("b".into()))));
+        assert_eq!((options.number("ret_port"), options.number("keysize")), (Ok(Some(2)), Ok(Some(1))));
     }
 
     #[test]
     fn options_of_any_shape_that_are_not_ours_are_passed_over() {
-        let text = "reactor:\n- 'salt/*':\n  - /a.sls\nnodegroups: {1: x, yes: [a,\n b]}\nauto_accept: yes\nid:\nappend_domain: ''";
-        let options = load(&[("master", text)]).unwrap();
-        assert_eq!(
-            (options.auto_accept, &options.id, options.qualified("a")),
-            (Some(true), &None, "a".into())
-        );
+        let text = "reactor:\n- 'salt/*':\n  - /a.sls\nnodegroups: {2: x, yes: [a,\n b]}\ngrains:\n  role: 'web'#x\nlimit: .inf\nid: a";
+        assert_eq!(load(&[("master", text)]).unwrap().options.id(), Ok(Some("a".into())));
     }
 
     #[test]
     fn a_duplicate_key_or_a_loop_is_an_error_that_names_the_file() {
         for text in ["user: a\nuser: b", "include: master"] {
-            let failure = load(&[("master", text)]).unwrap_err();
+            let failure = load(&[("master", text)]).err().unwrap();
             assert!(failure.kind == Kind::Config && failure.message.contains("/master:"), "{failure}");
         }
     }
 
     #[test]
-    fn root_dir_goes_before_a_path_unless_it_is_there_already() {
-        let options = load(&[("master", "root_dir: /r")]).unwrap();
-        for path in ["/pki", "pki", "/r/pki"] {
-            assert_eq!(options.under_root(Path::new(path)), Path::new("/r/pki"));
-        }
+    fn a_broken_drop_in_is_skipped_whole_and_named() {
+        let loaded = load(&[("master", "id: main"), ("master.d/x.conf", "id: x\na: 1\na: 2")]).unwrap();
+        assert_eq!(loaded.options.id(), Ok(Some("main".into())));
+        assert!(loaded.skipped[0].message.ends_with("x.conf: line 3: a is set twice"));
+    }
+
+    /// Each level's `width` files include all of the next level's.
+    fn load_tree(depth: usize, width: usize) -> Result<Loaded> {
+        let level = |n: usize| {
+            (0..width).map(move |file| (format!("{n}/{file}"), format!("id: {n}\ninclude: ../{}/*", n + 1)))
+        };
+        let files: Vec<_> =
+            (1..=depth).flat_map(level).chain([("master".into(), "include: 1/*".into())]).collect();
+        load(&files.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect::<Vec<_>>())
     }
 
     #[test]
-    fn a_bare_id_is_rewritten_as_salt_rewrites_it() {
-        for (written, id) in [
-            ("007", "7"),
-            ("010", "10"),
-            ("yes", "True"),
-            ("Off", "False"),
-            ("1.10", "1.1"),
-            ("1.0", "1.0"),
-            ("1_000", "1000"),
-            ("0x1f", "31"),
-            ("n", "n"),
-            ("09", "09"),
-            ("1e3", "1e3"),
-            ("10.0.0.1", "10.0.0.1"),
-            ("'007'", "007"),
-            ("\"yes\"", "yes"),
-        ] {
-            assert_eq!(
-                load(&[("master", &format!("# é\nid: {written}"))]).unwrap().id.unwrap(),
-                id,
-                "{written}"
-            );
+    fn includes_15_deep_and_4_wide_are_read() {
+        assert_eq!(load_tree(15, 4).unwrap().options.id(), Ok(Some("15".into())));
+    }
+
+    #[test]
+    fn includes_have_limits() {
+        assert!(load_tree(DEEPEST_INCLUDE, 1).is_ok() && load_tree(2, 99).is_ok());
+        for refused in [load_tree(DEEPEST_INCLUDE + 1, 1), load_tree(2, 100)] {
+            assert!(refused.err().unwrap().message.contains("its includes"));
         }
     }
 }

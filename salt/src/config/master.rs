@@ -1,5 +1,5 @@
 use std::fs;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::Ipv4Addr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,8 +7,11 @@ use std::time::Duration;
 use nix::unistd::{AccessFlags, Group, Uid, User, access};
 use saltward_base::durable::Owner;
 use saltward_base::{Failure, Kind, Result, text};
+use saltward_proto::KeyId;
 
-use super::files::Options;
+use super::files::{self, Loaded};
+use super::options::{Options, is_looked_up};
+use super::sign_in::{self, USUAL_PORT};
 use crate::bus::Endpoint;
 use crate::{Folder, HashType, KeyText};
 
@@ -33,64 +36,87 @@ pub struct MasterConfig {
     pub autoreject_file: Option<PathBuf>,
     pub event_source: Endpoint,
     pub event_sink: Endpoint,
+    /// Whether it is the master of syndics.
+    pub order_masters: bool,
+    /// With `master_sign_pubkey`, the public half of the key that signs the master's own.
+    pub signing_key_file: Option<PathBuf>,
+    pub transport: String,
+    pub uses_tls: bool,
+    pub max_minions: Option<usize>,
+    /// Why each included file that Salt skips was skipped.
+    pub skipped: Vec<Failure>,
 }
 
 impl MasterConfig {
     pub fn load(config_dir: &Path) -> Result<Self> {
-        let options = Options::load(config_dir, "master", None)?;
-        if let Some(driver) = options.keys_cache_driver.as_deref().filter(|driver| *driver != "localfs_key") {
-            return Err(Kind::Config
-                .because(
-                    "unsupported-key-store",
-                    format_args!("Salt keeps its keys in {driver}, where files have no effect"),
-                )
-                .next(
-                    "saltward needs Salt's default store. Remove keys.cache_driver from the master's config.",
-                ));
-        }
-        let or = |path: &Option<PathBuf>, default: &str| path.clone().unwrap_or_else(|| default.into());
-        let pki_dir = options.under_root(&or(&options.pki_dir, "/etc/salt/pki/master"));
-        let cache_dir = or(&options.cachedir, "/var/cache/salt/master");
-        let mut sock_dir = or(&options.sock_dir, "/var/run/salt/master");
+        let Loaded { options, skipped, .. } = files::load(config_dir, "master", None)?;
+        check_keys_are_files(&options, "master")?;
+        let or =
+            |name, default: &str| Ok::<_, Failure>(options.path(name)?.unwrap_or_else(|| default.into()));
+        let pki_dir = options.under_root(&or("pki_dir", "/etc/salt/pki/master")?)?;
+        let cache_dir = or("cachedir", "/var/cache/salt/master")?;
+        let mut sock_dir = or("sock_dir", "/var/run/salt/master")?;
         // Salt's own guard against a socket path that is too long.
-        if sock_dir.as_os_str().len() > cache_dir.as_os_str().len() + 10 {
+        let length = |path: &Path| path.to_string_lossy().chars().count();
+        if length(&sock_dir) > length(&cache_dir) + 10 {
             sock_dir = cache_dir.join(".salt-unix");
         }
-        let endpoint = |file: &str, port: u16| match options.ipc_mode.as_deref() {
-            Some("tcp") => Endpoint::Tcp(SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
-            _ => Endpoint::Unix(options.under_root(&sock_dir).join(file)),
+        let endpoint = |file: &str, port_option: &str, port: u16| {
+            Ok::<_, Failure>(match options.text("ipc_mode")? {
+                Some("tcp") => {
+                    Endpoint::Tcp((Ipv4Addr::LOCALHOST, options.number(port_option)?.unwrap_or(port)).into())
+                }
+                _ => Endpoint::Unix(options.under_root(&sock_dir)?.join(file)),
+            })
         };
-        let (key_dir, public_key) = match &options.cluster_id {
-            Some(_) => (options.cluster_pki_dir.clone().unwrap_or(pki_dir), "cluster.pub"),
-            None => (pki_dir, "master.pub"),
+        let cluster_id = options.text("cluster_id")?.map(str::to_owned);
+        let (key_dir, public_key) = match &cluster_id {
+            Some(_) => {
+                let shared = options.text("cluster_pki_dir")?.filter(|folder| !folder.is_empty());
+                (shared.map_or_else(|| pki_dir.clone(), PathBuf::from), "cluster.pub")
+            }
+            None => (pki_dir.clone(), "master.pub"),
         };
+        let signing_key =
+            pki_dir.join(format!("{}.pub", options.text("master_sign_key_name")?.unwrap_or("master_sign")));
+        let autoreject_file = options.path("autoreject_file")?;
+        let domain = options.domain()?;
         Ok(Self {
             config_dir: config_dir.to_owned(),
             public_key_file: key_dir.join(public_key),
             key_dir,
-            cache_dir: options.under_root(&cache_dir),
-            id: options.id.as_deref().map(|id| options.qualified(id)),
-            hash_type: options.hash_type.unwrap_or_default(),
-            port: options.ret_port.unwrap_or(4506),
-            loop_interval: Duration::try_from_secs_f64(
-                options.loop_interval.unwrap_or(60.0).clamp(0.0, 86_400.0),
-            )
-            .unwrap_or_default(),
-            rotate_aes_key: options.rotate_aes_key.unwrap_or(true),
-            preserve_minion_cache: options.preserve_minion_cache.unwrap_or(false),
-            auto_accept: options.auto_accept.unwrap_or(false),
-            open_mode: options.open_mode.unwrap_or(false),
-            autoreject_file: options.autoreject_file.as_deref().map(|path| options.under_root(path)),
-            event_source: endpoint("master_event_pub.ipc", options.tcp_master_pub_port.unwrap_or(4512)),
-            event_sink: endpoint("master_event_pull.ipc", options.tcp_master_pull_port.unwrap_or(4513)),
-            cluster_id: options.cluster_id,
-            user: options.user,
+            cluster_id,
+            cache_dir: options.under_root(&cache_dir)?,
+            user: options.text("user")?.map(str::to_owned),
+            // Salt is asked for one that it looks up.
+            id: options.id()?.filter(|id| !is_looked_up(id)).map(|id| domain.qualify(&id)),
+            hash_type: options.hash_type()?,
+            port: options.number("ret_port")?.unwrap_or(USUAL_PORT),
+            loop_interval: Duration::from_secs(options.number("loop_interval")?.unwrap_or(60).min(86_400)),
+            rotate_aes_key: options.flag("rotate_aes_key", true)?,
+            preserve_minion_cache: options.flag("preserve_minion_cache", false)?,
+            auto_accept: options.is_exactly_true("auto_accept")?,
+            open_mode: options.is_exactly_true("open_mode")?,
+            autoreject_file: autoreject_file.map(|path| options.under_root(&path)).transpose()?,
+            event_source: endpoint("master_event_pub.ipc", "tcp_master_pub_port", 4512)?,
+            event_sink: endpoint("master_event_pull.ipc", "tcp_master_pull_port", 4513)?,
+            order_masters: options.flag("order_masters", false)?,
+            signing_key_file: options.flag("master_sign_pubkey", false)?.then_some(signing_key),
+            transport: sign_in::transport(&options)?,
+            uses_tls: options.flag("ssl", false)?,
+            max_minions: options.number("max_minions").unwrap_or_default().filter(|&most| most > 0),
+            skipped,
         })
     }
 
     /// The master's public key, once it has made one.
     pub fn public_key(&self) -> Result<Option<KeyText>> {
         Ok(text::read(&self.public_key_file)?.and_then(|text| KeyText::parse(&text).ok()))
+    }
+
+    /// The key that signs the master's own. It need not be on the master, which can hold just the signature.
+    pub fn signing_key(&self) -> Option<KeyId> {
+        KeyText::found(&text::read(self.signing_key_file.as_ref()?).ok()??).map(|key| key.id())
     }
 
     /// Who the master runs as, and so must own every file that it is given.
@@ -145,6 +171,23 @@ impl MasterConfig {
                 format_args!("user {} cannot {action} {}: {cause}", user_name(uid), path.display()),
             )
             .next(format_args!("Run saltward as the master's user, {master}, and let that user write there."))
+    }
+}
+
+/// Salt 3008 can keep its keys elsewhere.
+pub(super) fn check_keys_are_files(options: &Options, role: &str) -> Result<()> {
+    match options.text("keys.cache_driver")? {
+        None | Some("localfs_key") => Ok(()),
+        Some(driver) => Err(Kind::Config
+            .because(
+                "unsupported-key-store",
+                format_args!(
+                    "keys.cache_driver has Salt keep its keys in {driver}, where files have no effect"
+                ),
+            )
+            .next(format_args!(
+                "saltward needs Salt's default store. Remove that option from the {role}'s config."
+            ))),
     }
 }
 

@@ -1,19 +1,57 @@
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{Uid, User};
-use saltward_base::durable::{self, NewFile, Owner};
-use saltward_base::{Kind, Result, text};
+use saltward_base::durable::Owner;
+use saltward_base::{IoContext, Kind, Result, text};
 use saltward_proto::MinionId;
 
-use super::files::Options;
+use super::files::{self, Loaded};
+use super::options::{Domain, Options, is_looked_up, unusable};
+use super::sign_in::{MasterAddress, SignInOptions};
+use super::yaml::Value;
+use super::{master, own_file};
 use crate::HashType;
 
-/// Where saltward's own settings for the minion go, under the config folder.
-const OWN_FILE: &str = "minion.d/saltward.conf";
+/// Salt's default paths are fixed when it is built, and `-c` does not move them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Build {
+    #[default]
+    Usual,
+    /// The Salt Bundle of Uyuni and SUSE Manager.
+    Bundle,
+}
+
+impl Build {
+    /// The build whose own config folder has that name.
+    pub fn named_by(config_dir: &Path) -> Option<Self> {
+        [Self::Usual, Self::Bundle].into_iter().find(|build| config_dir.ends_with(build.folder_name()))
+    }
+
+    fn folder_name(self) -> &'static str {
+        match self {
+            Self::Usual => "salt",
+            Self::Bundle => "venv-salt-minion",
+        }
+    }
+
+    pub fn config_dir(self) -> PathBuf {
+        Path::new("/etc").join(self.folder_name())
+    }
+
+    /// The name of its minion's program, and of its unit.
+    pub fn minion(self) -> &'static str {
+        match self {
+            Self::Usual => "salt-minion",
+            Self::Bundle => "venv-salt-minion",
+        }
+    }
+}
 
 /// A minion's configuration, with what an operator wrote kept apart from what saltward wrote.
 #[derive(Debug)]
 pub struct MinionConfig {
+    pub config_dir: PathBuf,
+    pub build: Build,
     pub pki_dir: PathBuf,
     pub key_bits: usize,
     pub hash_type: HashType,
@@ -21,99 +59,129 @@ pub struct MinionConfig {
     pub owner: Option<Owner>,
     pub id_cache: PathBuf,
     pub own_file: PathBuf,
-    operators: Options,
-    own: Options,
-}
-
-/// What saltward would have the minion use, where Salt lacks it.
-#[derive(Debug)]
-pub struct OwnSettings<'a> {
-    pub id: &'a MinionId,
-    /// Host and port. `None` leaves a minion that already finds its master alone.
-    pub master: Option<(&'a str, u16)>,
+    pub sign_in: SignInOptions,
+    /// Which of the options in saltward's file an operator has set.
+    pub(super) set_by_operator: Vec<&'static str>,
+    operators_id: Option<String>,
+    own_id: Option<String>,
+    has_own_master: bool,
+    domain: Domain,
+    caches_id: bool,
+    reads_own_file: bool,
+    /// `append_minionid_config_dirs` gives each id a key folder of its own.
+    pki_dir_has_id: bool,
 }
 
 impl MinionConfig {
     pub fn load(config_dir: &Path) -> Result<Self> {
+        Self::load_for(Build::named_by(config_dir).unwrap_or_default(), config_dir)
+    }
+
+    pub fn load_for(build: Build, config_dir: &Path) -> Result<Self> {
         let config_dir = std::path::absolute(config_dir).unwrap_or_else(|_| config_dir.to_owned());
-        let own_file = config_dir.join(OWN_FILE);
-        let operators = Options::load(&config_dir, "minion", Some(&own_file))?;
-        let user = operators.user.as_deref().and_then(|name| User::from_name(name).ok().flatten());
-        Ok(Self {
-            pki_dir: operators
-                .under_root(operators.pki_dir.as_deref().unwrap_or(Path::new("/etc/salt/pki/minion"))),
-            key_bits: operators.keysize.unwrap_or(2048),
-            hash_type: operators.hash_type.unwrap_or_default(),
+        let own_file = config_dir.join(own_file::PATH);
+        let Loaded { mut options, skipped, would_read_exception: reads_own_file } =
+            files::load(&config_dir, "minion", Some(&own_file))?;
+        master::check_keys_are_files(&options, "minion")?;
+
+        let operators_id = options.id()?;
+        let is_set = |name: &&str| if *name == "id" { operators_id.is_some() } else { options.has(name) };
+        let set_by_operator: Vec<_> = own_file::OPTIONS.into_iter().filter(is_set).collect();
+        let own = own_options(&own_file, &set_by_operator).filter(|_| reads_own_file).unwrap_or_default();
+        options.replace_with(&own);
+
+        let user = options.text("user")?.and_then(|name| User::from_name(name).ok().flatten());
+        let mut config = Self {
+            pki_dir: PathBuf::new(),
+            key_bits: options.number("keysize")?.unwrap_or(2048),
+            hash_type: options.hash_type()?,
             owner: user
                 .filter(|_| Uid::effective().is_root())
                 .map(|user| Owner { uid: user.uid.into(), gid: user.gid.into() }),
-            id_cache: operators.under_root(Path::new("/etc/salt/minion_id")),
-            // It is rewritten whole, so damage to it is no reason to stop.
-            own: Options::read(&own_file).unwrap_or_default(),
+            id_cache: options
+                .under_root(Path::new("/"))?
+                .join("etc")
+                .join(build.folder_name())
+                .join("minion_id"),
+            sign_in: SignInOptions::of(&options, skipped),
+            own_id: own.id().unwrap_or_default(),
+            has_own_master: own.has("master"),
+            domain: options.domain()?,
+            caches_id: options.flag("minion_id_caching", true)?,
+            pki_dir_has_id: has_pki_dir_for_each_id(&options)?,
+            config_dir,
+            build,
             own_file,
-            operators,
-        })
+            set_by_operator,
+            operators_id,
+            reads_own_file,
+        };
+        config.pki_dir = config.find_pki_dir(&options)?;
+        Ok(config)
+    }
+
+    fn find_pki_dir(&self, options: &Options) -> Result<PathBuf> {
+        let mut path = options.path("pki_dir")?.unwrap_or_else(|| self.build.config_dir().join("pki/minion"));
+        if self.pki_dir_has_id {
+            let unknown =
+                || unusable("id", "is not known, though append_minionid_config_dirs puts it in pki_dir");
+            path.push(self.current_id()?.ok_or_else(unknown)?);
+        }
+        let path = options.under_root(&path)?;
+        // A Salt that was built for this folder would keep its key here.
+        let has_key = |folder: &Path| folder.join("minion.pem").exists();
+        let beside = self.config_dir.join("pki/minion");
+        if !options.has("pki_dir") && !self.pki_dir_has_id && has_key(&beside) && !has_key(&path) {
+            let fault = format!(
+                "is not set, so it should be {}, yet the key is in {}",
+                path.display(),
+                beside.display()
+            );
+            return Err(unusable("pki_dir", &fault));
+        }
+        Ok(path)
+    }
+
+    /// Whether Salt looks its id up when it starts, so that saltward cannot know it.
+    pub fn looks_up_id(&self) -> bool {
+        self.operators_id.as_deref().is_some_and(is_looked_up)
     }
 
     /// The id that an operator configured, as Salt will use it.
     pub fn operators_id(&self) -> Option<String> {
-        self.operators.id.as_deref().map(|id| self.operators.qualified(id))
+        self.operators_id.as_deref().filter(|id| !is_looked_up(id)).map(|id| self.qualified(id))
     }
 
-    /// The id that the minion would start with today, unless it has to guess.
+    /// The id that the minion would start with today, unless it has to guess or to look it up.
     pub fn current_id(&self) -> Result<Option<String>> {
-        let written = self.own.id.as_ref().or(self.operators.id.as_ref());
-        let id = match written {
-            Some(id) => Some(id.clone()),
-            None if self.operators.minion_id_caching == Some(false) => None,
-            None => text::read(&self.id_cache)?
-                .and_then(|text| text.lines().next().map(|line| line.trim().to_owned()))
-                .filter(|id| !id.is_empty() && id != "localhost"),
-        };
-        Ok(id.map(|id| self.qualified(&id)))
+        match (&self.operators_id, &self.own_id) {
+            (Some(_), _) => Ok(self.operators_id()),
+            (None, Some(id)) => Ok(Some(self.qualified(id))),
+            (None, None) => self.cached_id(),
+        }
+    }
+
+    /// Salt keeps a byte-order mark as part of the id, so this does too.
+    pub(super) fn cached_id(&self) -> Result<Option<String>> {
+        let bytes =
+            std::fs::read(&self.id_cache).if_present("read", &self.id_cache)?.filter(|_| self.caches_id);
+        let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());
+        let id = text.split(['\n', '\r']).next().map(str::trim);
+        Ok(id.filter(|id| !id.is_empty() && *id != "localhost").map(|id| self.qualified(id)))
     }
 
     /// What Salt turns a configured `id` into.
     pub fn qualified(&self, id: &str) -> String {
-        self.operators.qualified(id)
+        self.domain.qualify(id)
     }
 
     pub fn has_master(&self) -> bool {
-        self.operators.master.is_some() || self.own.master.is_some()
+        self.set_by_operator.contains(&"master") || self.has_own_master
     }
 
-    /// Makes saltward's file hold just what the operator's files lack.
-    pub fn write_own(&self, settings: &OwnSettings<'_>) -> Result<()> {
-        let old = text::read(&self.own_file)?.unwrap_or_default();
-        let mut lines = vec![
-            "# Written by saltward-agent, which drops a line once another file has that setting.".to_owned(),
-        ];
-        if self.operators.id.is_none() {
-            lines.push(format!("id: {}", quoted(settings.id.as_str())));
-        }
-        if self.operators.master.is_none() {
-            match settings.master {
-                Some((host, port)) => {
-                    lines.push(format!("master: {}", quoted(host)));
-                    lines.extend(
-                        (port != 4506 && self.operators.master_port.is_none())
-                            .then(|| format!("master_port: {port}")),
-                    );
-                }
-                None => {
-                    lines.extend(old.lines().filter(|line| line.starts_with("master")).map(str::to_owned))
-                }
-            }
-        }
-        if self.operators.rejected_retry.is_none() {
-            lines.push("rejected_retry: True".into());
-        }
-        let new = lines.join("\n") + "\n";
-        if new != old {
-            durable::make_folder(self.own_file.parent().unwrap_or(Path::new(".")), 0o755)?;
-            NewFile::with_mode(0o644).write(&self.own_file, new)?;
-        }
-        Ok(())
+    /// Whether the `master` that the minion goes by is one that saltward wrote.
+    pub fn has_own_master(&self) -> bool {
+        self.has_own_master
     }
 
     /// Refuses an id that the minion would not end up using.
@@ -126,29 +194,50 @@ impl MinionConfig {
                 format!("Salt's config gives this minion the id {configured}, not {id}"),
                 "Make the two agree. Quote an id such as 007 or yes in Salt's config, or YAML rewrites it.",
             ),
-            None if qualified != id.as_str() => mismatch(
+            _ if self.looks_up_id() || self.current_id()?.as_deref() == Some(id.as_str()) => Ok(()),
+            _ if qualified != id.as_str() => mismatch(
                 format!("append_domain in Salt's config would turn the id {id} into {qualified}"),
                 "Enrol the full name.",
             ),
-            None if self.operators.default_include.is_some() && !self.reads_own_file() => mismatch(
+            _ if !self.reads_own_file => mismatch(
                 format!("default_include in Salt's config leaves out {}", self.own_file.display()),
                 "Include that file, or set the id in Salt's config yourself.",
+            ),
+            _ if self.pki_dir_has_id => mismatch(
+                format!("append_minionid_config_dirs in Salt's config would give {id} another key folder"),
+                "Set the id in Salt's config first.",
             ),
             _ => Ok(()),
         }
     }
 
-    fn reads_own_file(&self) -> bool {
-        [&self.operators.default_include, &self.operators.include]
-            .into_iter()
-            .flatten()
-            .any(|patterns| patterns.would_match(&self.own_file, OWN_FILE))
+    /// The masters above the syndic that is configured in this folder, which signs in with this minion's key.
+    /// The inner `None` is for masters that only Salt can work out.
+    pub fn syndic_masters(&self) -> Result<Option<Option<Vec<MasterAddress>>>> {
+        let mut options = files::load(&self.config_dir, "master", None)?.options;
+        options.replace_with(&files::load(&self.config_dir, "minion", None)?.options);
+        // Salt's default, which is how a master says that it is no syndic.
+        let is_set = options
+            .raw("syndic_master")
+            .is_some_and(|master| master.is_true() && master.printed().as_deref() != Some("masterofmasters"));
+        Ok(is_set.then(|| MasterAddress::list(&options, "syndic_master", &["syndic_master_port"])))
     }
 }
 
-/// In single quotes YAML has one escape, and rewrites nothing.
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+/// Damage to saltward's own file is no reason to stop, since it is written anew.
+fn own_options(path: &Path, set_by_operator: &[&str]) -> Option<Options> {
+    let text = text::read(path).ok()??;
+    let lines: Vec<_> = text.lines().filter(|line| !own_file::overrides(set_by_operator, line)).collect();
+    files::parse(&lines.join("\n")).ok()
+}
+
+fn has_pki_dir_for_each_id(options: &Options) -> Result<bool> {
+    match options.raw("append_minionid_config_dirs") {
+        Some(Value::List(options)) => Ok(options.contains(&Value::Text("pki_dir".into()))),
+        // Salt goes through a text letter by letter, and so finds no option in it.
+        Some(Value::Text(_)) | None => Ok(false),
+        Some(_) => Err(unusable("append_minionid_config_dirs", "is not a list")),
+    }
 }
 
 #[cfg(test)]
@@ -157,29 +246,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_id_is_read_back_as_it_was_written() {
-        let folder = folder_with(&[("minion", "root_dir: @")]);
-        for id in ["007", "yes", "it's", "a: b #c", "{x}", "null", "é"] {
-            let settings = OwnSettings { id: &id.parse().unwrap(), master: None };
-            MinionConfig::load(folder.path()).unwrap().write_own(&settings).unwrap();
-            assert_eq!(MinionConfig::load(folder.path()).unwrap().current_id().unwrap().unwrap(), id);
-        }
-    }
-
-    #[test]
-    fn only_what_salt_lacks_is_written() {
-        let folder = folder_with(&[("minion", "id: web1\nmaster: [a, b]")]);
-        let config = MinionConfig::load(folder.path()).unwrap();
-        config.write_own(&OwnSettings { id: &"web1".parse().unwrap(), master: Some(("c", 1)) }).unwrap();
-        let text = std::fs::read_to_string(&config.own_file).unwrap();
-        assert_eq!(text.lines().skip(1).collect::<Vec<_>>(), ["rejected_retry: True"]);
-    }
-
-    #[test]
     fn the_cached_id_counts_last_and_gets_the_domain() {
         let folder = folder_with(&[
             ("minion", "root_dir: @\nappend_domain: example"),
-            ("etc/salt/minion_id", "\u{feff}web1\r\nx"),
+            ("etc/salt/minion_id", "web1\r\nx"),
         ]);
         let config = MinionConfig::load(folder.path()).unwrap();
         assert_eq!(config.current_id().unwrap().unwrap(), "web1.example");
@@ -196,5 +266,11 @@ mod tests {
         };
         assert!(check("default_include: minion.d/*.conf").is_ok());
         assert!(check("default_include: other.d/*.conf").is_err());
+    }
+
+    #[test]
+    fn a_key_beside_the_config_is_not_passed_over_for_the_usual_folder() {
+        let folder = folder_with(&[("minion", "root_dir: @"), ("pki/minion/minion.pem", "")]);
+        assert!(MinionConfig::load(folder.path()).unwrap_err().message.contains("pki_dir"));
     }
 }

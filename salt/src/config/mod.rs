@@ -3,7 +3,14 @@
 mod files;
 mod master;
 mod minion;
-mod yaml_id;
+mod options;
+mod own_file;
+mod proxy;
+mod sign_in;
+mod yaml;
 
 pub use master::{MasterConfig, user_name};
-pub use minion::{MinionConfig, OwnSettings};
+pub use minion::{Build, MinionConfig};
+pub use own_file::OwnSettings;
+pub use proxy::ProxyConfig;
+pub use sign_in::{MasterAddress, MasterFinger, SignInOptions};

@@ -105,7 +105,11 @@ impl Cli {
                 return Ok(cli::verdict(status.ok));
             }
             Command::Doctor => {
-                let findings = doctor::examine(&MasterConfig::load(&self.salt_config_dir)?)?;
+                let salt = MasterConfig::load(&self.salt_config_dir)?;
+                for failure in &salt.skipped {
+                    cli::warn(format_args!("Salt skips a file, and so does saltward: {failure}"));
+                }
+                let findings = doctor::examine(&salt)?;
                 self.print(&findings);
                 return Ok(cli::verdict(findings.is_empty()));
             }

@@ -8,7 +8,7 @@ use axum::routing::get;
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{
     BindTokens, BoundTokens, Enroll, Enrolment, Grant, Granted, Heartbeat, Leave, Master, Pulse, Retire,
-    Retired, Verified, Verify,
+    Retired, SignIn, Terms, Verified, Verify,
 };
 use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
 use saltward_proto::{KeyId, MinionId};
@@ -19,6 +19,7 @@ use super::http::{Peer, Routes};
 use super::server::Server;
 use super::{consul_tokens, downloads, metrics, pinger};
 use crate::guardian::{Ask, Guardian, not_enrolled};
+use crate::model::MasterState;
 use crate::time::millis;
 
 /// How long a request waits for news before it is answered with none. NAT gateways forget idle connections.
@@ -31,6 +32,7 @@ pub fn routes(server: &Arc<Server>) -> Router {
     let routes = Routes::new(server)
         .answer(enroll)
         .answer(heartbeat)
+        .answer(sign_in)
         .answer(leave)
         .answer(verify)
         .answer(grant)
@@ -48,6 +50,7 @@ async fn enroll(server: Arc<Server>, peer: Peer, request: Enroll) -> Result<Enro
     let (outlook, id) = (server.outlook(), request.id.clone());
     let answer = within_rate(&server, &peer, async {
         let (proved, key) = (proved_key(&peer)?, KeyText::parse(&request.public_key)?);
+        key.check_usable()?;
         if key.id() != proved {
             return Err(Kind::Refused.because(
                 "key-mismatch",
@@ -128,6 +131,29 @@ async fn heartbeat(server: Arc<Server>, peer: Peer, beat: Heartbeat) -> Result<P
         restart_minion: heard.is_some_and(|heard| heard.restart_minion),
         master_key: heard.and(outlook.master_key),
         contact: outlook.contact.clone(),
+    })
+}
+
+async fn sign_in(server: Arc<Server>, peer: Peer, SignIn { id, faults }: SignIn) -> Result<Terms> {
+    enrolled_key(&server, &peer, &id)?;
+    if let Some(faults) = faults {
+        server.roster.note_faults(&id, &faults);
+    }
+    let (salt, settings, outlook) = (&server.salt, server.settings(), server.outlook());
+    let own = salt.public_key().unwrap_or_default();
+    let common = own.as_ref().filter(|_| !outlook.master_keys_differ);
+    Ok(Terms {
+        key: common.map(KeyText::id),
+        public_key: common.map(|key| key.as_str().to_owned()),
+        keys: own.iter().map(KeyText::id).chain(outlook.other_master_keys().flatten()).collect(),
+        masters: salt.cluster_id.is_none().then(|| 1 + outlook.other_master_keys().count()),
+        hosts: settings.minion_master.clone(),
+        port: Some(salt.port),
+        is_up: server.master.state(settings.master_grace.0) == MasterState::Up,
+        signs_key: Some(salt.signing_key_file.is_some()),
+        signing_key: salt.signing_key(),
+        transport: Some(salt.transport.clone()),
+        uses_tls: salt.uses_tls,
     })
 }
 

@@ -41,6 +41,8 @@ pub struct Connection {
 pub struct MasterLink {
     connection: Mutex<Option<Connection>>,
     rotations: AtomicU64,
+    /// The connection during which every minion was last pinged, to find the syndics.
+    pub searched_for_syndics: Mutex<Option<Connection>>,
 }
 
 impl MasterLink {
@@ -90,11 +92,15 @@ pub async fn listen(server: Arc<Server>) {
     }
 }
 
-/// Events can be forged, so they only ever postpone a retirement or hold back a repair.
+/// Events can be forged, so they only ever keep a key, or hold back a repair.
 fn note(server: &Server, event: &Event) {
     let tag = event.tag.as_str();
     if tag == "key" {
         server.master.rotations.fetch_add(1, Ordering::Relaxed);
+    }
+    // A syndic passes on its own master's events under its id.
+    if let Some(id) = tag.strip_prefix("syndic/").and_then(|rest| rest.split('/').next()?.parse().ok()) {
+        server.roster.sighted(&id, true, server.clock.now());
     }
     let Some(id) = event.field("id").and_then(|id| id.parse::<MinionId>().ok()) else { return };
     let Some(member) = server.roster.get(&id) else { return };
@@ -110,6 +116,10 @@ fn note(server: &Server, event: &Event) {
         }
         ("salt/key", _) if event.field(OWN_MARK).is_none() => {
             server.hints.add(id, Hint { by_operator: true, ..Hint::default() })
+        }
+        _ if server.salt.order_masters && tag.starts_with("salt/syndic/") => {
+            server.roster.sighted(&id, true, server.clock.now());
+            server.hints.add_syndic(id);
         }
         _ if FROM_MINIONS.iter().any(|start| tag.starts_with(start))
             || (tag.starts_with("salt/job/") && tag.contains("/ret/")) =>

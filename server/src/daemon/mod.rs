@@ -26,7 +26,7 @@ use std::sync::Arc;
 use listener::Port;
 use saltward_base::{Failure, Kind, Result, cli, durable};
 use saltward_proto::{Address, DEFAULT_PORT, tls};
-use saltward_salt::MasterConfig;
+use saltward_salt::{Commands, MasterConfig};
 use sd_notify::NotifyState;
 use server::Server;
 use tickets::Tickets;
@@ -65,6 +65,10 @@ pub async fn serve(
     let (stop, mut reload) = (cli::stop_requested()?, cli::signal(SignalKind::hangup())?);
     let settings = Arc::new(Settings::load(config.as_deref())?);
     let salt = Arc::new(MasterConfig::load(salt_config_dir)?);
+    salt.skipped
+        .iter()
+        .for_each(|failure| tracing::warn!("Salt skips a file, and so does saltward: {failure}"));
+    check_has_clusters(&salt, &settings).await?;
     if options.dry_run { salt.check_key_dir() } else { salt.check_usable() }?;
 
     if options.dry_run && settings.database.is_some() {
@@ -159,6 +163,17 @@ pub async fn serve(
         tracing::warn!("agents cannot resume their sessions after this stop: {failure}");
     }
     result.and(server.guardian(Guardian::save_liveness).await)
+}
+
+/// Salt 3006 ignores `cluster_id`, and so keeps its keys in another folder than the config seems to say.
+async fn check_has_clusters(salt: &MasterConfig, settings: &Settings) -> Result<()> {
+    let commands = Commands::new(salt, settings.salt_bin_dir.as_deref());
+    if salt.cluster_id.is_some() && commands.major_version().await.is_ok_and(|version| version < 3007) {
+        return Err(Kind::Config
+            .because("bad-salt-config", "the master's config has cluster_id, which Salt ignores before 3007")
+            .next("Take it out."));
+    }
+    Ok(())
 }
 
 async fn reconfigure(

@@ -30,6 +30,11 @@ pub struct Outlook {
 }
 
 impl Outlook {
+    /// The key of each of the other masters, where that has one.
+    pub fn other_master_keys(&self) -> impl Iterator<Item = Option<KeyId>> {
+        self.others.iter().map(|other| other.master_key)
+    }
+
     /// This server's own address comes first, so that an agent stays where it is answered.
     fn of(own: &Presence, others: Vec<Presence>) -> Self {
         let mut contact = Contact::default();

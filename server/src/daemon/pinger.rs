@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::server::Server;
 use crate::guardian::LastPing;
+use crate::lock;
 use crate::model::{Master, MasterState, PingRequest};
 
 /// How long a sign-in check waits for an answer. The agent asks again for as long as it likes.
@@ -87,6 +88,7 @@ async fn ping_here(server: &Arc<Server>, request: &PingRequest) -> Result<Vec<Mi
     let (connection, ids) = (server.master.connection(), request.minions.clone());
     check_master_is_up(server)?;
     let mut remaining = server.guardian(|guardian| guardian.pingable(ids)).await?;
+    search_for_syndics(server).await?;
     let mut answered = Vec::new();
     // Twice, since a minion that is just reconnecting never gets what was published meanwhile.
     for _ in 0..2 {
@@ -99,6 +101,17 @@ async fn ping_here(server: &Arc<Server>, request: &PingRequest) -> Result<Vec<Mi
     } else {
         cannot("the Salt master restarted during the ping")
     }
+}
+
+/// A syndic that connected before this server listened shows itself only by passing on a return from below.
+async fn search_for_syndics(server: &Server) -> Result<()> {
+    let connection = server.master.connection();
+    if server.salt.order_masters && *lock(&server.master.searched_for_syndics) != connection {
+        server.salt_commands().ping_all().await?;
+        sleep(server.settings().ping_timeout.0).await;
+        *lock(&server.master.searched_for_syndics) = connection;
+    }
+    Ok(())
 }
 
 fn check_master_is_up(server: &Server) -> Result<()> {

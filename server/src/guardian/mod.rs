@@ -25,6 +25,7 @@ mod retire;
 mod show;
 mod spread;
 mod ssh;
+mod syndics;
 mod tokens;
 mod upkeep;
 mod wording;

@@ -83,6 +83,7 @@ impl Guardian {
             .cloned()
             .collect();
         self.look_at(&stirred)?;
+        self.protect_syndics()?;
         Ok(self.lookout.stirs.keys().any(|id| self.is_unsettled(id)))
     }
 

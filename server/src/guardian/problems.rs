@@ -12,6 +12,7 @@ use super::Guardian;
 use crate::admin::Problem;
 use crate::model::{Incarnation, TokenState};
 use crate::policy::enrolment::{Bar, File};
+use crate::policy::sharing::{self, Machine};
 use crate::policy::tokens;
 use crate::registry::Mark;
 
@@ -38,13 +39,16 @@ impl Guardian {
         let mut agent_silent = BTreeSet::new();
         for (id, member) in self.roster.members().iter() {
             let life = &member.standing.life;
-            troubled.extend((member.unexplained || life.is_clone(self.now.watch)).then(|| id.clone()));
+            troubled.extend(
+                (member.unexplained || member.fault.is_some() || life.is_clone(self.now.watch))
+                    .then(|| id.clone()),
+            );
             agent_silent.extend(life.outlives_its_agent(self.now.watch).then(|| id.clone()));
         }
         for id in &troubled {
             problems.extend(self.problems_of(id)?);
         }
-        problems.extend(self.shared_keys().into_values().map(shared_key));
+        problems.extend(self.shared_keys().into_values().filter_map(|ids| self.shared_key(ids)));
         problems.extend((!agent_silent.is_empty()).then(|| silent_agents(agent_silent)));
         Ok(problems)
     }
@@ -127,6 +131,20 @@ impl Guardian {
             );
             add("locked-out", message, either(key));
         }
+        if let Some(key) = self.denied_form_of(&holder)? {
+            let message = format!(
+                "{id} is locked out: it sends its accepted key in another form, and Salt compares text"
+            );
+            add("locked-out", message, self.command_for("approve", id, &key));
+        }
+        if files.key(Folder::Accepted).is_some_and(|key| key.is_well_formed() && !key.is_loadable()) {
+            let message = format!("the accepted key of {id} has a blank line in it, so Salt cannot load it");
+            add("locked-out", message, format!("On {id}, run: saltward-agent enroll"));
+        }
+        if let Some(fault) = self.roster.get(id).and_then(|member| member.fault) {
+            let message = format!("the agent of {id} says that its minion cannot sign in here: {fault}");
+            add("cannot-sign-in", message, format!("On {id}, run: saltward-agent status"));
+        }
         if files.has(Folder::Pending) {
             let message =
                 format!("{id} has a pending key beside its accepted one, which locks it out on Salt 3008");
@@ -140,6 +158,39 @@ impl Guardian {
             add("overwritten", message, fix);
         }
         Ok(problems)
+    }
+
+    /// The holder's own key in a form that Salt has denied. Where there is an agent, its word on the form counts.
+    pub(super) fn denied_form_of(&self, holder: &Incarnation) -> Result<Option<KeyText>> {
+        let files = self.registry.seen(&holder.minion)?;
+        let is_another_form = |denied: &&KeyText| {
+            denied.id() == holder.key.id()
+                && denied.check_usable().is_ok()
+                && files
+                    .key(Folder::Accepted)
+                    .is_some_and(|accepted| accepted.id() == denied.id() && !accepted.reads_the_same(denied))
+        };
+        let has_agent = holder.managed && holder.life.is_beating(self.now.watch);
+        Ok(files.key(Folder::Denied).filter(|_| !has_agent).filter(is_another_form).cloned())
+    }
+
+    pub(super) fn machine_behind(&self, id: &MinionId) -> Machine {
+        let has_agent = self.roster.get(id).is_some_and(|member| member.standing.managed);
+        Machine::of(has_agent, saltward_salt::is_proxy(&self.salt, id))
+    }
+
+    pub(super) fn shared_key(&self, ids: BTreeSet<MinionId>) -> Option<Problem> {
+        let machines: Vec<_> = ids.iter().map(|id| self.machine_behind(id)).collect();
+        let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
+        let message = format!("{} have one key, so each can sign in as any of them", names.join(", "));
+        let unless = if machines.contains(&Machine::Minion) {
+            ""
+        } else {
+            ". Leave the proxies of one host as they are"
+        };
+        let fix =
+            format!("On all but one, run: saltward-agent seal, and enrol it again with a grant{unless}");
+        (!sharing::are_proxies(&machines)).then(|| Problem::new("shared-key", ids, message, fix))
     }
 
     /// Whether a key's denial is no news: it is the holder's, was once, or an operator has barred it.
@@ -170,17 +221,6 @@ impl Guardian {
             (message, format!("{undo}, or if that was meant: {}", self.command_for("approve", id, key)))
         }))
     }
-}
-
-pub(super) fn shared_key(ids: BTreeSet<MinionId>) -> Problem {
-    let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
-    let message = format!("{} have one key, so each can sign in as any of them", names.join(", "));
-    Problem::new(
-        "shared-key",
-        ids,
-        message,
-        "On all but one, run: saltward-agent seal, and enrol it again with a grant",
-    )
 }
 
 pub(super) fn silent_agents(ids: BTreeSet<MinionId>) -> Problem {

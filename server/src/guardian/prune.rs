@@ -54,7 +54,8 @@ impl Guardian {
             let plan = guardian.plan_prune(prune)?;
             let still_due: HashSet<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
             changes.skipped = plan.skipped;
-            for id in &ping.asked {
+            let spared: HashSet<_> = changes.skipped.iter().filter_map(|note| note.id.clone()).collect();
+            for id in ping.asked.iter().filter(|id| !spared.contains(id)) {
                 let is_silent =
                     silent.get(id).and_then(|member| guardian.still_silent(id, member, ping)).is_some();
                 match guardian.holder(id)?.filter(|_| is_silent && still_due.contains(id)) {

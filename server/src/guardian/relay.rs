@@ -64,8 +64,9 @@ impl Guardian {
         Ok(ids)
     }
 
-    /// This server's heartbeats are saved first, so that the asker has heard all that it has.
+    /// This server's heartbeats and syndics are saved first, so that the asker has heard all that it has.
     pub fn answer_ping(&mut self, ping: &str, outcome: &PingOutcome) -> Result<()> {
+        self.protect_syndics()?;
         self.save_liveness()?;
         self.transaction(|guardian| guardian.registry.answer_ping(ping, outcome))
     }

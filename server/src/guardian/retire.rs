@@ -65,6 +65,7 @@ impl Guardian {
     /// The ids that stand to lose their key to silence, and so need a last ping.
     pub fn survey(&mut self) -> Result<Vec<MinionId>> {
         self.follow()?;
+        self.protect_syndics()?;
         self.check_brakes()?;
         let now = self.now.watch;
         self.vigil.pings.retain(|_, ping| now - ping.ended < ANSWER_LASTS);
@@ -116,6 +117,7 @@ impl Guardian {
     pub(super) fn unanswered(&mut self, ping: &LastPing) -> Result<Vec<(MinionId, Member)>> {
         ping.answered.iter().for_each(|id| self.roster.sighted(id, true, self.now));
         self.follow()?;
+        self.protect_syndics()?;
         // A deletion that the watcher missed must not pass for silence, from which a key can return.
         self.look_at(&ping.asked)?;
         let mut silent = Vec::new();

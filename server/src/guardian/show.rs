@@ -155,7 +155,8 @@ impl Guardian {
                 self.registry.sharers(id, holder.key.id())?.into_iter().map(|other| other.minion).collect();
             found.extend(
                 (!sharers.is_empty())
-                    .then(|| problems::shared_key(sharers.into_iter().chain([id.clone()]).collect())),
+                    .then(|| self.shared_key(sharers.into_iter().chain([id.clone()]).collect()))
+                    .flatten(),
             );
             found.extend(
                 holder

@@ -6,6 +6,7 @@ pub mod enrolment;
 pub mod liveness;
 pub mod outside;
 pub mod rotation;
+pub mod sharing;
 pub mod silence;
 pub mod ssh;
 pub mod tokens;

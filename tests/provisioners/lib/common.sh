@@ -10,6 +10,7 @@ CACHE=$TARGET/lab
 # A tmpfs that exists only inside the lab. Every container sees $LAB/share as /lab.
 LAB=/run/lab
 SALT=${SALT:-3008}
+SALT_PACKAGES=$CACHE/salt-packages/$SALT
 OLD_GLIBC=$TARGET/tools/glibc/x86_64-conda-linux-gnu/sysroot/lib64
 SUBNET=10.77.0
 NOCLOUD_PIN='datasource_list: [ NoCloud, None ]'

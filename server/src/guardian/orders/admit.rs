@@ -12,8 +12,9 @@ use super::not_found;
 use crate::admin::{Changes, Target};
 use crate::guardian::Guardian;
 use crate::guardian::lifecycle::Newcomer;
-use crate::model::{Ending, Event, Incarnation};
+use crate::model::{Ending, Event, Incarnation, Work};
 use crate::policy::enrolment::{Bar, File, Refusal};
+use crate::policy::sharing;
 
 impl Guardian {
     pub(super) fn approve(&mut self, target: &Target, changes: &mut Changes) -> Result<()> {
@@ -26,11 +27,31 @@ impl Guardian {
         let applicant =
             self.pick(target, self.applicants(id)?.into_iter().filter(|key| !is_holder(key)).chain(rival))?;
         let applicant = applicant.filter(|key| !is_holder(key));
+        // Each form of a key has a fingerprint of its own.
+        let form = holder.as_ref().map(|holder| self.denied_form_of(holder)).transpose()?.flatten();
+        let form = form.filter(|key| applicant.is_none() && self.names(target, key));
+        if let Some((key, holder)) = form.zip(holder.clone()) {
+            return self.approve_form(Incarnation { key, ..holder }, changes);
+        }
         match (applicant, holder.filter(|holder| self.names(target, &holder.key))) {
             (Some(key), _) => self.approve_key(id, &key, changes),
             (None, Some(holder)) => self.confirm_holder(holder, changes),
             (None, None) => Err(not_found(target, "held, pending or denied key")),
         }
+    }
+
+    /// The machine is the same, so nothing of it ends.
+    fn approve_form(&mut self, holder: Incarnation, changes: &mut Changes) -> Result<()> {
+        let id = &holder.minion;
+        self.check_may_write()?;
+        changes.did(
+            Some(id),
+            format!("approved {}, the form in which its minion sends its key", self.short(&holder.key)),
+        );
+        self.log(Event::Repaired, Some(id), Some(&holder.key), "an operator approved this form of its key")?;
+        self.save(&holder)?;
+        self.registry.owe(id, Work::ACCEPT)?;
+        self.owe_others(id, Work::ACCEPT)
     }
 
     /// Takes only ids that are free and have one applicant: a glob is too blunt to replace a key.
@@ -97,10 +118,23 @@ impl Guardian {
 
     fn approve_key(&mut self, id: &MinionId, key: &KeyText, changes: &mut Changes) -> Result<()> {
         self.check_admissible(id, key)?;
-        if let Some(other) = self.registry.sharers(id, key.id())?.first() {
+        if key.is_well_formed() {
+            key.check_usable()?;
+        }
+        let sharers = self.registry.sharers(id, key.id())?;
+        let machines: Vec<_> = sharers.iter().map(|other| self.machine_behind(&other.minion)).collect();
+        // A key that was denied, and is not known to be a proxy's, is likelier baked into an image.
+        let is_pending =
+            self.registry.seen(id)?.key(Folder::Pending).is_some_and(|pending| pending.id() == key.id());
+        let may_share =
+            sharing::may_be_another_proxy(id, &machines) && (is_pending || sharing::are_proxies(&machines));
+        if let Some(other) = sharers.first().filter(|_| !may_share) {
             return Err(Kind::Refused
                 .because("shared-key", format_args!("this key is accepted already, as {}", other.minion))
-                .next(format_args!("If it is a stray, run: {}", self.command_for("retire", id, key))));
+                .next(format_args!(
+                    "If it is a stray, run: {}. If two minions are meant to share it, accept it with salt-key.",
+                    self.command_for("retire", id, key)
+                )));
         }
         let hold = self.registry.hold(id, key.id())?;
         let token = hold

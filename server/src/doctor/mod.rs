@@ -1,5 +1,7 @@
 //! `saltward doctor`: what is wrong in Salt's own files. It needs no server, and changes nothing.
 
+mod keys;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -10,27 +12,13 @@ use saltward_base::durable::Owner;
 use saltward_base::span::roughly;
 use saltward_base::text::{shell_path, shell_word};
 use saltward_base::{Result, text};
-use saltward_proto::{KeyId, MinionId};
+use saltward_proto::MinionId;
 use saltward_salt::{Dropfile, Folder, KeyFiles, KeyStore, KeyText, MasterConfig, user_name};
 
 use crate::admin::Problem;
 
 /// How long a rotation request may lie, beyond two of the master's loops, before it counts as stuck.
 const DROPFILE_SLACK: Duration = Duration::from_secs(30);
-
-/// Names that a minion gives itself when it starts before its config or its host name has landed.
-const STOCK_HOST_NAMES: [&str; 10] = [
-    "localhost",
-    "ubuntu",
-    "debian",
-    "centos",
-    "fedora",
-    "rocky",
-    "alpine",
-    "archlinux",
-    "raspberrypi",
-    "vagrant",
-];
 
 struct Examination<'a> {
     salt: &'a MasterConfig,
@@ -46,13 +34,10 @@ pub fn examine(salt: &MasterConfig) -> Result<Vec<Problem>> {
     examination.settings();
     examination.dropfile();
     examination.folders();
-    let mut keys = BTreeMap::new();
-    for id in examination.store.ids()? {
-        let files = examination.files_of(&id);
-        examination.conflicts(&id, &files);
-        keys.insert(id, files);
-    }
-    examination.across_ids(&keys);
+    let ids = examination.store.ids()?;
+    let keys: BTreeMap<_, _> = ids.into_iter().map(|id| (id.clone(), examination.files_of(&id))).collect();
+    examination.capacity(keys.values().filter(|files| files.has(Folder::Accepted)).count());
+    examination.compare(&keys);
     Ok(examination.findings)
 }
 
@@ -85,6 +70,20 @@ impl Examination<'_> {
             let fix =
                 format!("sed -i 's/^{option}:.*/{option}: False/' {files} && systemctl restart salt-master");
             self.find(&option.replace('_', "-"), [], format!("{option} is on, so {risk}"), fix);
+        }
+    }
+
+    fn capacity(&mut self, accepted: usize) {
+        if let Some(most) = self.salt.max_minions.filter(|&most| accepted > most) {
+            let message = format!(
+                "max_minions is {most}, so not all {accepted} accepted minions can be signed in at once"
+            );
+            self.find(
+                "max-minions",
+                [],
+                message,
+                "Raise max_minions in the master's config, and restart salt-master.".into(),
+            );
         }
     }
 
@@ -177,6 +176,15 @@ impl Examination<'_> {
                                 remove,
                             );
                         }
+                        Some(key) if matters && !key.is_loadable() => {
+                            let message =
+                                format!("{place} has a blank line in its key, so Salt cannot load it");
+                            let fix = format!(
+                                "sed -i '/^\\s*$/d' {}  # and the same in minion.pub on the minion",
+                                shell_path(&path)
+                            );
+                            self.find("unreadable-key", [id], message, fix);
+                        }
                         _ => {}
                     }
                     files.insert(folder, key);
@@ -192,92 +200,4 @@ impl Examination<'_> {
         }
         files
     }
-
-    fn conflicts(&mut self, id: &MinionId, files: &KeyFiles) {
-        let Some(accepted) = files.key(Folder::Accepted) else { return };
-        if id.as_str().starts_with('.') {
-            let message = format!("minions/{id} is a dot file: salt-key hides it, yet its key can sign in");
-            self.find("dot-file", [id], message, self.store.command_to_remove(Folder::Accepted, id));
-        }
-        if let Some(denied) = files.key(Folder::Denied) {
-            let (was, new, remove) =
-                (self.short(accepted), self.short(denied), self.store.command_to_remove(Folder::Denied, id));
-            let paths =
-                [Folder::Denied, Folder::Accepted].map(|folder| shell_path(&self.store.path(folder, id)));
-            let (message, fix) = if denied.reads_the_same(accepted) {
-                (format!("{id} is accepted, and a denial of the same key, {was}, is left over"), remove)
-            } else {
-                let message = format!("{id} is accepted with {was}, and a machine with {new} was denied");
-                (
-                    message,
-                    format!("mv {}  # if that machine is the right one; if not: {remove}", paths.join(" ")),
-                )
-            };
-            self.find("accepted-and-denied", [id], message, fix);
-        }
-        if files.has(Folder::Pending) {
-            let message = format!("{id} is both accepted and pending, which locks it out on Salt 3008");
-            self.find(
-                "pending-shadows-accepted",
-                [id],
-                message,
-                self.store.command_to_remove(Folder::Pending, id),
-            );
-        }
-    }
-
-    fn across_ids(&mut self, keys: &BTreeMap<MinionId, KeyFiles>) {
-        let mut by_key: BTreeMap<KeyId, Vec<&MinionId>> = BTreeMap::new();
-        let mut by_folded_id: BTreeMap<String, Vec<&MinionId>> = BTreeMap::new();
-        for (id, files) in keys {
-            if let Some(key) = files.key(Folder::Accepted).filter(|key| key.is_well_formed()) {
-                by_key.entry(key.id()).or_default().push(id);
-            }
-            if files.has(Folder::Accepted) || files.has(Folder::Pending) {
-                by_folded_id.entry(id.as_str().to_lowercase()).or_default().push(id);
-            }
-        }
-        let listed = |ids: &[&MinionId]| ids.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        for ids in by_key.values().filter(|ids| ids.len() > 1) {
-            let fix = format!("{}  # for each copy; then give it a key of its own", delete(ids[1]));
-            self.find(
-                "shared-key",
-                ids.clone(),
-                format!("{} have one key, so each can sign in as any of them", listed(ids)),
-                fix,
-            );
-        }
-        for ids in by_folded_id.values().filter(|ids| ids.len() > 1) {
-            let message = format!(
-                "{} differ only in letter case, and Salt takes them for different minions",
-                listed(ids)
-            );
-            self.find(
-                "case-collision",
-                ids.clone(),
-                message,
-                format!("{}  # or whichever is stale", delete(ids[0])),
-            );
-        }
-        for (id, files) in keys.iter().filter(|(_, files)| !files.has(Folder::Accepted)) {
-            let Some(key) = files.key(Folder::Pending) else { continue };
-            let why = match by_key.get(&key.id()) {
-                Some(ids) => format!("its key is accepted as {}", listed(ids)),
-                None if is_stock_host_name(id) => "that is a name that images start with".into(),
-                None => continue,
-            };
-            let message = format!("{id} is pending, but {why}: a minion started before its config landed");
-            self.find("stray-hostname-key", [id], message, self.store.command_to_remove(Folder::Pending, id));
-        }
-    }
-}
-
-fn is_stock_host_name(id: &MinionId) -> bool {
-    let host = id.as_str().strip_suffix(".localdomain").unwrap_or(id.as_str());
-    STOCK_HOST_NAMES.contains(&host)
-}
-
-/// `salt-key`'s command for exactly this id.
-fn delete(id: &MinionId) -> String {
-    format!("salt-key --delete={}", shell_word(&glob::Pattern::escape(id.as_str())))
 }

@@ -1,0 +1,141 @@
+//! Giving the minion all that it needs to sign in with a key that the master now accepts.
+
+use saltward_base::{Failure, Result};
+use saltward_proto::messages::{Enrolment, Outcome, Terms};
+use saltward_salt::{KeyPair, KeyText, MasterAddress};
+
+use super::Purpose;
+use super::attempt::Attempt;
+use crate::client::Client;
+use crate::gate::bolt;
+use crate::key_files::{Found, KeyFiles, MASTER, SYNDIC_MASTER};
+use crate::sign_in::{self, Examination};
+use crate::state::SavedKey;
+use crate::tokens;
+
+impl Attempt<'_> {
+    /// Returns what keeps the minion from signing in all the same.
+    pub(super) async fn settle_in(
+        &mut self,
+        key: &KeyPair,
+        on_disk: &KeyPair,
+        reply: Enrolment,
+        client: &Client,
+    ) -> Result<Vec<Failure>> {
+        let terms = self.terms(&reply, client).await?;
+        let masters = self.masters_to_write(&terms, reply.outcome, client).await;
+        let needs_restart = reply.restart_minion
+            || key.id() != on_disk.id()
+            || (self.enrolled.is_some() && !self.is_enrolled_key(key))
+            || self.salt.current_id()?.is_some_and(|id| id != self.id.as_str())
+            || (self.has_run() && masters.is_some() && !self.salt.has_master());
+        // Saved first: once the files are right, nothing would show that a restart is owed.
+        self.locked.state.restart_owed |= needs_restart;
+        self.locked.save()?;
+
+        self.install(key, on_disk)?;
+        let hosts: Vec<_> = masters.iter().flatten().map(String::as_str).collect();
+        self.salt
+            .write_own_for(&self.id, masters.as_ref().and(terms.port).map(|port| (hosts.as_slice(), port)))?;
+        let (old_masters, salt) = (self.salt.sign_in.masters.clone(), self.machine.salt()?);
+        let has_moved = self.has_run() && salt.sign_in.masters != old_masters;
+        self.salt = salt;
+
+        let contact = client.updated_contact(reply.contact);
+        let examination =
+            Examination { salt: &self.salt, state: &self.locked.state, contact: &contact, terms: &terms };
+        let findings = examination.findings().await?;
+        let master_key = terms.public_key.as_deref().filter(|_| findings.should_install_master_key);
+        let was_stale = master_key
+            .map(|key| KeyFiles(&self.salt).install_master_key(&KeyText::parse(key)?))
+            .transpose()?;
+        let known_master = examination.known_master();
+
+        bolt::open(self.machine)?;
+        self.remember_request();
+        let state = &mut self.locked.state;
+        state.contact = Some(contact);
+        state.enrolled = Some(SavedKey::of(key)?);
+        state.master = known_master.or(state.master.take());
+        // Another candidate may be held, and an operator may yet approve it.
+        state.candidate.take_if(|_| key.id() != on_disk.id() || reply.outcome != Outcome::Unchanged);
+        state.left = false;
+        state.restart_owed =
+            (state.restart_owed || has_moved || was_stale == Some(true)) && self.purpose != Purpose::Gate;
+        if matches!(self.purpose, Purpose::Enrol | Purpose::Gate) {
+            state.token_file_used = tokens::file_hash(self.machine);
+        }
+        self.locked.save()?;
+        if !findings.faults.is_empty() || reply.outcome == Outcome::Unchanged {
+            sign_in::exchange(client, &self.id, Some(&findings.faults)).await.ok();
+        }
+        Ok(findings.faults)
+    }
+
+    /// The key is accepted by now, so only a minion that has yet to learn where its master is waits for them.
+    async fn terms(&self, reply: &Enrolment, client: &Client) -> Result<Terms> {
+        match sign_in::exchange(client, &self.id, None).await {
+            Ok(Some(terms)) => return Ok(terms),
+            Err(failure) if self.enrolled.is_none() && !self.salt.has_master() => return Err(failure),
+            Ok(None) | Err(_) => {}
+        }
+        let public_key = reply.master.as_ref().and_then(|master| master.public_key.clone());
+        let key = public_key.as_deref().and_then(KeyText::found).map(|key| key.id());
+        Ok(Terms {
+            public_key,
+            port: reply.master.as_ref().map(|master| master.port),
+            ..Terms::assumed(key, &self.contact)
+        })
+    }
+
+    fn has_run(&self) -> bool {
+        let files = KeyFiles(&self.salt);
+        [self.salt.id_cache.clone(), files.path(MASTER), files.path(SYNDIC_MASTER)]
+            .iter()
+            .any(|path| path.exists())
+    }
+
+    /// `None` leaves the minion with the master that it has.
+    async fn masters_to_write(
+        &self,
+        terms: &Terms,
+        outcome: Outcome,
+        client: &Client,
+    ) -> Option<Vec<String>> {
+        let is_told = self.enrolled.is_none() || self.purpose == Purpose::Enrol || self.offered.is_some();
+        let is_wanted = if self.salt.has_master() {
+            let old = self.locked.state.contact.as_ref();
+            let has_moved = old.is_some_and(|old| old.servers != self.contact.servers);
+            self.salt.has_own_master() && (has_moved || !terms.hosts.is_empty())
+        } else {
+            // A minion that has signed in finds a master somehow, perhaps by Salt's default name.
+            let has_signed_in = KeyFiles(&self.salt).has_signed_in() || outcome == Outcome::Unchanged;
+            let finds_one = self.has_run()
+                && (outcome == Outcome::Adopted
+                    || (has_signed_in && sign_in::default_name_resolves(&self.salt).await));
+            !finds_one && self.salt.sign_in.masters.is_some()
+        };
+        if !is_told || !is_wanted {
+            return None;
+        } else if !terms.hosts.is_empty() {
+            return Some(terms.hosts.clone());
+        }
+        // The server's address may be a load balancer's that carries no other port.
+        let master = MasterAddress { host: client.server()?.host().to_owned(), port: terms.port? };
+        (!terms.is_up || sign_in::answers(&master).await).then(|| vec![master.host])
+    }
+
+    fn install(&self, key: &KeyPair, on_disk: &KeyPair) -> Result<()> {
+        let files = KeyFiles(&self.salt);
+        // The master archives the old key, and restoring it there is of use only with its private half.
+        let old = self.enrolled.as_ref().unwrap_or(on_disk);
+        if old.id() != key.id() {
+            files.keep_as_previous(old)?;
+        }
+        match files.inspect()? {
+            _ if key.id() != on_disk.id() => files.install(key),
+            Found::AmongOtherText(_) => files.write_public(key),
+            _ => Ok(()),
+        }
+    }
+}

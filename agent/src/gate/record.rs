@@ -1,0 +1,84 @@
+//! Has this minion ever worked? Only one that has not is held back.
+
+use saltward_salt::MinionConfig;
+
+use crate::key_files::{KeyFiles, MASTER, PRIVATE};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts {
+    pub has_left: bool,
+    pub is_enrolled: bool,
+    pub is_closed: bool,
+    pub has_token: bool,
+    /// `None` if Salt's config cannot be read, or may not be the one that the minion uses.
+    pub traces: Option<Traces>,
+}
+
+/// What Salt's files show.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traces {
+    pub has_key: bool,
+    /// With any key, at any time.
+    pub has_signed_in: bool,
+    pub has_signed_in_with_this_key: bool,
+}
+
+impl Traces {
+    pub fn of(salt: &MinionConfig) -> Self {
+        let files = KeyFiles(salt);
+        // Operators delete the master's key from working minions. Salt writes the schedule after a sign-in too.
+        let signs =
+            [files.path(MASTER), salt.own_file.with_file_name("_schedule.conf"), salt.own_file.clone()];
+        Self {
+            has_key: files.path(PRIVATE).exists(),
+            has_signed_in: signs.iter().any(|sign| sign.exists()),
+            has_signed_in_with_this_key: files.has_signed_in(),
+        }
+    }
+}
+
+pub fn may_start(facts: Facts) -> bool {
+    match facts {
+        Facts { has_left: true, .. } => false,
+        Facts { is_enrolled: true, .. } => true,
+        Facts { traces: None, is_closed, .. } => !is_closed,
+        // The traces may be an image's, and the key one that the agent made for a token that was refused.
+        Facts { traces: Some(traces), is_closed: true, .. } => traces.has_signed_in_with_this_key,
+        Facts { traces: Some(traces), has_token, .. } => {
+            traces.has_signed_in && (traces.has_key || !has_token)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(has_key: bool, has_signed_in: bool) -> Facts {
+        Facts { traces: Some(Traces { has_key, has_signed_in, ..Traces::default() }), ..Facts::default() }
+    }
+
+    #[test]
+    fn only_a_minion_that_is_known_never_to_have_worked_is_held_back() {
+        assert_eq!(
+            [with(false, false), with(true, false), with(true, true)].map(may_start),
+            [false, false, true]
+        );
+        assert!(may_start(Facts::default()));
+        assert!(may_start(Facts { is_enrolled: true, is_closed: true, ..with(false, false) }));
+    }
+
+    #[test]
+    fn an_image_with_its_keys_deleted_is_new_only_if_it_has_a_token() {
+        assert!(may_start(with(false, true)));
+        assert!(!may_start(Facts { has_token: true, ..with(false, true) }));
+    }
+
+    #[test]
+    fn a_closed_gate_opens_for_a_sign_in_with_the_present_key() {
+        let closed = |traces| may_start(Facts { is_closed: true, traces, ..Facts::default() });
+        let signed_in = Traces { has_key: true, has_signed_in: true, has_signed_in_with_this_key: true };
+        assert_eq!([None, with(true, true).traces, Some(signed_in)].map(closed), [false, false, true]);
+        assert!(!may_start(Facts { has_left: true, traces: Some(signed_in), ..Facts::default() }));
+    }
+}

@@ -1,0 +1,162 @@
+//! Whether `minion_master.pub` is saltward's to write.
+//!
+//! A key that differs from this deployment's is stale only on a minion that uses this deployment's master.
+//! On any other it is the right one.
+
+use saltward_base::{Failure, Kind};
+use saltward_salt::{MasterAddress, MasterFinger};
+
+#[derive(Clone, Debug)]
+pub struct Facts {
+    pub cached: Cached,
+    pub finger: MasterFinger,
+    /// This deployment's key has that finger. `None` if the server did not send its text.
+    pub finger_matches: Option<bool>,
+    /// Salt checks the master's signature, and skips that check for a key that it finds cached.
+    pub checks_signature: bool,
+    pub destination: Destination,
+    /// The minion has no other masters than when it last trusted this deployment.
+    pub has_stayed: Option<bool>,
+    pub is_first_enrolment: bool,
+}
+
+/// What `minion_master.pub` holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cached {
+    Nothing,
+    Current,
+    /// This deployment's key as it was before, or in a form that Salt takes for another.
+    Former,
+    Other,
+}
+
+/// Where the minion's `master` leads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Here,
+    /// To this deployment's host, but not to its master's port.
+    OtherPort(MasterAddress),
+    /// Perhaps here all the same, by an address that the server does not know of.
+    Unknown,
+    /// It is not set, and Salt's default name does not resolve.
+    Nowhere,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Leave,
+    Install,
+    Conflict(Conflict),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Conflict {
+    Finger,
+    OtherMaster,
+    Port(MasterAddress),
+    NoMaster,
+}
+
+pub fn judge(facts: &Facts) -> Verdict {
+    let may_write = !facts.checks_signature && facts.finger != MasterFinger::Unknown;
+    match (facts.cached, &facts.destination) {
+        // With signed keys, each master has a key of its own, and the finger may be another's.
+        (Cached::Other, _) if facts.checks_signature && facts.destination != Destination::Here => {
+            Verdict::Leave
+        }
+        _ if facts.finger_matches == Some(false) => Verdict::Conflict(Conflict::Finger),
+        (Cached::Current, _) => Verdict::Leave,
+        (Cached::Nothing, Destination::OtherPort(address)) => {
+            Verdict::Conflict(Conflict::Port(address.clone()))
+        }
+        (Cached::Nothing, Destination::Nowhere) => Verdict::Conflict(Conflict::NoMaster),
+        (Cached::Nothing, Destination::Unknown) if facts.has_stayed == Some(false) => {
+            Verdict::Conflict(Conflict::OtherMaster)
+        }
+        (Cached::Nothing, Destination::Here) if may_write => Verdict::Install,
+        (Cached::Nothing, _) if may_write && facts.is_first_enrolment => Verdict::Install,
+        (Cached::Nothing, _) => Verdict::Leave,
+        _ if facts.checks_signature => Verdict::Leave,
+        _ if !may_write => Verdict::Conflict(Conflict::Finger),
+        (_, Destination::Here) => Verdict::Install,
+        (Cached::Former, _) if facts.has_stayed == Some(true) => Verdict::Install,
+        _ => Verdict::Conflict(Conflict::OtherMaster),
+    }
+}
+
+impl Conflict {
+    pub fn explain(&self) -> Failure {
+        match self {
+            Self::Finger => Kind::Config
+                .because("master-finger", "master_finger in Salt's config is not the fingerprint of this master's key, so the minion will not trust it")
+                .next("Compare it with master.pub in salt-key -F on the master. Salt 3008 prints another form there: use salt-call --local key.finger_master on a minion that works."),
+            Self::OtherMaster => Kind::Config
+                .because("other-master", "the minion uses another master than this server's, so its minion_master.pub stays as it is")
+                .next("If it has moved, enrol it there or remove saltward-agent. If it is this master after all, delete minion_master.pub, restart the minion and run saltward-agent enroll."),
+            Self::Port(address) => Kind::Config
+                .because("other-master", format_args!("the minion signs in at {address}, which is not this master's ret_port"))
+                .next("If it has moved, enrol it there or remove saltward-agent. If not, correct master_port."),
+            Self::NoMaster => Kind::Config
+                .because("no-master", "Salt's config names no master, and the Salt master does not answer at the saltward server's address")
+                .next("Set minion-master in server.toml, or master in Salt's config, and run saltward-agent enroll."),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn facts(cached: Cached, destination: Destination) -> Facts {
+        Facts {
+            cached,
+            finger: MasterFinger::Unset,
+            finger_matches: None,
+            checks_signature: false,
+            destination,
+            has_stayed: None,
+            is_first_enrolment: false,
+        }
+    }
+
+    const MOVED: Verdict = Verdict::Conflict(Conflict::OtherMaster);
+
+    #[test]
+    fn a_stale_key_is_replaced_on_a_minion_that_uses_this_master() {
+        assert_eq!(judge(&facts(Cached::Other, Destination::Here)), Verdict::Install);
+        let behind_an_alias = Facts { has_stayed: Some(true), ..facts(Cached::Former, Destination::Unknown) };
+        assert_eq!(judge(&behind_an_alias), Verdict::Install);
+    }
+
+    #[test]
+    fn a_minion_that_has_moved_is_left_alone() {
+        for (cached, has_stayed) in [(Cached::Other, true), (Cached::Former, false), (Cached::Nothing, false)]
+        {
+            assert_eq!(
+                judge(&Facts { has_stayed: Some(has_stayed), ..facts(cached, Destination::Unknown) }),
+                MOVED
+            );
+        }
+        let by_dns = Facts { has_stayed: Some(true), ..facts(Cached::Nothing, Destination::Unknown) };
+        assert_eq!(judge(&by_dns), Verdict::Leave);
+    }
+
+    #[test]
+    fn a_new_machine_gets_the_key_whatever_it_calls_the_master() {
+        let new = Facts { is_first_enrolment: true, ..facts(Cached::Nothing, Destination::Unknown) };
+        assert_eq!(judge(&new), Verdict::Install);
+    }
+
+    #[test]
+    fn nothing_is_written_against_a_finger_or_ahead_of_a_signature_check() {
+        for cached in [Cached::Nothing, Cached::Former, Cached::Other] {
+            let here = facts(cached, Destination::Here);
+            assert_eq!(judge(&Facts { checks_signature: true, ..here.clone() }), Verdict::Leave);
+            assert_ne!(judge(&Facts { finger: MasterFinger::Unknown, ..here.clone() }), Verdict::Install);
+            assert_eq!(
+                judge(&Facts { finger_matches: Some(false), ..here }),
+                Verdict::Conflict(Conflict::Finger)
+            );
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The other Salt daemons of this machine: a syndic, proxies and more minions. Any may use the same key file.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use saltward_base::{Failure, Kind, Result};
+use saltward_proto::MinionId;
+use saltward_proto::messages::Terms;
+use saltward_salt::{Build, MinionConfig, ProxyConfig};
+
+use crate::installation::{config_dir_in, option_in};
+use crate::key_files::{KeyFiles, PRIVATE, SYNDIC_MASTER};
+use crate::machine::Machine;
+
+/// A running process of Salt's.
+struct Daemon {
+    program: String,
+    config_dir: PathBuf,
+    proxy_id: Option<String>,
+    cgroups: String,
+}
+
+/// Leaves out the daemons of containers, whose paths mean other files.
+fn daemons() -> Vec<Daemon> {
+    let depth = |process: &Path| {
+        let status = fs::read_to_string(process.join("status")).unwrap_or_default();
+        status.lines().find(|line| line.starts_with("NSpid:")).map(|line| line.split_whitespace().count())
+    };
+    let own_depth = depth(Path::new("/proc/self"));
+    let daemon = |process: PathBuf| {
+        // Salt rewrites its command line with spaces between the words.
+        let line = fs::read_to_string(process.join("cmdline")).ok()?;
+        let words: Vec<_> = line.split(['\0', ' ']).collect();
+        let is_python = words.first()?.contains("python");
+        let path = words.iter().skip(is_python.into()).find(|word| !word.starts_with('-'))?;
+        let program = path.rsplit('/').next()?.trim_start_matches("venv-");
+        let build = if path.contains(Build::Bundle.minion()) { Build::Bundle } else { Build::Usual };
+        (["salt-minion", "salt-proxy", "salt-syndic"].contains(&program) && depth(&process) == own_depth)
+            .then(|| Daemon {
+                program: program.to_owned(),
+                config_dir: config_dir_in(&words).unwrap_or_else(|| build.config_dir()),
+                proxy_id: option_in(&words, "--proxyid").map(str::to_owned),
+                cgroups: fs::read_to_string(process.join("cgroup")).unwrap_or_default(),
+            })
+    };
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| daemon(entry.path())).collect()
+}
+
+fn is_same(a: &Path, b: &Path) -> bool {
+    a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
+}
+
+pub struct Neighbours<'a> {
+    salt: &'a MinionConfig,
+    daemons: Vec<Daemon>,
+}
+
+impl<'a> Neighbours<'a> {
+    pub fn of(salt: &'a MinionConfig) -> Self {
+        Self { salt, daemons: daemons() }
+    }
+
+    fn running(&self, program: &'static str) -> impl Iterator<Item = &Daemon> {
+        self.daemons.iter().filter(move |daemon| daemon.program == program)
+    }
+
+    /// Those that run, and those whose config folder lies beside this minion's.
+    fn minions(&self) -> Vec<MinionConfig> {
+        let beside = self.salt.config_dir.parent().and_then(|parent| fs::read_dir(parent).ok());
+        let beside = beside.into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut folders: Vec<_> = beside.filter(|folder| folder.join("minion").is_file()).collect();
+        folders.extend(self.running("salt-minion").map(|daemon| daemon.config_dir.clone()));
+        folders.retain(|folder| !is_same(folder, &self.salt.config_dir));
+        folders.sort();
+        folders.dedup();
+        folders.iter().filter_map(|folder| MinionConfig::load(folder).ok()).collect()
+    }
+
+    fn proxies(&self) -> impl Iterator<Item = ProxyConfig> {
+        let folders =
+            self.running("salt-proxy").map(|daemon| &daemon.config_dir).chain([&self.salt.config_dir]);
+        folders.filter_map(|folder| ProxyConfig::load(folder).ok())
+    }
+
+    fn running_syndic(&self) -> Option<&Daemon> {
+        let has_this_key = |daemon: &&Daemon| {
+            MinionConfig::load(&daemon.config_dir)
+                .is_ok_and(|config| is_same(&config.pki_dir, &self.salt.pki_dir))
+        };
+        self.running("salt-syndic").find(has_this_key)
+    }
+
+    /// The command that restarts a syndic which runs with this minion's key. It is empty if none is known.
+    pub fn syndic_restart(&self, machine: &Machine) -> Option<Vec<String>> {
+        let is_the_usual_unit = self.running_syndic()?.cgroups.contains("/salt-syndic.service");
+        let usual =
+            || is_the_usual_unit.then(|| ["systemctl", "restart", "salt-syndic"].map(String::from).into());
+        Some(machine.settings.restart_syndic.clone().or_else(usual).unwrap_or_default())
+    }
+
+    /// Refuses to make a first key beside a minion that runs, and whose config folder is not known.
+    pub fn check_no_minion_runs(&self) -> Result<()> {
+        if self.running("salt-minion").next().is_none() {
+            return Ok(());
+        }
+        Err(Kind::Config
+            .because(
+                "bad-salt-config",
+                format_args!("a minion is running, but has no key in {}", self.salt.pki_dir.display()),
+            )
+            .next("Its unit does not show which config folder it uses. Set salt-config-dir in agent.toml."))
+    }
+
+    /// Refuses an id that a proxy of this machine has, since the master can accept only one key for it.
+    pub fn check_id_is_no_proxys(&self, id: &MinionId) -> Result<()> {
+        let runs_here = |daemon: &Daemon| {
+            daemon.proxy_id.as_deref() == Some(id.as_str())
+                && is_same(&daemon.config_dir, &self.salt.config_dir)
+        };
+        let is_in_config =
+            ProxyConfig::load(&self.salt.config_dir).is_ok_and(|proxy| proxy.has_proxy(id.as_str()));
+        if is_in_config || self.running("salt-proxy").any(runs_here) {
+            return Err(Kind::Config
+                .because(
+                    "proxy-id",
+                    format_args!("{id} is a proxy minion of this machine, and has a key of its own"),
+                )
+                .next(
+                    "Enrol the machine's own minion. A proxy needs no agent: approve its key on the master.",
+                ));
+        }
+        Ok(())
+    }
+
+    /// Refuses to change the key under a daemon that would then be locked out.
+    pub fn check_will_follow(&self, machine: &Machine, terms: &Terms) -> Result<()> {
+        let files = KeyFiles(self.salt);
+        let shared = |user: String, next: &str| -> Failure {
+            let path = files.path(PRIVATE);
+            Kind::Config
+                .because(
+                    "shared-key-file",
+                    format_args!("{user} also uses {}, so it stays as it is", path.display()),
+                )
+                .next(next)
+        };
+        let has_this_key = |pki_dir: &Path| is_same(&pki_dir.join(PRIVATE), &files.path(PRIVATE));
+        if let Some(minion) = self.minions().iter().find(|minion| has_this_key(&minion.pki_dir)) {
+            let user = format!("the minion in {}", minion.config_dir.display());
+            return Err(shared(user, "Give each minion a pki_dir of its own."));
+        }
+        if self.proxies().any(|proxy| has_this_key(&proxy.pki_dir)) {
+            return Err(shared("a proxy minion".into(), "Give the proxies a pki_dir of their own."));
+        }
+        let restart = self.syndic_restart(machine);
+        if restart.is_none() && !files.path(SYNDIC_MASTER).exists() {
+            return Ok(());
+        }
+        let masters = self.salt.syndic_masters()?.map_or(Some(0), |masters| Some(masters?.len()));
+        let is_only_here = files.syndic_trusts(terms) && masters.is_some_and(|count| terms.covers(count));
+        match restart {
+            None if masters == Some(0) => Ok(()),
+            _ if !is_only_here => Err(shared(
+                "a syndic, whose master would not learn of a new key,".into(),
+                "Change that key by hand, on each master that accepts it.",
+            )),
+            Some(command) if command.is_empty() => Err(shared(
+                "a running syndic".into(),
+                "Set restart-syndic in agent.toml, or stop the syndic first.",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
