@@ -34,8 +34,8 @@ pub enum Cached {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {
     Here,
-    /// To this deployment's host, but not to its master's port.
-    OtherPort(MasterAddress),
+    /// To this deployment's host, at another port than its master's, where nothing answers.
+    ClosedPort(MasterAddress),
     /// Perhaps here all the same, by an address that the server does not know of.
     Unknown,
     /// It is not set, and Salt's default name does not resolve.
@@ -65,10 +65,8 @@ pub fn judge(facts: &Facts) -> Verdict {
             Verdict::Leave
         }
         _ if facts.finger_matches == Some(false) => Verdict::Conflict(Conflict::Finger),
+        (_, Destination::ClosedPort(address)) => Verdict::Conflict(Conflict::Port(address.clone())),
         (Cached::Current, _) => Verdict::Leave,
-        (Cached::Nothing, Destination::OtherPort(address)) => {
-            Verdict::Conflict(Conflict::Port(address.clone()))
-        }
         (Cached::Nothing, Destination::Nowhere) => Verdict::Conflict(Conflict::NoMaster),
         (Cached::Nothing, Destination::Unknown) if facts.has_stayed == Some(false) => {
             Verdict::Conflict(Conflict::OtherMaster)
@@ -94,8 +92,8 @@ impl Conflict {
                 .because("other-master", "the minion uses another master than this server's, so its minion_master.pub stays as it is")
                 .next("If it has moved, enrol it there or remove saltward-agent. If it is this master after all, delete minion_master.pub, restart the minion and run saltward-agent enroll."),
             Self::Port(address) => Kind::Config
-                .because("other-master", format_args!("the minion signs in at {address}, which is not this master's ret_port"))
-                .next("If it has moved, enrol it there or remove saltward-agent. If not, correct master_port."),
+                .because("master-port", format_args!("the minion signs in at {address}, where nothing answers"))
+                .next("Make master_port the master's ret_port."),
             Self::NoMaster => Kind::Config
                 .because("no-master", "Salt's config names no master, and the Salt master does not answer at the saltward server's address")
                 .next("Set minion-master in server.toml, or master in Salt's config, and run saltward-agent enroll."),

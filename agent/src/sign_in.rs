@@ -90,10 +90,10 @@ impl Examination<'_> {
             finger_matches,
             checks_signature: options.verifies_signature != Some(false),
             // It takes name lookups, which a minion that is in order is spared.
-            destination: if cached == Cached::Current {
-                Destination::Unknown
-            } else {
-                self.destination().await
+            destination: match options.masters.as_deref() {
+                Some([master]) if Some(master.port) != self.terms.port => self.destination().await,
+                _ if cached == Cached::Current => Destination::Unknown,
+                _ => self.destination().await,
             },
             has_stayed: known.map(|known| {
                 known.addresses == options.masters
@@ -118,9 +118,9 @@ impl Examination<'_> {
         for master in masters {
             match self.is_this_host(&master.host).await {
                 true if self.terms.port.is_none_or(|port| port == master.port) => {}
-                // Each of several masters may have a port of its own.
-                true if masters.len() == 1 && self.terms.masters == Some(1) => {
-                    return Destination::OtherPort(master.clone());
+                // A port that answers may be forwarded to this master, or may be another master's.
+                true if masters.len() == 1 && self.terms.is_up && !answers(master).await => {
+                    return Destination::ClosedPort(master.clone());
                 }
                 _ => elsewhere.push(master),
             }

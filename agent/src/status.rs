@@ -23,6 +23,8 @@ pub struct Status {
     pub enrolled: bool,
     pub fingerprint: Option<Fingerprint>,
     pub servers: Vec<Address>,
+    pub salt_config_dir: String,
+    pub minion_unit: Option<String>,
     pub problems: Vec<Problem>,
 }
 
@@ -71,6 +73,8 @@ pub async fn status(machine: &Machine) -> Result<Status> {
         enrolled,
         fingerprint,
         servers,
+        salt_config_dir: salt.config_dir.to_string_lossy().into_owned(),
+        minion_unit: machine.installation().unit,
         problems: faults.into_iter().map(Problem::from).collect(),
     })
 }

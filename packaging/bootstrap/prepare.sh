@@ -22,16 +22,28 @@ END_OF_FILE
     put 644 $units/saltward-gate-retry.service <<'END_OF_FILE'
 @systemd/agent/saltward-gate-retry.service@
 END_OF_FILE
+    put 644 $units/saltward-fetch.service <<'END_OF_FILE'
+@bootstrap/saltward-fetch.service@
+END_OF_FILE
     put 644 $units/salt-minion.service.d/saltward.conf <<'END_OF_FILE'
 @systemd/agent/salt-minion.service.d/saltward.conf@
 END_OF_FILE
-    put 644 $units/saltward-gate.service.d/fetch.conf <<'END_OF_FILE'
-[Service]
-ExecStartPre=+/usr/lib/saltward/fetch-agent
+    put 644 $units/venv-salt-minion.service.d/saltward.conf <$units/salt-minion.service.d/saltward.conf
+    put 755 $units-generators/saltward-agent-generator <<'END_OF_FILE'
+@systemd/agent-generator@
 END_OF_FILE
     put 755 /usr/lib/saltward/fetch-agent <<'END_OF_FILE'
 @bootstrap/fetch-agent@
 END_OF_FILE
+    touch /run/saltward-new-token
+
+    # There is no agent yet to close the gate. Salt writes these two files when it has signed in.
+    state=/var/lib/saltward-agent
+    if [ ! -e $state ] && ! systemctl --quiet is-active salt-minion.service venv-salt-minion.service &&
+        [ -z "$(find -L /etc/*salt* -name minion_master.pub -o -name _schedule.conf 2>/dev/null)" ]; then
+        install -d -m 700 $state $state/closed
+        touch $state/closed/salt-minion.service $state/closed/venv-salt-minion.service
+    fi
 fi
 [ -x /usr/lib/saltward/join ] || put 755 /usr/lib/saltward/join <<'END_OF_FILE'
 @bootstrap/join@

@@ -2,11 +2,11 @@
 
 installed() {
     # A bootstrap script leaves these, and they would bring the agent back after its removal.
-    rm -rf /usr/lib/saltward/fetch-agent /usr/lib/systemd/system/saltward-gate.service.d
+    rm -rf /usr/lib/saltward/fetch-agent /usr/lib/systemd/system/saltward-gate.service.d \
+        /usr/lib/systemd/system/saltward-fetch.service
     set_up saltward-agent.service "$1"
 }
 
-# Not the gate: stopping that would stop the minion.
 removing() {
     take_down saltward-agent.service saltward-gate-retry.service
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use saltward_base::{Failure, Kind, Result};
+use saltward_base::{Failure, IoContext, Kind, Result};
 use saltward_proto::MinionId;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -103,6 +103,9 @@ impl<'a> Commands<'a> {
     }
 
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
+        // Salt's commands skip a main file that they cannot read, in silence.
+        let config = self.master.config_dir.join("master");
+        std::fs::File::open(&config).if_present("read", &config)?;
         let path = self.bin_dir.join(program);
         let mut command = Command::new(&path);
         command

@@ -21,7 +21,7 @@ routes! {
     "/v1/admin/tokens/list": ListTokens => Vec<TokenRow>;
     "/v1/admin/tokens/revoke": RevokeToken => TokenRow;
     "/v1/admin/tokens/extend": ExtendToken => TokenRow;
-    "/v1/admin/agents": ListAgents => BTreeMap<String, String>;
+    "/v1/admin/agents": ListAgents => Vec<String>;
     "/v1/admin/list": List => Vec<KeyRow>;
     "/v1/admin/show": Show => Explanation;
     "/v1/admin/pools": ListPools => Vec<PoolRow>;
@@ -63,7 +63,7 @@ pub struct NewToken {
     pub warnings: Vec<String>,
 }
 
-/// Asks for the SHA-256 of the agent that the server offers for each architecture.
+/// Asks for the architectures for which the server offers an agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListAgents {}
 

@@ -1,10 +1,19 @@
 # Rolls saltward-agent out to running minions. Each keeps its id and its key, and none is restarted.
 
-{%- set units = '/usr/lib/systemd/system' %}
+{%- set systemd = '/usr/lib/systemd' %}
 {%- set token = '/etc/saltward/public-token' %}
-{%- set is_packaged = salt['pkg.version']('saltward-agent') %}
+{%- set drop_ins = [
+  systemd ~ '/system/salt-minion.service.d/saltward.conf',
+  systemd ~ '/system/venv-salt-minion.service.d/saltward.conf',
+] %}
 
-{%- if not is_packaged %}
+{%- if opts.get('proxy') %}
+saltward-not-for-proxies:
+  test.succeed_without_changes:
+    - name: A proxy minion needs no agent.
+{%- else %}
+
+{%- if not salt['pkg.version']('saltward-agent') %}
 saltward-agent-binary:
   file.managed:
     - name: /usr/bin/saltward-agent
@@ -15,11 +24,25 @@ saltward-agent-binary:
     - watch_in:
       - service: saltward-agent
 
-# Only after enrolling: the gate would hold back a minion that cannot reach the server.
+saltward-generator:
+  file.managed:
+    - name: {{ systemd }}/system-generators/saltward-agent-generator
+    - source: salt://{{ tpldir }}/agent-generator
+    - mode: '0755'
+    - makedirs: true
+    - require:
+      - cmd: saltward-enrolled
+
+# The first release's bootstrap script left this, and with it the gate would wait for a download.
+saltward-old-download:
+  file.absent:
+    - name: {{ systemd }}/system/saltward-gate.service.d/fetch.conf
+
 saltward-units:
   file.recurse:
-    - name: {{ units }}
+    - name: {{ systemd }}/system
     - source: salt://{{ tpldir }}/units
+    - maxdepth: 0
     - file_mode: '0644'
     - require:
       - cmd: saltward-enrolled
@@ -27,8 +50,45 @@ saltward-units:
     - name: systemctl daemon-reload
     - onchanges:
       - file: saltward-units
+      - file: saltward-generator
+      - file: saltward-old-download
     - watch_in:
       - service: saltward-agent
+
+# The minion's unit gets the gate only where the gate has been seen to run.
+saltward-gate-runs:
+  cmd.run:
+    - name: journalctl --unit saltward-gate --lines 10 --output cat; false
+    - unless: systemctl start saltward-gate.service
+    - require:
+      - cmd: saltward-units
+
+saltward-gate:
+  file.managed:
+    - names: {{ drop_ins | json }}
+    - source: salt://{{ tpldir }}/units/salt-minion.service.d/saltward.conf
+    - mode: '0644'
+    - makedirs: true
+    - require:
+      - cmd: saltward-gate-runs
+
+saltward-no-gate:
+  file.absent:
+    - names: {{ drop_ins | json }}
+    - onfail:
+      - cmd: saltward-gate-runs
+
+saltward-gate-changed:
+  cmd.run:
+    - name: systemctl daemon-reload
+    - onchanges:
+      - file: saltward-gate
+
+saltward-gate-removed:
+  cmd.run:
+    - name: systemctl daemon-reload
+    - onchanges:
+      - file: saltward-no-gate
 {%- endif %}
 
 saltward-public-token:
@@ -40,12 +100,21 @@ saltward-public-token:
     - dir_mode: '0755'
     - show_changes: false
 
-# With --if-needed the agent restarts nothing.
+# With --if-needed the agent restarts nothing, and lets a working minion pass, so `status` has the last word.
 saltward-enrolled:
   cmd.run:
-    - name: saltward-agent enroll --if-needed --wait 30s --token-file {{ token }} --id "$MINION_ID"
+    - name: |
+        set -e
+        if ! saltward-agent status --json | grep -qF "\"salt_config_dir\":\"$CONFIG_DIR\""; then
+            saltward-agent status || true
+            echo "The agent would not look after the minion in $CONFIG_DIR. Set salt-config-dir in agent.toml." >&2
+            exit 1
+        fi
+        saltward-agent enroll --if-needed --wait 30s --token-file {{ token }} --id "$MINION_ID"
+        saltward-agent status
     - env:
       - MINION_ID: {{ opts['id'] | string | yaml_encode }}
+      - CONFIG_DIR: {{ opts['config_dir'] | yaml_encode }}
     - unless: saltward-agent status
     - require:
       - file: saltward-public-token
@@ -55,3 +124,4 @@ saltward-agent:
     - enable: true
     - require:
       - cmd: saltward-enrolled
+{%- endif %}

@@ -63,6 +63,8 @@ pub struct NewTokenOptions {
     /// What to print
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    #[command(flatten)]
+    salt: bootstrap::SaltInstaller,
 }
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
@@ -89,6 +91,9 @@ impl NewTokenOptions {
 
     fn template(&self) -> Result<Option<&'static str>> {
         match self.format {
+            Format::Token if self.salt.version.is_some() => Err(Kind::Usage
+                .because("usage", "a token alone installs nothing")
+                .next("Add --format cloud-init or --format shell.")),
             Format::Token => Ok(None),
             _ if self.provisioner => Err(Kind::Usage
                 .because("usage", "a provisioner credential enrols no machine, so it has no script")
@@ -123,11 +128,10 @@ impl Cli {
             self.print(&new);
             return Ok(());
         };
-        let checksums = server.ask(&ListAgents {}).await?;
-        if checksums.is_empty() {
+        if server.ask(&ListAgents {}).await?.is_empty() {
             cli::warn("the server's agent-dir holds no agent, so this works only where one is installed");
         }
-        let script = bootstrap::script(template, &new.token.expose().parse()?, &checksums);
+        let script = bootstrap::script(template, &new.token.expose().parse()?, &options.salt);
         if self.json {
             let mut reply = serde_json::json!(new);
             reply["script"] = script.expose().into();

@@ -10,7 +10,6 @@ use axum::body::Bytes;
 use axum::extract::{self, State};
 use axum::response::{IntoResponse, Response};
 use saltward_base::{IoContext, Kind, Result};
-use sha2::{Digest, Sha256};
 
 use super::http::refusal;
 use super::server::Server;
@@ -48,12 +47,8 @@ fn binaries(server: &Server) -> BTreeMap<String, PathBuf> {
     entries.filter_map(named).collect()
 }
 
-/// The SHA-256 of the binary for each architecture.
-pub fn checksums(server: &Server) -> Result<BTreeMap<String, String>> {
-    let sum = |(architecture, path): (String, PathBuf)| {
-        Ok((architecture, hex::encode(Sha256::digest(server.downloads.read(&path)?))))
-    };
-    tokio::task::block_in_place(|| binaries(server).into_iter().map(sum).collect())
+pub fn architectures(server: &Server) -> Vec<String> {
+    tokio::task::block_in_place(|| binaries(server).into_keys().collect())
 }
 
 pub async fn serve(

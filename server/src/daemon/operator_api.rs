@@ -35,7 +35,7 @@ pub fn routes(server: &Arc<Server>, state_dir: &Path) -> Router {
         .answer(|server, _, _: ListTokens| async move { server.guardian(|guardian| guardian.tokens()).await })
         .answer(revoke_token)
         .answer(extend_token)
-        .answer(|server, _, _: ListAgents| async move { downloads::checksums(&server) })
+        .answer(|server, _, _: ListAgents| async move { Ok(downloads::architectures(&server)) })
         .answer(list)
         .answer(show)
         .answer(|server, _, _: ListPools| async move { up_to_date(&server, Guardian::pools).await })

@@ -4,8 +4,8 @@
 set -eu
 
 case " $* " in
-*" -M "*) dpkg --install /lab/apt/salt-master_*.deb ;;
-*) dpkg --install /lab/apt/salt-minion_*.deb ;;
+*" -M "*) /lab/install-salt master ;;
+*) /lab/install-salt minion ;;
 esac
 case " $* " in
 *" -c "*) sh /lab/bootstrap-salt.sh -C "$@" ;;

@@ -12,6 +12,7 @@ LAB=/run/lab
 SALT=${SALT:-3008}
 SALT_PACKAGES=$CACHE/salt-packages/$SALT
 OLD_GLIBC=$TARGET/tools/glibc/x86_64-conda-linux-gnu/sysroot/lib64
+OLD_RUBY=$TARGET/tools/ruby/bin/ruby
 SUBNET=10.77.0
 NOCLOUD_PIN='datasource_list: [ NoCloud, None ]'
 

@@ -9,9 +9,29 @@ on_master() {
     on "$MASTER" "$@"
 }
 
-# install_salt NAME minion|master: like Salt's own package, this starts the daemon.
+# install_salt NAME minion|master|syndic: from Salt's deb, which starts the daemon.
 install_salt() {
-    on "$1" dpkg --install "/lab/apt/salt-$2_${SALT}_all.deb" >/dev/null
+    on "$1" /lab/install-salt "$2" >/dev/null
+}
+
+# working_minion NAME: installs Salt, and accepts its key by hand.
+working_minion() {
+    install_salt "$1" minion
+    wait_for 180 on_master test -e "$PKI/minions_pre/$1"
+    on_master salt-key --yes --accept "$1"
+    answers "$1"
+}
+
+# The first lines of the roll-out, without applying the state. Only once, since another scenario may be applying it.
+install_state() {
+    on_master flock /root sh -ec "test ! -e /srv/salt/saltward.token || exit 0; $(snippet install rollout | sed '$d')"
+}
+
+# altered_token SED_SCRIPT: the token on standard input, with its contents changed.
+altered_token() {
+    local body
+    body=$(cut -d. -f2 | { basenc --base64url -d 2>/dev/null || true; } | sed "$1" | basenc --base64url -w0 | tr -d =)
+    echo "sw1.$body.$(printf %s "$body" | sha256sum | cut -c1-8)"
 }
 
 # Notes every file that ever enters the two folders, however briefly.

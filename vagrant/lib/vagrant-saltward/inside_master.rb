@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require_relative 'guest'
+require_relative 'server_package'
 require_relative 'turns'
 
 module VagrantPlugins
@@ -19,17 +20,17 @@ module VagrantPlugins
         Turns.take(@machine) { @machine.id }
       end
 
-      def install_server(package, address)
+      def install_server(packages, address)
         advertise(address) if address
         return if @guest.command?('saltward')
-        raise Error, "#{@machine.name} has no saltward: install it, or set server_package" unless package
-        raise Error, "the server_package #{package} does not exist" unless package.file?
+        raise Error, "#{@machine.name} has no saltward: install it, or set server_package" unless packages
 
+        package = ServerPackage.choose(packages, @guest)
         installer = package.extname == '.rpm' ? 'rpm -i' : 'dpkg -i'
         @guest.with_file(package.binread, 'package') { |path| @guest.run("#{installer} #{path} >/dev/null") }
       end
 
-      def script_for(id, _guest)
+      def script_for(id)
         when_up do
           await_server
           @guest.read_secret("saltward token create --format shell --id=#{id.shellescape}")

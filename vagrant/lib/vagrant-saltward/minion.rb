@@ -42,7 +42,7 @@ module VagrantPlugins
       def enrol
         @machine.ui.info("Enrolling #{id} with saltward...")
         remember(record.merge('unverified' => true))
-        @guest.with_file(master.script_for(id, @guest)) { |path| @guest.run("sh #{path}") }
+        @guest.with_file(master.script_for(id)) { |path| @guest.run("sh #{path}") }
         remember('master' => master.identity, 'fingerprint' => ask_fingerprint, 'unverified' => true)
       end
 

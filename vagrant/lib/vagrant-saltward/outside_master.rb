@@ -18,20 +18,12 @@ module VagrantPlugins
         @credential.pins.first
       end
 
-      def script_for(id, guest)
-        token = @client.post('/v1/grant', id: id).fetch('token')
-        Script.for_grant(token, @credential, guest.command?('saltward-agent') ? {} : checksum_for(guest))
+      def script_for(id)
+        Script.for_grant(@client.post('/v1/grant', id: id).fetch('token'), @credential)
       end
 
       def retire(id, fingerprint)
         @client.post('/v1/retire', id: id, fingerprint: fingerprint).fetch('retired')
-      end
-
-      private
-
-      def checksum_for(guest)
-        architecture = guest.read('uname -m')[/\w+\z/]
-        { architecture => Digest::SHA256.hexdigest(@client.get("/v1/agent/#{architecture}")) }
       end
     end
   end

@@ -7,13 +7,14 @@ module VagrantPlugins
       TEMPLATES = File.expand_path('templates', __dir__)
 
       class << self
-        def for_grant(token, credential, checksums)
+        def for_grant(token, credential)
           values = {
             '@token@' => token,
             '@kind@' => 'grant',
             '@servers@' => credential.servers.join(' '),
             '@pins@' => credential.pins.map { |pin| curl_pin(pin) }.join(';'),
-            '@checksums@' => checksums.map { |pair| pair.join('=') }.join(' ')
+            '@salt_version@' => '',
+            '@salt_bootstrap_url@' => ''
           }
           with_files('bootstrap/shell.sh').gsub(Regexp.union(values.keys), values)
         end
@@ -25,7 +26,8 @@ module VagrantPlugins
         end
 
         def with_files(path)
-          File.read(File.join(TEMPLATES, path)).gsub(%r{^@(\w+/.+)@\n}) { with_files(Regexp.last_match(1)) }
+          template = File.read(File.join(TEMPLATES, path)).delete("\r")
+          template.gsub(%r{^@(\w+/.+)@\n}) { with_files(Regexp.last_match(1)) }
         end
       end
     end

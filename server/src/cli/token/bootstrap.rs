@@ -1,7 +1,5 @@
 //! Scripts that install the agent and enrol with a token, made from the templates in `packaging/bootstrap`.
 
-use std::collections::BTreeMap;
-
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use saltward_base::text;
 use saltward_proto::{Secret, Token};
@@ -16,9 +14,13 @@ macro_rules! packaged {
 const FILES: &[(&str, &str)] = &packaged![
     "bootstrap/cloud-init.yaml",
     "bootstrap/fetch-agent",
+    "bootstrap/first-boot.sh",
+    "bootstrap/install-salt.sh",
     "bootstrap/join",
     "bootstrap/prepare.sh",
+    "bootstrap/saltward-fetch.service",
     "bootstrap/shell.sh",
+    "systemd/agent-generator",
     "systemd/agent/salt-minion.service.d/saltward.conf",
     "systemd/agent/saltward-agent.service",
     "systemd/agent/saltward-gate-retry.service",
@@ -28,27 +30,51 @@ const FILES: &[(&str, &str)] = &packaged![
 pub const CLOUD_INIT: &str = "@bootstrap/cloud-init.yaml@";
 pub const SHELL: &str = "@bootstrap/shell.sh@";
 
-/// `checksums` has the SHA-256 of the agent for each architecture.
-///
+/// Which Salt a machine that has none is to install.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct SaltInstaller {
+    /// With --format: on a machine that has no Salt, install this version, such as 3007, by Salt's bootstrap script
+    #[arg(long = "install-salt", value_name = "VERSION", value_parser = plain_word)]
+    pub version: Option<String>,
+    /// Where machines download that script
+    #[arg(long = "salt-bootstrap-url", value_name = "URL", value_parser = plain_word, requires = "version")]
+    #[arg(
+        default_value = "https://github.com/saltstack/salt-bootstrap/releases/latest/download/bootstrap-salt.sh"
+    )]
+    url: String,
+}
+
+fn plain_word(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_graphic() && c != '\'');
+    is_plain
+        .then(|| text.to_owned())
+        .ok_or("it must start with a letter or digit, and hold no space or quote")
+}
+
 /// No value needs quoting: addresses and architectures are plain by construction, and an id
 /// travels only inside the token's base64.
-pub fn script(template: &str, token: &Token, checksums: &BTreeMap<String, String>) -> Secret {
+pub fn script(template: &str, token: &Token, salt: &SaltInstaller) -> Secret {
     let servers: Vec<_> = token.contact.servers.iter().map(ToString::to_string).collect();
     let pins: Vec<_> =
         token.contact.pins.iter().map(|pin| format!("sha256//{}", BASE64.encode(pin.as_bytes()))).collect();
-    let checksums: Vec<_> = checksums.iter().map(|(name, sum)| format!("{name}={sum}")).collect();
-    with_files(template, "")
+    with_files(template, "", 0)
         .replace("@kind@", &text::name_of(&token.kind))
         .replace("@servers@", &servers.join(" "))
         .replace("@pins@", &pins.join(";"))
-        .replace("@checksums@", &checksums.join(" "))
         .replace("@token@", token.encode().expose())
+        .replace("@salt_version@", salt.version.as_deref().unwrap_or_default())
+        .replace("@salt_bootstrap_url@", &salt.url)
         .into()
 }
 
-fn with_files(template: &str, indent: &str) -> String {
+/// `template` is first a marker, then the script that it names, whose comments alone are kept.
+fn with_files(template: &str, indent: &str, depth: usize) -> String {
     let expand = |line: &str| match FILES.iter().find(|(marker, _)| *marker == line.trim_start()) {
-        Some((marker, file)) => with_files(file, &format!("{indent}{}", line.trim_end_matches(marker))),
+        Some((marker, file)) => {
+            with_files(file, &format!("{indent}{}", line.trim_end_matches(marker)), depth + 1)
+        }
+        None if depth > 1 && line.trim_start().starts_with("# ") => String::new(),
         None if line.is_empty() => "\n".to_owned(),
         None => format!("{indent}{line}\n"),
     };
@@ -66,7 +92,7 @@ mod tests {
         let contact = Contact { servers, pins: vec![KeyId::of(b"")] };
         let id = "$(reboot)'".parse().ok();
         let token = Token { kind: TokenKind::Grant, contact, id, secret: Some(Secret::random()) };
-        script(template, &token, &[("x86_64".into(), "ab".into())].into()).expose().to_owned()
+        script(template, &token, &SaltInstaller::default()).expose().to_owned()
     }
 
     #[test]
@@ -81,10 +107,13 @@ mod tests {
     }
 
     #[test]
-    fn user_data_has_one_key_and_fits_in_the_16_kib_that_ec2_allows() {
+    fn user_data_leaves_the_usual_keys_free_and_fits_in_the_16_kib_that_ec2_allows() {
         let user_data = grant_script(CLOUD_INIT);
         let keys = user_data.lines().filter(|line| line.starts_with(|c| c != ' ' && c != '#'));
-        assert_eq!(keys.collect::<Vec<_>>(), ["bootcmd:"]);
+        assert_eq!(
+            keys.filter_map(|line| line.split(':').next()).collect::<Vec<_>>(),
+            ["bootcmd", "merge_how", "random_seed"]
+        );
         assert!(user_data.len() < 12 * 1024, "{} bytes leave too little for the user", user_data.len());
     }
 }
