@@ -1,6 +1,6 @@
 //! `doctor`, on the first day: no server, no agent, no state.
 
-use saltward_tests::{Folder, Master, Salt, Sandbox, Server, files, is_root, run, skip, strings};
+use saltward_tests::{Folder, Key, Master, Salt, Sandbox, Server, files, is_root, run, skip, strings};
 use serde_json::Value;
 
 fn healthy(master: Master) -> Master {
@@ -70,6 +70,38 @@ fn it_finds_one_key_under_several_ids() {
     let master = master();
     place_copy(&master, Folder::Accepted, "web2");
     finds(&master, "shared-key", &["web1", "web2"]);
+}
+
+#[test]
+fn it_finds_one_key_that_was_denied_twice_and_does_not_advise_accepting_it() {
+    let (master, baked) = (master(), Key::generate(2048).public);
+    for id in ["master", "minion"] {
+        place_new(&master, Folder::Accepted, id);
+        master.place(Folder::Denied, id, &baked);
+    }
+    let fixes = strings(&Server::new(&master, "").run("doctor --json").json(), "fix");
+    assert!(fixes.len() == 3 && fixes.iter().all(|fix| fix.starts_with("rm ")), "{fixes:?}");
+    finds(&master, "shared-key", &["master", "minion"]);
+}
+
+#[test]
+fn it_finds_a_key_that_salt_cannot_load_for_a_blank_line() {
+    let master = master();
+    master.place(
+        Folder::Accepted,
+        "web2",
+        &master.sandbox.key().public.replace("\n-----END", "\n\n-----END"),
+    );
+    finds(&master, "unreadable-key", &["web2"]);
+}
+
+#[test]
+fn it_finds_more_accepted_minions_than_the_master_lets_in() {
+    let master = master();
+    master.configure("max_minions: 1");
+    Server::new(&master, "").run("doctor").succeeds();
+    place_new(&master, Folder::Accepted, "web2");
+    Server::new(&master, "").run("doctor").exits(1).says("max_minions is 1");
 }
 
 #[test]

@@ -1,17 +1,7 @@
 //! Acceptance tests: what a user sees of both programs, beside real Salt. Run them with `make test`.
 
-/// Makes a test of `fn name(salt: Salt)` for each series named.
-macro_rules! on_salt {
-    ($name:ident: $($series:ident),+) => {
-        #[allow(non_snake_case)]
-        mod $name {
-            $(#[test]
-            fn $series() {
-                super::$name(saltward_tests::Salt::$series);
-            })+
-        }
-    };
-}
+#[macro_use]
+extern crate saltward_tests;
 
 mod agentless;
 mod backup;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use nix::unistd::User;
-use saltward_tests::{Folder, Master, Salt, Sandbox, Server, Site, files, is_root, run, skip};
+use saltward_tests::{Folder, Master, Salt, Sandbox, Server, Site, files, is_root, run, skip, wait_until};
 
 fn unprivileged_master() -> Master {
     Master::unprivileged(&Sandbox::default(), Salt::V3008).with_folders()
@@ -23,6 +23,28 @@ fn a_server_run_as_root_gives_its_files_to_the_masters_user() {
     site.enrolled("web1", "default");
     let file = site.master.folder(Folder::Accepted).join("web1").metadata().unwrap();
     assert_eq!((file.uid(), file.gid()), (site.master.user.uid.as_raw(), site.master.user.gid.as_raw()));
+}
+
+#[test]
+fn salts_commands_do_not_give_dev_null_to_the_masters_user() {
+    if !is_root() {
+        return skip("it needs root");
+    }
+    let master = unprivileged_master();
+    let mut server = Server::new(&master, "");
+    server.user = User::from_name("root").unwrap().unwrap();
+    // In a mount namespace of its own, so that a failure leaves this host's alone.
+    let (null, serve) = (master.sandbox.path("null"), server.serve_command());
+    files::write(&null, "");
+    let mut apart = master.sandbox.command("unshare");
+    apart.args(["--mount", "sh", "-c", r#"mount --bind "$0" /dev/null && exec "$@""#]).arg(&null);
+    server.start_as(apart.arg(serve.get_program()).args(serve.get_args()));
+    let site = Site { server, master };
+
+    site.enrolled("web1", "default");
+    site.server.run("ban web1").succeeds();
+    wait_until("salt-run to have told the master's id", || site.master.dfn().exists());
+    assert_eq!(null.metadata().unwrap().uid(), 0);
 }
 
 #[test]

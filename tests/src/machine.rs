@@ -81,6 +81,12 @@ impl Machine {
         self.start_enrolling(token, arguments).finish().noted()
     }
 
+    /// The codes of the problems that the agent's `status` names.
+    #[track_caller]
+    pub fn problems(&self) -> Vec<String> {
+        crate::strings(&self.run("status --json").json()["problems"], "code")
+    }
+
     pub fn start_agent(&mut self) {
         self.agent = Some(Process::daemon(&mut self.command("run"), &self.agent_log()));
     }

@@ -58,6 +58,11 @@ impl Minion {
         files::append(&self.config_dir().join("minion"), &format!("{yaml}\n"));
     }
 
+    /// Adds a drop-in, whose settings replace the main file's.
+    pub fn overrule(&self, yaml: &str) {
+        files::write(&self.config_dir().join("minion.d/test.conf"), &format!("{yaml}\n"));
+    }
+
     pub fn config_dir(&self) -> PathBuf {
         self.root.join("etc/salt")
     }
@@ -72,6 +77,10 @@ impl Minion {
 
     pub fn pub_file(&self) -> PathBuf {
         self.pki_dir().join("minion.pub")
+    }
+
+    pub fn master_key_file(&self) -> PathBuf {
+        self.pki_dir().join("minion_master.pub")
     }
 
     #[track_caller]
@@ -100,6 +109,14 @@ impl Minion {
         service.args(["-c", SERVICE, "service"]).arg(self.venv.join("bin/salt-minion"));
         service.args(["--disable-keepalive", "-l", "info", "-c"]).arg(self.config_dir());
         self.service = Some(Process::daemon(service.env("MACHINE_ROOT", &self.root), &self.log()));
+    }
+
+    /// Starts another of Salt's daemons with this host's config, such as `salt-proxy --proxyid rtr1`.
+    pub fn daemon(&self, line: &str) -> Process {
+        let words = words(line);
+        let mut command = self.sandbox.command(self.venv.join("bin").join(&words[0]));
+        command.arg("-c").arg(self.config_dir()).args(&words[1..]);
+        Process::daemon(&mut command, &self.sandbox.log(&self.root, &words[0]))
     }
 
     /// Starts it, and returns once it has signed in.

@@ -45,3 +45,17 @@ impl Salt {
         venv
     }
 }
+
+/// Makes a test of `fn name(salt: Salt)` for each series named.
+#[macro_export]
+macro_rules! on_salt {
+    ($name:ident: $($series:ident),+) => {
+        #[allow(non_snake_case)]
+        mod $name {
+            $(#[test]
+            fn $series() {
+                super::$name($crate::Salt::$series);
+            })+
+        }
+    };
+}

@@ -1,0 +1,166 @@
+//! Syndics, proxies and second minions, which use one key file or one key together.
+
+use saltward_tests::{Folder, Machine, Master, Process, Salt, Sandbox, Site, files, strings, wait_until};
+
+use crate::{still_signs_in, working_without_saltward};
+
+/// A master of masters, with the syndic `mid` and the minion `leaf` below that.
+struct Tree {
+    syndic: Option<Process>,
+    _leaf: Machine,
+    /// The syndic's host.
+    mid: Machine,
+    _lower: Master,
+    site: Site,
+}
+
+impl Tree {
+    /// The syndic is connected, has passed on nothing, and is unknown to the server, which started after it.
+    fn grow(salt: Salt, settings: &str) -> Self {
+        let top = Master::new(&Sandbox::default(), salt);
+        top.configure("order_masters: True\nsyndic_wait: 1");
+        let mut site = Site::around(top.started(), settings);
+        site.server.stop();
+        let mid = site.agentless("mid");
+        let lower = Master::new(&site.master.sandbox, salt);
+        lower.configure(&format!(
+            "auto_accept: True\nsyndic_master: 127.0.0.1\nsyndic_master_port: {}",
+            site.master.ret_port
+        ));
+        std::fs::copy(lower.config_dir().join("master"), mid.minion.config_dir().join("master")).unwrap();
+        let lower = lower.started();
+        let mut leaf = Machine::new(&lower).with_key();
+        leaf.minion.configure("id: leaf");
+        leaf.minion.sign_in();
+
+        let mut tree = Self { syndic: None, _leaf: leaf, mid, _lower: lower, site };
+        tree.start_syndic();
+        tree.site.server.start();
+        tree
+    }
+
+    fn start_syndic(&mut self) {
+        let log = self.site.master.sandbox.log(&self.mid.root, "salt-syndic");
+        let connections = || files::count(&log, "Syndic successfully connected");
+        let before = connections();
+        self.syndic = None;
+        self.syndic = Some(self.mid.minion.daemon("salt-syndic -l info"));
+        wait_until("the syndic to connect", || connections() > before);
+    }
+}
+
+on_salt!(a_syndic_that_answers_no_ping_is_neither_pruned_nor_retired: V3006, V3007);
+fn a_syndic_that_answers_no_ping_is_neither_pruned_nor_retired(salt: Salt) {
+    let tree = Tree::grow(salt, "ping-timeout = '10s'\n[pools.default]\nretire-after = '3s'");
+    let (site, dead) = (&tree.site, tree.site.key());
+    site.master.place(Folder::Accepted, "dead", &dead.public);
+    wait_until("the dead key to be pruned", || {
+        site.server.run("prune --unseen-for 3s --yes");
+        site.master.accepted("dead").is_none()
+    });
+    site.assert_accepts("mid", &tree.mid);
+    assert!(site.server.has_flag("mid", "protected"));
+
+    // Nor does the timer take it, once it has an agent that is silent, or after Salt has forgotten it.
+    tree.mid.enroll(&site.server.token("--public"), "").outcome("adopted");
+    files::remove(&site.master.cache_dir().join("syndics/mid"));
+    site.enrolled("control", "default");
+    site.server.wait_for_state("control", "retired");
+    site.assert_accepts("mid", &tree.mid);
+    site.master.wait_for_ping("leaf");
+}
+
+#[test]
+fn a_syndics_key_is_rotated_only_if_the_syndic_will_follow() {
+    let mut tree = Tree::grow(Salt::V3006, "");
+    tree.mid.enroll(&tree.site.server.token("--public"), "").outcome("adopted");
+    let key = tree.mid.minion.key();
+    tree.mid.run("rotate").fails(78).says("restart-syndic");
+    assert_eq!(tree.mid.minion.key(), key);
+
+    let asked = tree.mid.root.join("restart-syndic");
+    files::append(&tree.mid.config_file(), &format!("restart-syndic = ['touch', '{}']\n", asked.display()));
+    tree.mid.run("rotate").succeeds();
+    assert!(asked.exists());
+    tree.start_syndic();
+    tree.site.assert_accepts("mid", &tree.mid);
+    tree.site.master.wait_for_ping("leaf");
+
+    // With the server beside the lower master, the upper one would go on expecting the old key.
+    files::write(&tree.mid.minion.pki_dir().join("syndic_master.pub"), &tree.site.key().public);
+    tree.mid.run("rotate --force").fails(78).says("would not learn");
+}
+
+on_salt!(the_proxies_of_one_host_are_approved_and_left_alone: V3006, V3007);
+fn the_proxies_of_one_host_are_approved_and_left_alone(salt: Salt) {
+    let site = Site::live(salt, "");
+    let (host, pillar) = (site.machine(), site.master.root.join("pillar"));
+    files::write(&pillar.join("top.sls"), "base: {'rtr*': [dummy]}");
+    files::write(&pillar.join("dummy.sls"), "proxy: {proxytype: dummy}");
+    let Site { server, mut master } = site;
+    master.stop();
+    master.configure(&format!("pillar_roots: {{base: [{}]}}", pillar.display()));
+    let site = Site { server, master: master.started() };
+    std::fs::copy(host.minion.config_dir().join("minion"), host.minion.config_dir().join("proxy")).unwrap();
+    let mut proxies = ["rtr1", "rtr2"].map(|id| {
+        let proxy = host.minion.daemon(&format!("salt-proxy --disable-keepalive --proxyid {id}"));
+        site.server.wait_for_state(id, "pending");
+        site.server.run("doctor").succeeds();
+        site.server.run(&format!("approve {id}")).succeeds();
+        site.master.wait_for_ping(id);
+        Some(proxy)
+    });
+    assert_eq!(site.master.accepted("rtr1"), site.master.accepted("rtr2"));
+    site.server.run("doctor").succeeds();
+    assert_eq!(site.server.problem("shared-key"), None);
+    assert_eq!(strings(&site.server.json("show rtr2")["problems"], "code"), [""; 0]);
+
+    // Whether the proxy runs or not.
+    proxies[1] = None;
+    for id in ["rtr1", "rtr2"] {
+        host.enroll(&site.server.grant(id), "").fails(78).says("proxy");
+    }
+    assert!(!host.minion.pem_file().exists());
+    site.master.wait_for_ping("rtr1");
+}
+
+#[test]
+fn a_key_that_a_minion_has_is_not_approved_for_a_second_id() {
+    let site = Site::offline("");
+    let web1 = site.enrolled("web1", "default");
+    site.master.place(Folder::Pending, "other", &web1.minion.key().public);
+    site.server.run("approve other").fails(77).says("web1");
+
+    let baked = site.key().public;
+    ["master", "minion"].iter().for_each(|id| site.master.place(Folder::Denied, id, &baked));
+    site.server.run("approve master").succeeds();
+    site.server.run("approve minion").fails(77).says("accepted already");
+}
+
+#[test]
+fn a_key_file_is_not_changed_under_a_second_minion() {
+    let site = Site::live(Salt::V3008, "");
+    let mut first = working_without_saltward(&site, "web1");
+    let second = first.root.join("etc/salt2");
+    let config = files::read(&first.minion.config_dir().join("minion")).replace("web1", "web2");
+    files::write(&second.join("minion"), &config);
+    let key = first.minion.key();
+    first.enroll(&site.server.token("--public"), "").outcome("adopted");
+    first.run("rotate --force").fails(78).says("salt2");
+
+    // The second minion's own agent would need a key of its own, and must not make it in the first's folder.
+    let agent = |line: &str| {
+        let mut command = site.master.sandbox.command(saltward_tests::program("saltward-agent"));
+        command.arg("--state-dir").arg(first.root.join("agent2")).arg("--salt-config-dir").arg(&second);
+        command.arg("--config").arg(first.config_file()).env("SALTWARD_TOKEN", site.server.grant("web2"));
+        saltward_tests::run(command.arg(line))
+    };
+    agent("enroll").fails(78).says("pki_dir");
+    assert_eq!(first.minion.key(), key);
+
+    files::append(&second.join("minion"), "pki_dir: /second\n");
+    agent("enroll").succeeds();
+    first.run("rotate").succeeds();
+    assert_ne!(site.master.accepted("web1"), site.master.accepted("web2"));
+    still_signs_in(&site, &mut first, "web1");
+}
