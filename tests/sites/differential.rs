@@ -27,11 +27,12 @@ def masters(o):
     return unless_unknown([f"{host} port {port or int(o['master_port'])}" for host, port in pairs])
 
 BOTH = {
-    "id": lambda o: unless_unknown(o["id"]),
     "finger": lambda o: salt.utils.crypt.pem_finger(key_file, sum_type=o["hash_type"]),
     "transport": lambda o: o["transport"],
 }
 MASTER = {
+    # saltward asks Salt for an id that Salt makes up.
+    "id": lambda o: None if o["id"].endswith("_master") else unless_unknown(o["id"]),
     "key_dir": lambda o: o["pki_dir"] if o.get("cluster_id") is None else o.get("cluster_pki_dir") or o["pki_dir"],
     "cache_dir": lambda o: o["cachedir"],
     "bus": lambda o: int(o["tcp_master_pub_port"]) if o["ipc_mode"] == "tcp" else o["sock_dir"],
@@ -43,6 +44,7 @@ MASTER = {
         ("open_mode", "auto_accept", "rotate_aes_key", "preserve_minion_cache", "order_masters", "master_sign_pubkey")],
 }
 MINION = {
+    "id": lambda o: unless_unknown(o["id"]),
     "pki_dir": lambda o: o["pki_dir"],
     "keysize": lambda o: o["keysize"],
     "masters": masters,
@@ -143,7 +145,7 @@ fn compare(salt: Salt, role: &str, read: fn(&Path, &str) -> Reading) {
                 // The options that the minion's sign-in alone needs may be left for Salt to work out.
                 let is_left = |name: &str| ours[name].is_null() && ["masters", "transport"].contains(&name);
                 for (name, value) in salts.iter().filter(|(name, _)| !is_left(name)) {
-                    assert_eq!(ours[name], *value, "{name} of {}", case());
+                    assert_eq!(ours[name], *value, "{name} of\n{}", case());
                 }
                 same += 1;
             }

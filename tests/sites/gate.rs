@@ -119,7 +119,7 @@ fn a_new_machine_is_held_back_until_it_enrols_and_again_once_it_leaves_or_is_sea
         machine.run(departure).succeeds();
         assert!(is_closed(&machine), "{departure}");
     }
-    machine.run("enroll --if-needed").fails(77);
+    machine.run("enroll --if-needed").fails(75);
     assert!(is_closed(&machine));
 }
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use nix::unistd::User;
 use saltward_base::{Failure, Kind, Result, text};
 
-use super::options::Options;
+use super::options::{Options, unusable};
 use super::yaml::{self, Fault};
 
 /// How deep includes may nest, and how many times one config may include a file.
@@ -136,8 +136,7 @@ fn matching(pattern: &str, from: &Path) -> Result<Vec<PathBuf>> {
         pattern,
         glob::MatchOptions { require_literal_leading_dot: false, ..AS_PYTHON_GLOBS },
     );
-    let found =
-        found.map_err(|error| invalid(from, format_args!("an include is not a glob: {}", error.msg)))?;
+    let found = found.map_err(|_| unusable("include", &format!("is not a glob in {}", from.display())))?;
     // A master reads its config as root, so a folder that cannot be listed here is not empty to it.
     let mut paths = found
         .map(|path| {

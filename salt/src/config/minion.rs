@@ -98,11 +98,7 @@ impl MinionConfig {
             owner: user
                 .filter(|_| Uid::effective().is_root())
                 .map(|user| Owner { uid: user.uid.into(), gid: user.gid.into() }),
-            id_cache: options
-                .under_root(Path::new("/"))?
-                .join("etc")
-                .join(build.folder_name())
-                .join("minion_id"),
+            id_cache: options.root_dir()?.join("etc").join(build.folder_name()).join("minion_id"),
             sign_in: SignInOptions::of(&options, skipped),
             own_id: own.id().unwrap_or_default(),
             has_own_master: own.has("master"),

@@ -144,13 +144,17 @@ impl Options {
         Ok(self.literal(name)?.map(PathBuf::from))
     }
 
-    /// `root_dir` goes before even an absolute path, unless the path already starts with it.
-    pub fn under_root(&self, path: &Path) -> Result<PathBuf> {
+    pub fn root_dir(&self) -> Result<PathBuf> {
         let root = self.path("root_dir")?.unwrap_or_else(|| "/".into());
         if root.is_relative() {
             return Err(unusable("root_dir", "depends on the folder in which Salt is started"));
         }
-        let (root, path) = (normal(&root), path.to_string_lossy());
+        Ok(root)
+    }
+
+    /// `root_dir` goes before even an absolute path, unless the path already starts with it.
+    pub fn under_root(&self, path: &Path) -> Result<PathBuf> {
+        let (root, path) = (normal(&self.root_dir()?), path.to_string_lossy());
         let below = path.strip_prefix(&*root.to_string_lossy()).filter(|rest| rest.starts_with('/'));
         let below = normal(Path::new(below.unwrap_or(&path)));
         Ok(normal(&root.join(below.strip_prefix("/").unwrap_or(&below))))

@@ -3,7 +3,7 @@
 use saltward_base::{Failure, Kind, Result};
 use serde::{Deserialize, Serialize};
 
-use super::options::{Options, is_looked_up};
+use super::options::{Options, is_looked_up, unusable};
 use super::yaml::Value;
 
 pub(super) const USUAL_PORT: u16 = 4506;
@@ -128,7 +128,8 @@ impl SignInOptions {
 }
 
 pub(super) fn transport(options: &Options) -> Result<String> {
-    Ok(options.text("transport")?.unwrap_or("zeromq").to_owned())
+    let usual = (!options.has("transport")).then_some("zeromq");
+    options.text("transport")?.or(usual).map(str::to_owned).ok_or_else(|| unusable("transport", "is empty"))
 }
 
 #[cfg(test)]
