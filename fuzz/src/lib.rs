@@ -1,9 +1,11 @@
 //! What must hold of each parser for any input. `make fuzz` searches for one that breaks it, and
 //! `make test` tries each file in `cases/`, which is where such an input is kept.
 
-/// The agent's own file, since the module is private there.
+// The other crates' own files, since the modules are private there.
 #[path = "../../agent/src/ssh/block.rs"]
 mod block;
+#[path = "../../salt/src/config/yaml/mod.rs"]
+mod yaml;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use saltward_proto::Token;
@@ -64,16 +66,26 @@ pub fn ssh_block(input: &[u8]) {
     assert!(after == before || after == [&before, b"\n".as_slice()].concat());
 }
 
+/// A config has the same options when it is saved on Windows.
+pub fn salt_config(input: &[u8]) {
+    let text = String::from_utf8_lossy(input).replace('\r', "");
+    // As text, since a float may not equal itself.
+    let options = |text: &str| format!("{:?}", yaml::load(text).ok());
+    assert_eq!(options(&text), options(&text.replace('\n', "\r\n")));
+    options(&String::from_utf8_lossy(input));
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
     fn every_kept_case_passes() {
         type Target = fn(&[u8]);
-        let targets: [(&str, Target); 4] = [
+        let targets: [(&str, Target); 5] = [
             ("token", super::token),
             ("key_text", super::key_text),
             ("event_frames", super::event_frames),
             ("ssh_block", super::ssh_block),
+            ("salt_config", super::salt_config),
         ];
         for (name, target) in targets {
             let cases = std::fs::read_dir(format!("{}/cases/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
