@@ -49,7 +49,7 @@ impl Tree {
     }
 }
 
-on_salt!(a_syndic_that_answers_no_ping_is_neither_pruned_nor_retired: V3006, V3008);
+on_salt!(a_syndic_that_answers_no_ping_is_neither_pruned_nor_retired: V3006, V3007);
 fn a_syndic_that_answers_no_ping_is_neither_pruned_nor_retired(salt: Salt) {
     let tree = Tree::grow(salt, "ping-timeout = '10s'\n[pools.default]\nretire-after = '3s'");
     let (site, dead) = (&tree.site, tree.site.key());
