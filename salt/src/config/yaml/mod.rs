@@ -214,7 +214,7 @@ impl Loader<'_> {
         let kind = tag.as_deref().and_then(|tag| tag.strip_prefix(STANDARD_TAG));
         let value = match (kind, scalar::resolve(text)) {
             (_, resolved) if is_bare => resolved.ok_or_else(|| text.to_owned()),
-            (None, _) if tag.is_none() => Ok(Value::Text(text.into())),
+            (None, _) if tag.as_deref().is_none_or(|tag| tag == "!") => Ok(Value::Text(text.into())),
             (Some("str" | "python/unicode" | "timestamp"), _) => Ok(Value::Text(text.into())),
             (Some("null"), _) => Ok(Value::Null),
             (Some("int"), Some(value @ Value::Integer(_)))
@@ -313,6 +313,11 @@ mod tests {
         assert_eq!(value("a: |\n  text"), Value::Text("text".into()));
         assert_eq!(value("a: |\n  text\n"), Value::Text("text\n".into()));
         assert_eq!(value("b: [!!str, x]\na: hi!, you"), Value::Text("hi!, you".into()));
+    }
+
+    #[test]
+    fn a_tag_with_no_name_and_no_value_is_empty_text() {
+        assert_eq!(value("a: !"), Value::Text("".into()));
     }
 
     #[test]
