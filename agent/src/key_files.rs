@@ -1,10 +1,12 @@
 //! The files in the minion's `pki_dir`.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use saltward_base::durable::{self, NewFile};
+use nix::unistd::Uid;
+use saltward_base::durable::{self, NewFile, Owner};
 use saltward_base::{IoContext, Result, text};
 use saltward_proto::KeyId;
 use saltward_proto::messages::Terms;
@@ -14,6 +16,8 @@ pub const PRIVATE: &str = "minion.pem";
 pub const PUBLIC: &str = "minion.pub";
 pub const MASTER: &str = "minion_master.pub";
 pub const SYNDIC_MASTER: &str = "syndic_master.pub";
+
+const GROUP_READS: u32 = 0o040;
 
 pub struct KeyFiles<'a>(pub &'a MinionConfig);
 
@@ -129,8 +133,17 @@ impl KeyFiles<'_> {
         self.write(MASTER, 0o644, key.as_str()).map(|()| old.is_some())
     }
 
+    /// Whoever could read the old key can read the new, since a syndic may run as another user than its minion.
     fn write(&self, name: &str, mode: u32, contents: &str) -> Result<()> {
-        let file = NewFile::with_mode(mode);
-        self.0.owner.map_or(file, |owner| file.owned_by(owner)).write(&self.path(name), contents)
+        let old = self.path(PRIVATE).metadata().ok().filter(|_| Uid::effective().is_root());
+        let file = match &old {
+            Some(old) if old.mode() & GROUP_READS != 0 => {
+                NewFile::with_mode(mode | GROUP_READS).in_group(old.gid())
+            }
+            _ => NewFile::with_mode(mode),
+        };
+        let minions = self.0.owner.filter(|owner| owner.uid != 0);
+        let owner = minions.or(old.map(|old| Owner { uid: old.uid(), gid: old.gid() }));
+        owner.map_or(file, |owner| file.owned_by(owner)).write(&self.path(name), contents)
     }
 }

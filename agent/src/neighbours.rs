@@ -2,15 +2,21 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::MinionId;
 use saltward_proto::messages::Terms;
 use saltward_salt::{Build, MinionConfig, ProxyConfig};
+use tokio::time::{Instant, sleep};
 
 use crate::installation::{config_dir_in, option_in};
 use crate::key_files::{KeyFiles, PRIVATE, SYNDIC_MASTER};
 use crate::machine::Machine;
+
+/// How long a minion that is starting has to make its key. One that cannot find its master makes none.
+const KEY_PATIENCE: Duration = Duration::from_secs(10);
+const KEY_POLL: Duration = Duration::from_millis(50);
 
 /// A running process of Salt's.
 struct Daemon {
@@ -96,6 +102,20 @@ impl<'a> Neighbours<'a> {
         let usual =
             || is_the_usual_unit.then(|| ["systemctl", "restart", "salt-syndic"].map(String::from).into());
         Some(machine.settings.restart_syndic.clone().or_else(usual).unwrap_or_default())
+    }
+
+    /// Salt's deb starts the minion, and Salt 3008 writes its first key over one that appears while it makes that.
+    pub async fn let_minion_make_its_key(&self) {
+        let has_key = || KeyFiles(self.salt).path(PRIVATE).exists();
+        let is_own = |daemon: &Daemon| is_same(&daemon.config_dir, &self.salt.config_dir);
+        if has_key() || !self.running("salt-minion").any(is_own) {
+            return;
+        }
+        tracing::info!("waiting for the running minion to make its key");
+        let deadline = Instant::now() + KEY_PATIENCE;
+        while !has_key() && Instant::now() < deadline {
+            sleep(KEY_POLL).await;
+        }
     }
 
     /// Refuses to make a first key beside a minion that runs, and whose config folder is not known.

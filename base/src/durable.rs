@@ -32,6 +32,7 @@ impl Owner {
 pub struct NewFile<'a> {
     mode: u32,
     owner: Option<Owner>,
+    group: Option<u32>,
     staging: Option<&'a Path>,
     modified: Option<SystemTime>,
     replaces: bool,
@@ -39,12 +40,18 @@ pub struct NewFile<'a> {
 
 impl<'a> NewFile<'a> {
     pub fn with_mode(mode: u32) -> Self {
-        Self { mode, owner: None, staging: None, modified: None, replaces: true }
+        Self { mode, owner: None, group: None, staging: None, modified: None, replaces: true }
     }
 
     #[must_use]
     pub fn owned_by(self, owner: Owner) -> Self {
         Self { owner: Some(owner), ..self }
+    }
+
+    /// [`Self::owned_by`] sets the group only along with another user.
+    #[must_use]
+    pub fn in_group(self, gid: u32) -> Self {
+        Self { group: Some(gid), ..self }
     }
 
     /// Keeps the temporary file in `folder` instead of beside the target.
@@ -80,6 +87,7 @@ impl<'a> NewFile<'a> {
         {
             fchown(&*file, Some(owner.uid), Some(owner.gid))?;
         }
+        self.group.map_or(Ok(()), |gid| fchown(&*file, None, Some(gid)))?;
         file.set_permissions(Permissions::from_mode(self.mode))?;
         self.modified.map_or(Ok(()), |time| file.set_modified(time))?;
         file.sync_all()?;

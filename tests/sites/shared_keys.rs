@@ -1,6 +1,10 @@
 //! Syndics, proxies and second minions, which use one key file or one key together.
 
-use saltward_tests::{Folder, Machine, Master, Process, Salt, Sandbox, Site, files, strings, wait_until};
+use std::os::unix::fs::{MetadataExt, chown};
+
+use saltward_tests::{
+    Folder, Machine, Master, Process, Salt, Sandbox, Site, files, is_root, skip, strings, wait_until,
+};
 
 use crate::{still_signs_in, working_without_saltward};
 
@@ -163,4 +167,46 @@ fn a_key_file_is_not_changed_under_a_second_minion() {
     first.run("rotate").succeeds();
     assert_ne!(site.master.accepted("web1"), site.master.accepted("web2"));
     still_signs_in(&site, &mut first, "web1");
+}
+
+#[test]
+fn whoever_could_read_the_old_key_can_read_the_new() {
+    if !is_root() {
+        return skip("it needs root");
+    }
+    let site = Site::offline("");
+    let machine = site.enrolled("mid", "default");
+    let pem = machine.minion.pem_file();
+    // As a syndic that runs as the master's user has it, and as `permissive_pki_access` does.
+    for (uid, gid, mode) in [(65_534, 65_534, 0o400), (0, 65_534, 0o440), (0, 0, 0o400)] {
+        chown(&pem, Some(uid), Some(gid)).unwrap();
+        files::set_mode(&pem, mode);
+        machine.run("rotate").succeeds();
+        let file = pem.metadata().unwrap();
+        assert_eq!((file.uid(), file.gid(), file.mode() & 0o777), (uid, gid, mode));
+    }
+}
+
+#[test]
+fn a_minion_that_is_starting_makes_its_own_key_and_that_one_is_enrolled() {
+    let site = Site::live(Salt::V3008, "");
+    let mut machine = site.machine();
+    // Salt loads grains before it makes its key, and this one waits for a file.
+    let (loading, go) = (machine.root.join("loading"), machine.root.join("go"));
+    let grain =
+        format!("import os, time\nopen({loading:?}, 'a')\nwhile not os.path.exists({go:?}): time.sleep(0.1)");
+    files::write(&machine.root.join("grains/slow.py"), &grain);
+    machine.minion.configure(&format!("id: web1\ngrains_dirs: [{:?}]", machine.root.join("grains")));
+    machine.minion.start();
+    wait_until("the minion to load grains", || loading.exists());
+
+    let mut enrol = machine.command("enroll");
+    let mut enrolling =
+        Process::daemon(enrol.env("SALTWARD_TOKEN", site.server.grant("web1")), &machine.agent_log());
+    wait_until("the agent to wait", || files::count(&machine.agent_log(), "to make its key") > 0);
+    files::write(&go, "");
+    wait_until("the enrolment", || !enrolling.is_running());
+    site.assert_accepts("web1", &machine);
+    site.master.wait_for_ping("web1");
+    assert_eq!(files::names(&site.master.folder(Folder::Denied)), [""; 0]);
 }

@@ -85,6 +85,7 @@ impl<'a> Attempt<'a> {
         if enrolled.is_none() {
             let neighbours = Neighbours::of(&salt);
             neighbours.check_id_is_no_proxys(&id)?;
+            neighbours.let_minion_make_its_key().await;
             if !machine.installation().is_certain && !KeyFiles(&salt).path(PRIVATE).exists() {
                 neighbours.check_no_minion_runs()?;
             }

@@ -84,7 +84,7 @@ keeps_its_key_to_itself() {
     line=$(on "$1" sed -n 15p /etc/salt/pki/minion/minion.pem)
     same "${#line}" 64
     # Files of other scenarios come and go meanwhile, which grep takes for an error.
-    found=$(grep -rlsFf <(echo "$line") /var/lib/lxc/*/*/{etc,home,root,srv,tmp,var} \
+    found=$(grep -rlsFf <(echo "$line") /var/lib/lxc/*/{*,overlay/delta}/{etc,home,root,srv,tmp,var} \
         "$HOME" "$TMPDIR" "$LAB/host" "$CACHE/logs" || true)
     same "$(cut -d/ -f1-5 <<<"$found" | sort -u)" "/var/lib/lxc/$1"
 }
