@@ -34,17 +34,24 @@ if saltward-agent status --json 2>/dev/null | grep -qE '"code":"(not-accepted|le
     saltward-agent seal >/dev/null
 fi
 
-# Before enrolling, since it names the id.
-mkdir -p /etc/salt
-for file in minion grains; do
-    [ ! -e "$uploads/$file" ] || install -m 644 "$uploads/$file" /etc/salt/$file
-done
+# put UPLOAD PATH
+put() {
+    [ ! -e "$uploads/$1" ] || install -D -m 644 "$uploads/$1" "$2"
+}
 
-if command -v salt-minion >/dev/null; then
-    sh $join
-else
+# Enrolling needs the config, which names the id. Until Salt is installed it is a drop-in, since dpkg would
+# stop to ask about a main file that it did not make.
+early=/etc/salt/minion.d/00-salt-cloud.conf
+put grains /etc/salt/grains
+if ! command -v salt-minion >/dev/null; then
     [ -n "${INSTALL_SALT:-}" ] || fail "Salt is not installed, and the profile's script_env has no INSTALL_SALT"
+    put minion $early
     sh $join
     sh -ec "$INSTALL_SALT"
-    /usr/lib/saltward/join --need-salt
+    set -- /usr/lib/saltward/join --need-salt
+else
+    set -- sh $join
 fi
+put minion /etc/salt/minion
+rm -f $early
+"$@"
