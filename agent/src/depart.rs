@@ -12,6 +12,7 @@ use crate::client::Client;
 use crate::gate::bolt;
 use crate::key_files::{MASTER, PRIVATE, PUBLIC};
 use crate::machine::Machine;
+use crate::neighbours::Neighbours;
 use crate::patience::Patience;
 use crate::state::{self, State, not_enrolled};
 use crate::{run_id, ssh, tokens};
@@ -40,6 +41,7 @@ pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
     let salt = machine.salt()?;
     let mut locked = machine.lock().await?;
     let _keys = machine.lock_keys(&salt).await?;
+    Neighbours::of(&salt).check_none_runs_with_this_key()?;
 
     // The state goes first, or a running agent would put the key back.
     let is_reusable = |token: &Token| matches!(token.kind, TokenKind::Pool | TokenKind::Public);

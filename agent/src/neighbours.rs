@@ -1,10 +1,11 @@
 //! The other Salt daemons of this machine: a syndic, proxies and more minions. Any may use the same key file.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use saltward_base::{Failure, Kind, Result};
+use saltward_base::{Kind, Result};
 use saltward_proto::MinionId;
 use saltward_proto::messages::Terms;
 use saltward_salt::{Build, MinionConfig, ProxyConfig};
@@ -152,25 +153,41 @@ impl<'a> Neighbours<'a> {
         Ok(())
     }
 
+    fn is_this_key(&self, pki_dir: &Path) -> bool {
+        is_same(&pki_dir.join(PRIVATE), &KeyFiles(self.salt).path(PRIVATE))
+    }
+
+    fn shared(&self, user: impl Display, next: &str) -> Result<()> {
+        let path = KeyFiles(self.salt).path(PRIVATE);
+        let cause = format!("{user} also uses {}, so it stays as it is", path.display());
+        Err(Kind::Config.because("shared-key-file", cause).next(next))
+    }
+
+    /// Refuses to remove the key from under another minion, or a proxy. In an image they have all been stopped.
+    pub fn check_none_runs_with_this_key(&self) -> Result<()> {
+        let pki_dir = |daemon: &Daemon| match daemon.program.as_str() {
+            "salt-proxy" => ProxyConfig::load(&daemon.config_dir).ok().map(|proxy| proxy.pki_dir),
+            _ if is_same(&daemon.config_dir, &self.salt.config_dir) => None,
+            _ => MinionConfig::load(&daemon.config_dir).ok().map(|minion| minion.pki_dir),
+        };
+        match self.daemons.iter().find(|daemon| pki_dir(daemon).is_some_and(|dir| self.is_this_key(&dir))) {
+            Some(Daemon { program, config_dir, .. }) => self.shared(
+                format_args!("the running {program} in {}", config_dir.display()),
+                "Give that one a pki_dir of its own, with a copy of the key. For an image, stop it.",
+            ),
+            None => Ok(()),
+        }
+    }
+
     /// Refuses to change the key under a daemon that would then be locked out.
     pub fn check_will_follow(&self, machine: &Machine, terms: &Terms) -> Result<()> {
         let files = KeyFiles(self.salt);
-        let shared = |user: String, next: &str| -> Failure {
-            let path = files.path(PRIVATE);
-            Kind::Config
-                .because(
-                    "shared-key-file",
-                    format_args!("{user} also uses {}, so it stays as it is", path.display()),
-                )
-                .next(next)
-        };
-        let has_this_key = |pki_dir: &Path| is_same(&pki_dir.join(PRIVATE), &files.path(PRIVATE));
-        if let Some(minion) = self.minions().iter().find(|minion| has_this_key(&minion.pki_dir)) {
+        if let Some(minion) = self.minions().iter().find(|minion| self.is_this_key(&minion.pki_dir)) {
             let user = format!("the minion in {}", minion.config_dir.display());
-            return Err(shared(user, "Give each minion a pki_dir of its own."));
+            return self.shared(user, "Give each minion a pki_dir of its own.");
         }
-        if self.proxies().any(|proxy| has_this_key(&proxy.pki_dir)) {
-            return Err(shared("a proxy minion".into(), "Give the proxies a pki_dir of their own."));
+        if self.proxies().any(|proxy| self.is_this_key(&proxy.pki_dir)) {
+            return self.shared("a proxy minion", "Give the proxies a pki_dir of their own.");
         }
         let restart = self.syndic_restart(machine);
         if restart.is_none() && !files.path(SYNDIC_MASTER).exists() {
@@ -180,14 +197,13 @@ impl<'a> Neighbours<'a> {
         let is_only_here = files.syndic_trusts(terms) && masters.is_some_and(|count| terms.covers(count));
         match restart {
             None if masters == Some(0) => Ok(()),
-            _ if !is_only_here => Err(shared(
-                "a syndic, whose master would not learn of a new key,".into(),
+            _ if !is_only_here => self.shared(
+                "a syndic, whose master would not learn of a new key,",
                 "Change that key by hand, on each master that accepts it.",
-            )),
-            Some(command) if command.is_empty() => Err(shared(
-                "a running syndic".into(),
-                "Set restart-syndic in agent.toml, or stop the syndic first.",
-            )),
+            ),
+            Some(command) if command.is_empty() => {
+                self.shared("a running syndic", "Set restart-syndic in agent.toml, or stop the syndic first.")
+            }
             _ => Ok(()),
         }
     }

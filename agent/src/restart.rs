@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use saltward_base::durable::Lock;
 use saltward_base::{IoContext, Kind, Result};
+use saltward_salt::MinionConfig;
 use tokio::process::Command;
 
+use crate::key_files::{Found, KeyFiles};
 use crate::machine::Machine;
 use crate::neighbours::Neighbours;
 
@@ -60,21 +62,38 @@ fn is_under_systemd() -> bool {
 
 async fn restart_all(machine: &Machine) -> Result<()> {
     let salt = machine.salt().ok();
-    // A minion that is running is better than one that would not start.
-    let mut faults = salt.iter().flat_map(|salt| &salt.sign_in.faults);
-    faults.find(|fault| fault.code == "bad-salt-config").cloned().map_or(Ok(()), Err)?;
-
-    let usual = || {
-        let unit = machine.installation().unit.filter(|_| is_under_systemd())?;
-        Some(vec!["systemctl".into(), "restart".into(), unit])
-    };
+    salt.as_ref().map_or(Ok(()), check_would_start)?;
+    let unit = machine.installation().unit.filter(|_| is_under_systemd());
     let syndic = match salt.and_then(|salt| Neighbours::of(&salt).syndic_restart(machine)) {
         Some(command) => restart("syndic", &command).await,
         None => Ok(()),
     };
-    restart("minion", &machine.settings.restart_minion.clone().or_else(usual).unwrap_or_default())
-        .await
-        .and(syndic)
+    let command = match (&machine.settings.restart_minion, unit) {
+        (Some(command), _) => command.clone(),
+        (None, Some(unit)) if is_switched_off(&unit).await => return syndic,
+        (None, Some(unit)) => vec!["systemctl".into(), "restart".into(), unit],
+        (None, None) => Vec::new(),
+    };
+    restart("minion", &command).await.and(syndic)
+}
+
+/// A minion that is running is better than one that would not start.
+fn check_would_start(salt: &MinionConfig) -> Result<()> {
+    salt.sign_in.fault("bad-salt-config").cloned().map_or(Ok(()), Err)?;
+    match KeyFiles(salt).inspect()? {
+        Found::Sound(_) | Found::AmongOtherText(_) => Ok(()),
+        Found::Nothing | Found::Damaged | Found::Unusable(_) => Err(Kind::Failed
+            .because("restart-failed", "the minion is not restarted, since its key is missing or damaged")
+            .next("Run saltward-agent enroll, which mends it or says why it cannot.")),
+    }
+}
+
+/// Being stopped is not enough to tell, since a minion that Salt 3008 has denied exits as if it had been.
+async fn is_switched_off(unit: &str) -> bool {
+    let mut show = Command::new("systemctl");
+    let shown = show.args(["show", "--property=ActiveState,UnitFileState", unit]).output().await;
+    let shown = shown.map(|shown| String::from_utf8_lossy(&shown.stdout).into_owned()).unwrap_or_default();
+    shown.contains("=inactive") && (shown.contains("=disabled") || shown.contains("=masked"))
 }
 
 async fn restart(daemon: &str, command: &[String]) -> Result<()> {

@@ -17,9 +17,17 @@ pub struct Review {
     in_order: Option<(SignInOptions, Option<String>, Option<KeyId>)>,
     /// What the server was last told, for `saltward show`.
     faults: Vec<Failure>,
+    /// Why the agent could not mend the minion's files.
+    trouble: Option<Failure>,
 }
 
 impl Review {
+    pub fn note_trouble(&mut self, trouble: Option<&Failure>) {
+        if self.trouble.as_ref() != trouble {
+            (self.trouble, self.in_order) = (trouble.cloned(), None);
+        }
+    }
+
     pub async fn findings(
         &mut self,
         machine: &Machine,
@@ -36,8 +44,9 @@ impl Review {
         let terms = terms.unwrap_or_else(|| Terms::assumed(pulse.master_key, contact));
         let examination = Examination { salt, state, contact, terms: &terms };
         let findings = examination.findings().await?;
-        if findings.faults != self.faults {
-            self.faults.clone_from(&findings.faults);
+        let faults: Vec<_> = findings.faults.iter().chain(&self.trouble).cloned().collect();
+        if faults != self.faults {
+            self.faults = faults;
             sign_in::exchange(client, id, Some(&self.faults)).await?;
         }
         // Other addresses are not taken for this master's, since its key may have been copied to another.

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use saltward_base::{Failure, Result, cli, text};
+use saltward_base::{Failure, Kind, Result, cli, text};
 use saltward_proto::messages::{Heartbeat, Outcome, Pulse};
 use saltward_proto::pace::{Backoff, jittered};
 use saltward_proto::{KeyId, MinionId};
@@ -90,7 +90,7 @@ impl Agent {
             let result = self.step(salt.as_ref().ok()).await.and_then(|id| salt.map(|_| id));
             let mut pause = jittered(self.interval, 0.1).saturating_sub(began.elapsed());
             match &result {
-                Err(failure) if failure.kind == saltward_base::Kind::Unreachable => {
+                Err(failure) if failure.kind == Kind::Unreachable => {
                     pause = pause.min(self.backoff.next_pause())
                 }
                 _ => self.backoff = Backoff::default(),
@@ -133,8 +133,11 @@ impl Agent {
         if was_locked_out {
             restart::owe(&self.machine).await?;
         }
-        if keys_changed || needs_enrolling || was_locked_out || (state.restart_owed && self.restart.is_none())
-        {
+        // A repair that fails is tried at each heartbeat, and a restart would only take the minion down.
+        let trouble = mended.as_ref().err().filter(|failure| failure.kind == Kind::Failed);
+        self.review.note_trouble(trouble);
+        let may_be_owed = keys_changed || needs_enrolling || was_locked_out;
+        if trouble.is_none() && (may_be_owed || (state.restart_owed && self.restart.is_none())) {
             self.restart_in_background();
         }
         mended.and(pulse)?;

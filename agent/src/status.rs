@@ -9,6 +9,7 @@ use saltward_salt::{Fingerprint, MinionConfig};
 use serde::Serialize;
 
 use crate::client::Client;
+use crate::gate::bolt;
 use crate::key_files::{Found, KeyFiles, MASTER};
 use crate::machine::Machine;
 use crate::naming;
@@ -65,6 +66,9 @@ pub async fn status(machine: &Machine) -> Result<Status> {
             }
             Err(failure) => faults.extend(salt.sign_in.faults.iter().cloned().chain([failure])),
         }
+    }
+    if let Some(fault) = faults.first_mut().filter(|_| bolt::is_closed(machine)) {
+        fault.message.push_str(", and the gate keeps its minion from starting");
     }
     faults.extend(crate::ssh::faults(machine));
     let servers = state.contact.map(|contact| contact.servers).unwrap_or_default();

@@ -118,6 +118,7 @@ fn a_new_machine_is_held_back_until_it_enrols_and_again_once_it_leaves_or_is_sea
         assert!(!is_closed(&machine));
         machine.run(departure).succeeds();
         assert!(is_closed(&machine), "{departure}");
+        machine.run("status").says("the gate keeps its minion from starting");
     }
     machine.run("enroll --if-needed").fails(75);
     assert!(is_closed(&machine));
@@ -140,4 +141,19 @@ fn a_minion_that_has_signed_in_passes_after_its_masters_key_is_deleted(salt: Sal
     let machine = crate::working_without_saltward(&site, "web1");
     files::remove(&machine.minion.master_key_file());
     passes(&machine);
+}
+
+#[test]
+fn a_masterless_minion_passes_and_keeps_its_token_until_it_has_a_master() {
+    let site = Site::offline("");
+    let machine = site.machine();
+    give_token(&machine, &site.server.grant("web1"));
+    for yaml in ["master_type: disable", "file_client: local"] {
+        machine.minion.overrule(yaml);
+        passes(&machine);
+        assert!(!machine.minion.pem_file().exists());
+    }
+    machine.minion.overrule("");
+    machine.run("enroll --if-needed").succeeds();
+    site.assert_accepts("web1", &machine);
 }

@@ -1,7 +1,7 @@
 //! Salt compares keys as text, and does not load all text that holds one.
 
 use saltward_salt::KeyText;
-use saltward_tests::{Folder, Master, Salt, Sandbox, Site, Wire, files, run, strings, wait_until};
+use saltward_tests::{Disk, Folder, Master, Salt, Sandbox, Site, Wire, files, run, strings, wait_until};
 use serde_json::json;
 
 use crate::still_signs_in;
@@ -103,4 +103,26 @@ fn a_minion_that_sends_its_accepted_key_in_another_form_is_shown_locked_out_and_
     machine.minion.sign_in();
     site.master.wait_for_ping("web1");
     assert_eq!(site.server.json("show web1")["problems"], json!([]));
+}
+
+#[test]
+fn a_repair_that_fails_restarts_nothing_and_the_server_hears_of_it() {
+    let site = Site::offline("");
+    let mut machine = site.machine();
+    files::make_dir(&machine.minion.pki_dir());
+    let Some(disk) = Disk::under(&machine.minion.pki_dir()) else { return };
+    machine.enroll(&site.server.grant("web1"), "").succeeds();
+    files::remove(&machine.minion.pub_file());
+    disk.make_read_only();
+
+    machine.start_agent();
+    wait_until("the server to hear of it", || site.server.problem("cannot-sign-in").is_some());
+    site.server.wait_for_heartbeats("web1", 3);
+    machine.run("enroll").fails(1).says("minion.pub");
+    assert_eq!(machine.minion.restarts(), 0);
+
+    disk.mend();
+    wait_until("the repair", || machine.minion.restarts() > 0);
+    assert!(machine.minion.has_a_matching_pair());
+    wait_until("the server to hear that all is well", || site.server.problem("cannot-sign-in").is_none());
 }

@@ -148,9 +148,15 @@ fn a_key_file_is_not_changed_under_a_second_minion() {
     let second = first.root.join("etc/salt2");
     let config = files::read(&first.minion.config_dir().join("minion")).replace("web1", "web2");
     files::write(&second.join("minion"), &config);
+    files::write(&second.join("minion.d/own.conf"), &format!("id: web2\npidfile: {:?}", second.join("pid")));
     let key = first.minion.key();
     first.enroll(&site.server.token("--public"), "").outcome("adopted");
     first.run("rotate --force").fails(78).says("salt2");
+    let running = first.minion.daemon(&format!("salt-minion --disable-keepalive -c {}", second.display()));
+    site.server.wait_for_state("web2", "pending");
+    first.run("seal").fails(78).says("salt2");
+    drop(running);
+    files::remove(&site.master.folder(Folder::Pending).join("web2"));
 
     // The second minion's own agent would need a key of its own, and must not make it in the first's folder.
     let agent = |line: &str| {

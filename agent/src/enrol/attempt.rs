@@ -230,6 +230,11 @@ impl<'a> Attempt<'a> {
             Found::Damaged => files.set_aside(PRIVATE, "damaged").and_then(|()| files.install(&key))?,
             _ => files.install(&key)?,
         }
+        if matches!(found, Found::Nothing) && self.enrolled.is_some() {
+            tracing::warn!(
+                "minion.pem was missing, so the enrolled key is back; for a new key, use rotate or seal"
+            );
+        }
         Ok(key)
     }
 

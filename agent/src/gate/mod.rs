@@ -160,13 +160,18 @@ fn work(
     let traces = salt.as_ref().ok().map(Traces::of);
     // A minion that may have another config folder than this one may well have worked.
     let traces = traces.filter(|traces| machine.installation().is_certain || traces.has_key);
+    let masterless = salt.as_ref().ok().and_then(|salt| salt.sign_in.fault("masterless")).cloned();
     let facts = Facts {
         has_left: state.left,
         is_enrolled: state.membership().is_some(),
         is_closed: bolt::is_closed(&machine),
         has_token: token.is_some() || state.token.is_some(),
+        is_masterless: masterless.is_some(),
         traces,
     };
+    // Such a minion keeps its token for the day when it gets a master.
+    let masterless = masterless.filter(|_| facts.has_token && !facts.is_enrolled);
+    let token = token.filter(|_| masterless.is_none());
     let may_start = record::may_start(facts);
     let waits_out_holds = wait.is_some();
     let is_new = may_start && token.as_ref().is_some_and(|token| note_if_new(&machine, &state, token));
@@ -184,7 +189,7 @@ fn work(
 
     let salt = salt?;
     salt.give_way_to_operator().unwrap_or_else(cli::warn);
-    fault.map_or(Ok(()), Err)?;
+    fault.or(masterless).map_or(Ok(()), Err)?;
     let is_as_enrolled =
         wish.id.as_ref().is_none_or(|id| Some(id) == state.id.as_ref()) && !state.restart_owed;
     if facts.is_enrolled && !is_new && is_as_enrolled && status::local_faults(&salt, &state)?.1.is_empty() {

@@ -10,6 +10,8 @@ pub struct Facts {
     pub is_enrolled: bool,
     pub is_closed: bool,
     pub has_token: bool,
+    /// Its config keeps it from sending any key.
+    pub is_masterless: bool,
     /// `None` if Salt's config cannot be read, or may not be the one that the minion uses.
     pub traces: Option<Traces>,
 }
@@ -40,7 +42,7 @@ impl Traces {
 pub fn may_start(facts: Facts) -> bool {
     match facts {
         Facts { has_left: true, .. } => false,
-        Facts { is_enrolled: true, .. } => true,
+        Facts { is_enrolled: true, .. } | Facts { is_masterless: true, .. } => true,
         Facts { traces: None, is_closed, .. } => !is_closed,
         // The traces may be an image's, and the key one that the agent made for a token that was refused.
         Facts { traces: Some(traces), is_closed: true, .. } => traces.has_signed_in_with_this_key,

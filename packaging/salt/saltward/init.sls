@@ -105,7 +105,7 @@ saltward-enrolled:
   cmd.run:
     - name: |
         set -e
-        if ! saltward-agent status --json | grep -qF "\"salt_config_dir\":\"$CONFIG_DIR\""; then
+        if saltward-agent status --json | grep -F '"salt_config_dir"' | grep -qvF "\"salt_config_dir\":\"$CONFIG_DIR\""; then
             saltward-agent status || true
             echo "The agent would not look after the minion in $CONFIG_DIR. Set salt-config-dir in agent.toml." >&2
             exit 1

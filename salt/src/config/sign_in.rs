@@ -70,6 +70,10 @@ pub struct SignInOptions {
 }
 
 impl SignInOptions {
+    pub fn fault(&self, code: &str) -> Option<&Failure> {
+        self.faults.iter().find(|fault| fault.code == code)
+    }
+
     pub(super) fn of(options: &Options, skipped: Vec<Failure>) -> Self {
         let word = |name: &str| options.text(name).ok().flatten();
         let is_on = |name: &str| options.flag(name, false) == Ok(true);

@@ -184,7 +184,7 @@ impl Guardian {
         let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
         let message = format!("{} have one key, so each can sign in as any of them", names.join(", "));
         let unless = if machines.contains(&Machine::Minion) {
-            ""
+            ". Minions of one host first need a pki_dir each, with a copy of the key"
         } else {
             ". Leave the proxies of one host as they are"
         };
