@@ -131,6 +131,8 @@ impl Minion {
     pub fn stop(&mut self) {
         if self.service.take().is_some() {
             files::remove(&self.root.join("minion.restart"));
+            // Until init reaps the killed minion, Salt would take it for one that is still running.
+            std::fs::remove_file(self.root.join("var/run/process_responsibility_salt-minion.pid")).ok();
         }
     }
 
