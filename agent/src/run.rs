@@ -137,7 +137,10 @@ impl Agent {
         let trouble = mended.as_ref().err().filter(|failure| failure.kind == Kind::Failed);
         self.review.note_trouble(trouble);
         let may_be_owed = keys_changed || needs_enrolling || was_locked_out;
-        if trouble.is_none() && (may_be_owed || (state.restart_owed && self.restart.is_none())) {
+        if trouble.is_some() {
+            // So that one which is owed follows once the trouble is over.
+            self.restart.take_if(|restart| restart.is_finished());
+        } else if may_be_owed || (state.restart_owed && self.restart.is_none()) {
             self.restart_in_background();
         }
         mended.and(pulse)?;
