@@ -16,7 +16,8 @@ pub struct Pair {
 
 /// A master like `first`, on another loopback address. It has its folders, and is not running.
 pub fn twin_of(first: &Master, salt: Salt, address: &str) -> Master {
-    let twin = Master::new(&first.sandbox, salt).with_folders();
+    let mut twin = Master::new(&first.sandbox, salt).with_folders();
+    (twin.publish_port, twin.ret_port) = (first.publish_port, first.ret_port);
     for name in ["master.pem", "master.pub"] {
         files::write(&twin.pki_dir().join(name), &files::read(&first.pki_dir().join(name)));
     }
