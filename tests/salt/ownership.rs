@@ -36,6 +36,10 @@ fn salts_commands_do_not_give_dev_null_to_the_masters_user() {
     // In a mount namespace of its own, so that a failure leaves this host's alone.
     let (null, serve) = (master.sandbox.path("null"), server.serve_command());
     files::write(&null, "");
+    files::set_mode(&null, 0o666);
+    // salt-run needs this folder, which a master makes when it starts.
+    files::make_dir(&master.cache_dir().join("proc"));
+    files::set_mode(&master.cache_dir().join("proc"), 0o777);
     let mut apart = master.sandbox.command("unshare");
     apart.args(["--mount", "sh", "-c", r#"mount --bind "$0" /dev/null && exec "$@""#]).arg(&null);
     server.start_as(apart.arg(serve.get_program()).args(serve.get_args()));
