@@ -8,7 +8,8 @@ const SETTINGS: &str = "aes-rotation-interval = '1s'\n[pools.diskless]\nreplace-
 
 on_salt!(a_minion_signs_in_at_its_first_try_however_it_got_its_key: V3006, V3007, V3008);
 fn a_minion_signs_in_at_its_first_try_however_it_got_its_key(salt: Salt) {
-    live_through(&Site::live(salt, SETTINGS));
+    let master = Master::new(&Sandbox::default(), salt).with_workers(3).started();
+    live_through(&Site::around(master, SETTINGS));
 }
 
 #[test]

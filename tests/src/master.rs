@@ -8,9 +8,6 @@ use nix::unistd::{User, geteuid};
 
 use crate::{Bus, Output, Process, Salt, Sandbox, files, free_port, is_root, run, wait_until, words};
 
-/// The fewest that Salt runs without a warning.
-const WORKERS: usize = 3;
-
 /// A folder of the key store.
 #[derive(Clone, Copy, Debug)]
 pub enum Folder {
@@ -35,6 +32,7 @@ impl Folder {
 
 pub struct Master {
     daemon: Option<Process>,
+    workers: usize,
     pub root: PathBuf,
     pub venv: PathBuf,
     pub user: User,
@@ -65,12 +63,12 @@ impl Master {
         let (root, publish_port, ret_port) = (sandbox.new_dir("master"), free_port(), free_port());
         let config = format!(
             "root_dir: {}\nuser: {}\ninterface: 127.0.0.1\npublish_port: {publish_port}\nret_port: {ret_port}\n\
-             worker_threads: {WORKERS}\nenable_fqdns_grains: False\nloop_interval: 1\ngather_job_timeout: 1\n",
+             worker_threads: 1\nenable_fqdns_grains: False\nloop_interval: 1\ngather_job_timeout: 1\n",
             root.display(),
             user.name,
         );
-        let master =
-            Self { daemon: None, root, venv, user, publish_port, ret_port, sandbox: sandbox.clone() };
+        let sandbox = sandbox.clone();
+        let master = Self { daemon: None, workers: 1, root, venv, user, publish_port, ret_port, sandbox };
         files::write(&master.config_dir().join("master"), &config);
         master.give_to_user(&master.root);
         master
@@ -89,6 +87,15 @@ impl Master {
         self
     }
 
+    /// Most tests do with one, since each takes seconds of CPU to start.
+    pub fn with_workers(mut self, workers: usize) -> Self {
+        let path = self.config_dir().join("master");
+        let setting = |workers| format!("worker_threads: {workers}\n");
+        files::write(&path, &files::read(&path).replace(&setting(self.workers), &setting(workers)));
+        self.workers = workers;
+        self
+    }
+
     pub fn started(mut self) -> Self {
         self.start();
         self
@@ -102,7 +109,7 @@ impl Master {
         let mut daemon = Process::daemon(self.command("salt-master").args(["-l", "info"]), &log);
         wait_until("the master's workers", || {
             assert!(daemon.is_running(), "salt-master exited");
-            workers() >= before + WORKERS
+            workers() >= before + self.workers
         });
         self.daemon = Some(daemon);
     }

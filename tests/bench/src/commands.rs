@@ -66,7 +66,7 @@ pub fn prune() {
     const OURS: u32 = 1000;
     const SALTS: u32 = 100;
     let keys = keys((SALTS + OURS) as usize);
-    let mut master = Master::new(&Sandbox::default(), Salt::V3006).with_folders();
+    let mut master = Master::new(&Sandbox::default(), Salt::V3006).with_workers(3).with_folders();
     files::write(
         &master.config_dir().join("master.d/defaults.conf"),
         "gather_job_timeout: 10\nloop_interval: 60\n",
