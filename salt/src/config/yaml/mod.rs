@@ -2,12 +2,16 @@
 //!
 //! The parser is a port of libyaml, which Salt uses. Parsers of YAML 1.2 refuse files that Salt takes.
 
+mod commas;
 mod scalar;
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::rc::Rc;
 
 use libyaml_safer::{EventData, Parser};
+
+use commas::SpacedCommas;
 
 /// How deep lists and maps may nest.
 const DEEPEST: usize = 200;
@@ -16,9 +20,6 @@ const DEEPEST: usize = 200;
 const MOST_MERGED: usize = 100_000;
 
 const STANDARD_TAG: &str = "tag:yaml.org,2002:";
-
-/// The parser panics at a comma straight after a tag, so this blank goes between them, and out of values.
-const SPACED_COMMA: &str = "\t \t,";
 
 /// An option's value. No option that saltward reads has any depth, so none is kept.
 #[derive(Clone, Debug, PartialEq)]
@@ -95,13 +96,14 @@ struct Node {
 
 /// The options in `text`.
 pub(super) fn load(text: &str) -> Result<Vec<(Rc<str>, Value)>, Fault> {
-    let mut input = with_spaced_commas(text);
+    let (mut input, commas) = SpacedCommas::put_into(text);
     // The parser also panics at a block of text whose last line has no end.
     let added_line_end = (!input.ends_with('\n')).then_some(input.len() as u64 + 1);
     input.extend(added_line_end.map(|_| '\n'));
     let mut parser = Parser::new();
     parser.set_input(input.as_bytes());
-    let mut loader = Loader { parser, added_line_end, anchors: HashMap::new(), line: 1, end: 0, merged: 0 };
+    let mut loader =
+        Loader { parser, commas, added_line_end, anchors: HashMap::new(), line: 1, bytes: 0..0, merged: 0 };
 
     let Some(node) = loader.only_document()? else { return Ok(Vec::new()) };
     match (loader.value_of(&node)?, node.maps.as_deref()) {
@@ -115,26 +117,15 @@ fn named((key, value): &(Value, Value)) -> Option<(Rc<str>, Value)> {
     if let Value::Text(name) = key { Some((name.clone(), value.clone())) } else { None }
 }
 
-fn with_spaced_commas(text: &str) -> String {
-    let (mut spaced, mut may_be_tag) = (String::with_capacity(text.len()), false);
-    for c in text.chars() {
-        match c {
-            ',' if may_be_tag => spaced.push_str(SPACED_COMMA),
-            _ => spaced.push(c),
-        }
-        may_be_tag = c == '!' || (may_be_tag && c.is_ascii_graphic() && !matches!(c, ',' | '"'));
-    }
-    spaced
-}
-
 struct Loader<'a> {
     parser: Parser<&'a [u8]>,
+    commas: SpacedCommas,
     /// Where the input ends, if its last line end is not the file's.
     added_line_end: Option<u64>,
     anchors: HashMap<String, Node>,
-    /// Where the last event starts, and the byte at which it ends.
+    /// Where the last event starts, and its bytes in the input.
     line: u64,
-    end: u64,
+    bytes: Range<u64>,
     merged: usize,
 }
 
@@ -158,7 +149,7 @@ impl Loader<'_> {
             self.line = error.problem_mark().map_or(self.line, |mark| mark.line + 1);
             self.invalid(error.problem())
         })?;
-        (self.line, self.end) = (event.start_mark.line + 1, event.end_mark.index);
+        (self.line, self.bytes) = (event.start_mark.line + 1, event.start_mark.index..event.end_mark.index);
         Ok(event.data)
     }
 
@@ -209,8 +200,11 @@ impl Loader<'_> {
     }
 
     fn scalar(&self, tag: Option<String>, text: &str, is_bare: bool) -> Result<Node, Fault> {
-        let text = text.replace(SPACED_COMMA, ",");
-        let text = text.strip_suffix('\n').filter(|_| self.added_line_end == Some(self.end)).unwrap_or(&text);
+        let Some(text) = self.commas.take_out_of(text, &self.bytes) else {
+            return Ok(Node { value: Ok(Value::Unknown), maps: None });
+        };
+        let text =
+            text.strip_suffix('\n').filter(|_| self.added_line_end == Some(self.bytes.end)).unwrap_or(&text);
         let kind = tag.as_deref().and_then(|tag| tag.strip_prefix(STANDARD_TAG));
         let value = match (kind, scalar::resolve(text)) {
             (_, resolved) if is_bare => resolved.ok_or_else(|| text.to_owned()),
@@ -313,6 +307,15 @@ mod tests {
         assert_eq!(value("a: |\n  text"), Value::Text("text".into()));
         assert_eq!(value("a: |\n  text\n"), Value::Text("text\n".into()));
         assert_eq!(value("b: [!!str, x]\na: hi!, you"), Value::Text("hi!, you".into()));
+    }
+
+    #[test]
+    fn blanks_before_a_comma_are_never_lost() {
+        for written in ["x\t \t, y", r#""x\t \t, y""#] {
+            assert_eq!(value(&format!("é: hi!, you\na: {written}")), Value::Text("x\t \t, y".into()));
+        }
+        assert_eq!(value("é: ééééééé\na: hi!,"), Value::Text("hi!,".into()));
+        assert_eq!(value("a: hi!, x\t \t, y"), Value::Unknown);
     }
 
     #[test]
