@@ -61,14 +61,15 @@ impl Master {
 
     fn configured(sandbox: &Sandbox, venv: PathBuf, user: User) -> Self {
         let (root, publish_port, ret_port) = (sandbox.new_dir("master"), free_port(), free_port());
+        let workers = 1;
         let config = format!(
             "root_dir: {}\nuser: {}\ninterface: 127.0.0.1\npublish_port: {publish_port}\nret_port: {ret_port}\n\
-             worker_threads: 1\nenable_fqdns_grains: False\nloop_interval: 1\ngather_job_timeout: 1\n",
+             worker_threads: {workers}\nenable_fqdns_grains: False\nloop_interval: 1\ngather_job_timeout: 1\n",
             root.display(),
             user.name,
         );
         let sandbox = sandbox.clone();
-        let master = Self { daemon: None, workers: 1, root, venv, user, publish_port, ret_port, sandbox };
+        let master = Self { daemon: None, workers, root, venv, user, publish_port, ret_port, sandbox };
         files::write(&master.config_dir().join("master"), &config);
         master.give_to_user(&master.root);
         master
