@@ -41,7 +41,14 @@ pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
     let salt = machine.salt()?;
     let mut locked = machine.lock().await?;
     let _keys = machine.lock_keys(&salt).await?;
-    Neighbours::of(&salt).check_none_runs_with_this_key()?;
+    let neighbours = Neighbours::of(&salt);
+    neighbours.check_none_runs_with_this_key()?;
+    if let Some(folder) = neighbours.minion_with_this_key() {
+        tracing::warn!(
+            "warning: the minion in {} has the same key file, and loses its key too",
+            folder.display()
+        );
+    }
 
     // The state goes first, or a running agent would put the key back.
     let is_reusable = |token: &Token| matches!(token.kind, TokenKind::Pool | TokenKind::Public);

@@ -17,6 +17,9 @@ pub const PUBLIC: &str = "minion.pub";
 pub const MASTER: &str = "minion_master.pub";
 pub const SYNDIC_MASTER: &str = "syndic_master.pub";
 
+/// The config folders of the minions whose agents use this key folder.
+const USERS: &str = "saltward-minions.json";
+
 const GROUP_READS: u32 = 0o040;
 
 pub struct KeyFiles<'a>(pub &'a MinionConfig);
@@ -93,6 +96,23 @@ impl KeyFiles<'_> {
         let kept = durable::set_aside(&self.path(name), reason)?;
         tracing::warn!("{name} was {reason}, and is kept as {}", kept.display());
         Ok(())
+    }
+
+    /// Lets another agent find this minion while it is stopped, wherever its config is.
+    pub fn note_user(&self) -> Result<()> {
+        let mut users = self.noted_users();
+        if users.contains(&self.0.config_dir) {
+            return Ok(());
+        }
+        users.push(self.0.config_dir.clone());
+        serde_json::to_string(&users).map_or(Ok(()), |json| self.write(USERS, 0o644, &json))
+    }
+
+    /// Only a hint of where to look: each may have moved to another key folder since.
+    pub fn noted_users(&self) -> Vec<PathBuf> {
+        let json = self.contents(USERS).ok().flatten().unwrap_or_default();
+        let users: Vec<PathBuf> = serde_json::from_str(&json).unwrap_or_default();
+        users.into_iter().filter(|folder| folder.is_dir()).collect()
     }
 
     /// Whether Salt stored its master's key after this key was made, as it does at its first sign-in.

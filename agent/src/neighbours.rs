@@ -71,16 +71,18 @@ impl<'a> Neighbours<'a> {
         self.daemons.iter().filter(move |daemon| daemon.program == program)
     }
 
-    /// Those that run, and those whose config folder lies beside this minion's.
-    fn minions(&self) -> Vec<MinionConfig> {
+    /// The config folder of another minion with this key file: one that runs, has an agent, or lies beside this one.
+    pub fn minion_with_this_key(&self) -> Option<PathBuf> {
         let beside = self.salt.config_dir.parent().and_then(|parent| fs::read_dir(parent).ok());
         let beside = beside.into_iter().flatten().flatten().map(|entry| entry.path());
         let mut folders: Vec<_> = beside.filter(|folder| folder.join("minion").is_file()).collect();
         folders.extend(self.running("salt-minion").map(|daemon| daemon.config_dir.clone()));
+        folders.extend(KeyFiles(self.salt).noted_users());
         folders.retain(|folder| !is_same(folder, &self.salt.config_dir));
         folders.sort();
-        folders.dedup();
-        folders.iter().filter_map(|folder| MinionConfig::load(folder).ok()).collect()
+        folders
+            .into_iter()
+            .find(|folder| MinionConfig::load(folder).is_ok_and(|minion| self.is_this_key(&minion.pki_dir)))
     }
 
     fn proxies(&self) -> impl Iterator<Item = ProxyConfig> {
@@ -182,8 +184,8 @@ impl<'a> Neighbours<'a> {
     /// Refuses to change the key under a daemon that would then be locked out.
     pub fn check_will_follow(&self, machine: &Machine, terms: &Terms) -> Result<()> {
         let files = KeyFiles(self.salt);
-        if let Some(minion) = self.minions().iter().find(|minion| self.is_this_key(&minion.pki_dir)) {
-            let user = format!("the minion in {}", minion.config_dir.display());
+        if let Some(folder) = self.minion_with_this_key() {
+            let user = format!("the minion in {}", folder.display());
             return self.shared(user, "Give each minion a pki_dir of its own.");
         }
         if self.proxies().any(|proxy| self.is_this_key(&proxy.pki_dir)) {

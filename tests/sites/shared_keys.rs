@@ -1,6 +1,6 @@
 //! Syndics, proxies and second minions, which use one key file or one key together.
 
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{MetadataExt, chown, symlink};
 
 use saltward_tests::{
     Folder, Machine, Master, Process, Salt, Sandbox, Site, files, is_root, skip, strings, wait_until,
@@ -173,6 +173,29 @@ fn a_key_file_is_not_changed_under_a_second_minion() {
     first.run("rotate").succeeds();
     assert_ne!(site.master.accepted("web1"), site.master.accepted("web2"));
     still_signs_in(&site, &mut first, "web1");
+}
+
+#[test]
+fn agents_with_one_key_file_find_each_others_stopped_minion_wherever_its_config_is() {
+    let site = Site::offline("");
+    let (first, second) = (site.machine().with_key(), site.machine());
+    let shared = second.minion.pki_dir();
+    files::make_dir(shared.parent().unwrap());
+    symlink(first.minion.pki_dir(), &shared).unwrap();
+    let key = first.minion.key();
+    for (machine, id) in [(&first, "web1"), (&second, "web2")] {
+        machine.minion.configure(&format!("id: {id}"));
+        site.master.place(Folder::Accepted, id, &key.public);
+        machine.enroll(&site.server.token("--public"), "").outcome("adopted");
+    }
+    for (machine, other) in [(&first, &second), (&second, &first)] {
+        machine.run("rotate --force").fails(78).says(other.minion.config_dir().to_str().unwrap());
+    }
+    assert_eq!(first.minion.key(), key);
+
+    // An image is sealed with all its minions stopped.
+    first.run("seal").succeeds().says("loses its key too");
+    assert!(!second.minion.pem_file().exists());
 }
 
 #[test]

@@ -137,6 +137,8 @@ impl<'a> Attempt<'a> {
             self.remember_request();
         }
         self.locked.save()?;
+        // A key folder that cannot be written must not keep a working minion from being adopted.
+        KeyFiles(&self.salt).note_user().ok();
 
         let mut key = match self.locked.state.candidate.as_ref().map(SavedKey::load).transpose()? {
             Some(candidate) if self.is_accepted(&candidate).await? => candidate,
