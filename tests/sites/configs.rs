@@ -97,3 +97,14 @@ fn a_cluster_id_that_salt_3006_ignores_is_refused_by_name() {
     master.configure("cluster_id: one");
     run(&mut Server::new(&master, "").serve_command()).fails(78).says("cluster_id");
 }
+
+#[test]
+fn a_setting_that_an_operator_added_to_saltwards_file_stays() {
+    let site = Site::live(Salt::V3008, "");
+    let mut machine = working_without_saltward(&site, "web1");
+    machine.enroll(&site.server.token("--public"), "").outcome("adopted");
+    files::append(&machine.minion.config_dir().join("minion.d/saltward.conf"), "grains:\n  role: db\n");
+    machine.run("rotate").succeeds();
+    still_signs_in(&site, &mut machine, "web1");
+    assert_eq!(machine.minion.call("grains.get role"), "db");
+}

@@ -223,8 +223,9 @@ impl MinionConfig {
 /// Damage to saltward's own file is no reason to stop, since it is written anew.
 fn own_options(path: &Path, set_by_operator: &[&str]) -> Option<Options> {
     let text = text::read(path).ok()??;
-    let lines: Vec<_> = text.lines().filter(|line| !own_file::overrides(set_by_operator, line)).collect();
-    files::parse(&lines.join("\n")).ok()
+    let mut entries = own_file::entries(&text);
+    entries.retain(|entry| !own_file::overrides(set_by_operator, entry));
+    files::parse(&entries.join("\n")).ok()
 }
 
 fn has_pki_dir_for_each_id(options: &Options) -> Result<bool> {

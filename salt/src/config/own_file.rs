@@ -6,13 +6,13 @@ use saltward_base::durable::{self, NewFile};
 use saltward_base::{Result, text};
 use saltward_proto::MinionId;
 
-use super::MinionConfig;
 use super::sign_in::USUAL_PORT;
+use super::{MinionConfig, files};
 
 /// Under the config folder.
 pub(super) const PATH: &str = "minion.d/saltward.conf";
 
-/// All that the file can set.
+/// All that saltward sets there.
 pub(super) const OPTIONS: [&str; 4] = ["id", "master", "master_port", "rejected_retry"];
 
 const HEADING: &str = "# Written by saltward-agent, which drops a line once another file has that setting.";
@@ -38,6 +38,13 @@ impl MinionConfig {
     pub fn write_own_for(&self, id: &MinionId, masters: Option<(&[&str], u16)>) -> Result<()> {
         let old = text::read(&self.own_file)?.unwrap_or_default();
         let mut lines = vec![HEADING.to_owned()];
+        // What someone has added stays, since the minion may need it. Damage does not.
+        let (own, added): (Vec<_>, Vec<_>) = entries(&old)
+            .into_iter()
+            .partition(|entry| entry.starts_with(HEADING) || OPTIONS.contains(&name_of(entry)));
+        if files::parse(&format!("{}\nid: any", added.join("\n"))).is_ok() {
+            lines.extend(added);
+        }
         // Where `minion_id` has it, the id stays there, so that an operator can still change it there.
         if self.cached_id()?.as_deref() != Some(id.as_str()) {
             lines.push(format!("id: {}", quoted(id.as_str())));
@@ -52,21 +59,22 @@ impl MinionConfig {
                 });
                 lines.extend((port != USUAL_PORT).then(|| format!("master_port: {port}")));
             }
-            None => lines.extend(old.lines().filter(|line| line.starts_with("master")).map(str::to_owned)),
+            None => lines.extend(own.into_iter().filter(|entry| entry.starts_with("master"))),
         }
         lines.push("rejected_retry: True".into());
-        self.replace_own(&old, lines.iter().map(String::as_str))
+        self.replace_own(&old, &lines)
     }
 
     /// Drops the lines that would override what an operator has since set in the main file.
     pub fn give_way_to_operator(&self) -> Result<()> {
-        text::read(&self.own_file)?.map_or(Ok(()), |old| self.replace_own(&old, old.lines()))
+        text::read(&self.own_file)?.map_or(Ok(()), |old| self.replace_own(&old, &entries(&old)))
     }
 
-    fn replace_own<'a>(&self, old: &str, lines: impl Iterator<Item = &'a str>) -> Result<()> {
-        let new: String = lines
-            .filter(|line| !overrides(&self.set_by_operator, line))
-            .flat_map(|line| [line, "\n"])
+    fn replace_own(&self, old: &str, entries: &[String]) -> Result<()> {
+        let new: String = entries
+            .iter()
+            .filter(|entry| !overrides(&self.set_by_operator, entry))
+            .flat_map(|entry| [entry, "\n"])
             .collect();
         if new != old {
             durable::make_folder(self.own_file.parent().unwrap_or(Path::new(".")), 0o755)?;
@@ -76,9 +84,31 @@ impl MinionConfig {
     }
 }
 
+/// Each comment, and each option with all the lines of its value.
+pub(super) fn entries(text: &str) -> Vec<String> {
+    let (mut entries, mut comments) = (Vec::<String>::new(), Vec::new());
+    for line in text.lines() {
+        if line.is_empty() || line.starts_with('#') {
+            comments.push(line);
+        } else if let Some(option) =
+            entries.last_mut().filter(|_| line.starts_with([' ', '\t']) || line.starts_with("- "))
+        {
+            option.extend(comments.drain(..).chain([line]).flat_map(|line| ["\n", line]));
+        } else {
+            entries.extend(comments.drain(..).chain([line]).map(str::to_owned));
+        }
+    }
+    entries.extend(comments.into_iter().map(str::to_owned));
+    entries
+}
+
+fn name_of(entry: &str) -> &str {
+    entry.split(':').next().unwrap_or_default()
+}
+
 /// The port that saltward wrote belongs to the master that it wrote.
-pub(super) fn overrides(set_by_operator: &[&str], line: &str) -> bool {
-    let name = line.split(':').next().unwrap_or_default();
+pub(super) fn overrides(set_by_operator: &[&str], entry: &str) -> bool {
+    let name = name_of(entry);
     set_by_operator.contains(&name) || (name == "master_port" && set_by_operator.contains(&"master"))
 }
 
@@ -116,6 +146,35 @@ mod tests {
             let config = MinionConfig::load(folder.path()).unwrap();
             config.write_own(&OwnSettings { id: &"web1".parse().unwrap(), master: Some(("c", 1)) }).unwrap();
             assert_eq!(own_lines(&config), ["rejected_retry: True"]);
+        }
+    }
+
+    fn rewritten(main: &str, own: &str) -> Vec<String> {
+        let folder = folder_with(&[("minion", main), (PATH, own)]);
+        let write = || {
+            let config = MinionConfig::load(folder.path()).unwrap();
+            config.write_own_for(&"web1".parse().unwrap(), None).unwrap();
+            own_lines(&config)
+        };
+        let first = write();
+        assert_eq!(write(), first);
+        first
+    }
+
+    #[test]
+    fn what_an_operator_added_stays() {
+        let added = ["transport: tcp", "# Roles", "grains:", "", "# Not: web", "  id: db"];
+        let masters = ["master:", "- a", "- b"];
+        let own = [&[HEADING, "id: web1"][..], &masters, &added].concat().join("\r\n");
+        let last = ["rejected_retry: True"];
+        assert_eq!(rewritten("id: web1", &own), [&added[..], &masters, &last].concat());
+        assert_eq!(rewritten("id: web1\nmaster: c", &own), [&added[..], &last].concat());
+    }
+
+    #[test]
+    fn damage_goes() {
+        for damage in ["grains: [", "words", "\0\0", "{a: b}", "a: 1\na: 2", "a: 1\n...", "a: 1\n---"] {
+            assert_eq!(rewritten("id: web1", damage), ["rejected_retry: True"], "{damage:?}");
         }
     }
 
