@@ -95,7 +95,7 @@ pub(crate) fn check_bits(bits: usize) -> Result<()> {
 fn bad_key(message: String) -> Failure {
     Kind::Refused
         .because("bad-key", message)
-        .next("Check keysize in the minion's config, move minion.pem away, and enrol again.")
+        .next("Check keysize in the minion's config, move minion.pem away, and enrol again. If the old key is accepted, the new one needs a grant or an approval.")
 }
 
 /// Salt's parser skips text around the first PEM block, such as the attributes that OpenSSL exports.

@@ -80,7 +80,10 @@ impl Examination<'_> {
         } else {
             ", unless they are the proxies of one host"
         };
-        let fix = format!("{}  # for each copy{unless}; then give it a key of its own", delete(ids[1]));
+        let fix = format!(
+            "{}  # for each copy{unless}. That cuts it off until it has a key of its own, for which minions of one host need a pki_dir each",
+            delete(ids[1])
+        );
         let message = format!("{} have one key, so each can sign in as any of them", listed(ids));
         self.find("shared-key", ids.iter().copied(), message, fix);
     }
