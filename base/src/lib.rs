@@ -2,10 +2,12 @@
 
 pub mod cli;
 pub mod durable;
+mod errand;
 pub mod failpoint;
 mod failure;
 pub mod settings;
 pub mod span;
 pub mod text;
 
+pub use errand::Errands;
 pub use failure::{Failure, IoContext, Kind, Result};

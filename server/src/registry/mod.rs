@@ -93,7 +93,7 @@ impl Registry {
     }
 
     pub fn in_postgres(database: &Database, master: u64) -> Result<Self> {
-        Self::on(Box::new(Postgres::open(database, master)?), master)
+        Self::on(Box::new(Postgres::open(database, Some(master))?), master)
     }
 
     fn on(engine: Box<dyn Engine>, master: u64) -> Result<Self> {

@@ -34,7 +34,8 @@ const REST: Duration = Duration::from_secs(1);
 pub struct Postgres {
     config: Config,
     tls: MakeRustlsConnect,
-    master: u64,
+    /// `None` for a reader, which takes no lock.
+    master: Option<u64>,
     session: RefCell<Option<Session>>,
     failed: RefCell<Option<(Instant, Failure)>>,
     transaction: Cell<Option<Transaction>>,
@@ -49,7 +50,7 @@ enum Transaction {
 }
 
 impl Postgres {
-    pub fn open(database: &Database, master: u64) -> Result<Self> {
+    pub fn open(database: &Database, master: Option<u64>) -> Result<Self> {
         let mut config = database.config();
         config.application_name(format!("saltward {}", saltward_proto::random_name::<8>()));
         let runtime = Builder::new_current_thread().enable_all().build();
@@ -83,9 +84,10 @@ impl Postgres {
                 return Ok(None);
             };
             let session = session?;
+            let Some(master) = self.master else { return Ok(Some(Ok(session))) };
             // The connection of a server that was just killed takes a moment to go.
             for _ in 0..20 {
-                if session.try_lock(self.master).await? {
+                if session.try_lock(master).await? {
                     return Ok(Some(Ok(session)));
                 }
                 sleep(Duration::from_millis(100)).await;
@@ -130,6 +132,11 @@ impl Postgres {
 
 impl Engine for Postgres {
     fn begin(&self) -> Result<()> {
+        if self.master.is_none() {
+            self.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
+            self.transaction.set(Some(Transaction::Reading));
+            return Ok(());
+        }
         self.run("BEGIN")?;
         self.transaction.set(Some(Transaction::Reading));
         self.run(&format!("SELECT pg_advisory_xact_lock({WRITER_LOCK})")).inspect_err(|_| self.roll_back())
