@@ -72,8 +72,13 @@ impl<'a> NewFile<'a> {
     }
 
     pub fn write(self, path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-        self.try_write(path, contents.as_ref()).or_cannot("write", path)?;
+        self.write_one_of_many(path, contents)?;
         sync_folder(folder_of(path))
+    }
+
+    /// The file is whole or absent at once, but outlasts a power cut only after [`sync_folder`].
+    pub fn write_one_of_many(self, path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+        self.try_write(path, contents.as_ref()).or_cannot("write", path)
     }
 
     fn try_write(self, path: &Path, contents: &[u8]) -> io::Result<()> {
@@ -155,7 +160,7 @@ pub fn sweep_staged(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(STAGING_PREFIX.as_bytes()) {
             // A leftover does no harm, and the next real write reports a folder that cannot be changed.
-            fs::remove_file(entry.path()).ok();
+            fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path())).ok();
         }
     }
 }

@@ -12,11 +12,11 @@ mod key_text;
 mod store;
 
 pub use autoreject::is_autorejected;
-pub use cache::{forget_cached_data, is_proxy, known_syndics};
+pub use cache::{forget_cached_data, forget_cached_files, is_proxy, known_syndics};
 pub use commands::Commands;
 pub use config::{
-    Build, MasterAddress, MasterConfig, MasterFinger, MinionConfig, OwnSettings, ProxyConfig, SignInOptions,
-    user_name,
+    Build, CacheOptions, MasterAddress, MasterConfig, MasterFinger, MinionConfig, OwnSettings, ProxyConfig,
+    SignInOptions, user_name,
 };
 pub use dropfile::Dropfile;
 pub use fingerprint::{Fingerprint, FingerprintPrefix, HashType};

@@ -175,7 +175,7 @@ impl KeyStore {
             .max(previous.map_or(SystemTime::UNIX_EPOCH, |time| time + Duration::from_secs(1)));
         // Any file in minions/ can sign in, whatever its name, so this one is staged outside.
         let file = NewFile::with_mode(0o644).owned_by(self.owner).staged_in(&self.root).modified_at(modified);
-        file.write(&path, key.as_str())
+        file.write_one_of_many(&path, key.as_str())
     }
 
     pub fn reject(&self, id: &MinionId, key: &KeyText) -> Result<()> {
@@ -190,10 +190,11 @@ impl KeyStore {
         fs::remove_file(&path).if_present("remove", &path).map(drop)
     }
 
-    /// Ends a batch of changes: makes the removals durable, and has Salt's targeting notice.
+    /// Ends a batch of changes: makes them durable, and has Salt's targeting notice.
     pub fn finish(&self, changed: impl IntoIterator<Item = Folder>) -> Result<()> {
         durable::remove(&self.folder(Folder::Accepted).join(KEY_CACHE))?;
-        changed.into_iter().try_for_each(|folder| durable::sync_folder(&self.folder(folder)))
+        let others = changed.into_iter().filter(|&folder| folder != Folder::Accepted);
+        others.chain([Folder::Accepted]).try_for_each(|folder| durable::sync_folder(&self.folder(folder)))
     }
 
     /// The number that a server has written into a cluster's folder, for the others that share it.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
+use saltward_base::Failure;
 use saltward_base::span::{Limit, Span};
 use saltward_consul::Accessor;
 use saltward_proto::{Address, IdGlob, KeyId, MinionId, PoolName, Secret, TokenKind, routes};
@@ -195,11 +196,7 @@ impl Problem {
         }
     }
 
-    pub fn from_failure(
-        code: &str,
-        ids: impl IntoIterator<Item = MinionId>,
-        failure: &saltward_base::Failure,
-    ) -> Self {
+    pub fn from_failure(code: &str, ids: impl IntoIterator<Item = MinionId>, failure: &Failure) -> Self {
         Self::new(code, ids, &failure.message, failure.next.clone().unwrap_or_default())
     }
 }
@@ -332,12 +329,29 @@ pub enum Order {
     Ban(Target),
     Unban(Target),
     Restore { target: Target, replace: bool },
-    RestoreSince(Span),
+    RestoreSince(RestoreSince),
     Protect { selection: Selection, protected: bool },
     Move { selection: Selection, pool: PoolName },
     ForgetMaster(String),
     Pause,
     Resume,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RestoreSince {
+    pub since: Span,
+    pub glob: Option<IdGlob>,
+    pub only: Option<Loss>,
+    pub include_deleted: bool,
+}
+
+/// A way to lose a key that nobody chose for that key alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Loss {
+    Vanished,
+    Pruned,
+    Silent,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
@@ -365,8 +379,15 @@ pub struct GetProgress {}
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Changes {
     pub dry_run: bool,
+    /// Each has been read back from Salt's store.
     pub changed: Vec<Note>,
     pub skipped: Vec<Note>,
+    /// What was decided, and is not in Salt's store.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed: Vec<Note>,
+    /// Why an order for many ids was not carried out in full.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -376,6 +397,13 @@ pub struct Note {
 }
 
 impl Changes {
+    pub fn absorb(&mut self, more: Self) {
+        self.changed.extend(more.changed);
+        self.skipped.extend(more.skipped);
+        self.failed.extend(more.failed);
+        self.error = self.error.take().or(more.error);
+    }
+
     pub fn did(&mut self, id: Option<&MinionId>, message: impl Into<String>) {
         self.changed.push(Note { id: id.cloned(), message: message.into() });
     }

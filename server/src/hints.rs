@@ -71,8 +71,20 @@ impl Hints {
         self.rescan.store(true, Ordering::Relaxed);
     }
 
-    pub fn take(&self) -> HashMap<MinionId, Hint> {
-        std::mem::take(&mut lock(&self.ids))
+    pub fn wants_rescan(&self) -> bool {
+        self.rescan.load(Ordering::Relaxed)
+    }
+
+    pub fn ids(&self) -> Vec<MinionId> {
+        lock(&self.ids).keys().cloned().collect()
+    }
+
+    pub fn has(&self, id: &MinionId) -> bool {
+        lock(&self.ids).contains_key(id)
+    }
+
+    pub fn take(&self, most: usize) -> Vec<(MinionId, Hint)> {
+        lock(&self.ids).extract_if(|_, _| true).take(most).collect()
     }
 
     pub fn take_one(&self, id: &MinionId) -> Option<Hint> {

@@ -3,6 +3,7 @@
 //! Every change has a stamp that only grows, and that follows the wall clock. An agent asks for
 //! what is newer than its last stamp, and drops a member only when told that it is gone. So a
 //! registry that is older than the agent's knowledge, or empty, has nothing to say to it.
+//! Old departures are forgotten, so an agent whose stamp is older than those starts afresh.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
@@ -43,6 +44,8 @@ struct Books {
 struct Book {
     by_stamp: BTreeMap<u64, Share>,
     stamps: HashMap<(MinionId, KeyId), u64>,
+    /// The stamp of the last departure that has been forgotten.
+    horizon: u64,
     changed: watch::Sender<()>,
 }
 
@@ -53,9 +56,10 @@ impl Book {
 
     /// With no `after`, everyone who is trusted.
     fn changes(&self, pool: &PoolName, after: Option<u64>) -> Changes {
+        let after = after.filter(|&after| after >= self.horizon);
         let newer = self.by_stamp.range((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded));
         let wanted = newer.map(|(_, share)| share).filter(|share| after.is_some() || share.member.is_some());
-        let stamp = self.by_stamp.keys().next_back().copied().max(after).unwrap_or(0);
+        let stamp = self.by_stamp.keys().next_back().copied().max(after).unwrap_or(0).max(self.horizon);
         Changes {
             reset: after.is_none(),
             cursor: Some(Cursor { pool: pool.clone(), stamp }),
@@ -84,6 +88,26 @@ impl Ledger {
         }
     }
 
+    /// Takes over how much of each pool's past the registry has forgotten.
+    pub fn forget_departures(&self, horizons: Vec<(PoolName, u64)>) {
+        let books = &mut *lock(&self.books);
+        for (pool, horizon) in horizons {
+            let book = books.pools.entry(pool).or_default();
+            if horizon > book.horizon {
+                for (_, gone) in book.by_stamp.extract_if(..=horizon, |_, share| share.member.is_none()) {
+                    book.stamps.remove(&(gone.id, gone.key));
+                }
+                book.horizon = horizon;
+            }
+        }
+    }
+
+    /// For a server that has missed departures which are now forgotten, and so must read every share anew.
+    pub fn clear(&self) {
+        let books = &mut *lock(&self.books);
+        (books.pools, books.last_stamp) = Default::default();
+    }
+
     pub fn last_stamp(&self) -> u64 {
         lock(&self.books).last_stamp
     }
@@ -110,25 +134,25 @@ impl Ledger {
                 Some((book, book.share(&who).filter(is_news).filter(|share| share.member.is_some())?))
             })
         };
-        let departure = || {
+        let has_left = || {
             // An agent that has lost its cursor may still have its blocks.
             let Some(cursor) = cursor else {
-                return books.pools.values().find_map(|book| book.share(&who)).filter(|_| request.is_first);
+                return books.pools.values().any(|book| book.share(&who).is_some()) && request.is_first;
             };
             // Under any key: the machine may have changed its own since it last listened.
-            let book = books.pools.get(&cursor.pool)?;
-            let news = book.by_stamp.range((Bound::Excluded(cursor.stamp), Bound::Unbounded));
-            news.map(|(_, share)| share).find(|share| share.id == *id && share.member.is_none())
+            let Some(book) = books.pools.get(&cursor.pool) else { return false };
+            let mut news = book.by_stamp.range((Bound::Excluded(cursor.stamp), Bound::Unbounded));
+            cursor.stamp < book.horizon || news.any(|(_, share)| share.id == *id && share.member.is_none())
         };
 
         let (changes, news) = match followed {
             Some((book, own)) if own.member.is_some() => {
                 (book.changes(&own.pool, cursor.map(|cursor| cursor.stamp)), &book.changed)
             }
-            _ => match (joined(), departure()) {
+            _ => match (joined(), has_left()) {
                 (Some((book, own)), _) => (book.changes(&own.pool, None), &book.changed),
-                (None, Some(_departure)) => (Changes { reset: true, ..Changes::default() }, &self.joined),
-                (None, None) => (Changes { cursor: cursor.cloned(), ..Changes::default() }, &self.joined),
+                (None, true) => (Changes { reset: true, ..Changes::default() }, &self.joined),
+                (None, false) => (Changes { cursor: cursor.cloned(), ..Changes::default() }, &self.joined),
             },
         };
         let wait = (!changes.reset && changes.changes.is_empty()).then(|| news.subscribe());
@@ -183,6 +207,23 @@ mod tests {
     fn a_machine_that_left_under_an_earlier_key_is_told_so() {
         let earlier = Share { key: KeyId::of(b"earlier"), ..share("web", "a", 3, false) };
         assert_eq!(told(&[earlier, share("web", "b", 2, true)], Some(("web", 2))), (true, vec![]));
+    }
+
+    #[test]
+    fn an_agent_that_missed_a_forgotten_departure_starts_afresh() {
+        let told = |name: &str, stamp| {
+            let ledger = Ledger::default();
+            ledger.record(vec![share("web", "a", 1, true), share("web", "b", 5, false)]);
+            let pool: PoolName = "web".parse().unwrap();
+            ledger.forget_departures(vec![(pool.clone(), 5)]);
+            let cursor = Some(Cursor { pool, stamp });
+            let request =
+                AwaitChanges { id: name.parse().unwrap(), cursor, has_published: true, is_first: false };
+            let (changes, _) = ledger.changes(&request, KeyId::of(name.as_bytes()));
+            (changes.reset, changes.changes.len(), changes.cursor.map(|cursor| cursor.stamp))
+        };
+        assert_eq!([told("a", 4), told("a", 5)], [(true, 1, Some(5)), (false, 0, Some(5))]);
+        assert_eq!(told("b", 4), (true, 0, None));
     }
 
     #[test]

@@ -29,6 +29,8 @@ pub struct Settings {
     pub identity_file: Option<PathBuf>,
     pub on_overwrite: OnOverwrite,
     pub aes_rotation_interval: Span,
+    #[serde(deserialize_with = "at_least_a_second")]
+    pub forget_after: Span,
     pub master_grace: Span,
     #[serde(deserialize_with = "at_least_a_second")]
     pub ping_timeout: Span,
@@ -52,6 +54,7 @@ impl Default for Settings {
             identity_file: None,
             on_overwrite: OnOverwrite::Repair,
             aes_rotation_interval: Span::seconds(3600),
+            forget_after: Span::seconds(30 * 86_400),
             master_grace: Span::seconds(60),
             ping_timeout: Span::seconds(10),
             ping_interval: Limit(Some(Duration::from_secs(3600))),

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use saltward_base::durable::{self, Lock, NewFile, Owner};
 use saltward_base::{IoContext, Kind, Result, text};
+use saltward_proto::Secret;
 
 use crate::identity::IdentityFile;
-use crate::registry::{Database, Mark, Registry};
+use crate::registry::{self, Database, Mark, Registry};
 use crate::settings::Settings;
 use crate::time::Watch;
 
@@ -96,6 +97,15 @@ impl StateDir {
                 .next("Name an empty database. To join that one instead, set database in server.toml."));
         };
         file.atomically(|file| file.set_mark(Mark::Migrated, Some(Watch(0)))).map(|()| copied)
+    }
+
+    /// The bytes of a backup of the registry that a server has open in `folder`.
+    pub fn back_up(folder: &Path, database: Option<&Database>, identity_pem: &Secret) -> Result<Vec<u8>> {
+        let staging =
+            tempfile::Builder::new().prefix(".saltward-").tempdir_in(folder).or_cannot("write to", folder)?;
+        let copy = staging.path().join(REGISTRY);
+        registry::back_up(&folder.join(REGISTRY), database, &copy, identity_pem)?;
+        std::fs::read(&copy).or_cannot("read", &copy)
     }
 
     fn file(&self) -> Result<Registry> {

@@ -47,6 +47,11 @@ impl Now {
     pub fn after(self, duration: Duration) -> Self {
         Self { wall: self.wall.checked_add(duration).unwrap_or(Timestamp::MAX), watch: self.watch + duration }
     }
+
+    pub fn before(self, duration: Duration) -> Self {
+        let watch = Watch(self.watch.0.saturating_sub(millis(duration)));
+        Self { wall: self.wall.checked_sub(duration).unwrap_or(Timestamp::MIN), watch }
+    }
 }
 
 /// The running watch. It must be read at least once each [`LONGEST_GAP`].

@@ -13,7 +13,7 @@ use super::files::{self, Loaded};
 use super::options::{Options, is_looked_up};
 use super::sign_in::{self, USUAL_PORT};
 use crate::bus::Endpoint;
-use crate::{Folder, HashType, KeyText};
+use crate::{CacheOptions, Folder, HashType, KeyText};
 
 /// What saltward needs of a master's configuration, with Salt's defaults filled in.
 #[derive(Clone, Debug)]
@@ -31,6 +31,7 @@ pub struct MasterConfig {
     pub loop_interval: Duration,
     pub rotate_aes_key: bool,
     pub preserve_minion_cache: bool,
+    pub cache: CacheOptions,
     pub auto_accept: bool,
     pub open_mode: bool,
     pub autoreject_file: Option<PathBuf>,
@@ -95,6 +96,7 @@ impl MasterConfig {
             loop_interval: Duration::from_secs(options.number("loop_interval")?.unwrap_or(60).min(86_400)),
             rotate_aes_key: options.flag("rotate_aes_key", true)?,
             preserve_minion_cache: options.flag("preserve_minion_cache", false)?,
+            cache: CacheOptions::of(&options),
             auto_accept: options.is_exactly_true("auto_accept")?,
             open_mode: options.is_exactly_true("open_mode")?,
             autoreject_file: autoreject_file.map(|path| options.under_root(&path)).transpose()?,

@@ -1,5 +1,6 @@
 //! Salt's configuration, read the way Salt reads it.
 
+mod cache;
 mod files;
 mod master;
 mod minion;
@@ -9,6 +10,7 @@ mod proxy;
 mod sign_in;
 mod yaml;
 
+pub use cache::CacheOptions;
 pub use master::{MasterConfig, user_name};
 pub use minion::{Build, MinionConfig};
 pub use own_file::OwnSettings;

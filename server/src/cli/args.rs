@@ -11,7 +11,7 @@ use super::identity::IdentityCommand;
 use super::masters::MasterCommand;
 use super::ssh::SshCommand;
 use super::token::TokenCommand;
-use crate::admin::{List, Prune, Selection, Target};
+use crate::admin::{List, Loss, Prune, Selection, Target};
 use crate::daemon;
 
 /// Keeps a Salt master's minion keys true to the machines that exist
@@ -102,6 +102,15 @@ pub enum Command {
         /// Every key that was pruned, retired for silence or vanished within this time, such as 1h
         #[arg(long, value_name = "TIME")]
         since: Option<Span>,
+        /// With --since, only ids that match
+        #[arg(long = "match", value_name = "GLOB", conflicts_with = "id")]
+        glob: Option<IdGlob>,
+        /// With --since, only keys that went in this way
+        #[arg(long, value_enum, value_name = "HOW", conflicts_with = "id")]
+        only: Option<Loss>,
+        /// With --since, also keys that were deleted outside saltward in that time
+        #[arg(long, conflicts_with = "id")]
+        include_deleted: bool,
     },
     /// Retire keys that have long been unseen and fail a last ping
     Prune(Prune),

@@ -26,7 +26,7 @@ use saltward_salt::MasterConfig;
 use serde::Serialize;
 use tokio::runtime::Builder;
 
-use crate::admin::{GetStatus, ListMasters, ListPools, Order, ReadLog, Show, Target};
+use crate::admin::{Changes, GetStatus, ListMasters, ListPools, Order, ReadLog, RestoreSince, Show, Target};
 use crate::settings::Settings;
 use crate::{daemon, doctor};
 
@@ -52,7 +52,7 @@ impl Cli {
     async fn run(&self) -> Result<ExitCode> {
         let server = Client::new(&self.state_dir);
         let order =
-            async |order: Order| server.ask_with_progress(&order).await.map(|changes| self.print(&changes));
+            async |order: Order| server.ask_with_progress(&order).await.map(|changes| self.report(&changes));
         match self.command.clone() {
             Command::Serve(options) => {
                 daemon::serve(options, &self.state_dir, &self.salt_config_dir, self.config.clone()).await?
@@ -63,37 +63,42 @@ impl Cli {
             Command::List(filter) => self.print(&server.ask(&filter).await?),
             Command::Show { id } => self.print(&server.ask(&Show { id }).await?),
             Command::Approve { id: Some(id), fingerprint, .. } => {
-                order(Order::Approve(Target { id, fingerprint })).await?
+                return order(Order::Approve(Target { id, fingerprint })).await;
             }
             Command::Approve { glob, missing: true, .. } => {
-                order(Order::ApproveMissing(args::required(glob)?)).await?
+                return order(Order::ApproveMissing(args::required(glob)?)).await;
             }
-            Command::Approve { glob, .. } => order(Order::ApproveMatching(args::required(glob)?)).await?,
-            Command::Decline(target) => order(Order::Decline(target)).await?,
-            Command::Retire(target) => order(Order::Retire(target)).await?,
-            Command::Ban(target) => order(Order::Ban(target)).await?,
-            Command::Unban(target) => order(Order::Unban(target)).await?,
+            Command::Approve { glob, .. } => {
+                return order(Order::ApproveMatching(args::required(glob)?)).await;
+            }
+            Command::Decline(target) => return order(Order::Decline(target)).await,
+            Command::Retire(target) => return order(Order::Retire(target)).await,
+            Command::Ban(target) => return order(Order::Ban(target)).await,
+            Command::Unban(target) => return order(Order::Unban(target)).await,
             Command::Restore { id: Some(id), fingerprint, replace, .. } => {
-                order(Order::Restore { target: Target { id, fingerprint }, replace }).await?;
+                return order(Order::Restore { target: Target { id, fingerprint }, replace }).await;
             }
-            Command::Restore { since, .. } => order(Order::RestoreSince(args::required(since)?)).await?,
-            Command::Prune(prune) => self.print(&server.ask_with_progress(&prune).await?),
+            Command::Restore { since, glob, only, include_deleted, .. } => {
+                let since = args::required(since)?;
+                return order(Order::RestoreSince(RestoreSince { since, glob, only, include_deleted })).await;
+            }
+            Command::Prune(prune) => return Ok(self.report(&server.ask_with_progress(&prune).await?)),
             Command::Protect(ids) => {
-                order(Order::Protect { selection: ids.selection()?, protected: true }).await?
+                return order(Order::Protect { selection: ids.selection()?, protected: true }).await;
             }
             Command::Unprotect(ids) => {
-                order(Order::Protect { selection: ids.selection()?, protected: false }).await?
+                return order(Order::Protect { selection: ids.selection()?, protected: false }).await;
             }
             Command::Pool(PoolCommand::List) => self.print(&server.ask(&ListPools {}).await?),
             Command::Pool(PoolCommand::Set { pool, ids }) => {
-                order(Order::Move { selection: ids.selection()?, pool }).await?
+                return order(Order::Move { selection: ids.selection()?, pool }).await;
             }
             Command::Master(MasterCommand::List) => self.print(&server.ask(&ListMasters {}).await?),
-            Command::Master(MasterCommand::Forget { name }) => order(Order::ForgetMaster(name)).await?,
+            Command::Master(MasterCommand::Forget { name }) => return order(Order::ForgetMaster(name)).await,
             Command::Migrate { to } => self.migrate(to).await?,
             Command::Identity(command) => self.identity(&server, command).await?,
-            Command::Pause => order(Order::Pause).await?,
-            Command::Resume => order(Order::Resume).await?,
+            Command::Pause => return order(Order::Pause).await,
+            Command::Resume => return order(Order::Resume).await,
             Command::Log { id, follow } => self.log(&server, id, follow).await?,
             Command::Backup { file } => self.back_up(&server, &file).await?,
             Command::CheckConfig => Settings::load(self.config.as_deref())
@@ -119,6 +124,12 @@ impl Cli {
 
     fn print(&self, reply: &(impl Render + Serialize)) {
         if self.json { cli::print_json(reply) } else { cli::print(reply.render().trim_end()) }
+    }
+
+    /// What was done is printed even if the rest failed.
+    fn report(&self, changes: &Changes) -> ExitCode {
+        self.print(changes);
+        changes.error.as_ref().map_or(ExitCode::SUCCESS, cli::report)
     }
 
     fn say(&self, field: &str, value: impl Serialize, sentence: &str) {

@@ -157,9 +157,10 @@ impl Render for Changes {
             self.changed.iter().map(|note| line(note, if self.dry_run { "would be pruned: " } else { "" }));
         let skipped =
             self.skipped.iter().map(|note| line(note, if note.id.is_some() { "left alone: " } else { "" }));
-        let out: String = changed.chain(skipped).collect();
+        let out: String =
+            changed.chain(skipped).chain(self.failed.iter().map(|note| line(note, "NOT DONE: "))).collect();
         match self.changed.len() {
-            0 if out.is_empty() => "nothing to do".into(),
+            0 if out.is_empty() && self.error.is_none() => "nothing to do".into(),
             keys @ 1.. if self.dry_run => {
                 out + &format!("This was a dry run. To retire {}, add --yes.", count(keys, "key"))
             }

@@ -7,18 +7,20 @@ use axum::Router;
 use axum::routing::get;
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{
-    BindTokens, BoundTokens, Enroll, Enrolment, Grant, Granted, Heartbeat, Leave, Master, Pulse, Retire,
-    Retired, SignIn, Terms, Verified, Verify,
+    BindTokens, BoundTokens, Enroll, Enrolment, Grant, Granted, Heartbeat, Leave, Master, Outcome, Pulse,
+    Retire, Retired, SignIn, Terms, Verified, Verify,
 };
 use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
 use saltward_proto::{KeyId, MinionId};
-use saltward_salt::{FingerprintPrefix, KeyText};
+use saltward_salt::{FingerprintPrefix, KeyText, MasterConfig};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::http::{Peer, Routes};
+use super::limiter::network_of;
 use super::server::Server;
+use super::writer::until_settled;
 use super::{consul_tokens, downloads, metrics, pinger};
-use crate::guardian::{Ask, Guardian, not_enrolled};
+use crate::guardian::{Answer, Ask, CACHE_PATIENCE, Guardian, not_enrolled};
 use crate::model::MasterState;
 use crate::time::millis;
 
@@ -67,8 +69,20 @@ async fn enroll(server: Arc<Server>, peer: Peer, request: Enroll) -> Result<Enro
             endorsed_by,
             run: request.run,
             is_repeat: request.is_repeat,
+            source: peer.address.map(network_of),
         };
-        server.act(&peer.name, move |guardian| guardian.enrol(&ask)).await
+        // A machine can rotate its key, or ask again, as often as it likes.
+        let is_of_use = |answer: &Answer| {
+            answer.outcome.is_enrolled() && !matches!(answer.outcome, Outcome::Unchanged | Outcome::Rotated)
+        };
+        let asked = ask.clone();
+        let answer = server.act_for(&peer, is_of_use, move |guardian| guardian.enrol(&asked)).await?;
+        if answer.awaits_cache {
+            let check =
+                |Ask { id, key, .. }| server.guardian(move |guardian| guardian.check_accepted(&id, &key));
+            until_settled(CACHE_PATIENCE, || check(ask.clone())).await?;
+        }
+        Ok(answer)
     })
     .await?;
     if answer.is_new_failure {
@@ -80,8 +94,13 @@ async fn enroll(server: Arc<Server>, peer: Peer, request: Enroll) -> Result<Enro
     if answer.outcome.is_enrolled() && server.settings().database.is_some() {
         warnings.extend(await_other_masters(&server, id).await);
     }
-    let master = answer.outcome.is_enrolled().then(|| {
-        let key = server.salt.public_key().unwrap_or_else(|failure| {
+    let key = if answer.outcome.is_enrolled() {
+        Some(server.read_pki(MasterConfig::public_key).await)
+    } else {
+        None
+    };
+    let master = key.map(|key| {
+        let key = key.unwrap_or_else(|failure| {
             warnings.push(format!("the master's public key is not installed: {}", failure.message));
             None
         });
@@ -140,7 +159,8 @@ async fn sign_in(server: Arc<Server>, peer: Peer, SignIn { id, faults }: SignIn)
         server.roster.note_faults(&id, &faults);
     }
     let (salt, settings, outlook) = (&server.salt, server.settings(), server.outlook());
-    let own = salt.public_key().unwrap_or_default();
+    let (own, signing_key) =
+        server.read_pki(|salt| Ok((salt.public_key().unwrap_or_default(), salt.signing_key()))).await?;
     let common = own.as_ref().filter(|_| !outlook.master_keys_differ);
     Ok(Terms {
         key: common.map(KeyText::id),
@@ -151,7 +171,7 @@ async fn sign_in(server: Arc<Server>, peer: Peer, SignIn { id, faults }: SignIn)
         port: Some(salt.port),
         is_up: server.master.state(settings.master_grace.0) == MasterState::Up,
         signs_key: Some(salt.signing_key_file.is_some()),
-        signing_key: salt.signing_key(),
+        signing_key,
         transport: Some(salt.transport.clone()),
         uses_tls: salt.uses_tls,
     })
@@ -159,9 +179,11 @@ async fn sign_in(server: Arc<Server>, peer: Peer, SignIn { id, faults }: SignIn)
 
 async fn leave(server: Arc<Server>, peer: Peer, Leave { id, run }: Leave) -> Result<Retired> {
     let key = proved_key(&peer)?;
-    let retired =
-        within_rate(&server, &peer, server.act(&peer.name, move |guardian| guardian.leave(&id, key, run)))
-            .await?;
+    let work = move |guardian: &mut Guardian| guardian.leave(&id, key, run);
+    let retired = within_rate(&server, &peer, server.act_for(&peer, |&retired| retired, work)).await?;
+    if !retired {
+        server.limiter.count_failure(peer.address);
+    }
     Ok(Retired { retired })
 }
 
@@ -174,7 +196,7 @@ async fn verify(server: Arc<Server>, peer: Peer, Verify { id }: Verify) -> Resul
 async fn grant(server: Arc<Server>, peer: Peer, Grant { credential, id, ttl }: Grant) -> Result<Granted> {
     let contact = server.contact();
     let work = move |guardian: &mut Guardian| guardian.grant_for_provisioner(&credential, &id, ttl, contact);
-    let new = within_rate(&server, &peer, server.act(&peer.name, work)).await?;
+    let new = within_rate(&server, &peer, server.act_for(&peer, |_| true, work)).await?;
     Ok(Granted { token: new.token, token_id: new.token_id.unwrap_or_default() })
 }
 
@@ -186,13 +208,15 @@ async fn retire(
     let fingerprint: FingerprintPrefix =
         fingerprint.parse().map_err(|cause| Kind::Usage.because("bad-request", cause))?;
     let work = move |guardian: &mut Guardian| guardian.retire_for_provisioner(&credential, &id, &fingerprint);
-    Ok(Retired { retired: within_rate(&server, &peer, server.act(&peer.name, work)).await? })
+    Ok(Retired {
+        retired: within_rate(&server, &peer, server.act_for(&peer, |&retired| retired, work)).await?,
+    })
 }
 
 async fn publish_ssh_keys(server: Arc<Server>, peer: Peer, request: Publish) -> Result<Published> {
     let (key, source) = (enrolled_key(&server, &peer, &request.id)?, peer.address);
     let work = move |guardian: &mut Guardian| guardian.publish_ssh_keys(key, source, request);
-    within_rate(&server, &peer, server.act(&peer.name, work)).await.map(|()| Published {})
+    within_rate(&server, &peer, server.act_for(&peer, |()| false, work)).await.map(|()| Published {})
 }
 
 /// A key that is no longer enrolled can learn that it has left its pool, but cannot wait.
@@ -226,7 +250,7 @@ async fn bind_tokens(
     let key = enrolled_key(&server, &peer, &id)?;
     let tokens = within_rate(&server, &peer, consul_tokens::identify(&server, &secrets)).await?;
     let bound = tokens.len();
-    server.act(&peer.name, move |guardian| guardian.bind_consul_tokens(&id, key, &tokens)).await?;
+    server.act_for(&peer, |()| false, move |guardian| guardian.bind_consul_tokens(&id, key, &tokens)).await?;
     Ok(BoundTokens { bound })
 }
 

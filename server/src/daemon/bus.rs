@@ -41,6 +41,9 @@ pub struct Connection {
 pub struct MasterLink {
     connection: Mutex<Option<Connection>>,
     rotations: AtomicU64,
+    pings: AtomicU64,
+    /// The last id that the routine ping has reached in this round.
+    pub pinged_up_to: Mutex<Option<MinionId>>,
     /// The connection during which every minion was last pinged, to find the syndics.
     pub searched_for_syndics: Mutex<Option<Connection>>,
 }
@@ -57,6 +60,15 @@ impl MasterLink {
             Some(_) => MasterState::Starting,
             None => MasterState::Down,
         }
+    }
+
+    pub fn count_ping(&self) {
+        self.pings.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// How many pings have been tried.
+    pub fn pings(&self) -> u64 {
+        self.pings.load(Ordering::Relaxed)
     }
 
     /// How many AES rotations the master has announced.
@@ -95,7 +107,7 @@ pub async fn listen(server: Arc<Server>) {
 /// Events can be forged, so they only ever keep a key, or hold back a repair.
 fn note(server: &Server, event: &Event) {
     let tag = event.tag.as_str();
-    if tag == "key" {
+    if tag == "key" || tag == "rotate_cluster_aes_key" {
         server.master.rotations.fetch_add(1, Ordering::Relaxed);
     }
     // A syndic passes on its own master's events under its id.

@@ -47,8 +47,8 @@ fn binaries(server: &Server) -> BTreeMap<String, PathBuf> {
     entries.filter_map(named).collect()
 }
 
-pub fn architectures(server: &Server) -> Vec<String> {
-    tokio::task::block_in_place(|| binaries(server).into_keys().collect())
+pub async fn architectures(server: Arc<Server>) -> Result<Vec<String>> {
+    server.clone().folders.agents.run(move || Ok(binaries(&server).into_keys().collect())).await
 }
 
 pub async fn serve(
@@ -60,6 +60,7 @@ pub async fn serve(
             .because("not-found", "this server has no agent for that architecture")
             .next("Put one in its agent-dir.")
     };
-    let read = || server.downloads.read(&binaries(&server).remove(&architecture).ok_or_else(missing)?);
-    tokio::task::block_in_place(read).map_err(refusal).into_response()
+    let shared = server.clone();
+    let read = move || shared.downloads.read(&binaries(&shared).remove(&architecture).ok_or_else(missing)?);
+    server.folders.agents.run(read).await.map_err(refusal).into_response()
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use saltward_base::Result;
+use saltward_salt::KeyStore;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
+use super::backoff::Backoff;
 use super::server::Server;
-use super::{consul_tokens, peers, pinger};
-use crate::guardian::Guardian;
-use crate::model::MasterState;
+use super::{consul_tokens, jobs, peers, pinger, routine};
+use crate::guardian::{Guardian, Tidying};
 use crate::settings::Settings;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -27,27 +28,15 @@ const LONGEST_UNSHARED: Duration = Duration::from_secs(1);
 pub fn spawn(tasks: &mut JoinSet<()>, server: &Arc<Server>) {
     repeat(tasks, server, "watch-stopped", |_| TICK, wind_the_watch);
     repeat(tasks, server, "cannot-observe", |_| TICK, observe);
-    repeat(tasks, server, "cannot-retire", |_| SURVEY, retire);
-    repeat(tasks, server, "cannot-ping", |_| SURVEY, routine_ping);
+    tasks.spawn(keep_pinging(server.clone(), "cannot-retire", jobs::retire));
+    tasks.spawn(keep_pinging(server.clone(), "cannot-ping", routine::ping_when_due));
     repeat(tasks, server, "consul-owed", |_| SURVEY, consul_tokens::delete_owed);
     repeat(tasks, server, "cannot-announce", |_| SURVEY, peers::refresh);
     if server.settings().database.is_some() {
         repeat(tasks, server, "cannot-relay", |_| TICK, pinger::answer_others);
     }
-    repeat(
-        tasks,
-        server,
-        "cannot-reconcile",
-        |_| RETRY,
-        |server| async move { server.guardian(Guardian::retry_owed_work).await },
-    );
-    repeat(
-        tasks,
-        server,
-        "cannot-tidy",
-        |_| TIDY,
-        |server| async move { server.guardian(Guardian::tidy_registry).await },
-    );
+    repeat(tasks, server, "cannot-reconcile", |_| RETRY, jobs::finish_owed_work);
+    repeat(tasks, server, "cannot-tidy", |server| TIDY.min(server.settings().forget_after.0), tidy);
     let each_heartbeat = |server: &Server| match &*server.settings() {
         Settings { database: Some(_), heartbeat, .. } => (heartbeat.0 / 2).min(LONGEST_UNSHARED),
         Settings { heartbeat, .. } => heartbeat.0.min(LONGEST_UNSAVED),
@@ -76,32 +65,48 @@ fn repeat<F>(
     });
 }
 
+/// The same for a duty that asks the master. While that fails, it is asked less and less often, until it restarts
+/// or comes up, or the settings change.
+async fn keep_pinging<F: Future<Output = Result<()>>>(
+    server: Arc<Server>,
+    code: &'static str,
+    duty: fn(Arc<Server>) -> F,
+) {
+    let master = || (server.master.connection(), server.master.state(server.settings().master_grace.0));
+    let mut backoff = Backoff::default();
+    loop {
+        let (before, settings, pings) = (master(), server.settings(), server.master.pings());
+        let result = duty(server.clone()).await;
+        // A failure before any ping was tried, as when a master is down, has cost nothing.
+        if !result.as_ref().is_err_and(|_| server.master.pings() != pings) {
+            backoff = Backoff::default();
+        }
+        let pause = server.report(code, result).map_or_else(|| backoff.next_pause(), |()| SURVEY);
+        let until = Instant::now() + pause;
+        sleep(SURVEY).await;
+        while Instant::now() < until && master() == before && Arc::ptr_eq(&settings, &server.settings()) {
+            sleep(SURVEY).await;
+        }
+    }
+}
+
 async fn wind_the_watch(server: Arc<Server>) -> Result<()> {
     server.clock.now();
     Ok(())
 }
 
 async fn observe(server: Arc<Server>) -> Result<()> {
-    while server.guardian(Guardian::observe).await? {}
-    Ok(())
+    if server.hints.take_rescan() {
+        let scan = async {
+            let salt = server.salt.clone();
+            let listed = server.folders.listing.run(move || KeyStore::of(&salt)?.ids()).await?;
+            server.guardian(|guardian| guardian.begin_scan(listed)).await
+        };
+        scan.await.inspect_err(|_| server.hints.ask_for_rescan())?;
+    }
+    server.in_turns((), |guardian, (), batch| guardian.observe(batch)).await?.1
 }
 
-async fn retire(server: Arc<Server>) -> Result<()> {
-    let due = server.guardian(Guardian::survey).await?;
-    if due.is_empty() || server.master.state(server.settings().master_grace.0) == MasterState::Starting {
-        return Ok(());
-    }
-    let ping = pinger::last_ping(&server, due).await?;
-    server.guardian(move |guardian| guardian.conclude(&ping)).await
-}
-
-async fn routine_ping(server: Arc<Server>) -> Result<()> {
-    let settings = server.settings();
-    if server.master.state(settings.master_grace.0) == MasterState::Up
-        && let Some(ids) = server.guardian(|guardian| guardian.routine_ping()).await?
-    {
-        pinger::ping(&server, &ids, settings.ping_timeout.0).await?;
-        server.guardian(Guardian::routine_ping_done).await?;
-    }
-    Ok(())
+async fn tidy(server: Arc<Server>) -> Result<()> {
+    server.in_turns(Tidying::default(), Guardian::tidy).await?.1
 }

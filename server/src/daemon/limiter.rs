@@ -39,13 +39,17 @@ impl Limiter {
 }
 
 impl Window {
-    /// One IPv6 host commonly has a whole /64 to itself.
     fn source(&self, address: Option<IpAddr>) -> Option<IpAddr> {
-        let source = address.map(|address| match address {
-            IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-            IpAddr::V4(_) => address,
-        });
+        let source = address.map(network_of);
         source.filter(|_| self.failures.len() < MOST_SOURCES || self.failures.contains_key(&source))
+    }
+}
+
+/// What counts as one source. One IPv6 host commonly has a whole /64 to itself.
+pub fn network_of(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        IpAddr::V4(_) => address,
     }
 }
 

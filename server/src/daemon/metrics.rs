@@ -1,7 +1,7 @@
 //! Prometheus metrics, and the health route.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::State;
@@ -14,6 +14,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use saltward_base::{Kind, Result, text};
 use saltward_proto::messages::Outcome;
+use saltward_salt::MasterConfig;
 
 use super::http::refusal;
 use super::operator_api;
@@ -23,6 +24,13 @@ use crate::model::MasterState;
 
 /// A guardian that is busy for longer than this is not healthy.
 const HEALTH_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// However often it is asked, the registry is looked at only once in this time.
+const HEALTH_LASTS: Duration = Duration::from_millis(500);
+
+/// When the registry was last looked at, and whether it could be read.
+#[derive(Default)]
+pub struct Health(tokio::sync::Mutex<Option<(Instant, bool)>>);
 
 type Label = [(&'static str, String); 1];
 
@@ -52,11 +60,19 @@ pub fn routes(server: &Arc<Server>) -> Router {
 
 /// Whether the server could answer an enrolment. It says nothing of the fleet, so it needs no authority.
 pub async fn health(State(server): State<Arc<Server>>) -> Response {
-    let registry =
-        tokio::time::timeout(HEALTH_TIMEOUT, server.guardian(|guardian| guardian.registry().last_seq()))
-            .await;
-    match (registry, server.salt.check_key_dir()) {
-        (Ok(Ok(_)), Ok(())) => axum::Json(serde_json::json!({ "ok": true })).into_response(),
+    let check = async {
+        let mut last = server.health.0.lock().await;
+        if last.is_none_or(|(at, _)| at.elapsed() >= HEALTH_LASTS) {
+            let is_readable = server.guardian(|guardian| guardian.registry().last_seq()).await.is_ok();
+            *last = Some((Instant::now(), is_readable));
+        }
+        last.is_some_and(|(_, is_readable)| is_readable)
+    };
+    match (
+        tokio::time::timeout(HEALTH_TIMEOUT, check).await,
+        server.read_pki(MasterConfig::check_key_dir).await,
+    ) {
+        (Ok(true), Ok(())) => axum::Json(serde_json::json!({ "ok": true })).into_response(),
         _ => refusal(
             Kind::Unreachable
                 .because("unhealthy", "the registry or Salt's key store cannot be read")
@@ -67,7 +83,14 @@ pub async fn health(State(server): State<Arc<Server>>) -> Response {
 
 async fn metrics(State(server): State<Arc<Server>>) -> Response {
     let content_type = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    render(&server).await.map(|body| (content_type, body)).map_err(refusal).into_response()
+    // Whoever reaches this port can ask, so all of them together get the share of one stranger.
+    server
+        .turnstile
+        .rested(render(&server))
+        .await
+        .map(|body| (content_type, body))
+        .map_err(refusal)
+        .into_response()
 }
 
 async fn render(server: &Arc<Server>) -> Result<String> {

@@ -1,13 +1,16 @@
 //! `saltward serve`: the sockets, timers and Salt connections around the guardian.
 
 mod agent_api;
+mod backoff;
 mod budget;
 mod bus;
+mod caches;
 mod consul_sweep;
 mod consul_tokens;
 mod downloads;
 mod duties;
 mod http;
+mod jobs;
 mod limiter;
 mod listener;
 mod metrics;
@@ -15,9 +18,12 @@ mod operator_api;
 mod peers;
 mod pinger;
 mod rotation;
+mod routine;
 mod server;
 mod tickets;
+mod turnstile;
 mod watcher;
+mod writer;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -127,7 +133,11 @@ pub async fn serve(
     if let Some(metrics) = metrics {
         tasks.spawn(listener::serve_plain(metrics, metrics::routes(&server)));
     }
-    tasks.spawn(watcher.keep_up());
+    // A thread of its own, since all that it does is look at folders.
+    std::thread::spawn(|| watcher.keep_up());
+    if !options.dry_run {
+        tasks.spawn(caches::clear_when_owed(server.clone()));
+    }
     tasks.spawn(bus::listen(server.clone()));
     tasks.spawn(bus::announce(server.clone(), queues.announcements));
     tasks.spawn(pinger::verify_sign_ins(server.clone(), queues.verifications));
@@ -182,7 +192,9 @@ async fn reconfigure(
     config: Option<&Path>,
     listen: SocketAddr,
 ) -> Result<()> {
-    let (old, new) = (server.settings(), Settings::load(config)?);
+    let config = config.map(Path::to_owned);
+    let (old, new) =
+        (server.settings(), server.folders.own.run(move || Settings::load(config.as_deref())).await?);
     if (old.listen, old.metrics_listen, &old.identity_file, &old.database)
         != (new.listen, new.metrics_listen, &new.identity_file, &new.database)
     {

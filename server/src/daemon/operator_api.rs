@@ -3,28 +3,24 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::routing::post;
-use saltward_base::span::roughly;
-use saltward_base::{IoContext, Result, text};
+use saltward_base::{Kind, Result};
 use saltward_consul::Accessor;
 
 use super::http::{Peer, Routes, refusal};
-use super::server::{SETTLE_PATIENCE, SETTLE_POLL, Server};
-use super::{downloads, peers, pinger};
-use crate::admin::{
-    self, Changes, CreateToken, ExtendToken, GetProgress, GetStatus, List, ListPools, ListTokens,
-};
-use crate::admin::{
-    Explanation, KeyRow, ListAgents, NewToken, Order, Prune, ReadLog, RevokeToken, Show, Status, TokenRow,
-};
+use super::server::Server;
+use super::writer::STUCK;
+use super::{downloads, jobs, peers};
+use crate::admin::{self, CreateToken, ExtendToken, GetProgress, GetStatus, List, ListPools, ListTokens};
+use crate::admin::{Explanation, KeyRow, ListAgents, NewToken, ReadLog, RevokeToken, Show, Status, TokenRow};
 use crate::admin::{GetIdentity, IdentityState, ListClaimedTokens, ListMasters, ListSshMembers, SshMember};
 use crate::guardian::Guardian;
 use crate::lock;
-use crate::model::{Entry, MasterState};
+use crate::model::Entry;
 use crate::registry::DOWN;
+use crate::state_dir::StateDir;
 
 /// How many log entries one reply holds.
 const LOG_PAGE: u64 = 2000;
@@ -35,7 +31,7 @@ pub fn routes(server: &Arc<Server>, state_dir: &Path) -> Router {
         .answer(|server, _, _: ListTokens| async move { server.guardian(|guardian| guardian.tokens()).await })
         .answer(revoke_token)
         .answer(extend_token)
-        .answer(|server, _, _: ListAgents| async move { Ok(downloads::architectures(&server)) })
+        .answer(|server, _, _: ListAgents| downloads::architectures(server))
         .answer(list)
         .answer(show)
         .answer(|server, _, _: ListPools| async move { up_to_date(&server, Guardian::pools).await })
@@ -45,8 +41,8 @@ pub fn routes(server: &Arc<Server>, state_dir: &Path) -> Router {
         .answer(get_status)
         .answer(|server, _, _: ListMasters| async move { server.guardian(Guardian::list_masters).await })
         .answer(get_identity)
-        .answer(obey)
-        .answer(prune)
+        .answer(jobs::obey)
+        .answer(jobs::prune)
         .answer(|server, _, _: GetProgress| async move { Ok(lock(&server.progress).clone()) });
     let (server, folder) = (server.clone(), state_dir.to_owned());
     routes
@@ -92,7 +88,7 @@ async fn read_log(server: Arc<Server>, _: Peer, ReadLog { id, after }: ReadLog) 
 }
 
 async fn get_identity(server: Arc<Server>, _: Peer, _: GetIdentity) -> Result<IdentityState> {
-    server.identity.reread()?;
+    peers::reread_identity(&server).await?;
     peers::refresh(server.clone()).await?;
     let pins = server.identity.keyring.pins();
     let reliance = match *pins.as_slice() {
@@ -105,7 +101,7 @@ async fn get_identity(server: Arc<Server>, _: Peer, _: GetIdentity) -> Result<Id
 }
 
 async fn get_status(server: Arc<Server>, _: Peer, _: GetStatus) -> Result<Status> {
-    up_to_date(&server, |_| Ok(())).await?;
+    jobs::catch_up(&server).await;
     status(&server).await
 }
 
@@ -114,11 +110,7 @@ async fn up_to_date<T: Send + 'static>(
     server: &Arc<Server>,
     work: impl FnOnce(&mut Guardian) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let deadline = Instant::now() + SETTLE_PATIENCE;
-    // If judging fails, so does the duty that does it, and `status` must still work in order to say so.
-    while server.guardian(Guardian::observe_now).await == Ok(true) && Instant::now() < deadline {
-        tokio::time::sleep(SETTLE_POLL).await;
-    }
+    jobs::catch_up(server).await;
     server.guardian(work).await
 }
 
@@ -127,11 +119,14 @@ pub async fn status(server: &Arc<Server>) -> Result<Status> {
         let (rotations, consul) = (guardian.registry().rotations()?, guardian.owed_consul_tokens()?.len());
         Ok((guardian.problems()?, guardian.counts()?, guardian.is_paused()?, rotations, consul))
     };
-    let (problems, counts, paused, rotations, consul_tokens_owed) = match server.guardian(read).await {
-        Err(failure) if failure.code == DOWN => server.report(DOWN, Err(failure)).unwrap_or_default(),
-        read => read?,
-    };
-    let problems = [server.troubles(), problems].concat();
+    let ((general, troubled), counts, paused, rotations, consul_tokens_owed) =
+        match server.guardian(read).await {
+            Err(failure) if failure.code == DOWN => server.report(DOWN, Err(failure)).unwrap_or_default(),
+            Err(failure) if failure.code == STUCK => server.report(STUCK, Err(failure)).unwrap_or_default(),
+            read => read.inspect(|_| _ = server.report(STUCK, Ok(())))?,
+        };
+    let of_ids = |guardian: &mut Guardian, ids: &[_]| ids.iter().map(|id| guardian.problems_of(id)).collect();
+    let problems = [server.troubles(), general, server.in_batches(troubled, of_ids).await?.concat()].concat();
     let contact = server.contact();
     Ok(Status {
         ok: problems.is_empty(),
@@ -148,65 +143,10 @@ pub async fn status(server: &Arc<Server>) -> Result<Status> {
     })
 }
 
-async fn obey(server: Arc<Server>, peer: Peer, order: Order) -> Result<Changes> {
-    let _progress = Progress::new(&server, "working".into());
-    up_to_date(&server, |_| Ok(())).await?;
-    server.act(&peer.name, move |guardian| guardian.obey(&order)).await
-}
-
-async fn prune(server: Arc<Server>, peer: Peer, request: Prune) -> Result<Changes> {
-    let filter = request.clone();
-    let mut plan = up_to_date(&server, move |guardian| guardian.plan_prune(&filter)).await?;
-    let ids: Vec<_> = plan.changed.iter().filter_map(|note| note.id.clone()).collect();
-    let grace = server.settings().master_grace.0;
-    if ids.is_empty() {
-        return Ok(Changes { dry_run: !request.yes, ..plan });
-    } else if request.yes {
-        server.guardian(|guardian| guardian.check_may_write()).await?;
-    } else if server.master.state(grace) != MasterState::Up {
-        plan.left(None, "The Salt master cannot be asked just now, so none of these was pinged.");
-        return Ok(plan);
-    }
-    let _progress =
-        Progress::new(&server, format!("waiting until the Salt master has been up for {}", roughly(grace)));
-    while server.master.state(grace) == MasterState::Starting {
-        tokio::time::sleep(Duration::from_millis(250)).await;
-    }
-    let _progress = Progress::new(&server, format!("pinging {}", text::count(ids.len(), "minion")));
-    let ping = Arc::new(pinger::last_ping(&server, ids).await?);
-    let silent = text::count(ping.asked.len() - ping.answered.len(), "key");
-    let _progress = request.yes.then(|| Progress::new(&server, format!("retiring {silent}")));
-    server.act(&peer.name, move |guardian| guardian.prune(&request, &ping)).await
-}
-
 /// The command writes the file, since a sandboxed server can write almost nowhere.
 async fn back_up(server: &Arc<Server>, folder: PathBuf) -> Result<Vec<u8>> {
-    let identity_pem = server.identity.pem();
-    server
-        .guardian(move |guardian| {
-            guardian.save_liveness()?;
-            let file = tempfile::Builder::new()
-                .prefix(".saltward-")
-                .tempfile_in(&folder)
-                .or_cannot("write to", &folder)?;
-            guardian.registry().back_up(file.path(), &identity_pem)?;
-            std::fs::read(file.path()).or_cannot("read", file.path())
-        })
-        .await
-}
-
-/// Shows a step to whoever asks, until it is dropped.
-struct Progress<'a>(&'a Server);
-
-impl<'a> Progress<'a> {
-    fn new(server: &'a Server, step: String) -> Self {
-        *lock(&server.progress) = Some(step);
-        Self(server)
-    }
-}
-
-impl Drop for Progress<'_> {
-    fn drop(&mut self) {
-        *lock(&self.0.progress) = None;
-    }
+    server.guardian(Guardian::save_liveness).await?;
+    let (settings, identity_pem) = (server.settings(), server.identity.pem());
+    let copy = move || StateDir::back_up(&folder, settings.database.as_ref(), &identity_pem);
+    tokio::task::spawn_blocking(copy).await.map_err(|error| Kind::Failed.because("internal", error))?
 }

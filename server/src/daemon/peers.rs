@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use saltward_base::Result;
 use saltward_proto::{Contact, KeyId};
+use saltward_salt::MasterConfig;
 use tokio::time::{sleep, timeout};
 
 use super::server::Server;
@@ -61,13 +62,19 @@ fn add_new<T: Clone + PartialEq>(known: &mut Vec<T>, more: &[T]) {
     }
 }
 
+pub async fn reread_identity(server: &Arc<Server>) -> Result<()> {
+    let shared = server.clone();
+    server.folders.own.run(move || shared.identity.reread()).await
+}
+
 pub async fn refresh(server: Arc<Server>) -> Result<()> {
-    server.report("bad-identity", server.identity.reread());
+    server.report("bad-identity", reread_identity(&server).await);
+    let master_key = server.report("master-key", server.read_pki(MasterConfig::public_key).await);
     let own = Presence {
         addresses: server.addresses(),
         pins: server.identity.keyring.pins(),
         salt_master: server.master.state(server.settings().master_grace.0),
-        master_key: server.report("master-key", server.salt.public_key()).flatten().map(|key| key.id()),
+        master_key: master_key.flatten().map(|key| key.id()),
     };
     // Before the others are told, since they take it that agents are given these pins from then on.
     let others = server.outlook().others.clone();
@@ -86,7 +93,7 @@ pub async fn refresh(server: Arc<Server>) -> Result<()> {
 pub async fn follow(server: Arc<Server>) {
     loop {
         timeout(POLL, server.news.notified()).await.ok();
-        server.report(crate::registry::DOWN, server.guardian(Guardian::keep_up).await);
+        server.report(crate::registry::DOWN, super::jobs::finish_owed_work(server.clone()).await);
     }
 }
 

@@ -18,8 +18,18 @@ use crate::model::{Master, MasterState, PingRequest};
 const VERIFY_PATIENCE: Duration = Duration::from_secs(3);
 
 /// How much longer than this master another may take, and how often its answer is looked for.
-const RELAY_PATIENCE: Duration = Duration::from_secs(120);
+const RELAY_PATIENCE: Duration = Duration::from_secs(300);
 const RELAY_POLL: Duration = Duration::from_millis(100);
+
+/// How many minions are pinged before anything is done about them. The master must get through them, twice,
+/// within the time that another server waits.
+pub const MOST_AT_ONCE: usize = 5000;
+
+/// Someone waits for these pings, so they have the master for up to half of the time.
+const REST: u32 = 1;
+
+/// For how long sign-in checks can follow each other without a rest, which any agent could otherwise keep up.
+const VERIFY_BURST: Duration = Duration::from_secs(60);
 
 pub type Verification = (MinionId, oneshot::Sender<Result<()>>);
 
@@ -28,7 +38,7 @@ pub async fn last_ping(server: &Arc<Server>, asked: Vec<MinionId>) -> Result<Las
     let started = server.clock.now().watch;
     check_master_is_up(server)?;
     let answered = ping_everywhere(server, asked.clone(), true).await?;
-    Ok(LastPing { started, asked, answered })
+    Ok(LastPing { started, asked: asked.into_iter().collect(), answered })
 }
 
 /// A failover minion answers only the master that it is connected to.
@@ -87,6 +97,7 @@ async fn ping_here(server: &Arc<Server>, request: &PingRequest) -> Result<Vec<Mi
     }
     let (connection, ids) = (server.master.connection(), request.minions.clone());
     check_master_is_up(server)?;
+    super::jobs::finish_owed_work(server.clone()).await?;
     let mut remaining = server.guardian(|guardian| guardian.pingable(ids)).await?;
     search_for_syndics(server).await?;
     let mut answered = Vec::new();
@@ -107,7 +118,7 @@ async fn ping_here(server: &Arc<Server>, request: &PingRequest) -> Result<Vec<Mi
 async fn search_for_syndics(server: &Server) -> Result<()> {
     let connection = server.master.connection();
     if server.salt.order_masters && *lock(&server.master.searched_for_syndics) != connection {
-        server.salt_commands().ping_all().await?;
+        server.pings(REST).ping_all().await?;
         sleep(server.settings().ping_timeout.0).await;
         *lock(&server.master.searched_for_syndics) = connection;
     }
@@ -128,11 +139,11 @@ fn cannot<T>(cause: &str) -> Result<T> {
     Err(Kind::Unreachable.because("master-down", cause).next("Nothing is retired until salt-master is up."))
 }
 
-pub async fn ping(server: &Server, ids: &[MinionId], patience: Duration) -> Result<HashSet<MinionId>> {
+async fn ping(server: &Server, ids: &[MinionId], patience: Duration) -> Result<HashSet<MinionId>> {
     if ids.is_empty() {
         return Ok(HashSet::new());
     }
-    let answered = server.salt_commands().ping(ids, patience).await?;
+    let answered = server.pings(REST).ping(ids, patience).await?;
     answered.iter().for_each(|id| server.roster.sighted(id, true, server.clock.now()));
     Ok(answered)
 }
@@ -147,8 +158,9 @@ pub async fn verify(server: &Server, id: MinionId) -> Result<()> {
 
 /// Each ping costs seconds of Python, so all who are waiting share one.
 pub async fn verify_sign_ins(server: Arc<Server>, mut queue: mpsc::Receiver<Verification>) {
-    let mut waiting = Vec::new();
+    let (mut waiting, mut rested_at) = (Vec::new(), Instant::now());
     while queue.recv_many(&mut waiting, usize::MAX).await > 0 {
+        let began = Instant::now();
         let ids: Vec<_> = waiting.iter().map(|(id, _)| id.clone()).collect();
         let answered = ping_everywhere(&server, ids, false).await;
         for (id, reply) in waiting.drain(..) {
@@ -168,5 +180,8 @@ pub async fn verify_sign_ins(server: Arc<Server>, mut queue: mpsc::Receiver<Veri
                 .and_then(|answered| answered.contains(&id).then_some(()).ok_or_else(silent));
             reply.send(result).ok();
         }
+        // When the master will have had as much rest as these checks have taken of its time.
+        rested_at = rested_at.max(began) + (1 + REST) * began.elapsed();
+        sleep(rested_at.saturating_duration_since(Instant::now() + VERIFY_BURST)).await;
     }
 }

@@ -1,13 +1,16 @@
 //! Asking Salt for an AES rotation, and making sure that it happened.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use saltward_base::{Kind, Result};
-use saltward_salt::Dropfile;
-use tokio::time::sleep;
+use saltward_base::{Errands, Kind, Result};
+use saltward_salt::{Dropfile, MasterConfig};
+use tokio::time::{Instant, sleep};
 
-use super::server::Server;
+use super::backoff::{Backoff, FIRST_PAUSE};
+use super::server::{FILE_PATIENCE, Server};
+use crate::guardian::Guardian;
 use crate::model::MasterState;
 
 const POLL: Duration = Duration::from_millis(250);
@@ -15,48 +18,69 @@ const POLL: Duration = Duration::from_millis(250);
 /// How long a running master may take beyond two of its loops, and how long its event may trail the file.
 const SLACK: Duration = Duration::from_secs(20);
 
-/// The pause after a request that failed.
-const RETRY: Duration = Duration::from_secs(60);
+/// The pause after a request that failed is this many times the usual one: from a minute to three hours.
+/// If Salt rotated after all, each try has the whole fleet sign in again.
+const SLOWER: u32 = 12;
 
 pub async fn rotate_when_due(server: Arc<Server>) {
     // Finding it out takes seconds, so it is kept for as long as it works.
-    let mut master_id = None;
+    let (mut master_id, mut backoff) = (None, Backoff::default());
     loop {
         sleep(POLL).await;
-        let Ok(Some(covered)) = server.guardian(|guardian| guardian.rotation_due()).await else { continue };
+        let jobs = server.clone();
+        let due = move |guardian: &mut Guardian| guardian.rotation_due(jobs.jobs.load(Ordering::Relaxed) > 0);
+        let Ok(Some(covered)) = server.guardian(due).await else { continue };
         if server.report("aes-rotation-stuck", rotate(&server, covered, &mut master_id).await).is_none() {
             master_id = None;
-            sleep(RETRY).await;
+            let (until, master) =
+                (Instant::now() + SLOWER * backoff.next_pause(), server.master.connection());
+            // A master that has restarted may be fixed, and a new ban must not wait for hours.
+            sleep(SLOWER * FIRST_PAUSE).await;
+            while Instant::now() < until && server.master.connection() == master {
+                let urgent =
+                    server.guardian(|guardian| Ok(guardian.registry().rotations()?.urgent)).await.ok();
+                if urgent > Some(covered) {
+                    break;
+                }
+                sleep(FIRST_PAUSE).await;
+            }
+        } else {
+            backoff = Backoff::default();
         }
     }
 }
 
 async fn rotate(server: &Arc<Server>, mut covered: u64, master_id: &mut Option<String>) -> Result<()> {
-    let dropfile = Dropfile::of(&server.salt);
-    if master_id.is_none() && !dropfile.is_waiting() {
+    let is_waiting = || with_dropfile(server, |dropfile| Ok(dropfile.is_waiting()));
+    if master_id.is_none() && !is_waiting().await? {
         *master_id = Some(server.salt_commands().master_id().await?);
     }
     let (rotations, connection) = (server.master.rotations(), server.master.connection());
     // A request that is there already, from salt-key or from before a crash, serves as well.
     let mut own = Withdrawal(None);
-    if let Some(id) = master_id.as_ref().filter(|_| !dropfile.is_waiting()) {
-        dropfile.place(id)?;
-        own.0 = Some(&dropfile);
+    if let Some(id) = master_id.clone()
+        && !is_waiting().await?
+    {
+        with_dropfile(server, move |dropfile| dropfile.place(&id)).await?;
+        own.0 = Some(server.salt.clone());
         tracing::info!("asked Salt to rotate its AES key");
     }
 
     let stuck = |cause: &str| {
-        Kind::Failed.because("aes-rotation-stuck", format_args!("Salt {cause} {}", dropfile.path().display()))
+        Kind::Failed.because(
+            "aes-rotation-stuck",
+            format_args!("Salt {cause} {}", Dropfile::of(&server.salt).path().display()),
+        )
     };
     let mut waited = Duration::ZERO;
     loop {
-        let owed = server.guardian(|guardian| guardian.rotation_due()).await?;
-        if !dropfile.is_waiting() {
+        let owed = server.guardian(|guardian| guardian.rotation_due(false)).await?;
+        if !is_waiting().await? {
             break;
         }
         covered = owed.unwrap_or(covered);
         if waited > 2 * server.salt.loop_interval + SLACK {
-            dropfile.withdraw()?;
+            with_dropfile(server, |dropfile| dropfile.withdraw()).await?;
             let next = "It is removed, and saltward will ask again. If this recurs, set id in the master's config and restart both.";
             return Err(stuck("did not take").next(next));
         }
@@ -75,9 +99,9 @@ async fn rotate(server: &Arc<Server>, mut covered: u64, master_id: &mut Option<S
             && server.master.connection() == connection
             && server.master.rotations() == rotations
     };
-    let deadline = tokio::time::Instant::now() + SLACK;
+    let deadline = Instant::now() + SLACK;
     while is_unconfirmed() {
-        if tokio::time::Instant::now() > deadline {
+        if Instant::now() > deadline {
             return Err(stuck("announced no rotation after the removal of").next("saltward will ask again."));
         }
         sleep(POLL).await;
@@ -85,12 +109,24 @@ async fn rotate(server: &Arc<Server>, mut covered: u64, master_id: &mut Option<S
     server.guardian(move |guardian| guardian.rotation_done(covered)).await
 }
 
-/// Takes back a request that is given up, as when the server stops: if it is wrong, it blocks all others.
-struct Withdrawal<'a>(Option<&'a Dropfile<'a>>);
+async fn with_dropfile<T: Send + 'static>(
+    server: &Server,
+    work: impl FnOnce(Dropfile<'_>) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let salt = server.salt.clone();
+    server.folders.cache.run(move || work(Dropfile::of(&salt))).await
+}
 
-impl Drop for Withdrawal<'_> {
+/// Takes back a request that is given up, as when the server stops: if it is wrong, it blocks all others.
+struct Withdrawal(Option<Arc<MasterConfig>>);
+
+impl Drop for Withdrawal {
     fn drop(&mut self) {
-        if let Some(Err(failure)) = self.0.map(Dropfile::withdraw) {
+        let Some(salt) = self.0.take() else { return };
+        let folder = Errands::new("Salt's cache folder", FILE_PATIENCE);
+        if let Err(failure) =
+            tokio::task::block_in_place(|| folder.wait(move || Dropfile::of(&salt).withdraw()))
+        {
             tracing::error!("{failure}");
         }
     }

@@ -1,10 +1,11 @@
 //! What the server's tasks share.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use saltward_base::{Failure, Kind, Result};
+use saltward_base::{Errands, Failure, Result};
 use saltward_proto::{Address, Contact};
 use saltward_salt::{Commands, MasterConfig};
 use tokio::sync::{Notify, Semaphore, mpsc};
@@ -13,11 +14,13 @@ use super::budget::Budget;
 use super::bus::MasterLink;
 use super::downloads::Downloads;
 use super::limiter::Limiter;
-use super::metrics::Counters;
+use super::metrics::{Counters, Health};
 use super::peers::{self, Outlook};
 use super::pinger::Verification;
+use super::turnstile::Turnstile;
+use super::writer::STUCK;
 use crate::admin::Problem;
-use crate::guardian::{Announcement, Guardian, UNSETTLED};
+use crate::guardian::{Announcement, Guardian};
 use crate::hints::Hints;
 use crate::identity::IdentityFile;
 use crate::ledger::Ledger;
@@ -33,13 +36,28 @@ const MOST_ANNOUNCEMENTS: usize = 50_000;
 /// How many agents can wait for a sign-in check at once.
 const MOST_VERIFICATIONS: usize = 4096;
 
-/// How long a request waits for someone else's change to the store to settle, and how often it looks.
-pub const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
-pub const SETTLE_POLL: Duration = Duration::from_millis(200);
+/// How long a request or a duty waits for a file.
+pub const FILE_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Every file that is touched outside the writer's turn is reached through one of these.
+pub struct Folders {
+    pub pki: Errands,
+    /// The key store as a whole.
+    pub listing: Errands,
+    pub cache: Errands,
+    pub own: Errands,
+    pub agents: Errands,
+}
 
 pub struct Server {
     /// Fair, so that a flood of requests cannot starve the timers.
-    guardian: Arc<tokio::sync::Mutex<Guardian>>,
+    pub guardian: Arc<tokio::sync::Mutex<Guardian>>,
+    pub turn_began: Mutex<Option<Watch>>,
+    pub turnstile: Turnstile,
+    /// How many jobs are under way.
+    pub jobs: AtomicUsize,
+    pub folders: Folders,
+    pub health: Health,
     configuration: Mutex<(Arc<Settings>, Vec<Address>)>,
     announcements: mpsc::Sender<Announcement>,
     /// The duties that failed when they were last tried, by problem code.
@@ -91,6 +109,17 @@ impl Server {
             hints: guardian.hints().clone(),
             ledger: guardian.ledger().clone(),
             guardian: Arc::new(guardian.into()),
+            turn_began: Mutex::default(),
+            turnstile: Turnstile::default(),
+            jobs: AtomicUsize::default(),
+            folders: Folders {
+                pki: Errands::new("the master's pki_dir", FILE_PATIENCE),
+                listing: Errands::new("Salt's key store", 6 * FILE_PATIENCE),
+                cache: Errands::new("Salt's cache folder", FILE_PATIENCE),
+                own: Errands::new("the folder of saltward's settings or TLS key", FILE_PATIENCE),
+                agents: Errands::new("agent-dir", FILE_PATIENCE),
+            },
+            health: Health::default(),
             configuration: Mutex::new((settings, addresses)),
             announcements: announcements.0,
             troubles: Mutex::default(),
@@ -137,57 +166,41 @@ impl Server {
     ) -> Result<()> {
         *lock(&self.configuration) = (settings.clone(), addresses);
         peers::refresh(self.clone()).await.ok();
-        self.guardian(|guardian| guardian.reconfigure(settings)).await
+        let publishers = self.guardian(|guardian| guardian.reconfigure(settings)).await?;
+        let review =
+            |guardian: &mut Guardian, ids: &[_]| guardian.review_ssh_shares(ids).map(|()| Vec::<()>::new());
+        self.in_batches(publishers, review).await.map(drop)
     }
 
     pub fn salt_commands(&self) -> Commands<'_> {
         Commands::new(&self.salt, self.settings().salt_bin_dir.as_deref())
     }
 
-    /// Runs `work` in its turn, on a thread that may block. Once begun, it finishes even if the caller leaves.
-    pub async fn guardian<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(&mut Guardian) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (server, mut guardian) = (self.clone(), self.guardian.clone().lock_owned().await);
-        let work = tokio::task::spawn_blocking(move || {
-            let result = work(guardian.at(server.clock.now()));
-            server.clock.catch_up(guardian.watch());
-            for announcement in guardian.take_announcements() {
-                server.counters.count(&announcement);
-                if !server.dry_run {
-                    server.announcements.try_send(announcement).ok();
-                }
-            }
-            result
-        });
-        work.await.map_err(|error| Kind::Failed.because("internal", error))?
+    /// For pings that leave the master alone for `rest` times as long as each publication took.
+    pub fn pings(&self, rest: u32) -> Commands<'_> {
+        self.master.count_ping();
+        self.salt_commands().paced(self.roster.members().len(), rest)
     }
 
-    /// The same in `actor`'s name, tried again while someone else's change to the store is settling.
-    pub async fn act<T, W>(self: &Arc<Self>, actor: &Arc<str>, work: W) -> Result<T>
-    where
-        T: Send + 'static,
-        W: FnOnce(&mut Guardian) -> Result<T> + Clone + Send + 'static,
-    {
-        let deadline = Instant::now() + SETTLE_PATIENCE;
-        loop {
-            let (actor, work) = (actor.clone(), work.clone());
-            match self.guardian(move |guardian| work(guardian.on_behalf_of(&actor))).await {
-                Err(failure) if failure.code == UNSETTLED && Instant::now() < deadline => {
-                    tokio::time::sleep(SETTLE_POLL).await
-                }
-                result => return result,
-            }
+    pub fn announce(&self, announcement: Announcement) {
+        self.counters.count(&announcement);
+        if !self.dry_run {
+            self.announcements.try_send(announcement).ok();
         }
+    }
+
+    /// Reads something of the master's in its `pki_dir`.
+    pub async fn read_pki<T: Send + 'static>(&self, read: fn(&MasterConfig) -> Result<T>) -> Result<T> {
+        let salt = self.salt.clone();
+        self.folders.pki.run(move || read(&salt)).await
     }
 
     /// Records how a duty went. A failure is logged once, and shows in `status` until the duty succeeds.
     pub fn report<T>(&self, code: &'static str, result: Result<T>) -> Option<T> {
         let mut troubles = lock(&self.troubles);
-        // Every duty fails while the database is down, and the one that follows it speaks for them all.
-        let is_down = result.as_ref().is_err_and(|failure| failure.code == DOWN);
-        if is_down && code != DOWN {
+        // Every duty fails while the database is down or the writer is stuck, and one speaks for them all.
+        let cause = result.as_ref().err().map(|failure| failure.code.as_str());
+        if cause.is_some_and(|cause| [DOWN, STUCK].contains(&cause) && cause != code) {
             return None;
         }
         match &result {

@@ -40,10 +40,10 @@ impl Watcher {
     }
 
     /// A watch is on a folder, not on its name, so it is renewed when the folder is replaced or mounted over.
-    pub async fn keep_up(mut self) {
+    pub fn keep_up(mut self) {
         let mut scanned = Instant::now();
         loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            std::thread::sleep(Duration::from_secs(1));
             let interval = if self.watch.is_some() { RESCAN } else { RESCAN_UNWATCHED };
             if self.lost.swap(false, Ordering::Relaxed)
                 || self.identify_folders() != self.folders

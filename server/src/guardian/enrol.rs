@@ -1,5 +1,6 @@
 //! An agent's request for an id, from the facts to the answer.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use saltward_base::{Failure, Kind, Result, text};
@@ -11,6 +12,7 @@ use super::Guardian;
 use super::lifecycle::Newcomer;
 use crate::model::{Ending, Event, Hold, Incarnation, TokenRecord, Work};
 use crate::policy::enrolment::{self, Claim, Decision, Facts, Holder, Wait};
+use crate::policy::holds;
 use crate::policy::tokens::{self, Authority};
 
 /// An unchanged hold is written again only this often, to show that it is still wanted.
@@ -29,6 +31,8 @@ pub struct Ask {
     pub endorsed_by: Option<KeyId>,
     pub run: Option<u64>,
     pub is_repeat: bool,
+    /// The address or network whose allowance of holds this counts against.
+    pub source: Option<IpAddr>,
 }
 
 #[derive(Debug)]
@@ -40,6 +44,8 @@ pub struct Answer {
     pub restart_minion: bool,
     /// Whether it counts against the address's rate of failures. Asking after a hold does not.
     pub is_new_failure: bool,
+    /// The key is not written until Salt has cleared its cache, so the caller must wait and read it back.
+    pub awaits_cache: bool,
 }
 
 impl Answer {
@@ -52,6 +58,7 @@ impl Answer {
             warnings: Vec::new(),
             restart_minion: false,
             is_new_failure,
+            awaits_cache: false,
         }
     }
 }
@@ -78,7 +85,10 @@ impl Guardian {
         })?;
         if answer.outcome.is_enrolled() {
             self.reconcile_one(&ask.id)?;
-            self.check_accepted(&ask.id, &ask.key)?;
+            answer.awaits_cache = self.awaits_cache(&ask.id)?;
+            if !answer.awaits_cache {
+                self.check_accepted(&ask.id, &ask.key)?;
+            }
             answer.restart_minion =
                 self.roster.enrolled(&ask.id, self.settings.heartbeat.0, self.now).restart_minion;
             let warn = |other| {
@@ -103,7 +113,7 @@ impl Guardian {
         let (past, earlier) = self.past(id, key)?.unzip();
         let facts = Facts {
             bar: self.bar(id, key)?,
-            autorejected: holder.is_none() && saltward_salt::is_autorejected(&self.salt, id)?,
+            autorejected: holder.is_none() && self.is_autorejected(id)?,
             holder,
             past,
             key_of_another_id: self.registry.is_key_of_another_id(id, key)?,
@@ -133,7 +143,7 @@ impl Guardian {
         Ok(Holder {
             pool: self.settings.pool(&incarnation.pool),
             file: self.lookout.file(id),
-            shares_key: self.registry.is_shared_key(id, incarnation.key.id())?,
+            shares_key: self.registry.is_ambiguous_key(id, incarnation.key.id())?,
             protected: self.is_protected(id)?,
             halt: self.halt(&incarnation.pool)?,
             ping: self.vigil.recent_ping(&incarnation, self.now.watch),
@@ -273,6 +283,16 @@ impl Guardian {
         let (outcome, event) =
             if waiting { (Outcome::Waiting, Event::Waiting) } else { (Outcome::Held, Event::Held) };
         let token = case.token.as_ref().map(|token| token.id.clone());
+        let retry_after = if waiting { RETRY_WAITING } else { RETRY_HELD };
+        let source = case.ask.source.map(|source| source.to_string());
+        let origin = format!("{} {}", source.unwrap_or_default(), token.as_deref().unwrap_or_default());
+        if case.hold.is_none() && !holds::has_room(self.registry.crowd(id, &origin)?, token.is_some()) {
+            let obstacle = obstacle.next(format_args!(
+                "Too many keys are held for this one to be recorded. Decline some, or give this machine a grant: {}",
+                format_args!("saltward token create --id {}", text::shell_word(id.as_str()))
+            ));
+            return Ok(Answer { retry_after, ..Answer::new(outcome, Some(obstacle)) });
+        }
         let same = case.hold.as_ref().filter(|old| (&old.reason, &old.token) == (&reason, &token));
         if same.is_none() {
             self.log(event, Some(id), Some(key), &reason)?;
@@ -289,10 +309,10 @@ impl Guardian {
                 token,
                 first_asked,
                 last_asked,
+                origin: case.hold.as_ref().map_or(Some(origin), |old| old.origin.clone()),
             };
             self.registry.save_hold(&hold)?;
         }
-        let retry_after = if waiting { RETRY_WAITING } else { RETRY_HELD };
         Ok(Answer {
             retry_after,
             is_new_failure: case.hold.is_none(),

@@ -7,13 +7,13 @@ use saltward_proto::MinionId;
 
 use super::Guardian;
 use crate::model::Rule;
-use crate::registry::Mark;
+use crate::registry::{Mark, REVISIONS_KEPT};
 
 impl Guardian {
-    /// Takes in what the others have changed, and does the work that this leaves for this master.
-    pub fn keep_up(&mut self) -> Result<()> {
+    /// Takes in what the others have changed, and returns the ids for which this master's store is owed work.
+    pub fn ids_with_work(&mut self) -> Result<Vec<MinionId>> {
         self.follow()?;
-        self.reconcile_all().map(drop)
+        self.registry.ids_with_work()
     }
 
     /// Every transaction starts with this, so no decision rests on stale memory.
@@ -31,21 +31,37 @@ impl Guardian {
             tracing::warn!("the database has gone back to an earlier state, and is read anew");
             self.load()?;
             // The files are then newer than the registry, and no difference is an accident to repair.
-            for id in self.all_ids()? {
+            for id in self.all_ids(self.store.ids()?)? {
                 self.lookout.stir(&id, self.now.watch).unwatched = true;
             }
             self.saved = None;
             return Ok(());
         }
-        if revision > self.followed {
+        if revision - self.followed > REVISIONS_KEPT {
+            self.load()?;
+            for id in self.registry.publishers()? {
+                self.ledger.set_published(&id, self.published(&id)?);
+            }
+        } else if revision > self.followed {
             for id in self.registry.changed_since(self.followed)? {
                 self.roster.update(&id, self.registry.holder(&id)?.as_ref(), self.is_protected(&id)?);
                 self.ledger.set_published(&id, self.published(&id)?);
             }
             self.roster.heard_elsewhere(self.registry.liveness_since(self.followed)?);
-            self.ledger.record(self.registry.shares_after(self.ledger.last_stamp())?);
+            self.follow_ssh_shares(self.ledger.last_stamp())?;
             self.followed = revision;
         }
+        Ok(())
+    }
+
+    fn follow_ssh_shares(&self, after: u64) -> Result<()> {
+        let (mut shares, horizons) = (self.registry.shares_after(after)?, self.registry.ssh_horizons()?);
+        if horizons.iter().any(|&(_, horizon)| horizon > self.ledger.last_stamp()) {
+            shares = self.registry.shares_after(0)?;
+            self.ledger.clear();
+        }
+        self.ledger.record(shares);
+        self.ledger.forget_departures(horizons);
         Ok(())
     }
 
@@ -60,7 +76,7 @@ impl Guardian {
             self.roster.update(&holder.minion, Some(&holder), protected.contains(&holder.minion));
         })?;
         gone.iter().for_each(|id| self.roster.update(id, None, false));
-        self.ledger.record(self.registry.shares_after(0)?);
+        self.follow_ssh_shares(0)?;
         self.masters = self.registry.masters()?;
         self.followed = revision;
         Ok(())

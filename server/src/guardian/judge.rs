@@ -10,6 +10,7 @@ use super::lookout::{Dispute, SETTLE, Stir};
 use crate::hints::Hint;
 use crate::model::{Ending, Event, Hold, Incarnation, Urgency, Work};
 use crate::policy::outside::{self, Pending, PendingVerdict, Sight, Verdict};
+use crate::registry::Mark;
 use crate::settings::OnOverwrite;
 
 impl Guardian {
@@ -162,7 +163,10 @@ impl Guardian {
                     Some(key),
                     "this banned key was accepted in Salt, and is removed again",
                 )?;
-                self.registry.owe(id, Work { set_accepted: true, rotation: Urgency::AtOnce, ..Work::NOTHING })
+                // Where Salt accepts keys by itself, the banned minion brings this about at each sign-in.
+                let rotation = self.rationed(Urgency::AtOnce, Mark::Expelled)?;
+                self.registry.set_mark(Mark::Expelled, Some(self.now.watch))?;
+                self.registry.owe(id, Work { set_accepted: true, rotation, ..Work::NOTHING })
             }
         }
     }
@@ -184,6 +188,7 @@ impl Guardian {
                 token: None,
                 first_asked,
                 last_asked,
+                origin: None,
             };
             self.registry.save_hold(&hold)?;
         }
@@ -221,7 +226,7 @@ impl Guardian {
             may_return: past.as_ref().is_some_and(|(past, _)| past.may_return())
                 && self.bar(id, key.id())?.is_none()
                 && self.registry.disagreeing(id)?.is_empty()
-                && saltward_salt::is_autorejected(&self.salt, id) == Ok(false),
+                && self.is_autorejected(id) == Ok(false),
         };
         match (outside::judge_pending(pending), past) {
             (PendingVerdict::Leave, _) => Ok(()),

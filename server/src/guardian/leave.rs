@@ -6,11 +6,13 @@ use saltward_proto::{KeyId, MinionId};
 use super::Guardian;
 use super::wording::word_rival;
 use crate::model::Ending;
+use crate::policy::sharing::{self, Leaver};
 
 impl Guardian {
     /// Says whether `key` had the id.
     pub fn leave(&mut self, id: &MinionId, key: KeyId, run: Option<u64>) -> Result<bool> {
-        self.settle(id)?;
+        self.settle_all(std::slice::from_ref(id))?;
+        self.check_settled(id, true)?;
         let Some(own) = self.registry.incarnation(id, key)? else { return Ok(false) };
         let life = self
             .holder(id)?
@@ -24,6 +26,21 @@ impl Guardian {
                     format_args!("another machine also runs as {id} with this key, and would lose it"),
                 )
                 .next("On the copy, run: saltward-agent seal"));
+        }
+        let leaver = Leaver {
+            key_is_ambiguous: self.registry.is_ambiguous_key(id, key)?,
+            key_was_another_ids: self.registry.is_key_of_another_id(id, key)?,
+            has_token: own.token.is_some(),
+            protected: self.is_protected(id)?,
+        };
+        if own.end.is_none_or(|end| end.how.is_for_silence()) && !sharing::may_leave(leaver) {
+            let cause = format!(
+                "this key is, or was, another id's too, so it does not show that this machine is {id}"
+            );
+            return Err(Kind::Refused.because("shared-key", cause).next(format_args!(
+                "An operator can run on the master: {}",
+                self.command_for("retire", id, &own.key)
+            )));
         }
         if life.has_rival(run, self.hearing()) {
             let next = "If this machine is a copy, run: saltward-agent seal. If not, try again after two heartbeats.";

@@ -5,9 +5,10 @@ use saltward_proto::{KeyId, MinionId, PoolName, random_name};
 use saltward_salt::KeyText;
 
 use super::Guardian;
-use crate::model::{End, Ending, Event, Incarnation, Liveness, Rule, Seq, Work};
+use crate::model::{End, Ending, Event, Incarnation, Liveness, Rule, Seq, Urgency, Work};
 use crate::policy::enrolment::{Bar, Past};
 use crate::policy::{consul, rotation};
+use crate::registry::Mark;
 
 /// A key that is about to have an id.
 pub(super) struct Newcomer {
@@ -37,19 +38,26 @@ impl Guardian {
     pub(super) fn admit(&mut self, newcomer: Newcomer, event: Event, why: &str) -> Result<()> {
         let how = if event == Event::Rotated { Ending::Rotated } else { Ending::Replaced };
         let id = newcomer.id.clone();
-        self.registry.owe(&id, self.work_of_succession(&id, how)?)?;
+        self.registry.owe(&id, self.work_of_succession(&id, &newcomer.key, how)?)?;
         self.succeed(newcomer, how, event, why)?;
         self.overrule(&id, |_| true).map(drop)
     }
 
-    fn work_of_succession(&self, id: &MinionId, how: Ending) -> Result<Work> {
+    fn work_of_succession(&self, id: &MinionId, key: &KeyText, how: Ending) -> Result<Work> {
         let urgency = self.holder(id)?.map(|old| rotation::urgency(how, &old.life, self.now.watch));
-        // A machine that changes its key is still the machine that its cached data describes.
-        Ok(Work {
-            forget_cache: how != Ending::Rotated,
-            rotation: urgency.unwrap_or_default(),
-            ..Work::ACCEPT
-        })
+        let rotation = match urgency.unwrap_or_default() {
+            urgency if how == Ending::Rotated => self.rationed(urgency, Mark::KeyRotated)?,
+            urgency => urgency,
+        };
+        // A machine that changes its key, or comes back, is still the machine that the cached data describes.
+        let is_back = self.registry.latest_incarnation(id)?.is_some_and(|latest| latest.key.id() == key.id());
+        Ok(Work { forget_cache: how != Ending::Rotated && !is_back, rotation, ..Work::ACCEPT })
+    }
+
+    /// For a cause that a minion can repeat at will. `last` marks when it last came about.
+    pub(super) fn rationed(&self, urgency: Urgency, last: Mark) -> Result<Urgency> {
+        let interval = self.settings.aes_rotation_interval.0;
+        Ok(rotation::rationed(urgency, self.registry.mark(last)?, interval, self.now.watch))
     }
 
     fn work_of_removal(&self, holder: &Incarnation, how: Ending) -> Work {
@@ -67,7 +75,10 @@ impl Guardian {
     ) -> Result<Incarnation> {
         let Newcomer { id, key, pool, token, managed, unexplained } = newcomer;
         if !self.other_stores().is_empty() {
-            self.owe_others(&id, self.work_of_succession(&id, how)?)?;
+            self.owe_others(&id, self.work_of_succession(&id, &key, how)?)?;
+        }
+        if how == Ending::Rotated {
+            self.registry.set_mark(Mark::KeyRotated, Some(self.now.watch))?;
         }
         let displaced = self.holder(&id)?;
         let message = match &displaced {
@@ -154,7 +165,9 @@ impl Guardian {
             let current = guardian.registry.incarnation(&id, incarnation.key.id())?;
             guardian.end_for_good(current.unwrap_or(incarnation), how, why)
         })?;
-        self.reconcile_one(&id).map(|()| changed)
+        let promise = self.promise(&id)?;
+        self.reconcile_one(&id)?;
+        self.read_back(&promise).map(|()| changed)
     }
 
     pub(super) fn end_for_good(&mut self, incarnation: Incarnation, how: Ending, why: &str) -> Result<bool> {
@@ -168,6 +181,11 @@ impl Guardian {
 
     fn mark_ended(&mut self, incarnation: Incarnation, how: Ending, seq: Seq) -> Result<()> {
         self.withdraw_unrecorded_trust(&incarnation, how)?;
+        // Salt's own tools leave the cached pillar, and a file that was simply removed leaves everything.
+        let cache = self.salt.cache;
+        if incarnation.end.is_none() && how != Ending::Rotated && (cache.has_driver || cache.serves_pillar) {
+            self.owe_cache_clearing(&incarnation.minion)?;
+        }
         self.save(&Incarnation { end: Some(End { how, seq, at: self.now.wall }), ..incarnation })
     }
 

@@ -6,6 +6,7 @@ use saltward_salt::KeyText;
 
 use crate::hints::Hint;
 use crate::policy::enrolment::File;
+use crate::policy::outside::FEWEST_IN_A_WIPE;
 use crate::time::Watch;
 
 /// How long a file must stay missing or blank before that is believed. Salt moves a key by
@@ -22,6 +23,8 @@ pub(super) struct Lookout {
     pub to_scan: Vec<MinionId>,
     written: HashMap<MinionId, Watch>,
     pub last_disappearance: Watch,
+    /// Keys have gone unreported, and a scan is finding out how many.
+    pub is_counting: bool,
     pub vanished: BTreeSet<MinionId>,
 }
 
@@ -35,6 +38,13 @@ pub(super) struct Stir {
     pub was_deleted: bool,
     pub unwatched: bool,
     pub dispute: Option<Dispute>,
+}
+
+impl Stir {
+    /// The holder's key is not in its file, and that has yet to be believed.
+    pub fn is_missing(&self) -> bool {
+        self.empty_since.is_some() && self.dispute.is_none()
+    }
 }
 
 #[derive(Clone)]
@@ -59,6 +69,16 @@ impl Lookout {
 
     pub fn disputed(&self) -> impl Iterator<Item = &MinionId> {
         self.stirs.iter().filter(|(_, stir)| stir.dispute.is_some()).map(|(id, _)| id)
+    }
+
+    pub fn missing(&self) -> impl Iterator<Item = &MinionId> {
+        self.stirs.iter().filter(|(_, stir)| stir.is_missing()).map(|(id, _)| id)
+    }
+
+    /// While keys are still going, or being counted, no missing one is believed.
+    pub fn is_wipe_under_way(&self, now: Watch) -> bool {
+        self.is_counting
+            || (now - self.last_disappearance < SETTLE && self.missing().nth(FEWEST_IN_A_WIPE - 1).is_some())
     }
 
     pub fn forget(&mut self, id: &MinionId) {

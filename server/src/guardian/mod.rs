@@ -4,9 +4,12 @@
 //! the change with its log entry and the work it owes, and the reconciler does that work. The
 //! guardian is synchronous and is told the time, so a test can drive it through any history.
 
+mod caches;
+mod catch_up;
 mod consul;
 mod enrol;
 mod follow;
+mod job;
 mod judge;
 mod leave;
 mod lifecycle;
@@ -18,6 +21,7 @@ mod orders;
 mod problems;
 mod provisioner;
 mod prune;
+mod read_back;
 mod reconcile;
 mod relay;
 mod reliance;
@@ -28,6 +32,7 @@ mod ssh;
 mod syndics;
 mod tokens;
 mod upkeep;
+mod wipes;
 mod wording;
 
 #[cfg(test)]
@@ -35,13 +40,17 @@ pub mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use enrol::Ask;
+pub use catch_up::CatchUp;
+pub use enrol::{Answer, Ask};
+pub use job::{CACHE_PATIENCE, Job, Next, SETTLE_PATIENCE, Task};
 pub use observe::UNSETTLED;
 pub use retire::LastPing;
-use saltward_base::{Failure, Kind, Result, text};
+use saltward_base::{Errands, Failure, Kind, Result, text};
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
+pub use upkeep::Tidying;
 
 use crate::hints::Hints;
 use crate::ledger::{Ledger, Share};
@@ -51,6 +60,12 @@ use crate::registry::Registry;
 use crate::roster::Roster;
 use crate::settings::Settings;
 use crate::time::{Now, Watch};
+
+/// How many ids share a transaction while nobody else waits for a turn. Tests have few ids, and must cross it.
+const BATCH_AT_START: usize = if cfg!(test) { 3 } else { 1000 };
+
+/// How long the writer waits for a file outside the key store and the registry.
+const FILE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Guardian {
     registry: Registry,
@@ -77,6 +92,8 @@ pub struct Guardian {
     vigil: retire::Vigil,
     /// Ids whose files cannot be read or written. They trouble no other id.
     faults: BTreeMap<MinionId, Failure>,
+    cache_folder: Errands,
+    autoreject_file: Errands,
 }
 
 /// What the open transaction has done that must also reach memory if it commits.
@@ -86,6 +103,8 @@ struct Uncommitted {
     touched: BTreeSet<MinionId>,
     /// Ids whose denied key has been let in.
     mended: Vec<MinionId>,
+    /// Vanished ids that were meant to go.
+    confirmed_gone: Vec<MinionId>,
     ssh_shares: Vec<Share>,
 }
 
@@ -133,11 +152,17 @@ impl Guardian {
             lookout: lookout::Lookout::default(),
             vigil: retire::Vigil::default(),
             faults: BTreeMap::new(),
+            cache_folder: Errands::new("Salt's cache folder", FILE_PATIENCE),
+            autoreject_file: Errands::new("the master's autoreject_file", FILE_PATIENCE),
         };
         guardian.at(now).load()?;
         guardian.begin_to_listen()?;
-        guardian.catch_up()?;
-        guardian.review_ssh_shares()?;
+        guardian.judge_all_at_start()?;
+        guardian
+            .registry
+            .publishers()?
+            .chunks(BATCH_AT_START)
+            .try_for_each(|ids| guardian.review_ssh_shares(ids))?;
         Ok(guardian)
     }
 
@@ -152,10 +177,11 @@ impl Guardian {
         self
     }
 
-    pub fn reconfigure(&mut self, settings: Arc<Settings>) -> Result<()> {
+    /// Returns the ids whose [SSH shares](Self::review_ssh_shares) the new settings may change.
+    pub fn reconfigure(&mut self, settings: Arc<Settings>) -> Result<Vec<MinionId>> {
         self.settings = settings;
         self.hints.ask_for_rescan();
-        self.review_ssh_shares()
+        self.registry.publishers()
     }
 
     /// It may be later than it was told, where another server's watch is ahead.
@@ -186,7 +212,8 @@ impl Guardian {
     fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.registry.begin()?;
         let result = self.follow().and_then(|()| self.join_if_need_be()).and_then(|()| work(self));
-        let Uncommitted { entries, touched, mended, ssh_shares } = std::mem::take(&mut self.uncommitted);
+        let Uncommitted { entries, touched, mended, confirmed_gone, ssh_shares } =
+            std::mem::take(&mut self.uncommitted);
         let read_back = |id: &MinionId| {
             self.forget_settled_disagreements(id)?;
             self.registry.note_change(id)?;
@@ -207,6 +234,7 @@ impl Guardian {
         for (holder, protected, id) in holders {
             self.roster.update(&id, holder.as_ref(), protected);
         }
+        confirmed_gone.iter().for_each(|id| self.lookout.forget(id));
         mended.iter().for_each(|id| self.roster.lockout_mended(id));
         for entry in entries {
             let (id, key) = (
@@ -268,6 +296,14 @@ impl Guardian {
 
     fn is_protected(&self, id: &MinionId) -> Result<bool> {
         Ok(self.registry.rules(id)?.contains(&Rule::Protect))
+    }
+
+    fn is_autorejected(&self, id: &MinionId) -> Result<bool> {
+        if self.salt.autoreject_file.is_none() {
+            return Ok(false);
+        }
+        let (salt, id) = (self.salt.clone(), id.clone());
+        self.autoreject_file.wait(move || saltward_salt::is_autorejected(&salt, &id))
     }
 
     fn fingerprint(&self, key: &KeyText) -> Fingerprint {

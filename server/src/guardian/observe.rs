@@ -2,18 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use saltward_base::{Failure, Kind, Result, text};
+use saltward_base::{Failure, Kind, Result};
 use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyFiles};
 
-use super::Guardian;
-use super::lookout::SETTLE;
-use crate::model::Event;
-use crate::policy::outside;
-use crate::registry::Mark;
-
-/// How many ids are judged in one transaction, and so in one hold of the guardian.
-const BATCH: usize = 1000;
+use super::{BATCH_AT_START, Guardian, Next};
 
 /// The code of a failure that goes away by itself within moments.
 pub const UNSETTLED: &str = "unsettled";
@@ -25,82 +18,80 @@ pub(super) fn unsettled(id: &MinionId) -> Failure {
 }
 
 impl Guardian {
-    pub(super) fn catch_up(&mut self) -> Result<()> {
-        // Before the owed keys are written, since they would make a wiped store look merely thinned.
-        self.transaction(|guardian| guardian.check_for_mass_disappearance(true))?;
-        self.reconcile_all()?;
-        for batch in self.all_ids()?.chunks(BATCH) {
+    /// Finishes interrupted work, and judges what changed while no server ran.
+    pub(super) fn judge_all_at_start(&mut self) -> Result<()> {
+        self.check_for_wipe_at_start()?;
+        self.registry
+            .ids_with_work()?
+            .chunks(BATCH_AT_START)
+            .try_for_each(|ids| self.reconcile(ids).map(drop))?;
+        for batch in self.all_ids(self.store.ids()?)?.chunks(BATCH_AT_START) {
             batch.iter().for_each(|id| self.lookout.stir(id, self.now.watch).unwatched = true);
             self.examine(batch)?;
         }
         Ok(())
     }
 
-    /// Takes in hints and judges what has settled. Says whether more is ready at once.
-    pub fn observe(&mut self) -> Result<bool> {
-        self.take_hints();
-        if self.lookout.to_scan.is_empty() && self.hints.take_rescan() {
-            self.lookout.to_scan = self.all_ids().inspect_err(|_| self.hints.ask_for_rescan())?;
+    /// Takes in hints, judges what has settled, and goes on with a scan, each for at most `batch` ids.
+    pub fn observe(&mut self, batch: usize) -> Result<Next> {
+        let (now, hints) = (self.now.watch, self.hints.take(batch));
+        let has_more_hints = hints.len() == batch;
+        for (id, hint) in hints {
+            self.lookout.take_hint(&id, hint, now);
+            // Whatever is wrong with the files is reported when they are judged.
+            if let Ok(files) = self.store.read(&id) {
+                self.glance(&id, &files);
+            }
         }
-        let now = self.now.watch;
         self.lookout.forget_old_writes(now);
-        let mut due: Vec<_> = self
+        self.lookout.is_counting &= !self.lookout.to_scan.is_empty() || self.hints.wants_rescan();
+
+        let is_waiting = self.lookout.is_wipe_under_way(now);
+        let due = self
             .lookout
             .stirs
             .iter()
-            .filter(|(_, stir)| stir.due <= now)
-            .map(|(id, _)| id.clone())
-            .take(BATCH)
-            .collect();
-        let room = self.lookout.to_scan.len().saturating_sub(BATCH - due.len());
-        due.extend(self.lookout.to_scan.drain(room..));
-        self.examine(&due).inspect_err(|_| {
-            self.lookout
-                .to_scan
-                .extend(due.iter().filter(|id| !self.lookout.stirs.contains_key(*id)).cloned())
-        })?;
-        Ok(due.len() == BATCH)
+            .filter(|(_, stir)| stir.due <= now && !(is_waiting && stir.is_missing()));
+        let due: Vec<_> = due.map(|(id, _)| id.clone()).take(batch).collect();
+        self.examine(&due)?;
+
+        let scanned = self.lookout.to_scan.split_off(self.lookout.to_scan.len().saturating_sub(batch));
+        self.examine(&scanned).inspect_err(|_| self.lookout.to_scan.extend(scanned.iter().cloned()))?;
+        Ok(Next::turn_if(has_more_hints || due.len() == batch || !self.lookout.to_scan.is_empty()))
     }
 
-    /// Judges all that has stirred without waiting, for a command that reads the whole store.
-    /// Says whether a missing file has still to be believed.
-    pub fn observe_now(&mut self) -> Result<bool> {
-        self.follow()?;
-        self.take_hints();
-        // A folder that has come back has no watch yet, so nothing hints at its files.
-        let back = if self.lookout.vanished.is_empty() {
-            BTreeSet::new()
-        } else {
-            self.store.ids_in(&[Folder::Accepted])?
-        };
-        let stirred: Vec<_> = self
-            .lookout
-            .stirs
-            .keys()
-            .chain(self.lookout.vanished.intersection(&back))
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .cloned()
-            .collect();
-        self.look_at(&stirred)?;
-        self.protect_syndics()?;
-        Ok(self.lookout.stirs.keys().any(|id| self.is_unsettled(id)))
+    /// Has [`Self::observe`] go over every id. `listed` are those in the store, which takes long to list.
+    pub fn begin_scan(&mut self, listed: BTreeSet<MinionId>) -> Result<()> {
+        self.all_ids(listed).map(|ids| self.lookout.to_scan = ids)
     }
 
     pub(super) fn look_at(&mut self, ids: &[MinionId]) -> Result<()> {
-        self.take_hints();
-        ids.chunks(BATCH).try_for_each(|batch| self.examine(batch))
+        for id in ids {
+            if let Some(hint) = self.hints.take_one(id) {
+                self.lookout.take_hint(id, hint, self.now.watch);
+            }
+        }
+        self.examine(ids)
     }
 
     /// Brings the registry and the store up to date with each other for `id`, before a decision on it.
     pub(super) fn settle(&mut self, id: &MinionId) -> Result<()> {
+        self.settle_all(std::slice::from_ref(id))?;
+        self.check_settled(id, false)
+    }
+
+    pub(super) fn settle_all(&mut self, ids: &[MinionId]) -> Result<()> {
         self.follow()?;
-        self.reconcile_one(id)?;
-        if let Some(hint) = self.hints.take_one(id) {
-            self.lookout.take_hint(id, hint, self.now.watch);
-        }
-        self.examine(std::slice::from_ref(id))?;
+        self.reconcile(ids)?;
+        self.look_at(ids)
+    }
+
+    /// Trouble with an id's other files does not stand in the way of its key's removal.
+    pub(super) fn check_settled(&self, id: &MinionId, is_removal: bool) -> Result<()> {
         match self.faults.get(id) {
+            Some(_) if is_removal && self.roster.members().contains_key(id) => {
+                self.store.read_one(Folder::Accepted, id).map(drop)
+            }
             Some(failure) => Err(failure.clone()),
             None if self.is_unsettled(id) => Err(unsettled(id)),
             None => Ok(()),
@@ -108,25 +99,14 @@ impl Guardian {
     }
 
     pub(super) fn is_unsettled(&self, id: &MinionId) -> bool {
-        self.lookout.stirs.get(id).is_some_and(|stir| stir.empty_since.is_some() && stir.dispute.is_none())
+        self.lookout.stirs.get(id).is_some_and(|stir| stir.is_missing())
     }
 
-    pub(super) fn all_ids(&self) -> Result<Vec<MinionId>> {
-        let mut ids = self.store.ids()?;
+    pub(super) fn all_ids(&self, mut ids: BTreeSet<MinionId>) -> Result<Vec<MinionId>> {
         ids.extend(self.registry.seen_ids()?);
         ids.extend(self.roster.members().keys().cloned());
         ids.extend(self.faults.keys().cloned());
         Ok(ids.into_iter().collect())
-    }
-
-    fn take_hints(&mut self) {
-        for (id, hint) in self.hints.take() {
-            self.lookout.take_hint(&id, hint, self.now.watch);
-            // Whatever is wrong with the files is reported when they are judged.
-            if let Ok(files) = self.store.read(&id) {
-                self.glance(&id, &files);
-            }
-        }
     }
 
     /// Whether the accepted file is missing, blank, or damaged since it became the holder's.
@@ -138,7 +118,7 @@ impl Guardian {
     }
 
     /// Notes what may be gone again by the time the files are judged.
-    fn glance(&mut self, id: &MinionId, files: &KeyFiles) {
+    pub(super) fn glance(&mut self, id: &MinionId, files: &KeyFiles) {
         let now = self.now.watch;
         let is_empty = self.lacks_a_key(id, files)
             && self.roster.members().contains_key(id)
@@ -183,23 +163,24 @@ impl Guardian {
         if sights.is_empty() {
             return Ok(());
         }
-        let ebbing = sights.iter().any(|(id, _)| self.is_unsettled(id))
-            && self.transaction(|guardian| guardian.check_for_mass_disappearance(false))?;
         let actor = std::mem::replace(&mut self.actor, "saltward".into());
+        let judged = self.judge_all(ids, &sights);
+        self.actor = actor;
+        judged
+    }
+
+    fn judge_all(&mut self, ids: &[MinionId], sights: &[(&MinionId, KeyFiles)]) -> Result<()> {
+        let ebbing = sights.iter().any(|(id, _)| self.is_unsettled(id)) && self.check_for_wipe()?;
         let stirs = self.transaction(|guardian| {
             sights.iter().map(|(id, files)| guardian.judge(id, files, ebbing)).collect::<Result<Vec<_>>>()
-        });
-        let reconciled = stirs.and_then(|stirs| {
-            for ((id, _), stir) in sights.iter().zip(stirs) {
-                match stir {
-                    Some(stir) => self.lookout.stirs.insert((*id).clone(), stir),
-                    None => self.lookout.stirs.remove(*id),
-                };
-            }
-            self.reconcile(ids)
-        });
-        self.actor = actor;
-        reconciled.map(drop)
+        })?;
+        for ((id, _), stir) in sights.iter().zip(stirs) {
+            match stir {
+                Some(stir) => self.lookout.stirs.insert((*id).clone(), stir),
+                None => self.lookout.stirs.remove(*id),
+            };
+        }
+        self.reconcile(ids).map(drop)
     }
 
     /// The usual case, which needs no transaction: the holder's key, and nothing else, as at the last look.
@@ -210,38 +191,5 @@ impl Guardian {
         Ok(!self.lookout.vanished.contains(id)
             && self.registry.seen(id)? == *files
             && self.registry.holder(id)?.is_some_and(|holder| holder.key.reads_the_same(key)))
-    }
-
-    /// Sets aside the missing and damaged keys if they are too many. Says whether many are still going.
-    fn check_for_mass_disappearance(&mut self, at_start: bool) -> Result<bool> {
-        let present = self.store.accepted_ids()?;
-        let mut aside = self.own_disagreements()?;
-        aside.extend(self.registry.ids_with_work()?.into_iter().chain(self.lookout.vanished.iter().cloned()));
-        let holders: Vec<_> =
-            self.roster.members().keys().filter(|id| !aside.contains(id)).cloned().collect();
-        let mut gone: Vec<_> =
-            holders.iter().filter(|id| !present.contains(id) || self.is_unsettled(id)).collect();
-        let still_going = self.now.watch - self.lookout.last_disappearance < SETTLE;
-        let is_wiped = self.salt.check_key_dir().is_err()
-            || (at_start && present.is_empty() && !self.other_stores().is_empty())
-            || (at_start && self.registry.mark(Mark::Vanished)?.is_some());
-        let is_disaster = is_wiped || outside::is_mass_disappearance(gone.len(), holders.len());
-        if is_disaster {
-            // Only reading every file finds the damaged ones that have not been looked at yet.
-            let is_damaged = |id| self.store.read(id).is_ok_and(|files| self.lacks_a_key(id, &files));
-            gone = holders.iter().filter(|id| !present.contains(id) || is_damaged(id)).collect();
-        }
-        if is_disaster && !gone.is_empty() {
-            self.registry.set_mark(Mark::Vanished, Some(self.now.watch))?;
-            let message =
-                format!("{} vanished from the master at once", text::count(gone.len(), "accepted key"));
-            self.log(Event::Paused, None, None, message)?;
-            for id in gone {
-                self.lookout.stirs.remove(id);
-                self.lookout.vanished.insert(id.clone());
-            }
-            return Ok(false);
-        }
-        Ok(still_going && gone.len() >= 10)
     }
 }

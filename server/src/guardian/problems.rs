@@ -19,6 +19,9 @@ use crate::registry::Mark;
 /// How long before a token that is in use expires, and for how long after, `status` says so.
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 86_400);
 
+/// A whole fleet may share the key of its image, and a few of them show that they are no proxies.
+const MOST_GRAINS_READ: usize = 100;
+
 impl Guardian {
     pub fn is_paused(&self) -> Result<bool> {
         Ok(self.global_halt()?.is_some())
@@ -28,12 +31,13 @@ impl Guardian {
         Ok(!self.is_paused()? && self.registry.leads()?)
     }
 
-    pub fn problems(&mut self) -> Result<Vec<Problem>> {
+    /// The problems that are not of one id, and the ids that may have [their own](Self::problems_of).
+    pub fn problems(&mut self) -> Result<(Vec<Problem>, Vec<MinionId>)> {
         self.check_brakes()?;
         let mut problems = self.fleet_problems()?;
         let mut troubled: BTreeSet<MinionId> =
             self.registry.all_holds()?.into_iter().map(|hold| hold.minion).collect();
-        troubled.extend(self.registry.seen_unaccepted()?.into_iter().map(|(id, _)| id));
+        troubled.extend(self.registry.ids_with_applicants()?);
         troubled.extend(self.lookout.disputed().chain(self.faults.keys()).cloned());
         troubled.extend(self.registry.disagreements()?.into_iter().map(|(id, _)| id));
         let mut agent_silent = BTreeSet::new();
@@ -45,12 +49,10 @@ impl Guardian {
             );
             agent_silent.extend(life.outlives_its_agent(self.now.watch).then(|| id.clone()));
         }
-        for id in &troubled {
-            problems.extend(self.problems_of(id)?);
-        }
+        problems.extend(self.cache_problems()?);
         problems.extend(self.shared_keys().into_values().filter_map(|ids| self.shared_key(ids)));
         problems.extend((!agent_silent.is_empty()).then(|| silent_agents(agent_silent)));
-        Ok(problems)
+        Ok((problems, troubled.into_iter().collect()))
     }
 
     fn fleet_problems(&self) -> Result<Vec<Problem>> {
@@ -59,12 +61,22 @@ impl Guardian {
             problems.push(Problem::from_failure("store-unusable", [], &failure));
         }
         if !self.lookout.vanished.is_empty() {
-            let message = format!(
-                "{} vanished from the master at once, so saltward has paused",
-                text::count(self.lookout.vanished.len(), "accepted key")
-            );
-            let fix =
-                "To put them back: saltward restore --since 1h. If they were meant to go: saltward resume";
+            let keys = text::count(self.lookout.vanished.len(), "accepted key");
+            let (message, fix) = if self.registry.mark(Mark::Restored)?.is_some() {
+                (
+                    format!(
+                        "the registry is a backup, and the master lacks {keys} of it, so saltward has paused. \
+                         A backup cannot tell which were retired or banned after it was made"
+                    ),
+                    "Put back a newer copy of Salt's key folder. Or choose the machines that should be in, each \
+                     with: saltward restore ID, or many with its --match. Then drop the rest: saltward resume",
+                )
+            } else {
+                (
+                    format!("{keys} vanished from the master at once, so saltward has paused"),
+                    "To put them back: saltward restore --since 1h --only vanished. If they were meant to go: saltward resume",
+                )
+            };
             problems.push(Problem::new("keys-vanished", self.lookout.vanished.iter().cloned(), message, fix));
         }
         if let Some(since) = self.registry.mark(Mark::Paused)? {
@@ -100,7 +112,7 @@ impl Guardian {
         Ok(problems)
     }
 
-    pub(super) fn problems_of(&self, id: &MinionId) -> Result<Vec<Problem>> {
+    pub fn problems_of(&self, id: &MinionId) -> Result<Vec<Problem>> {
         let mut problems: Vec<_> = self
             .faults
             .get(id)
@@ -176,11 +188,14 @@ impl Guardian {
 
     pub(super) fn machine_behind(&self, id: &MinionId) -> Machine {
         let has_agent = self.roster.get(id).is_some_and(|member| member.standing.managed);
-        Machine::of(has_agent, saltward_salt::is_proxy(&self.salt, id))
+        let (salt, id) = (self.salt.clone(), id.clone());
+        let grains =
+            (!has_agent).then(|| self.cache_folder.wait(move || Ok(saltward_salt::is_proxy(&salt, &id))));
+        Machine::of(has_agent, grains.and_then(Result::ok).flatten())
     }
 
     pub(super) fn shared_key(&self, ids: BTreeSet<MinionId>) -> Option<Problem> {
-        let machines: Vec<_> = ids.iter().map(|id| self.machine_behind(id)).collect();
+        let machines: Vec<_> = ids.iter().take(MOST_GRAINS_READ).map(|id| self.machine_behind(id)).collect();
         let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
         let message = format!("{} have one key, so each can sign in as any of them", names.join(", "));
         let unless = if machines.contains(&Machine::Minion) {

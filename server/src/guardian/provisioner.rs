@@ -10,7 +10,7 @@ use saltward_salt::FingerprintPrefix;
 use super::Guardian;
 use super::wording::word_token_fault;
 use crate::admin::{CreateToken, NewToken, Scope};
-use crate::model::{Ending, TokenRecord};
+use crate::model::{Ending, Incarnation, TokenRecord};
 use crate::policy::tokens;
 
 /// The longest that a provisioner may make a grant last.
@@ -55,12 +55,14 @@ impl Guardian {
                 .next("Give at least 8 bytes of it."));
         }
         let credential = self.act_as_provisioner(credential, id)?;
-        self.settle(id)?;
-        let named = self
-            .registry
-            .history(id)?
-            .into_iter()
-            .find(|old| fingerprint.matches(&old.key, self.salt.hash_type));
+        self.settle_all(std::slice::from_ref(id))?;
+        self.check_settled(id, true)?;
+        let is_named = |old: &Incarnation| fingerprint.matches(&old.key, self.salt.hash_type);
+        // An id that is used again and again has a long history.
+        let named = match self.registry.latest_incarnation(id)?.filter(is_named) {
+            None => self.registry.history(id)?.into_iter().find(is_named),
+            latest => latest,
+        };
         let Some(named) = named else { return Ok(false) };
         let is_clone = self
             .holder(id)?

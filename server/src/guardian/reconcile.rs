@@ -6,12 +6,9 @@ use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyFiles, KeyText};
 
-use super::observe::unsettled;
+use super::caches::Clearance;
 use super::{Announcement, Guardian};
-use crate::model::{Event, Work};
-
-/// How many ids share one transaction and one sync of each folder.
-const BATCH: usize = 250;
+use crate::model::{Event, Urgency, Work};
 
 /// The changes to one id's files.
 struct Plan {
@@ -26,6 +23,24 @@ struct Plan {
     overtaken: bool,
     /// `files`, but for a rejection that someone else has made or lifted, which has yet to be judged.
     judged: KeyFiles,
+    /// Some of the work cannot be done yet, and stays owed.
+    is_partial: bool,
+}
+
+impl Plan {
+    /// Whatever else has to wait, a key that has lost its id goes now.
+    fn only_take_old_key_away(&mut self) {
+        let wanted = self.holder.as_ref().map(KeyText::id);
+        let is_old = self.files.has(Folder::Accepted)
+            && (wanted.is_none() || self.files.key(Folder::Accepted).map(KeyText::id) != wanted);
+        self.remove =
+            Vec::from_iter((is_old && self.work.set_accepted && !self.overtaken).then_some(Folder::Accepted));
+        (self.write, self.reject, self.is_partial) = (None, None, true);
+    }
+
+    fn lets_another_machine_in(&self) -> bool {
+        self.work.forget_cache && self.write.is_some()
+    }
 }
 
 impl Guardian {
@@ -33,13 +48,8 @@ impl Guardian {
         self.reconcile(std::slice::from_ref(id))?.map_or(Ok(()), Err)
     }
 
-    /// Does all owed work, and returns the first failure of a single id's. That work stays owed.
-    pub(super) fn reconcile_all(&mut self) -> Result<Option<Failure>> {
-        let ids = self.registry.ids_with_work()?;
-        ids.chunks(BATCH).try_fold(None, |first: Option<Failure>, batch| Ok(first.or(self.reconcile(batch)?)))
-    }
-
-    pub(super) fn reconcile(&mut self, ids: &[MinionId]) -> Result<Option<Failure>> {
+    /// Does the work that is owed for `ids`, and returns the first failure of a single id's. That work stays owed.
+    pub fn reconcile(&mut self, ids: &[MinionId]) -> Result<Option<Failure>> {
         let mut owed = Vec::new();
         for id in ids.iter().filter(|_| !self.dry_run) {
             owed.extend(self.registry.work(id)?.map(|_| id));
@@ -67,7 +77,13 @@ impl Guardian {
                 Ok(files) => self.plan(id, work, files)?,
                 Err(failure) => {
                     failures.push((id.clone(), failure.of_kind(Kind::Failed)));
-                    continue;
+                    let accepted = key_dir.clone().and_then(|()| self.store.read_one(Folder::Accepted, id));
+                    let (Ok(Some(key)), None) = (accepted, self.registry.holder(id)?) else { continue };
+                    let mut files = self.registry.seen(id)?;
+                    files.insert(Folder::Accepted, key);
+                    let mut plan = self.plan(id, work, files)?;
+                    plan.only_take_old_key_away();
+                    plan
                 }
             };
             self.archive_displaced(&plan)?;
@@ -88,25 +104,56 @@ impl Guardian {
         plans: Vec<Plan>,
         failures: &mut Vec<(MinionId, Failure)>,
     ) -> Result<Vec<Plan>> {
-        let mut done = Vec::new();
+        let mut current = Vec::new();
         for plan in plans {
             let is_current = !self.registry.is_shared()
                 || (self.registry.work(&plan.id)? == Some(plan.work)
                     && self.registry.holder(&plan.id)?.map(|holder| holder.key) == plan.holder);
-            match is_current.then(|| self.apply(&plan)) {
-                Some(Ok(())) => {
-                    self.record_done(&plan)?;
-                    done.push(plan);
+            current.extend(is_current.then_some(plan));
+        }
+        // First, so that it cannot wipe what the new minion sends.
+        self.clear_caches(current.iter().filter(|plan| plan.lets_another_machine_in()))?;
+
+        let (mut done, mut waiting) = (Vec::new(), HashSet::new());
+        for mut plan in current {
+            let clearance = plan.lets_another_machine_in().then(|| self.clearance(&plan.id)).transpose()?;
+            if let Some(clearance @ (Clearance::Awaited | Clearance::Withheld(_))) = clearance {
+                plan.only_take_old_key_away();
+                waiting.insert(plan.id.clone());
+                if let Clearance::Withheld(failure) = clearance {
+                    failures.push((plan.id.clone(), failure));
                 }
-                Some(Err(failure)) => failures.push((plan.id, failure)),
-                None => {}
+            }
+            if let Err(failure) = self.apply(&mut plan) {
+                failures.push((plan.id.clone(), failure));
+            }
+            if !plan.is_partial || plan.write.is_some() || !plan.remove.is_empty() || plan.overtaken {
+                self.record_done(&plan)?;
+                done.push(plan);
             }
         }
         if !done.is_empty() {
-            self.store
-                .finish(done.iter().flat_map(|plan| plan.remove.iter().copied()).collect::<HashSet<_>>())?;
+            let removed = done.iter().flat_map(|plan| plan.remove.iter().copied());
+            self.store.finish(removed.collect::<HashSet<_>>())?;
         }
+        let is_left =
+            |plan: &&Plan| plan.work.forget_cache && plan.write.is_none() && !waiting.contains(&plan.id);
+        self.clear_caches(done.iter().filter(is_left))?;
         Ok(done)
+    }
+
+    fn clear_caches<'a>(&self, plans: impl Iterator<Item = &'a Plan>) -> Result<()> {
+        let mut ids = Vec::new();
+        for plan in plans {
+            let (found, wanted) = (plan.files.key(Folder::Accepted), plan.holder.as_ref());
+            if self.salt.cache.has_driver
+                && found.is_some_and(|found| Some(found.id()) != wanted.map(KeyText::id))
+            {
+                self.owe_cache_clearing(&plan.id)?;
+            }
+            ids.push(plan.id.clone());
+        }
+        self.clear_cached_files(ids)
     }
 
     fn plan(&self, id: &MinionId, work: Work, files: KeyFiles) -> Result<Plan> {
@@ -154,6 +201,7 @@ impl Guardian {
                 .with(Folder::Rejected, if work.rejected.is_none() { &seen } else { &files }),
             files,
             overtaken,
+            is_partial: false,
         })
     }
 
@@ -175,14 +223,20 @@ impl Guardian {
         Ok(())
     }
 
-    fn apply(&self, plan: &Plan) -> Result<()> {
-        // First, so that it cannot wipe what the new minion sends.
-        if plan.work.forget_cache {
-            saltward_salt::forget_cached_data(&self.salt, &plan.id)?;
+    /// After a failure, `plan` holds only what was done.
+    fn apply(&self, plan: &mut Plan) -> Result<()> {
+        let (write, reject, remove) =
+            (plan.write.take(), plan.reject.take(), std::mem::take(&mut plan.remove));
+        let was_partial = std::mem::replace(&mut plan.is_partial, true);
+        write.iter().try_for_each(|key| self.store.accept(&plan.id, key))?;
+        plan.write = write;
+        for folder in remove {
+            self.store.remove(folder, &plan.id)?;
+            plan.remove.push(folder);
         }
-        plan.write.iter().try_for_each(|key| self.store.accept(&plan.id, key))?;
-        plan.reject.iter().try_for_each(|key| self.store.reject(&plan.id, key))?;
-        plan.remove.iter().try_for_each(|&folder| self.store.remove(folder, &plan.id))
+        reject.iter().try_for_each(|key| self.store.reject(&plan.id, key))?;
+        (plan.reject, plan.is_partial) = (reject, was_partial);
+        Ok(())
     }
 
     fn record_done(&mut self, plan: &Plan) -> Result<()> {
@@ -209,7 +263,13 @@ impl Guardian {
             rotations.owe(plan.work.rotation);
             self.registry.save_rotations(&rotations)?;
         }
-        self.registry.finish_work(&plan.id)
+        self.registry.finish_work(&plan.id)?;
+        if plan.is_partial && !plan.overtaken {
+            let forget_cache = plan.work.forget_cache && plan.write.is_none() && plan.holder.is_some();
+            let rest = Work { forget_cache, rotation: Urgency::Never, attempted: None, ..plan.work };
+            self.registry.owe(&plan.id, rest)?;
+        }
+        Ok(())
     }
 
     fn announce(&mut self, plan: &Plan) {
@@ -229,7 +289,7 @@ impl Guardian {
                 self.announcements.push(Announcement::KeyAccepted(id.clone()));
             }
         }
-        if plan.remove.contains(&Folder::Accepted) {
+        if plan.remove.contains(&Folder::Accepted) && plan.holder.is_none() {
             self.announcements.push(Announcement::KeyDeleted(id.clone()));
         }
         let denied = files.key(Folder::Denied).map(KeyText::id);
@@ -238,18 +298,6 @@ impl Guardian {
             && denied == plan.holder.as_ref().map(KeyText::id)
         {
             self.roster.lockout_mended(id);
-        }
-    }
-
-    /// Reads the store once more, since a sign-in in flight can undo a write.
-    pub(super) fn check_accepted(&self, id: &MinionId, key: &KeyText) -> Result<()> {
-        let files = self.store.read(id)?;
-        let in_place = files.key(Folder::Accepted).is_some_and(|found| found.reads_the_same(key))
-            && !files.has(Folder::Pending);
-        match self.disagreement(id)?.filter(|_| !in_place) {
-            _ if in_place || self.dry_run => Ok(()),
-            Some(problem) => Err(Kind::Unreachable.because(&problem.code, problem.message).next(problem.fix)),
-            None => Err(unsettled(id)),
         }
     }
 

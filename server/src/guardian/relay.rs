@@ -58,7 +58,6 @@ impl Guardian {
         if !self.lookout.vanished.is_empty() {
             return Err(Kind::Failed.because("keys-vanished", "many keys have vanished from the master"));
         }
-        self.keep_up()?;
         let lacking = self.own_disagreements()?;
         ids.retain(|id| !lacking.contains(id));
         Ok(ids)

@@ -24,7 +24,7 @@ const ANSWER_LASTS: Duration = Duration::from_secs(600);
 #[derive(Clone, Debug)]
 pub struct LastPing {
     pub started: Watch,
-    pub asked: Vec<MinionId>,
+    pub asked: BTreeSet<MinionId>,
     pub answered: HashSet<MinionId>,
 }
 
@@ -44,6 +44,8 @@ struct PingRecord {
     incarnation: String,
     started: Watch,
     ended: Watch,
+    /// A master lacked the key, so its minion could not have answered.
+    is_inconclusive: bool,
 }
 
 impl Vigil {
@@ -56,98 +58,84 @@ impl Vigil {
         if holder.life.seen_at >= ping.started {
             Some(Ping::Answered)
         } else {
-            (now - ping.ended < FAILED_PING_LASTS).then_some(Ping::Unanswered)
+            (!ping.is_inconclusive && now - ping.ended < FAILED_PING_LASTS).then_some(Ping::Unanswered)
         }
     }
 }
 
 impl Guardian {
-    /// The ids that stand to lose their key to silence, and so need a last ping.
+    /// The ids that stand to lose their key to silence, and so need a last ping. Those that a waiting
+    /// enrolment needs come first.
     pub fn survey(&mut self) -> Result<Vec<MinionId>> {
         self.follow()?;
         self.protect_syndics()?;
         self.check_brakes()?;
         let now = self.now.watch;
         self.vigil.pings.retain(|_, ping| now - ping.ended < ANSWER_LASTS);
-        let mut ids = std::mem::take(&mut self.vigil.wished);
+        let wished = std::mem::take(&mut self.vigil.wished);
         if self.global_halt()?.is_some() {
             return Ok(Vec::new());
         }
+        let disagreed: HashSet<_> = self.registry.disagreements()?.into_iter().map(|(id, _)| id).collect();
+        // A ping that has just proved nothing would do no better now.
+        let is_fresh = |id, member: &Member| {
+            self.vigil.pings.get(id).is_some_and(|ping: &PingRecord| {
+                ping.is_inconclusive
+                    && ping.incarnation == member.incarnation
+                    && now - ping.ended < FAILED_PING_LASTS
+            })
+        };
         let (leads, members) = (self.registry.leads()?, self.roster.members());
-        ids.extend(
-            members.iter().filter(|(_, member)| leads && self.is_due(member)).map(|(id, _)| id.clone()),
-        );
-        ids.retain(|id| members.contains_key(id) && !self.faults.contains_key(id));
-        drop(members);
-        for (id, _) in self.registry.disagreements()? {
-            ids.remove(&id);
-        }
-        Ok(ids.into_iter().collect())
+        let due = members.iter().filter(|(id, member)| leads && self.is_due(member) && !wished.contains(id));
+        let ids = wished.iter().filter_map(|id| members.get_key_value(id)).chain(due);
+        let ids = ids.filter(|(id, member)| {
+            !self.faults.contains_key(id) && !disagreed.contains(id) && !is_fresh(*id, member)
+        });
+        Ok(ids.map(|(id, _)| id.clone()).collect())
     }
 
-    /// Retires those who are still due, and lets waiting enrolments know the result.
-    pub fn conclude(&mut self, ping: &LastPing) -> Result<()> {
-        let silent = self.unanswered(ping)?;
-        self.transaction(|guardian| {
-            guardian.check_brakes()?;
-            let halted = guardian.global_halt()?.is_some();
-            for (id, member) in silent.iter().filter(|_| !halted) {
-                let is_due =
-                    guardian.still_silent(id, member, ping).is_some_and(|member| guardian.is_due(&member));
-                let Some(holder) = guardian.holder(id)?.filter(|_| is_due) else { continue };
-                let why = guardian.word_silence(&holder);
-                if guardian.dry_run {
-                    guardian.log(
-                        Event::DryRun,
-                        Some(id),
-                        Some(&holder.key),
-                        format!("would retire it: {why}"),
-                    )?;
-                    guardian.vigil.reported.insert(holder.id);
-                } else {
-                    guardian.remove(holder, Ending::Silent, &why)?;
-                }
-            }
-            Ok(())
-        })?;
-        self.reconcile_all().map(drop)
-    }
-
-    /// Those who were asked and gave no sign of life of any kind since, with their files in order.
-    pub(super) fn unanswered(&mut self, ping: &LastPing) -> Result<Vec<(MinionId, Member)>> {
+    pub(super) fn take_in(&mut self, ping: &LastPing) -> Result<()> {
         ping.answered.iter().for_each(|id| self.roster.sighted(id, true, self.now));
-        self.follow()?;
-        self.protect_syndics()?;
-        // A deletion that the watcher missed must not pass for silence, from which a key can return.
-        self.look_at(&ping.asked)?;
-        let mut silent = Vec::new();
-        for id in &ping.asked {
-            let Some(member) = self.roster.get(id).filter(|member| member.standing.since < ping.started)
-            else {
-                continue;
-            };
-            let record = PingRecord {
-                incarnation: member.incarnation.clone(),
-                started: ping.started,
-                ended: self.now.watch,
-            };
-            self.vigil.pings.insert(id.clone(), record);
-            if member.standing.life.seen_at < ping.started
-                && self.registry.disagreeing(id)?.is_empty()
-                && self.lookout.file(id) == File::Intact
-                && !self.is_unsettled(id)
-            {
-                silent.push((id.clone(), member));
-            }
-        }
-        Ok(silent)
+        self.protect_syndics()
     }
 
-    /// Asked again within the transaction, since a heartbeat or another server may have come between.
-    pub(super) fn still_silent(&self, id: &MinionId, pinged: &Member, ping: &LastPing) -> Option<Member> {
-        let member = self.roster.get(id)?;
-        (member.incarnation == pinged.incarnation && member.standing.life.seen_at < ping.started)
-            .then_some(member)
+    /// Retires `id` if it is still due, and lets a waiting enrolment know the result.
+    pub(super) fn expire(&mut self, ping: &LastPing, id: &MinionId) -> Result<()> {
+        let Some(member) = self.roster.get(id).filter(|member| member.standing.since < ping.started) else {
+            return Ok(());
+        };
+        let (incarnation, is_inconclusive) = (member.incarnation.clone(), !self.could_answer(id)?);
+        let record =
+            PingRecord { incarnation, started: ping.started, ended: self.now.watch, is_inconclusive };
+        self.vigil.pings.insert(id.clone(), record);
+        let is_due = self.failed(ping, id)?.is_some_and(|member| self.is_due(&member))
+            && self.global_halt()?.is_none();
+        let Some(holder) = self.holder(id)?.filter(|_| is_due) else { return Ok(()) };
+        let why = self.word_silence(&holder);
+        if !self.dry_run {
+            return self.remove(holder, Ending::Silent, &why);
+        }
+        self.log(Event::DryRun, Some(id), Some(&holder.key), format!("would retire it: {why}"))?;
+        self.vigil.reported.insert(holder.id);
+        Ok(())
+    }
+
+    /// The holder of `id`, if it could have answered `ping` and has given no sign of life of any kind since.
+    /// It is asked within the transaction, since a heartbeat or another server may have come between.
+    pub(super) fn failed(&self, ping: &LastPing, id: &MinionId) -> Result<Option<Member>> {
+        let is_silent =
+            |member: &Member| member.standing.since.max(member.standing.life.seen_at) < ping.started;
+        let member = self.roster.get(id).filter(is_silent);
+        Ok(if member.is_some() && self.could_answer(id)? { member } else { None })
+    }
+
+    /// Whether every master has its key. A deletion must not pass for silence, from which a key can return.
+    fn could_answer(&self, id: &MinionId) -> Result<bool> {
+        Ok(self.lookout.file(id) == File::Intact
+            && !self.is_unsettled(id)
+            && self.registry.disagreeing(id)?.is_empty()
+            && self.registry.work(id)?.is_none()
+            && self.masters_owed(id)?.is_empty())
     }
 
     fn is_due(&self, member: &Member) -> bool {

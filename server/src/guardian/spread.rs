@@ -11,7 +11,7 @@ use saltward_salt::{Folder, KeyText};
 
 use super::Guardian;
 use crate::admin::Problem;
-use crate::model::{Event, Store, Urgency, Work};
+use crate::model::{Event, Master, Store, Urgency, Work};
 
 impl Guardian {
     pub(super) fn owe_others(&self, id: &MinionId, work: Work) -> Result<()> {
@@ -22,14 +22,17 @@ impl Guardian {
 
     /// The masters that have yet to write what they are owed for `id`, and whether any of them is connected.
     pub fn masters_behind(&self, id: &MinionId) -> Result<(Vec<String>, bool)> {
-        let (absent, mut behind, mut is_connected) = (self.absent_masters()?, Vec::new(), false);
-        for master in self.other_masters() {
-            if self.registry.work_in(master.store, id)?.is_some() {
-                behind.push(master.name.clone());
-                is_connected |= !absent.contains(&master);
-            }
-        }
-        Ok((behind, is_connected))
+        let (absent, behind) = (self.absent_masters()?, self.masters_owed(id)?);
+        let is_connected = behind.iter().any(|master| !absent.contains(master));
+        Ok((behind.into_iter().map(|master| master.name.clone()).collect(), is_connected))
+    }
+
+    /// The other masters whose stores are owed work for `id`.
+    pub(super) fn masters_owed(&self, id: &MinionId) -> Result<Vec<&Master>> {
+        let owed = |master: &Master| self.registry.work_in(master.store, id);
+        self.other_masters()
+            .filter_map(|master| owed(master).map(|work| work.and(Some(master))).transpose())
+            .collect()
     }
 
     pub(super) fn own_store_disagrees(&self, id: &MinionId) -> Result<bool> {

@@ -58,10 +58,11 @@ impl Guardian {
         })
     }
 
-    /// Goes over every publisher, since the settings say which pools share.
-    pub(super) fn review_ssh_shares(&mut self) -> Result<()> {
+    /// Works out anew what the pools are told of `ids`, since the settings say which pools share.
+    pub fn review_ssh_shares(&mut self, ids: &[MinionId]) -> Result<()> {
         self.transaction(|guardian| {
-            guardian.registry.publishers().map(|ids| guardian.uncommitted.touched.extend(ids))
+            guardian.uncommitted.touched.extend(ids.iter().cloned());
+            Ok(())
         })
     }
 

@@ -9,7 +9,11 @@ use crate::model::{Event, Rule};
 impl Guardian {
     /// The protection is in the registry, since Salt's own note of a syndic goes with its cache.
     pub fn protect_syndics(&mut self) -> Result<()> {
-        let mut ids = saltward_salt::known_syndics(&self.salt);
+        let salt = self.salt.clone();
+        let mut ids = match self.cache_folder.wait(move || Ok(saltward_salt::known_syndics(&salt))) {
+            Err(_) if !self.salt.order_masters => Vec::new(),
+            known => known?,
+        };
         ids.extend(self.hints.take_syndics());
         ids.retain(|id| self.roster.get(id).is_some_and(|member| !member.standing.protected));
         if ids.is_empty() {

@@ -5,13 +5,18 @@ use std::time::Duration;
 use saltward_base::Result;
 use saltward_proto::MinionId;
 
-use super::Guardian;
+use super::{Guardian, Next};
 use crate::model::Event;
 use crate::registry::Mark;
-use crate::time::{Watch, millis};
 
 /// A hold expires when its key has not asked for this long.
 const HOLD_LASTS: Duration = Duration::from_secs(7 * 86_400);
+
+/// How far one round of tidying has got.
+#[derive(Default)]
+pub struct Tidying {
+    last_token: String,
+}
 
 impl Guardian {
     /// Saves the watch and the signs of life together, so that a crash adds no silence.
@@ -28,6 +33,7 @@ impl Guardian {
             }
             if guardian.lookout.vanished.is_empty() {
                 guardian.registry.set_mark(Mark::Vanished, None)?;
+                guardian.registry.set_mark(Mark::Restored, None)?;
             }
             guardian.registry.set_mark(Mark::Saved, Some(guardian.now.watch))?;
             guardian.registry.set_mark(Mark::Watch, Some(guardian.now.watch))
@@ -37,18 +43,28 @@ impl Guardian {
         Ok(())
     }
 
-    pub fn retry_owed_work(&mut self) -> Result<()> {
-        self.reconcile_all().map(drop)
-    }
-
-    pub fn tidy_registry(&mut self) -> Result<()> {
+    /// Takes one turn at dropping what is of no more use. Only the archive and the log grow for ever.
+    pub fn tidy(&mut self, state: &mut Tidying, batch: usize) -> Result<Next> {
         if !self.registry.leads()? {
-            return Ok(());
+            self.ledger.forget_departures(self.registry.ssh_horizons()?);
+            return Ok(Next::Nothing);
         }
-        self.transaction(|guardian| {
-            guardian.registry.expire_holds(Watch(guardian.now.watch.0.saturating_sub(millis(HOLD_LASTS))))?;
-            guardian.registry.trim_log()
-        })
+        let cutoff = self.now.before(self.settings.forget_after.0);
+        let (last_token, is_more) = self.transaction(|Self { registry, now, .. }| {
+            if state.last_token.is_empty() {
+                registry.expire_holds(now.before(HOLD_LASTS).watch)?;
+                registry.trim_log()?;
+            }
+            let last_token = registry.forget_dead_tokens(&state.last_token, batch, now.wall, cutoff)?;
+            Ok((
+                last_token,
+                registry.forget_old_ssh_rows(cutoff.wall, batch)? | registry.forget_old_changes(batch)?,
+            ))
+        })?;
+        self.ledger.forget_departures(self.registry.ssh_horizons()?);
+        let next = Next::turn_if(is_more || last_token.is_some());
+        last_token.into_iter().for_each(|last| state.last_token = last);
+        Ok(next)
     }
 
     /// If the routine ping is due, the minions whose only sign of life comes through Salt.
@@ -73,9 +89,10 @@ impl Guardian {
     }
 
     /// If an AES rotation should be asked for now, the number of the last removal that it would cover.
-    pub fn rotation_due(&self) -> Result<Option<u64>> {
+    /// While more keys are about to go, only an urgent one should.
+    pub fn rotation_due(&self, more_will_go: bool) -> Result<Option<u64>> {
         let rotations = self.registry.rotations()?;
-        let wanted = self.salt.rotate_aes_key && !self.dry_run;
+        let wanted = self.salt.rotate_aes_key && !self.dry_run && (!more_will_go || rotations.is_urgent());
         Ok((wanted && rotations.is_due(self.settings.aes_rotation_interval.0, self.now.watch))
             .then_some(rotations.owed))
     }

@@ -68,7 +68,7 @@ impl Guardian {
             }
             HoldReason::Clone => format!("two machines run as {id} with one key, so neither may rotate it"),
             HoldReason::SharedKey => {
-                format!("{id} shares its key with another id, so that key cannot vouch for a new one")
+                format!("{id} shares its key with another id, or did, so that key cannot vouch for a new one")
             }
             HoldReason::OtherPool => format!("{id} is in another pool than this token's"),
             HoldReason::HolderAlive => format!("{id} belongs to a live machine"),

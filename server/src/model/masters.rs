@@ -1,6 +1,6 @@
 //! Salt masters, and what each is owed.
 
-use saltward_base::Result;
+use saltward_base::{Failure, Result};
 use saltward_proto::{Address, KeyId, MinionId};
 use saltward_salt::Folder;
 use serde::{Deserialize, Serialize};
@@ -123,6 +123,15 @@ impl Work {
             attempted: self.attempted.or(other.attempted),
         }
     }
+}
+
+/// An id whose last machine's data may still be in a master's cache.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StaleCache {
+    pub minion: MinionId,
+    pub owed: Seq,
+    /// Why the last try did not remove it.
+    pub failure: Option<Failure>,
 }
 
 /// A master's AES rotations. Each removal takes a number; a rotation covers all numbers taken before it.

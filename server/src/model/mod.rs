@@ -6,7 +6,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
-pub use masters::{Master, MasterState, PingOutcome, PingRequest, Presence, Rotations, Store, Urgency, Work};
+pub use masters::{
+    Master, MasterState, PingOutcome, PingRequest, Presence, Rotations, StaleCache, Store, Urgency, Work,
+};
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind, ssh};
 use saltward_salt::{Fingerprint, KeyText};
 use serde::{Deserialize, Serialize};
@@ -190,6 +192,8 @@ pub struct Hold {
     pub token: Option<String>,
     pub first_asked: Watch,
     pub last_asked: Watch,
+    /// Whose allowance it counts against.
+    pub origin: Option<String>,
 }
 
 /// An operator's standing decision.

@@ -3,6 +3,7 @@
 
 pub mod consul;
 pub mod enrolment;
+pub mod holds;
 pub mod liveness;
 pub mod outside;
 pub mod rotation;

@@ -93,7 +93,9 @@ pub fn judge_pending(pending: Pending) -> PendingVerdict {
     }
 }
 
+pub const FEWEST_IN_A_WIPE: usize = 10;
+
 /// Whether so many accepted keys went at once that a lost disk is likelier than a decision.
 pub fn is_mass_disappearance(gone: usize, accepted: usize) -> bool {
-    (gone >= 10 && gone * 2 > accepted) || (gone >= 2 && gone == accepted)
+    (gone >= FEWEST_IN_A_WIPE && gone * 2 > accepted) || (gone >= 2 && gone == accepted)
 }

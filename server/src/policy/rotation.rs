@@ -16,13 +16,22 @@ pub fn urgency(how: Ending, life: &Liveness, now: Watch) -> Urgency {
     }
 }
 
+/// For a cause that a minion can repeat at will, and that `last` came about. Only the first of a run is urgent.
+pub fn rationed(urgency: Urgency, last: Option<Watch>, interval: Duration, now: Watch) -> Urgency {
+    if last.is_some_and(|last| now - last < interval) { urgency.min(Urgency::Batched) } else { urgency }
+}
+
 impl Rotations {
     pub fn is_owed(&self) -> bool {
         self.owed > self.done
     }
 
+    pub fn is_urgent(&self) -> bool {
+        self.urgent > self.done
+    }
+
     pub fn is_due(&self, interval: Duration, now: Watch) -> bool {
-        self.urgent > self.done || (self.is_owed() && self.done_at.is_none_or(|at| now - at >= interval))
+        self.is_urgent() || (self.is_owed() && self.done_at.is_none_or(|at| now - at >= interval))
     }
 
     pub fn owe(&mut self, urgency: Urgency) {
@@ -36,6 +45,17 @@ impl Rotations {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cause_that_repeats_within_the_interval_is_urgent_only_once() {
+        let urgency = |last: Option<u64>| {
+            rationed(Urgency::AtOnce, last.map(Watch), Duration::from_secs(1), Watch(5000))
+        };
+        assert_eq!(
+            [None, Some(4000), Some(4001)].map(urgency),
+            [Urgency::AtOnce, Urgency::AtOnce, Urgency::Batched]
+        );
+    }
 
     #[test]
     fn only_an_urgent_rotation_comes_before_the_interval_is_over() {

@@ -53,6 +53,22 @@ pub fn may_be_another_proxy(id: &MinionId, owners: &[Machine]) -> bool {
     !owners.contains(&Machine::Minion) && (owners.contains(&Machine::Proxy) || !is_host_name)
 }
 
+/// An agent that asks to give up an id, with the key that the id has.
+#[derive(Clone, Copy, Debug)]
+pub struct Leaver {
+    /// Another id has this key, or had it until the key's holder gave that id up.
+    pub key_is_ambiguous: bool,
+    pub key_was_another_ids: bool,
+    /// It enrolled as this id with a secret, and not on the strength of the key alone.
+    pub has_token: bool,
+    pub protected: bool,
+}
+
+/// A key that several machines have does not show which of them is asking.
+pub fn may_leave(leaver: Leaver) -> bool {
+    if leaver.protected { !leaver.key_was_another_ids } else { leaver.has_token || !leaver.key_is_ambiguous }
+}
+
 /// One that has just been accepted has no grains yet.
 pub fn are_proxies(owners: &[Machine]) -> bool {
     owners.contains(&Machine::Proxy) && !owners.contains(&Machine::Minion)
@@ -73,6 +89,19 @@ mod tests {
                 && !may("ip-10-0-0-7.internal", &[Unknown])
         );
         assert_eq!(Machine::of(true, Some(true)), Minion);
+    }
+
+    #[test]
+    fn a_key_of_several_ids_gives_one_up_only_with_a_token_and_never_a_protected_one() {
+        let may = |key_is_ambiguous, key_was_another_ids, has_token, protected| {
+            may_leave(Leaver { key_is_ambiguous, key_was_another_ids, has_token, protected })
+        };
+        assert!(
+            may(false, false, false, true) && may(false, true, false, false) && may(true, true, true, false)
+        );
+        assert!(
+            !may(true, true, false, false) && !may(true, true, true, true) && !may(false, true, true, true)
+        );
     }
 
     #[test]

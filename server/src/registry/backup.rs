@@ -5,18 +5,27 @@ use std::path::Path;
 use saltward_base::Result;
 use saltward_proto::Secret;
 
-use super::Registry;
+use super::postgres::Postgres;
+use super::sqlite::Sqlite;
+use super::{Database, Engine, Mark, Registry};
+use crate::time::Watch;
+
+/// Writes a consistent copy to the new file `path`. It reads over a connection of its own, so no writer waits.
+pub fn back_up(file: &Path, database: Option<&Database>, path: &Path, identity_pem: &Secret) -> Result<()> {
+    let engine: Box<dyn Engine> = match database {
+        Some(database) => Box::new(Postgres::open(database, None)?),
+        None => Box::new(Sqlite::reader(file)?),
+    };
+    let (source, copy) = (Registry::unchecked(engine, 0), Registry::in_file(path, 0)?);
+    // Whoever keeps the copy syncs it.
+    copy.engine.batch(
+        "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; CREATE TABLE backed_up_identity (pem TEXT NOT NULL)",
+    )?;
+    source.copy_into(&copy)?;
+    copy.run("INSERT INTO backed_up_identity VALUES (?1)", &[&identity_pem.expose()])
+}
 
 impl Registry {
-    /// Writes a consistent copy into the empty file at `path`.
-    pub fn back_up(&self, path: &Path, identity_pem: &Secret) -> Result<()> {
-        let copy = Self::in_file(path, self.master)?;
-        copy.engine
-            .batch("PRAGMA journal_mode = DELETE; CREATE TABLE backed_up_identity (pem TEXT NOT NULL)")?;
-        self.copy_into(&copy)?;
-        copy.run("INSERT INTO backed_up_identity VALUES (?1)", &[&identity_pem.expose()])
-    }
-
     /// The TLS key, if this registry is a backup that has just been put in place.
     pub fn backed_up_identity(&self) -> Result<Option<Secret>> {
         let table = "SELECT name FROM sqlite_master WHERE name = 'backed_up_identity'";
@@ -26,7 +35,9 @@ impl Registry {
         Ok(self.value::<String>("SELECT pem FROM backed_up_identity", &[])?.map(Secret::from))
     }
 
+    /// Makes a backup the registry in use.
     pub fn forget_backed_up_identity(&self) -> Result<()> {
+        self.set_mark(Mark::Restored, Some(Watch(0)))?;
         self.engine
             .batch("PRAGMA secure_delete = ON; DROP TABLE backed_up_identity; PRAGMA secure_delete = OFF")
     }

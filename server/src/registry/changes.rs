@@ -8,6 +8,9 @@ use saltward_proto::MinionId;
 
 use super::{Mark, Registry};
 
+/// A server that is more revisions behind than this reads everything anew.
+pub const REVISIONS_KEPT: u64 = 10_000;
+
 impl Registry {
     pub fn revision(&self) -> Result<u64> {
         Ok(self
@@ -36,6 +39,13 @@ impl Registry {
         }
         let sql = "INSERT INTO changes VALUES (?1, ?2) ON CONFLICT (minion) DO UPDATE SET revision = ?2";
         self.run(sql, &[id, &self.take_revision()?])
+    }
+
+    /// Says whether there may be more.
+    pub fn forget_old_changes(&self, most: usize) -> Result<bool> {
+        let sql =
+            "DELETE FROM changes WHERE minion IN (SELECT minion FROM changes WHERE revision < ?1 LIMIT ?2)";
+        self.changes(sql, &[&self.revision()?.saturating_sub(REVISIONS_KEPT), &(most as u64)])
     }
 
     pub fn changed_since(&self, revision: u64) -> Result<Vec<MinionId>> {

@@ -4,7 +4,7 @@ use saltward_base::Result;
 
 use super::Registry;
 
-const TABLES: [&str; 18] = [
+const TABLES: [&str; 20] = [
     "archive",
     "changes",
     "consul_claims",
@@ -18,8 +18,10 @@ const TABLES: [&str; 18] = [
     "pings",
     "rules",
     "seen",
+    "ssh_horizons",
     "ssh_keys",
     "ssh_shares",
+    "stale_caches",
     "tokens",
     "work",
     "migrations",

@@ -4,11 +4,8 @@ use saltward_proto::{KeyId, MinionId};
 use super::Registry;
 use super::value::{Row, ToValue};
 use crate::model::Hold;
+use crate::policy::holds::Crowd;
 use crate::time::Watch;
-
-/// Anyone who can reach the server can make a hold, so past these the oldest expires.
-const MOST_FOR_ONE_ID: u64 = 5;
-const MOST_IN_ALL: u64 = 1000;
 
 fn read(row: &mut Row) -> Result<Hold> {
     Ok(Hold {
@@ -20,6 +17,7 @@ fn read(row: &mut Row) -> Result<Hold> {
         token: row.take()?,
         first_asked: row.take()?,
         last_asked: row.take()?,
+        origin: row.take()?,
     })
 }
 
@@ -44,21 +42,37 @@ impl Registry {
         Ok(self.holds_where("minion = ?1 AND key_id = ?2", &[id, &key])?.pop())
     }
 
+    /// How many holds there are that a new one of `origin` for `id` would join.
+    pub fn crowd(&self, id: &MinionId, origin: &str) -> Result<Crowd> {
+        let count = |condition: &str, parameters: &[&dyn ToValue]| {
+            let count = self.value(&format!("SELECT count(*) FROM holds {condition}"), parameters)?;
+            Ok::<u64, saltward_base::Failure>(count.unwrap_or(0))
+        };
+        Ok(Crowd {
+            own_for_id: count("WHERE minion = ?1 AND origin = ?2", &[id, &origin])?,
+            for_id: count("WHERE minion = ?1", &[id])?,
+            own: count("WHERE origin = ?1", &[&origin])?,
+            all: count("", &[])?,
+        })
+    }
+
     pub fn save_hold(&self, hold: &Hold) -> Result<()> {
-        let Hold { minion, key, waiting, reason, source, token, first_asked, last_asked } = hold;
-        if !self.drop_hold(minion, key.id())? {
-            let all_but_newest = |scope: &str| {
-                format!(
-                    "DELETE FROM holds WHERE (minion, key_id) IN \
-                     (SELECT minion, key_id FROM holds {scope} ORDER BY first_asked DESC LIMIT 1000000 OFFSET ?1)"
-                )
-            };
-            self.run(&all_but_newest("WHERE minion = ?2"), &[&(MOST_FOR_ONE_ID - 1), minion])?;
-            self.run(&all_but_newest(""), &[&(MOST_IN_ALL - 1)])?;
-        }
+        let Hold { minion, key, waiting, reason, source, token, first_asked, last_asked, origin } = hold;
+        self.drop_hold(minion, key.id())?;
         self.run(
-            "INSERT INTO holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)",
-            &[minion, &key.id(), &key.as_str(), waiting, reason, source, token, first_asked, last_asked],
+            "INSERT INTO holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
+            &[
+                minion,
+                &key.id(),
+                &key.as_str(),
+                waiting,
+                reason,
+                source,
+                token,
+                first_asked,
+                last_asked,
+                origin,
+            ],
         )
     }
 

@@ -75,6 +75,24 @@ impl Registry {
         self.incarnations(&format!("ended_at >= ?1 AND {is_latest} ORDER BY minion"), &[&since])
     }
 
+    /// The ids that lost any key at `since` or later.
+    pub fn ids_ended_since(&self, since: Timestamp) -> Result<Vec<MinionId>> {
+        self.values("SELECT minion FROM incarnations WHERE ended_at >= ?1", &[&since])
+    }
+
+    /// The other ids that have this key.
+    pub fn sharing_ids(&self, id: &MinionId, key: KeyId) -> Result<Vec<MinionId>> {
+        let sql = "SELECT minion FROM incarnations WHERE minion <> ?1 AND key_id = ?2 AND ending IS NULL";
+        self.values(sql, &[id, &key])
+    }
+
+    /// Whether another id has this key, or had it until the key's own holder gave that id up.
+    pub fn is_ambiguous_key(&self, id: &MinionId, key: KeyId) -> Result<bool> {
+        let sql = "SELECT id FROM incarnations WHERE minion <> ?1 AND key_id = ?2 \
+            AND (ending IS NULL OR ending = 'left') LIMIT 1";
+        Ok(self.value::<String>(sql, &[id, &key])?.is_some())
+    }
+
     /// The current incarnations of other ids with this key.
     pub fn sharers(&self, id: &MinionId, key: KeyId) -> Result<Vec<Incarnation>> {
         self.incarnations("minion <> ?1 AND key_id = ?2 AND ending IS NULL ORDER BY minion", &[id, &key])
@@ -109,6 +127,7 @@ impl Registry {
              began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13",
             &[id, minion, &key.id(), &key.as_str(), pool, token, managed, unexplained, began, since, &how, &seq, &at],
         )?;
+        self.run("UPDATE ssh_keys SET ended_at = ?2 WHERE incarnation = ?1", &[id, &at])?;
         self.save_liveness([(id.as_str(), life)])
     }
 

@@ -1,6 +1,7 @@
 //! The registry: why each key is where it is. Each submodule keeps one or two tables.
 
 mod backup;
+mod caches;
 mod changes;
 mod consul;
 mod copy;
@@ -25,6 +26,8 @@ mod tests;
 use std::cell::Cell;
 use std::path::Path;
 
+pub use backup::back_up;
+pub use changes::REVISIONS_KEPT;
 use engine::{Engine, values};
 use postgres::Postgres;
 pub use postgres::{DOWN, Database};
@@ -57,6 +60,12 @@ pub enum Mark {
     Saved,
     /// Many keys vanished from this server's store, and that is not settled yet.
     Vanished,
+    /// This registry is a backup, and this server has yet to find it in step with its store.
+    Restored,
+    /// A machine last changed its own key.
+    KeyRotated,
+    /// A banned key was last removed again.
+    Expelled,
     /// A machine showed a Consul token that could not be looked up.
     FailedClaim,
     /// This file's contents were copied to PostgreSQL.
@@ -74,6 +83,9 @@ impl Mark {
             Self::Pinged => format!("pinged by {master}"),
             Self::Saved => format!("saved by {master}"),
             Self::Vanished => format!("vanished from {master}"),
+            Self::Restored => format!("restored by {master}"),
+            Self::KeyRotated => "key rotated".into(),
+            Self::Expelled => format!("expelled by {master}"),
             Self::FailedClaim => "failed claim".into(),
             Self::Migrated => "migrated".into(),
             Self::Revision => "revision".into(),
@@ -97,8 +109,12 @@ impl Registry {
     }
 
     fn on(engine: Box<dyn Engine>, master: u64) -> Result<Self> {
-        let registry = Self { engine, master, store: 0, revision: Cell::default() };
+        let registry = Self::unchecked(engine, master);
         registry.atomically(Self::migrate).map(|()| registry)
+    }
+
+    fn unchecked(engine: Box<dyn Engine>, master: u64) -> Self {
+        Self { engine, master, store: 0, revision: Cell::default() }
     }
 
     /// Whether other servers can change it.

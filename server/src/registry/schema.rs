@@ -4,7 +4,7 @@ use saltward_base::{Kind, Result};
 
 use super::Registry;
 
-const MIGRATIONS: &[&str] = &[include_str!("001_initial.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("001_initial.sql"), include_str!("002_flat_costs.sql")];
 
 impl Registry {
     pub(super) fn migrate(&self) -> Result<()> {

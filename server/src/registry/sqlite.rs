@@ -1,38 +1,73 @@
 //! The SQLite engine.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use rusqlite::types::{Assign, ToSql, ValueRef};
 use rusqlite::{Connection, ErrorCode, params_from_iter};
+use saltward_base::durable::{self, NewFile};
 use saltward_base::{Failure, IoContext, Kind, Result, failpoint};
 
 use super::engine::Engine;
 use super::value::{Row, Value};
 
+const DAMAGED: (&str, &str) = (
+    "registry-damaged",
+    "Stop the server, and restore a backup. Or move the file away: a new registry adopts every key, but has no bans.",
+);
+
 pub struct Sqlite {
     connection: Connection,
     path: PathBuf,
+    begin: &'static str,
     changes_before: Cell<u64>,
 }
 
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Self> {
-        File::options().append(true).create(true).mode(0o600).open(path).or_cannot("open", path)?;
-        let connection = Connection::open(path).map_err(|error| explain(path, &error))?;
-        connection.set_prepared_statement_cache_capacity(128);
-        let engine = Self { connection, path: path.to_owned(), changes_before: Cell::default() };
+        match fs::metadata(path).if_present("open", path)? {
+            None => create(path)?,
+            // SQLite would take it for a new database, which has no bans.
+            Some(file) if file.len() == 0 => {
+                let cause = format!("cannot use the registry {}: the file is empty", path.display());
+                return Err(Kind::Failed.because(DAMAGED.0, cause).next(DAMAGED.1));
+            }
+            Some(_) => drop(File::options().append(true).open(path).or_cannot("open", path)?),
+        }
+        let engine = Self::connect(path, "BEGIN IMMEDIATE")?;
         // FULL, because an enrolment that was acknowledged must survive a power cut.
         engine.batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY")?;
         Ok(engine)
     }
+
+    /// Beside the connection that has the file open. Each of its transactions is a snapshot.
+    pub fn reader(path: &Path) -> Result<Self> {
+        Self::connect(path, "BEGIN")
+    }
+
+    fn connect(path: &Path, begin: &'static str) -> Result<Self> {
+        let connection = Connection::open(path).map_err(|error| explain(path, &error))?;
+        connection.set_prepared_statement_cache_capacity(128);
+        Ok(Self { connection, path: path.to_owned(), begin, changes_before: Cell::default() })
+    }
+}
+
+/// The file appears with its header, so that no crash leaves an empty one.
+fn create(path: &Path) -> Result<()> {
+    let blank = tempfile::NamedTempFile::with_prefix_in(".saltward-", path.parent().unwrap_or(path))
+        .or_cannot("create", path)?;
+    Sqlite::reader(blank.path())?.batch("PRAGMA synchronous = OFF; PRAGMA user_version = 0")?;
+    // The journal of a file that was moved away is not this one's.
+    let mut journal = path.as_os_str().to_owned();
+    journal.push("-wal");
+    durable::remove(journal.as_ref())?;
+    NewFile::with_mode(0o600).write(path, fs::read(blank.path()).or_cannot("create", path)?)
 }
 
 impl Engine for Sqlite {
     fn begin(&self) -> Result<()> {
-        self.batch("BEGIN IMMEDIATE")?;
+        self.batch(self.begin)?;
         self.changes_before.set(self.connection.total_changes());
         Ok(())
     }
@@ -93,10 +128,7 @@ fn explain(path: &Path, error: &rusqlite::Error) -> Failure {
     let (code, next) = match error.sqlite_error_code() {
         Some(ErrorCode::DiskFull) => ("disk-full", "Free some space there, and try again."),
         Some(ErrorCode::ReadOnly) => ("read-only", "Make that file and its folder writable, and try again."),
-        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => (
-            "registry-damaged",
-            "Stop the server, and restore a backup or move the file away: an empty registry adopts every key.",
-        ),
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => DAMAGED,
         _ => ("registry", "Check that its disk is writable and has room, and try again."),
     };
     Kind::Failed.because(code, format_args!("cannot use the registry {}: {error}", path.display())).next(next)

@@ -56,6 +56,11 @@ impl Registry {
         self.rows(sql, &[], |row| Ok((row.take()?, read_file(row)?)))
     }
 
+    /// The ids with a pending or denied file in any store.
+    pub fn ids_with_applicants(&self) -> Result<Vec<MinionId>> {
+        self.values("SELECT minion FROM seen WHERE folder <> 'accepted' AND folder <> 'rejected'", &[])
+    }
+
     pub fn save_seen(&self, id: &MinionId, files: &KeyFiles) -> Result<()> {
         self.run("DELETE FROM seen WHERE store = ?1 AND minion = ?2", &[&self.store, id])?;
         files.iter().try_for_each(|(folder, key)| {
@@ -124,7 +129,7 @@ impl Registry {
     }
 
     pub fn forget_store(&self, store: Store) -> Result<()> {
-        ["seen", "work", "disagreements"]
+        ["seen", "work", "disagreements", "stale_caches"]
             .iter()
             .try_for_each(|table| self.run(&format!("DELETE FROM {table} WHERE store = ?1"), &[&store]))
     }

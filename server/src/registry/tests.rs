@@ -45,8 +45,15 @@ on_both_engines![
     tokens_are_found_by_secret_and_end_with_their_parent,
     holds_rules_and_the_log_are_kept,
     ssh_keys_and_consul_claims_follow_the_incarnation,
+    dead_rows_go_when_they_are_old,
     a_copy_is_whole,
 ];
+
+impl Registry {
+    pub fn count_rows(&self, table: &str) -> u64 {
+        self.value(&format!("SELECT count(*) FROM {table}"), &[]).unwrap().unwrap()
+    }
+}
 
 fn incarnation(minion: &str, number: u64) -> Incarnation {
     let life = Liveness {
@@ -143,8 +150,8 @@ fn work_adds_up_for_each_store(registry: &Registry) -> Result<()> {
     Ok(())
 }
 
-fn tokens_are_found_by_secret_and_end_with_their_parent(registry: &Registry) -> Result<()> {
-    let token = |name: &str, made, parent: Option<&str>| TokenRecord {
+fn grant(name: &str, made: u64, parent: Option<&str>) -> TokenRecord {
+    TokenRecord {
         id: name.into(),
         kind: TokenKind::Grant,
         minion: Some(id(name)),
@@ -156,9 +163,12 @@ fn tokens_are_found_by_secret_and_end_with_their_parent(registry: &Registry) -> 
         uses: 0,
         max_uses: Some(1),
         revoked: false,
-    };
+    }
+}
+
+fn tokens_are_found_by_secret_and_end_with_their_parent(registry: &Registry) -> Result<()> {
     for token in
-        [token("parent", 1, None), token("used", 2, Some("parent")), token("unused", 3, Some("parent"))]
+        [grant("parent", 1, None), grant("used", 2, Some("parent")), grant("unused", 3, Some("parent"))]
     {
         registry.add_token(&token, &Secret::from(token.id.clone()))?;
     }
@@ -183,6 +193,7 @@ fn holds_rules_and_the_log_are_kept(registry: &Registry) -> Result<()> {
             token: None,
             first_asked: at,
             last_asked: at,
+            origin: None,
         })?;
         let (time, id) = (Timestamp::UNIX_EPOCH, Some(web1.clone()));
         registry.append(&Entry {
@@ -195,6 +206,8 @@ fn holds_rules_and_the_log_are_kept(registry: &Registry) -> Result<()> {
             message: String::new(),
         })?;
     }
+    let crowd = registry.crowd(&web1, "nobody")?;
+    assert_eq!((crowd.own, crowd.for_id, crowd.all), (0, 7, 7));
     registry.expire_holds(Watch(4))?;
     registry.trim_log()?;
     assert_eq!(
@@ -252,6 +265,39 @@ fn ssh_keys_and_consul_claims_follow_the_incarnation(registry: &Registry) -> Res
     assert_eq!((&owed[0].minion, owed[0].since), (&web1, Watch(3)));
     registry.forget_consul_token(&owed[0].accessor)?;
     assert!(registry.consul_claims("i1")?.is_empty());
+    Ok(())
+}
+
+fn dead_rows_go_when_they_are_old(registry: &Registry) -> Result<()> {
+    let (web1, epoch) = (id("web1"), Now::default());
+    registry.add_token(&grant("spent", 1, None), &Secret::random())?;
+    registry.save_incarnation(&incarnation("web1", 1))?;
+    registry.save_publication(
+        "i1",
+        &Publication { keys: Default::default(), source: None, source_is_own: false },
+    )?;
+    registry.save_incarnation(&ended(incarnation("web1", 1)))?;
+    for stamp in [1, 2] {
+        let key = key(stamp as usize).id();
+        registry.save_share(&Share {
+            pool: Default::default(),
+            id: web1.clone(),
+            key,
+            stamp,
+            member: None,
+        })?;
+    }
+    for (cutoff, left) in [(epoch, [1, 1, 2]), (epoch.after(Duration::from_secs(1)), [0, 0, 1])] {
+        assert_eq!(registry.forget_dead_tokens("", 5, cutoff.wall, cutoff)?.as_deref(), Some("spent"));
+        registry.forget_old_ssh_rows(cutoff.wall, 5)?;
+        assert_eq!(["tokens", "ssh_keys", "ssh_shares"].map(|table| registry.count_rows(table)), left);
+    }
+    assert_eq!(registry.ssh_horizons()?, [(Default::default(), 1)]);
+
+    registry.run("INSERT INTO changes VALUES ('old', 1), ('kept', 2)", &[])?;
+    registry.set_mark(Mark::Revision, Some(Watch(super::REVISIONS_KEPT + 2)))?;
+    registry.forget_old_changes(5)?;
+    assert_eq!(registry.changed_since(0)?, [id("kept")]);
     Ok(())
 }
 

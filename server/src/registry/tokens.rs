@@ -1,3 +1,4 @@
+use jiff::Timestamp;
 use saltward_base::Result;
 use saltward_proto::{MinionId, PoolName, Secret};
 
@@ -50,7 +51,7 @@ impl Registry {
             token;
         let (wall, watch) = expires.map(|end| (end.wall, end.watch)).unzip();
         self.run(
-            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)",
+            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, NULL)",
             &[
                 id,
                 &secret.hash(),
@@ -81,6 +82,40 @@ impl Registry {
     /// Revokes a token, and the grants that it made.
     pub fn revoke_token(&self, id: &str) -> Result<()> {
         self.run("UPDATE tokens SET revoked = 1 WHERE id = ?1 OR parent = ?1", &[&id])
+    }
+
+    /// Of the `most` tokens that follow the id `after`, forgets those that were dead at `cutoff`.
+    /// Returns the last id that it looked at.
+    pub fn forget_dead_tokens(
+        &self,
+        after: &str,
+        most: usize,
+        now: Timestamp,
+        cutoff: Now,
+    ) -> Result<Option<String>> {
+        let sql = "SELECT id FROM tokens WHERE id > ?1 ORDER BY id LIMIT ?2";
+        let Some(last) = self.value::<String>(sql, &[&after, &(most as u64)])? else { return Ok(None) };
+        let sql = "UPDATE tokens SET ended_at = ?3 WHERE id > ?1 AND id <= ?2 AND ended_at IS NULL \
+            AND (revoked = 1 OR uses >= max_uses)";
+        self.run(sql, &[&after, &last, &now])?;
+
+        // A token that only expired can be extended, so a wrong wall clock alone must not cost it.
+        // One stays while its key is in use, and while its revocation is all that keeps a key from returning.
+        let sql = "SELECT id, parent FROM tokens AS dead WHERE id > ?1 AND id <= ?2 \
+            AND (ended_at < ?3 OR (expires_at < ?3 AND (minion IS NOT NULL OR expires_watch < ?4))) \
+            AND NOT EXISTS (SELECT 1 FROM tokens WHERE parent = dead.id) \
+            AND NOT EXISTS (SELECT 1 FROM incarnations WHERE token = dead.id AND (ending IS NULL \
+                OR (dead.revoked = 1 AND ending IN ('silent', 'pruned') \
+                    AND NOT EXISTS (SELECT 1 FROM tokens WHERE tokens.id = dead.parent AND tokens.revoked = 1))))";
+        let read = |row: &mut Row| Ok((row.take::<String>()?, row.take::<Option<String>>()?));
+        for (id, parent) in self.rows(sql, &[&after, &last, &cutoff.wall, &cutoff.watch], read)? {
+            // So that revoking a provisioner's credential still stops the keys of its grants from returning.
+            if parent.is_some() {
+                self.run("UPDATE incarnations SET token = ?2 WHERE token = ?1", &[&id, &parent])?;
+            }
+            self.run("DELETE FROM tokens WHERE id = ?1", &[&id])?;
+        }
+        Ok(Some(last))
     }
 
     pub fn cancel_unused_grants(&self, minion: &MinionId, only_in: Option<&PoolName>) -> Result<()> {

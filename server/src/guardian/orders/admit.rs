@@ -1,11 +1,7 @@
 //! Orders that let a key in.
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
-use jiff::Timestamp;
 use saltward_base::{Kind, Result};
-use saltward_proto::{IdGlob, MinionId};
+use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyText};
 
 use super::not_found;
@@ -54,56 +50,41 @@ impl Guardian {
         self.owe_others(id, Work::ACCEPT)
     }
 
-    /// Takes only ids that are free and have one applicant: a glob is too blunt to replace a key.
-    pub(super) fn approve_matching(&mut self, glob: &IdGlob, changes: &mut Changes) -> Result<()> {
-        let held = self.registry.all_holds()?.into_iter().map(|hold| hold.minion);
-        let files = self
-            .registry
-            .seen_unaccepted()?
-            .into_iter()
-            .filter(|(_, (folder, _))| *folder != Folder::Rejected);
-        let ids: BTreeSet<_> = held.chain(files.map(|(id, _)| id)).filter(|id| glob.matches(id)).collect();
-        for id in ids {
-            if self.registry.holder(&id)?.is_some() || !self.registry.disagreeing(&id)?.is_empty() {
-                changes.left(
-                    Some(&id),
-                    format!("it has an accepted key; to replace that, run: {}", id.command("approve", "")),
-                );
-                continue;
+    /// Takes only an id that is free and has one applicant: a glob is too blunt to replace a key.
+    pub(super) fn approve_if_free(&mut self, id: &MinionId, changes: &mut Changes) -> Result<()> {
+        let command = id.command("approve", "");
+        if self.applicants(id)?.is_empty() {
+            return Ok(());
+        } else if self.registry.holder(id)?.is_some() || !self.registry.disagreeing(id)?.is_empty() {
+            changes.left(Some(id), format!("it has an accepted key; to replace that, run: {command}"));
+        } else if let Some(how) = self.ending_of_an_applicant(id)? {
+            changes.left(Some(id), format!("its key {}; to undo that, run: {command}", how.phrase()));
+        } else if let Err(failure) = self.approve(&Target { id: id.clone(), fingerprint: None }, changes) {
+            if failure.kind == Kind::Failed && failure.code != "not-found" {
+                return Err(failure);
             }
-            if let Some(how) = self.ending_of_an_applicant(&id)? {
-                let command = id.command("approve", "");
-                changes.left(Some(&id), format!("its key {}; to undo that, run: {command}", how.phrase()));
-                continue;
-            }
-            match self.approve(&Target { id: id.clone(), fingerprint: None }, changes) {
-                Err(failure) if failure.kind != Kind::Failed || failure.code == "not-found" => {
-                    changes.left(Some(&id), failure.to_string())
-                }
-                result => result?,
-            }
+            changes.left(Some(id), failure.to_string());
         }
         Ok(())
     }
 
-    /// Settles the disagreements in which there is only one key, which some masters lack.
-    pub(super) fn approve_missing(&mut self, glob: &IdGlob, changes: &mut Changes) -> Result<()> {
-        let disagreed = self.registry.disagreements()?.into_iter().map(|(id, _)| id);
-        for id in disagreed.filter(|id| glob.matches(id)).collect::<BTreeSet<_>>() {
-            let keys: Vec<_> = self.dissent(&id)?.into_iter().filter_map(|(_, key)| key).collect();
-            let is_one_key = keys.windows(2).all(|pair| pair[0].id() == pair[1].id());
-            match (self.holder(&id)?, keys.first()) {
-                (Some(holder), None) => self.confirm_holder(holder, changes)?,
-                (None, Some(key)) if is_one_key && self.ending_of_an_applicant(&id)?.is_none() => {
-                    match self.approve_key(&id, key, changes) {
-                        Err(failure) if failure.kind == Kind::Refused => {
-                            changes.left(Some(&id), failure.to_string())
-                        }
-                        result => result?,
+    /// Settles a disagreement in which there is only one key, which some masters lack.
+    pub(super) fn approve_missing(&mut self, id: &MinionId, changes: &mut Changes) -> Result<()> {
+        let dissent = self.dissent(id)?;
+        let keys: Vec<_> = dissent.iter().filter_map(|(_, key)| key.as_ref()).collect();
+        let is_one_key = keys.windows(2).all(|pair| pair[0].id() == pair[1].id());
+        match (self.holder(id)?, keys.first()) {
+            _ if dissent.is_empty() => {}
+            (Some(holder), None) => self.confirm_holder(holder, changes)?,
+            (None, Some(key)) if is_one_key && self.ending_of_an_applicant(id)?.is_none() => {
+                match self.approve_key(id, key, changes) {
+                    Err(failure) if failure.kind == Kind::Refused => {
+                        changes.left(Some(id), failure.to_string())
                     }
+                    result => result?,
                 }
-                _ => changes.left(Some(&id), format!("that needs a choice; see: {}", id.command("show", ""))),
             }
+            _ => changes.left(Some(id), format!("that needs a choice; see: {}", id.command("show", ""))),
         }
         Ok(())
     }
@@ -166,9 +147,9 @@ impl Guardian {
     }
 
     /// An operator names the key that has the id already, which settles any doubt about it.
-    fn confirm_holder(&mut self, holder: Incarnation, changes: &mut Changes) -> Result<()> {
+    pub(super) fn confirm_holder(&mut self, holder: Incarnation, changes: &mut Changes) -> Result<()> {
         let id = &holder.minion.clone();
-        if self.overrule(id, |_| true)? {
+        if self.overrule(id, |_| true)? && self.lookout.file(id) == File::Intact {
             changes.did(Some(id), format!("chose {} for every master", self.short(&holder.key)));
             self.log(Event::Accepted, Some(id), Some(&holder.key), "an operator chose it for every master")
                 .map(drop)
@@ -187,80 +168,8 @@ impl Guardian {
         }
     }
 
-    pub(super) fn restore(&mut self, target: &Target, replace: bool, changes: &mut Changes) -> Result<()> {
-        let id = &target.id;
-        let (history, holder) = (self.registry.history(id)?, self.holder(id)?);
-        let key = match (&target.fingerprint, &holder) {
-            (Some(_), _) => self
-                .pick(target, history.iter().map(|old| old.key.clone()).chain(self.registry.archived(id)?))?,
-            // Restoring again must not swap the two keys back.
-            (None, Some(holder)) if self.lookout.file(id) != File::Intact || self.was_restored(holder)? => {
-                Some(holder.key.clone())
-            }
-            (None, _) => history.iter().find(|old| old.end.is_some()).map(|old| old.key.clone()),
-        };
-        let key = key.ok_or_else(|| not_found(target, "archived key"))?;
-        match holder {
-            Some(holder) if holder.key.id() == key.id() => self.confirm_holder(holder, changes),
-            Some(holder) if !replace => Err(Kind::Refused
-                .because("occupied", format_args!("{id} belongs to the key {}", self.short(&holder.key)))
-                .next(format_args!(
-                    "To displace it, run: {}",
-                    id.command("restore", &format!("--fingerprint {} --replace", self.short(&key)))
-                ))),
-            _ => {
-                let earlier = history.into_iter().find(|old| old.key.id() == key.id());
-                self.bring_back(
-                    earlier.map_or_else(|| Newcomer::unmanaged(id, &key, Default::default()), Newcomer::from),
-                    changes,
-                )
-            }
-        }
-    }
-
-    fn was_restored(&self, holder: &Incarnation) -> Result<bool> {
-        let beginning = self.registry.log_after(None, holder.began.saturating_sub(1), 1)?.pop();
-        Ok(beginning.is_some_and(|entry| entry.event == Event::Restored))
-    }
-
-    /// Undoes a prune, retirement for silence or a disappearance, but no decision about a single key.
-    pub(super) fn restore_since(&mut self, span: Duration, changes: &mut Changes) -> Result<()> {
-        for id in self.lookout.vanished.clone() {
-            self.holder(&id)?.map_or(Ok(()), |holder| self.confirm_holder(holder, changes))?;
-        }
-        for old in self.registry.departed_since(self.now.wall.checked_sub(span).unwrap_or(Timestamp::MIN))? {
-            let (id, Some(end)) = (old.minion.clone(), old.end) else { continue };
-            if !end.how.is_for_silence() && end.how != Ending::Vanished {
-                changes.left(
-                    Some(&id),
-                    format!("its key {}; to undo that, run: {}", end.how.phrase(), id.command("restore", "")),
-                );
-                continue;
-            }
-            match self.bring_back(old.into(), changes) {
-                Err(failure) if failure.kind == Kind::Refused => changes.left(Some(&id), failure.to_string()),
-                result => result?,
-            }
-        }
-        Ok(())
-    }
-
-    fn bring_back(&mut self, newcomer: Newcomer, changes: &mut Changes) -> Result<()> {
-        self.prepare_to_restore()?;
-        self.check_admissible(&newcomer.id, &newcomer.key)?;
-        changes.did(Some(&newcomer.id), format!("restored {}", self.short(&newcomer.key)));
-        self.admit(newcomer, Event::Restored, "an operator restored it")
-    }
-
-    fn prepare_to_restore(&self) -> Result<()> {
-        if !self.dry_run {
-            self.store.recreate()?;
-        }
-        self.check_may_write()
-    }
-
     /// An operator's newer word overrules a decline, but a ban or a rejection has to be lifted first.
-    fn check_admissible(&self, id: &MinionId, key: &KeyText) -> Result<()> {
+    pub(super) fn check_admissible(&self, id: &MinionId, key: &KeyText) -> Result<()> {
         match self.bar(id, key.id())? {
             None | Some(Bar::Declined) => self.check_may_write(),
             Some(bar) => Err(self.word_refusal(Refusal::Barred(bar), id, key)?),

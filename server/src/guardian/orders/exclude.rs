@@ -66,7 +66,8 @@ impl Guardian {
     }
 
     /// With a fingerprint only that key is banned. Without, the id is, and the key that it has.
-    pub(super) fn ban(&mut self, target: &Target, changes: &mut Changes) -> Result<()> {
+    /// Returns the other ids that have that key.
+    pub(super) fn ban(&mut self, target: &Target, changes: &mut Changes) -> Result<Vec<MinionId>> {
         let id = &target.id;
         self.check_may_write()?;
         let named = self.named_key(target, self.known_keys(id)?)?;
@@ -91,32 +92,42 @@ impl Guardian {
         let what =
             named.as_ref().map_or_else(|| "the id".to_owned(), |key| format!("the key {}", self.short(key)));
         let key = named.or(self.registry.latest_incarnation(id)?.map(|latest| latest.key));
-        let mut holders = Vec::new();
+        let (mut is_logged, mut sharers) = (false, Vec::new());
         if let Some(key) = &key {
             is_news |= self.registry.set_rule(id, Rule::BanKey(key.id()), true)?;
-            holders.extend(self.registry.incarnation(id, key.id())?);
-            holders.extend(self.registry.sharers(id, key.id())?);
-        }
-        let mut is_logged = false;
-        for holder in holders {
-            let minion = holder.minion.clone();
-            let ended =
-                self.end_for_good(holder, Ending::Banned, &format!("an operator banned {what} of {id}"))?;
-            is_logged |= ended;
-            if ended && minion != *id {
-                changes.did(Some(&minion), format!("removed, since it shares the key of {id}"));
+            if let Some(own) = self.registry.incarnation(id, key.id())? {
+                is_logged =
+                    self.end_for_good(own, Ending::Banned, &format!("an operator banned {what} of {id}"))?;
             }
+            sharers = self.registry.sharing_ids(id, key.id())?;
         }
-        if !is_news {
+        if !is_news && !is_logged {
             changes.left(Some(id), format!("{what} is banned already"));
-            return Ok(());
+            return Ok(sharers);
         }
         changes.did(Some(id), format!("banned {what}"));
-        if is_logged {
-            Ok(())
-        } else {
-            self.log(Event::Banned, Some(id), key.as_ref(), format!("an operator banned {what}")).map(drop)
+        if !is_logged {
+            self.log(Event::Banned, Some(id), key.as_ref(), format!("an operator banned {what}"))?;
         }
+        Ok(sharers)
+    }
+
+    pub(super) fn remove_sharer(
+        &mut self,
+        id: &MinionId,
+        banned: &MinionId,
+        changes: &mut Changes,
+    ) -> Result<()> {
+        let Some(holder) = self.holder(id)? else { return Ok(()) };
+        if self.is_banned(id, &holder.key)? {
+            self.end_for_good(
+                holder,
+                Ending::Banned,
+                &format!("an operator banned its key under the id {banned}"),
+            )?;
+            changes.did(Some(id), format!("removed, since it shares the key of {banned}"));
+        }
+        Ok(())
     }
 
     /// Lifts bans and declines. The key stays out until it is approved or restored.

@@ -1,7 +1,8 @@
-//! What operators tell the guardian to do. Each order is one transaction, and safe to repeat.
+//! What operators tell the guardian to do. Each order is safe to repeat, and is carried out as a [job](super::job).
 
 mod admit;
 mod exclude;
+mod restore;
 
 use std::collections::BTreeSet;
 
@@ -14,87 +15,126 @@ use crate::admin::{Changes, Order, Selection, Target};
 use crate::model::{Ending, Event, Incarnation, Rule};
 use crate::registry::Mark;
 
-impl Guardian {
-    pub fn obey(&mut self, order: &Order) -> Result<Changes> {
-        match order {
-            Order::Approve(target)
-            | Order::Decline(target)
-            | Order::Retire(target)
-            | Order::Ban(target)
-            | Order::Restore { target, .. } => self.settle(&target.id)?,
-            _ => drop(self.observe_now()?),
+impl Order {
+    pub(super) fn target(&self) -> Option<&Target> {
+        match self {
+            Self::Approve(target)
+            | Self::Decline(target)
+            | Self::Retire(target)
+            | Self::Ban(target)
+            | Self::Unban(target)
+            | Self::Restore { target, .. } => Some(target),
+            _ => None,
         }
-        let mut changes = Changes::default();
-        self.transaction(|guardian| match order {
-            Order::Approve(target) => guardian.approve(target, &mut changes),
-            Order::ApproveMatching(glob) => guardian.approve_matching(glob, &mut changes),
-            Order::ApproveMissing(glob) => guardian.approve_missing(glob, &mut changes),
-            Order::Restore { target, replace } => guardian.restore(target, *replace, &mut changes),
-            Order::RestoreSince(span) => guardian.restore_since(span.0, &mut changes),
-            Order::Decline(target) => guardian.decline(target, &mut changes),
-            Order::Retire(target) => guardian.retire(target, &mut changes),
-            Order::Ban(target) => guardian.ban(target, &mut changes),
-            Order::Unban(target) => guardian.unban(target, &mut changes),
-            Order::Protect { selection, protected } => guardian.protect(selection, *protected, &mut changes),
-            Order::Move { selection, pool } => guardian.move_to(selection, pool, &mut changes),
-            Order::ForgetMaster(name) => guardian.forget_master(name, &mut changes),
-            Order::Pause => guardian.pause(&mut changes),
-            Order::Resume => guardian.resume(&mut changes),
-        })?;
-        if matches!(order, Order::Resume) {
-            self.lookout.vanished.clear();
-            self.hints.ask_for_rescan();
-            self.check_brakes()?;
-        }
-        self.reconcile_all()?;
-        // Another id's old trouble is not this order's failure.
-        let failed = changes.changed.iter().find_map(|note| self.faults.get(note.id.as_ref()?));
-        failed.map_or(Ok(changes), |failure| Err(failure.clone()))
     }
 
-    fn protect(&mut self, selection: &Selection, protected: bool, changes: &mut Changes) -> Result<()> {
+    /// It waits for nothing that concerns other ids.
+    pub(super) fn is_urgent(&self) -> bool {
+        matches!(self, Self::Ban(_) | Self::Retire(_) | Self::Pause)
+    }
+
+    pub(super) fn changes_keys(&self) -> bool {
+        !matches!(self, Self::Unban(_) | Self::Protect { .. } | Self::Move { .. })
+    }
+}
+
+impl Guardian {
+    pub(super) fn ids_for(&mut self, order: &Order) -> Result<BTreeSet<MinionId>> {
+        let (ids, glob) = match order {
+            Order::ApproveMatching(glob) => {
+                let held = self.registry.all_holds()?.into_iter().map(|hold| hold.minion);
+                (held.chain(self.registry.ids_with_applicants()?).collect(), Some(glob))
+            }
+            Order::ApproveMissing(glob) => {
+                (self.registry.disagreements()?.into_iter().map(|(id, _)| id).collect(), Some(glob))
+            }
+            Order::RestoreSince(restore) => (self.lost_since(restore)?, restore.glob.as_ref()),
+            Order::Protect { selection, protected } => return self.selected(selection, !protected),
+            Order::Move { selection, .. } => return self.selected(selection, false),
+            Order::Resume => return Ok(self.lookout.vanished.clone()),
+            _ => return Ok(order.target().map(|target| target.id.clone()).into_iter().collect()),
+        };
+        let covers = |id: &MinionId| glob.is_none_or(|glob| glob.matches(id));
+        Ok(Vec::into_iter(ids).filter(covers).chain(self.unfinished(true, covers)?).collect())
+    }
+
+    /// Decides what `order` means for `id`, in a transaction. Returns the further ids that it turns out to concern.
+    pub(super) fn obey(
+        &mut self,
+        order: &Order,
+        id: &MinionId,
+        changes: &mut Changes,
+    ) -> Result<Vec<MinionId>> {
+        match order {
+            Order::Approve(target) => self.approve(target, changes),
+            Order::ApproveMatching(_) => self.approve_if_free(id, changes),
+            Order::ApproveMissing(_) => self.approve_missing(id, changes),
+            Order::Restore { target, replace } => self.restore(target, *replace, changes),
+            Order::RestoreSince(restore) => self.restore_lost(restore, id, changes),
+            Order::Decline(target) => self.decline(target, changes),
+            Order::Retire(target) => self.retire(target, changes),
+            Order::Ban(target) if target.id == *id => return self.ban(target, changes),
+            Order::Ban(target) => self.remove_sharer(id, &target.id, changes),
+            Order::Unban(target) => self.unban(target, changes),
+            Order::Protect { protected, .. } => self.protect(id, *protected, changes),
+            Order::Move { pool, .. } => self.move_to(id, pool, changes),
+            Order::Resume => self.confirm_vanished(id, changes),
+            Order::ForgetMaster(_) | Order::Pause => Ok(()),
+        }
+        .map(|()| Vec::new())
+    }
+
+    /// The part of `order` that concerns no id.
+    pub(super) fn conclude(&mut self, order: &Order, changes: &mut Changes) -> Result<()> {
+        let mut last = Changes::default();
+        match order {
+            Order::Move { pool, .. } => {
+                self.unconfigured(pool).into_iter().for_each(|warning| last.left(None, warning))
+            }
+            Order::ForgetMaster(name) => {
+                self.transaction(|guardian| guardian.forget_master(name, &mut last))?
+            }
+            Order::Pause => self.transaction(|guardian| guardian.pause(&mut last))?,
+            Order::Resume if changes.error.is_none() => {
+                self.transaction(|guardian| guardian.resume(!changes.changed.is_empty(), &mut last))?;
+                self.hints.ask_for_rescan();
+                self.check_brakes()?;
+            }
+            _ => {}
+        }
+        changes.absorb(last);
+        Ok(())
+    }
+
+    fn protect(&mut self, id: &MinionId, protected: bool, changes: &mut Changes) -> Result<()> {
         let (event, word) =
             if protected { (Event::Protected, "protected") } else { (Event::Unprotected, "not protected") };
-        let mut ids = self.selected(selection);
-        // Protection belongs to the id, so it outlives a key, and can be lifted with none there.
-        if !protected {
-            let rules = self
-                .registry
-                .all_rules()?
-                .into_iter()
-                .filter(|(id, rule)| *rule == Rule::Protect && selection.covers(id));
-            ids.extend(rules.map(|(id, _)| id));
-        }
-        for id in &nonempty(ids, selection)? {
-            if self.registry.set_rule(id, Rule::Protect, protected)? {
-                self.uncommitted.touched.insert(id.clone());
-                self.log(
-                    event,
-                    Some(id),
-                    None,
-                    format!("it is {word} from retirement and replacement for silence"),
-                )?;
-                changes.did(Some(id), word);
-            } else {
-                changes.left(Some(id), format!("it is {word} already"));
-            }
+        if self.registry.set_rule(id, Rule::Protect, protected)? {
+            self.uncommitted.touched.insert(id.clone());
+            self.log(
+                event,
+                Some(id),
+                None,
+                format!("it is {word} from retirement and replacement for silence"),
+            )?;
+            changes.did(Some(id), word);
+        } else {
+            changes.left(Some(id), format!("it is {word} already"));
         }
         Ok(())
     }
 
-    fn move_to(&mut self, selection: &Selection, pool: &PoolName, changes: &mut Changes) -> Result<()> {
-        for id in &nonempty(self.selected(selection), selection)? {
-            match self.holder(id)?.filter(|holder| holder.pool != *pool) {
-                Some(holder) => {
-                    let message = format!("moved from pool {} to {pool}", holder.pool);
-                    self.log(Event::Moved, Some(id), Some(&holder.key), &message)?;
-                    self.save(&Incarnation { pool: pool.clone(), ..holder })?;
-                    changes.did(Some(id), message);
-                }
-                None => changes.left(Some(id), format!("it is in pool {pool} already")),
+    fn move_to(&mut self, id: &MinionId, pool: &PoolName, changes: &mut Changes) -> Result<()> {
+        match self.holder(id)? {
+            Some(holder) if holder.pool != *pool => {
+                let message = format!("moved from pool {} to {pool}", holder.pool);
+                self.log(Event::Moved, Some(id), Some(&holder.key), &message)?;
+                self.save(&Incarnation { pool: pool.clone(), ..holder })?;
+                changes.did(Some(id), message);
             }
+            Some(_) => changes.left(Some(id), format!("it is in pool {pool} already")),
+            None => changes.left(Some(id), "its key has gone meanwhile"),
         }
-        self.unconfigured(pool).into_iter().for_each(|warning| changes.left(None, warning));
         Ok(())
     }
 
@@ -109,24 +149,29 @@ impl Guardian {
         self.log(Event::Paused, None, None, message).map(drop)
     }
 
-    /// Lifts a pause and the brakes, and confirms that vanished keys were meant to go.
-    fn resume(&mut self, changes: &mut Changes) -> Result<()> {
-        self.check_brakes()?;
-        if self.global_halt()?.is_none() && self.vigil.brakes.is_empty() {
-            changes.left(None, "nothing was paused");
+    /// Confirms that a vanished key was meant to go.
+    fn confirm_vanished(&mut self, id: &MinionId, changes: &mut Changes) -> Result<()> {
+        if !self.lookout.vanished.contains(id) {
             return Ok(());
         }
-        for id in self.lookout.vanished.clone() {
-            if let Some(holder) = self.holder(&id)? {
-                let why = "its key vanished with many others, and an operator confirmed that";
-                // A damaged file that stayed would be taken for a new key.
-                if self.registry.seen(&id)?.has(saltward_salt::Folder::Accepted) {
-                    self.remove(holder, Ending::Vanished, why)?;
-                } else {
-                    self.end(holder, Ending::Vanished, why)?;
-                }
-                changes.did(Some(&id), "its vanished key is taken as deleted, and is archived");
-            }
+        self.uncommitted.confirmed_gone.push(id.clone());
+        let Some(holder) = self.holder(id)? else { return Ok(()) };
+        let why = "its key vanished with many others, and an operator confirmed that";
+        changes.did(Some(id), "its vanished key is taken as deleted, and is archived");
+        // A damaged file that stayed would be taken for a new key.
+        if self.registry.seen(id)?.has(Folder::Accepted) {
+            self.remove(holder, Ending::Vanished, why)
+        } else {
+            self.end(holder, Ending::Vanished, why)
+        }
+    }
+
+    /// Lifts a pause and the brakes.
+    fn resume(&mut self, had_vanished: bool, changes: &mut Changes) -> Result<()> {
+        self.check_brakes()?;
+        if !had_vanished && self.global_halt()?.is_none() && self.vigil.brakes.is_empty() {
+            changes.left(None, "nothing was paused");
+            return Ok(());
         }
         self.registry.set_mark(Mark::Paused, None)?;
         if !self.vigil.brakes.is_empty() {
@@ -137,8 +182,17 @@ impl Guardian {
         self.log(Event::Resumed, None, None, message).map(drop)
     }
 
-    fn selected(&self, selection: &Selection) -> BTreeSet<MinionId> {
-        self.roster.members().keys().filter(|id| selection.covers(id)).cloned().collect()
+    /// Protection belongs to the id, so it outlives a key, and `or_protected` finds it with none there.
+    fn selected(&self, selection: &Selection, or_protected: bool) -> Result<BTreeSet<MinionId>> {
+        let mut ids: BTreeSet<_> =
+            self.roster.members().keys().filter(|id| selection.covers(id)).cloned().collect();
+        if or_protected {
+            let rules = self.registry.all_rules()?.into_iter();
+            ids.extend(
+                rules.filter(|(id, rule)| *rule == Rule::Protect && selection.covers(id)).map(|(id, _)| id),
+            );
+        }
+        nonempty(ids, selection)
     }
 
     fn names(&self, target: &Target, key: &KeyText) -> bool {

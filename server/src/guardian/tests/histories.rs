@@ -7,19 +7,16 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
 
 use jiff::SignedDuration;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed, TestRunner};
-use saltward_base::span::Span;
 use saltward_proto::messages::Outcome;
 use saltward_proto::{KeyId, MinionId, Secret};
 use saltward_salt::{Folder, KeyText};
 
 use super::world::{World, id, key};
-use crate::admin::{Prune, Scope};
-use crate::guardian::{Ask, LastPing};
+use crate::admin::Scope;
+use crate::guardian::{Ask, Task};
 
 const IDS: usize = 3;
 const KEYS_EACH: usize = 3;
@@ -193,6 +190,7 @@ impl History<'_> {
             endorsed_by,
             run: Some(1),
             is_repeat: false,
+            source: None,
         };
         let (id, key) = (&ask.id, ask.key.id());
         let before = self.files(index);
@@ -258,7 +256,10 @@ impl History<'_> {
         self.heartbeats();
         self.unprompted(RETIRE_AFTER, |history| {
             let due = history.world.guardian().survey().unwrap();
-            history.ping(due).iter().for_each(|ping| history.world.guardian().conclude(ping).unwrap());
+            if !history.master_down {
+                let answered = Truth::ping(&mut history.truths, &due);
+                history.world.run(Task::Expire(history.world.pinged(due, answered))).unwrap();
+            }
         });
         if self.step.is_multiple_of(3) {
             self.world.guardian().save_liveness().unwrap();
@@ -267,34 +268,11 @@ impl History<'_> {
     }
 
     fn prune(&mut self) {
-        let prune = Prune {
-            unseen_for: Span(Duration::ZERO),
-            glob: None,
-            exclude: Vec::new(),
-            pool: None,
-            yes: true,
-        };
-        self.unprompted(0, |history| {
-            let Ok(plan) = history.world.guardian().plan_prune(&prune) else { return };
-            if let Some(ping) = history.ping(plan.changed.into_iter().filter_map(|note| note.id).collect()) {
-                history.world.guardian().prune(&prune, &ping).ok();
+        self.unprompted(0, |Self { world, truths, master_down, .. }| {
+            if let Err(failure) = world.prune(|asked| (!*master_down).then(|| Truth::ping(truths, asked))) {
+                assert_eq!(failure.code, "keys-vanished");
             }
         });
-    }
-
-    fn ping(&mut self, asked: Vec<MinionId>) -> Option<LastPing> {
-        if self.master_down || asked.is_empty() {
-            return None;
-        }
-        let mut answered = HashSet::new();
-        for truth in self.truths.iter_mut().filter(|truth| asked.contains(&truth.id)) {
-            truth.failed_last_ping = !matches!(truth.condition, Condition::Well | Condition::AgentCutOff);
-            if !truth.failed_last_ping {
-                truth.silence = 0;
-                answered.insert(truth.id.clone());
-            }
-        }
-        Some(LastPing { started: self.world.now.watch, asked, answered })
     }
 
     /// Checks what the guardian does with nobody asking for an id: it may only retire, and reinstate.
@@ -339,6 +317,19 @@ impl History<'_> {
 }
 
 impl Truth {
+    /// Returns who answers.
+    fn ping(truths: &mut [Self], asked: &[MinionId]) -> HashSet<MinionId> {
+        let mut answered = HashSet::new();
+        for truth in truths.iter_mut().filter(|truth| asked.contains(&truth.id)) {
+            truth.failed_last_ping = !matches!(truth.condition, Condition::Well | Condition::AgentCutOff);
+            if !truth.failed_last_ping {
+                truth.silence = 0;
+                answered.insert(truth.id.clone());
+            }
+        }
+        answered
+    }
+
     fn heartbeats(&self) -> bool {
         matches!(self.condition, Condition::Well | Condition::MinionCutOff)
     }
@@ -361,15 +352,7 @@ fn try_histories(cases: u32, database: impl Fn() -> String) -> HashSet<String> {
         "heartbeat = '1s'\n[pools.web]\nreplace-after = '{REPLACE_AFTER}s'\nretire-after = '{RETIRE_AFTER}s'"
     );
     let seen = RefCell::default();
-    // PROPTEST_CASES and PROPTEST_RNG_SEED make a longer or another run.
-    let mut config = Config { failure_persistence: None, max_shrink_time: 10_000, ..Config::default() };
-    if config.rng_seed == RngSeed::Random {
-        config.rng_seed = RngSeed::Fixed(1);
-    }
-    if std::env::var_os("PROPTEST_CASES").is_none() {
-        config.cases = cases;
-    }
-    let result = TestRunner::new(config).run(&steps(), |steps| {
+    let result = super::runner(cases).run(&steps(), |steps| {
         let truth = |(index, keys): (usize, &[KeyText])| Truth {
             id: id(&format!("web{index}")),
             keys: keys.to_vec(),

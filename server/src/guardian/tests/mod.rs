@@ -1,6 +1,23 @@
 //! The guardian with a real registry and real files, on a clock that the test turns.
 
+mod growth;
 mod histories;
 mod limits;
+mod order_histories;
 mod outside_writes;
+mod wipes;
 pub mod world;
+
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+/// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make a longer or another run.
+fn runner(cases: u32) -> TestRunner {
+    let mut config = Config { failure_persistence: None, max_shrink_time: 10_000, ..Config::default() };
+    if config.rng_seed == RngSeed::Random {
+        config.rng_seed = RngSeed::Fixed(1);
+    }
+    if std::env::var_os("PROPTEST_CASES").is_none() {
+        config.cases = cases;
+    }
+    TestRunner::new(config)
+}

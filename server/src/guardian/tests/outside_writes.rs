@@ -28,7 +28,7 @@ fn a_write_undone_by_a_sign_in_in_flight_is_made_again() {
     world.put(Accepted, &web1, None);
     world.put(Pending, &web1, Some(&key(0)));
     world.hint(&web1, Hint { pended: true, ..Hint::default() });
-    world.guardian().observe().unwrap();
+    world.observe();
     world.pass(3);
     assert_eq!((world.file(Accepted, &web1), world.file(Pending, &web1)), (Some(key(0).id()), None));
 }
@@ -58,7 +58,7 @@ fn a_key_that_is_missing_for_a_moment_is_not_revoked() {
 fn a_key_that_was_denied_only_for_a_moment_is_still_the_operators_choice() {
     let (mut world, web1) = enrolled();
     world.put(Denied, &web1, Some(&key(1)));
-    world.guardian().observe().unwrap();
+    world.observe();
     world.put(Denied, &web1, None);
     world.put(Accepted, &web1, Some(&key(1)));
     heartbeat_for(&mut world, &web1, 8);
@@ -69,7 +69,7 @@ fn a_key_that_was_denied_only_for_a_moment_is_still_the_operators_choice() {
 fn a_key_placed_just_after_a_deletion_is_no_accident() {
     let (mut world, web1) = enrolled();
     world.put(Accepted, &web1, None);
-    world.guardian().observe().unwrap();
+    world.observe();
     world.put(Accepted, &web1, Some(&key(1)));
     heartbeat_for(&mut world, &web1, 8);
     assert_eq!(world.file(Accepted, &web1), Some(key(1).id()));

@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
@@ -5,19 +6,23 @@ use std::time::Duration;
 use rand::{RngExt, SeedableRng};
 use rsa::pkcs8::{EncodePublicKey, LineEnding};
 use saltward_base::Result;
+use saltward_base::span::Span;
 use saltward_proto::messages::{Heartbeat, Outcome};
 use saltward_proto::{Contact, KeyId, MinionId, Secret, Token};
 use saltward_salt::{Folder, KeyStore, KeyText, MasterConfig};
 use tempfile::TempDir;
 
-use crate::admin::{CreateToken, Scope};
-use crate::guardian::{Ask, Guardian, UNSETTLED};
+use crate::admin::{Changes, CreateToken, Problem, Prune, Scope};
+use crate::guardian::{Ask, Guardian, Job, LastPing, Next, Task, Tidying, UNSETTLED};
 use crate::hints::Hint;
 use crate::registry::{Mark, Registry};
 use crate::settings::Settings;
 use crate::time::Now;
 
 pub const SECOND: Duration = Duration::from_secs(1);
+
+/// So small that a few ids cross it.
+const BATCH: usize = 2;
 
 pub fn id(name: &str) -> MinionId {
     name.parse().unwrap()
@@ -42,6 +47,11 @@ pub struct World {
 
 impl World {
     pub fn new(settings: &str) -> Self {
+        Self::numbered(1, settings)
+    }
+
+    /// One of the masters that share the database in `settings`.
+    pub fn numbered(master: u64, settings: &str) -> Self {
         // In memory where possible, since these tests sync thousands of times.
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         fs::write(root.path().join("master"), format!("root_dir: {}\npki_dir: pki", root.path().display()))
@@ -52,14 +62,14 @@ impl World {
         let settings: Arc<Settings> =
             Arc::new(saltward_base::settings::parse(settings, root.path()).unwrap());
         let now = Now { wall: "2030-01-01T00:00:00Z".parse().unwrap(), ..Now::default() };
-        let guardian = Self::boot(&root, &settings, now);
+        let guardian = Self::boot(&root, &settings, master, now);
         Self { store: guardian.store.clone(), guardian, now, settings, root }
     }
 
-    fn boot(root: &TempDir, settings: &Arc<Settings>, now: Now) -> Guardian {
+    fn boot(root: &TempDir, settings: &Arc<Settings>, master: u64, now: Now) -> Guardian {
         let registry = match &settings.database {
-            Some(database) => Registry::in_postgres(database, 1),
-            None => Registry::in_file(&root.path().join("registry.db"), 1),
+            Some(database) => Registry::in_postgres(database, master),
+            None => Registry::in_file(&root.path().join("registry.db"), master),
         };
         let registry = registry.unwrap();
         let now = Now { watch: registry.mark(Mark::Watch).unwrap().unwrap_or_default(), ..now };
@@ -76,20 +86,90 @@ impl World {
 
     /// As after a kill: whatever was only in memory is lost.
     pub fn restart(&mut self) {
+        let master = self.guardian.registry.master;
         // A shared registry takes no second connection for one master.
         self.guardian.registry = Registry::in_file(&self.root.path().join("unused.db"), 1).unwrap();
-        self.guardian = Self::boot(&self.root, &self.settings, self.now);
+        self.guardian = Self::boot(&self.root, &self.settings, master, self.now);
         self.now = self.guardian.now;
     }
 
     pub fn guardian(&mut self) -> &mut Guardian {
+        self.now.watch = self.now.watch.max(self.guardian.watch());
         self.guardian.at(self.now)
     }
 
     pub fn pass(&mut self, seconds: u32) {
         for _ in 0..seconds {
             self.now = self.now.after(SECOND);
-            self.guardian().observe().unwrap();
+            let owed = self.guardian().ids_with_work().unwrap();
+            owed.chunks(BATCH).for_each(|ids| drop(self.guardian().reconcile(ids).unwrap()));
+            self.observe();
+        }
+    }
+
+    /// One round of the daemon's duty.
+    pub fn observe(&mut self) {
+        if self.guardian.hints.take_rescan() {
+            let listed = self.store.ids().unwrap();
+            self.guardian().begin_scan(listed).unwrap();
+        }
+        while self.guardian().observe(BATCH).unwrap() == Next::Turn {}
+    }
+
+    pub fn run(&mut self, task: Task) -> Result<Changes> {
+        let mut job = Job::new(task);
+        loop {
+            match self.guardian().advance(&mut job, BATCH) {
+                Ok(Next::Turn) => {}
+                Ok(Next::Pause) => self.pass(1),
+                ended => return job.report(ended.map(drop)),
+            }
+        }
+    }
+
+    /// Prunes all that is silent. `ping` says who of them answers, or `None` if the master is down.
+    pub fn prune(&mut self, ping: impl FnOnce(&[MinionId]) -> Option<HashSet<MinionId>>) -> Result<Changes> {
+        let prune = Prune {
+            unseen_for: Span(Duration::ZERO),
+            glob: None,
+            exclude: Vec::new(),
+            pool: None,
+            yes: true,
+        };
+        let plan = self.guardian().plan_prune(&prune)?;
+        let asked: Vec<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
+        let Some(answered) = ping(&asked) else { return Ok(Changes::default()) };
+        self.run(Task::Prune(prune, self.pinged(asked, answered)))
+    }
+
+    pub fn pinged(&self, asked: Vec<MinionId>, answered: HashSet<MinionId>) -> LastPing {
+        LastPing { started: self.now.watch, asked: asked.into_iter().collect(), answered }
+    }
+
+    pub fn tidy(&mut self) {
+        let mut state = Tidying::default();
+        while self.guardian().tidy(&mut state, BATCH).unwrap() == Next::Turn {}
+    }
+
+    pub fn problems(&mut self) -> Vec<Problem> {
+        let (general, ids) = self.guardian().problems().unwrap();
+        general.into_iter().chain(ids.iter().flat_map(|id| self.guardian.problems_of(id).unwrap())).collect()
+    }
+
+    /// The ids whose accepted key `status` has in doubt.
+    pub fn troubled(&mut self) -> HashSet<MinionId> {
+        let codes = ["keys-vanished", "overwritten", "masters-disagree"];
+        let problems = self.problems().into_iter().filter(|problem| codes.contains(&problem.code.as_str()));
+        problems.flat_map(|problem| problem.ids).collect()
+    }
+
+    /// Deletes every accepted key.
+    pub fn wipe(&mut self, noticed: bool) {
+        for id in self.store.accepted_ids().unwrap() {
+            self.store.remove(Folder::Accepted, &id).unwrap();
+            if noticed {
+                self.hint(&id, Hint { deleted: true, ..Hint::default() });
+            }
         }
     }
 
@@ -114,15 +194,12 @@ impl World {
     }
 
     pub fn enrol(&mut self, id: &MinionId, key: &KeyText, secret: Option<&Secret>) -> Outcome {
-        self.ask(&Ask {
-            id: id.clone(),
-            key: key.clone(),
-            secret: secret.cloned(),
-            endorsed_by: None,
-            run: Some(1),
-            is_repeat: false,
-        })
-        .unwrap()
+        self.ask(&Self::asking(id, key, secret)).unwrap()
+    }
+
+    pub fn asking(id: &MinionId, key: &KeyText, secret: Option<&Secret>) -> Ask {
+        let (id, key, secret) = (id.clone(), key.clone(), secret.cloned());
+        Ask { id, key, secret, endorsed_by: None, run: Some(1), is_repeat: false, source: None }
     }
 
     /// Says whether the key is enrolled.

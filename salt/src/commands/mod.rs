@@ -1,15 +1,20 @@
 //! What only Salt's own commands can do or tell.
 
+mod targets;
+
 use std::collections::HashSet;
-use std::fmt::{Display, Write};
+use std::fmt::Display;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use saltward_base::{Failure, IoContext, Kind, Result};
+use saltward_base::{Errands, Failure, IoContext, Kind, Result};
 use saltward_proto::MinionId;
 use tokio::process::Command;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::MasterConfig;
 use crate::bus::{Event, Subscriber};
@@ -17,19 +22,28 @@ use crate::bus::{Event, Subscriber};
 /// How long one of Salt's commands may take. They need a few seconds on an idle master.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The longest target in one command, in bytes. Linux allows an argument 128 KiB.
-const LONGEST_TARGET: usize = 100_000;
+/// Where the commands' own config is checked.
+static CONFIG: LazyLock<Errands> = LazyLock::new(|| Errands::new("Salt's config", COMMAND_TIMEOUT));
 
 #[derive(Clone, Debug)]
 pub struct Commands<'a> {
     master: &'a MasterConfig,
     bin_dir: PathBuf,
+    keys: usize,
+    rest: u32,
 }
 
 impl<'a> Commands<'a> {
     /// With no `bin_dir`, the commands are looked up on `PATH`.
     pub fn new(master: &'a MasterConfig, bin_dir: Option<&Path>) -> Self {
-        Self { master, bin_dir: bin_dir.map(Path::to_owned).unwrap_or_default() }
+        Self { master, bin_dir: bin_dir.map(Path::to_owned).unwrap_or_default(), keys: 0, rest: 0 }
+    }
+
+    /// Sizes pings for a store of `keys` keys. Between two publications, the master is left alone for
+    /// `rest` times as long as the first took.
+    #[must_use]
+    pub fn paced(self, keys: usize, rest: u32) -> Self {
+        Self { keys, rest, ..self }
     }
 
     /// Such as 3008.
@@ -45,8 +59,9 @@ impl<'a> Commands<'a> {
             return Ok(id.clone());
         }
         let output = self.run("salt-run", &["--out", "json", "config.get", "id"]).await?;
-        let id = output.lines().rev().find_map(|line| serde_json::from_str::<String>(line).ok());
-        id.filter(|id| !id.is_empty()).ok_or_else(|| cannot_ask("salt-run config.get id printed no id"))
+        last_text(&output)
+            .filter(|id| !id.is_empty())
+            .ok_or_else(|| cannot_ask("salt-run config.get id printed no id"))
     }
 
     /// Pings `ids` and returns those that answered within `patience` of the last publication.
@@ -61,7 +76,7 @@ impl<'a> Commands<'a> {
         let mut publishing = std::pin::pin!(self.publish_pings(ids));
         let jobs = loop {
             tokio::select! {
-                jobs = &mut publishing => break jobs?,
+                published = &mut publishing => break published?.0,
                 event = bus.next() => tally.note(&event.map_err(lost)?),
             }
         };
@@ -85,10 +100,40 @@ impl<'a> Commands<'a> {
         self.run("salt", &["--async", "*", "test.ping"]).await.map(drop)
     }
 
-    async fn publish_pings(&self, ids: &[MinionId]) -> Result<Vec<String>> {
-        let mut jobs = Vec::new();
-        for (flag, target) in targets(ids) {
+    /// Pings `ids` for a caller that hears the answers on the bus, and then gives the master its rest.
+    pub async fn ping_without_waiting(&self, ids: &[MinionId]) -> Result<()> {
+        sleep(self.publish_pings(ids).await?.1).await;
+        Ok(())
+    }
+
+    /// Has the master's cache driver forget the grains, pillar and mine data of `ids`.
+    pub async fn forget_cached_data(&self, ids: &[MinionId]) -> Result<()> {
+        let list = serde_json::json!(ids).to_string();
+        let folder =
+            CONFIG.run(move || stage_runner(&list).or_cannot("write to", &std::env::temp_dir())).await?;
+        let (modules, list) = (folder.path().to_string_lossy(), folder.path().join("ids"));
+        let arguments =
+            ["--out", "json", "--module-dirs", &modules, "saltward.forget", &list.to_string_lossy()];
+        // A runner that fails has its trace printed as its result.
+        let cause = match self.run("salt-run", &arguments).await.map(|output| last_text(&output)) {
+            Ok(Some(said)) if said == "forgotten" => return Ok(()),
+            Ok(said) => said.unwrap_or_default().trim().lines().last().unwrap_or("no answer").to_owned(),
+            Err(failure) => failure.message,
+        };
+        Err(Kind::Failed
+            .because("cached-data", format_args!("Salt's cache driver cannot forget them: {cause}"))
+            .next("Check that salt-run cache.list grains works."))
+    }
+
+    /// Returns the jobs, and the rest that is due after the last.
+    async fn publish_pings(&self, ids: &[MinionId]) -> Result<(Vec<String>, Duration)> {
+        let avoid_lists = targets::are_many(ids.len(), self.keys) && self.major_version().await? < 3008;
+        let (mut jobs, mut rest) = (Vec::new(), Duration::ZERO);
+        for (flag, target) in targets::targets(ids, avoid_lists) {
+            sleep(rest).await;
+            let began = Instant::now();
             let output = self.run("salt", &["--async", flag, &target, "test.ping"]).await?;
+            rest = self.rest * began.elapsed();
             // With no id matched, Salt exits 0 and names the job 0.
             let job = output
                 .split_whitespace()
@@ -99,13 +144,13 @@ impl<'a> Commands<'a> {
                     .to_owned(),
             );
         }
-        Ok(jobs)
+        Ok((jobs, rest))
     }
 
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
         // Salt's commands skip a main file that they cannot read, in silence.
         let config = self.master.config_dir.join("master");
-        std::fs::File::open(&config).if_present("read", &config)?;
+        CONFIG.run(move || fs::File::open(&config).if_present("read", &config)).await?;
         let path = self.bin_dir.join(program);
         let mut command = Command::new(&path);
         command
@@ -137,6 +182,23 @@ impl<'a> Commands<'a> {
     }
 }
 
+/// The result of a runner that returns text.
+fn last_text(output: &str) -> Option<String> {
+    output.lines().rev().find_map(|line| serde_json::from_str(line).ok())
+}
+
+/// Others may read it, since `salt-run` gives up root for the master's user.
+fn stage_runner(ids: &str) -> std::io::Result<tempfile::TempDir> {
+    let folder = tempfile::tempdir()?;
+    fs::create_dir(folder.path().join("runners"))?;
+    fs::write(folder.path().join("runners/saltward.py"), crate::cache::RUNNER)?;
+    fs::write(folder.path().join("ids"), ids)?;
+    for (name, mode) in [("", 0o755), ("runners", 0o755), ("runners/saltward.py", 0o644), ("ids", 0o644)] {
+        fs::set_permissions(folder.path().join(name), Permissions::from_mode(mode))?;
+    }
+    Ok(folder)
+}
+
 fn cannot_ask(cause: impl Display) -> Failure {
     Kind::Unreachable
         .because("master-down", format_args!("the Salt master cannot be asked: {cause}"))
@@ -161,62 +223,5 @@ impl Tally<'_> {
         } else if let Some(id) = event.field("id").filter(|_| what.starts_with("ret/")) {
             self.unanswered.remove(id);
         }
-    }
-}
-
-/// The flags and targets that reach exactly `ids`.
-fn targets(ids: &[MinionId]) -> Vec<(&'static str, String)> {
-    // Salt splits a list at commas and spaces, so ids with anything unusual go by regular expression.
-    let is_plain = |id: &&MinionId| {
-        !id.as_str().starts_with('-')
-            && id.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
-    };
-    let (plain, odd): (Vec<_>, Vec<_>) = ids.iter().partition(is_plain);
-    let escaped = |id: &MinionId| {
-        let mut pattern = String::new();
-        for c in id.as_str().chars() {
-            write!(pattern, r"\U{:08x}", u32::from(c)).ok();
-        }
-        pattern
-    };
-    let lists = joined(plain.into_iter().map(|id| id.as_str().to_owned()), ',')
-        .into_iter()
-        .map(|list| ("--list", list));
-    let patterns =
-        joined(odd.into_iter().map(escaped), '|').into_iter().map(|any| ("--pcre", format!(r"(?:{any})\Z")));
-    lists.chain(patterns).collect()
-}
-
-fn joined(words: impl Iterator<Item = String>, separator: char) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in words {
-        match lines.last_mut() {
-            Some(line) if line.len() + word.len() < LONGEST_TARGET => {
-                line.push(separator);
-                line.push_str(&word);
-            }
-            _ => lines.push(word),
-        }
-    }
-    lines
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_id_that_a_list_would_split_is_targeted_by_pattern() {
-        let ids = ["a", "b c", "007", "-"].map(|id| id.parse().unwrap());
-        let pattern = r"(?:\U00000062\U00000020\U00000063|\U0000002d)\Z";
-        assert_eq!(targets(&ids), [("--list", "a,007".into()), ("--pcre", pattern.into())]);
-    }
-
-    #[test]
-    fn a_large_batch_is_split_without_loss() {
-        let ids: Vec<MinionId> = (0..30_000).map(|n| format!("minion-{n}").parse().unwrap()).collect();
-        let targets = targets(&ids);
-        assert!(targets.iter().all(|(_, list)| list.len() <= LONGEST_TARGET));
-        assert!(targets.iter().flat_map(|(_, list)| list.split(',')).eq(ids.iter().map(MinionId::as_str)));
     }
 }

@@ -1,0 +1,24 @@
+use super::options::Options;
+
+/// How a master caches what it knows of minions. A value that only Salt can work out is taken at its worst.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CacheOptions {
+    /// Some of it is not in plain files, so only Salt can remove it.
+    pub has_driver: bool,
+    /// With `pillar_cache`, a minion is sent whatever pillar is cached under its id.
+    pub serves_pillar: bool,
+    /// With `memcache_expire_seconds`, each worker keeps a copy that nothing else can reach.
+    pub is_in_workers: bool,
+}
+
+impl CacheOptions {
+    pub(super) fn of(options: &Options) -> Self {
+        let is_files = |name| matches!(options.text(name), Ok(None | Some("" | "localfs")));
+        let is_set = |name| options.flag(name, false).unwrap_or(true);
+        Self {
+            has_driver: !is_files("cache") || !is_files("pillar.cache_driver"),
+            serves_pillar: is_set("pillar_cache"),
+            is_in_workers: is_set("memcache_expire_seconds"),
+        }
+    }
+}
