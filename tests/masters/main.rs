@@ -9,3 +9,4 @@ mod liveness;
 mod pair;
 mod sign_in;
 mod spread;
+mod tls;

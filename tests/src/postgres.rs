@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{User, geteuid};
 
 use crate::master::become_user;
-use crate::{Process, Sandbox, files, free_port, is_root, run, skip, wait_for, words};
+use crate::{Output, Process, Sandbox, files, free_port, is_root, run, skip, wait_for, wait_until, words};
 
 pub const PASSWORD: &str = "pg-s3cret";
 
@@ -46,7 +46,7 @@ impl Postgres {
         std::os::unix::fs::chown(&dir, Some(user.uid.into()), None).unwrap();
         let mut postgres = Self { daemon: None, port, dir, bin, user, sandbox: sandbox.clone() };
 
-        run(postgres.command(Path::new("sh"), "-ec").arg(CERTIFICATES)).succeeds();
+        postgres.shell(CERTIFICATES);
         run(&mut postgres.tool("initdb", "--no-sync --username admin --encoding UTF8 data")).succeeds();
         let settings = format!(
             "port = {port}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = '{}'\nssl = on\n\
@@ -82,6 +82,26 @@ impl Postgres {
     #[track_caller]
     pub fn sql(&self, database: &str, sql: &str) -> String {
         run(&mut self.psql(database, sql)).succeeds().stdout.trim().to_owned()
+    }
+
+    /// Runs `script` in [`Postgres::dir`], as its owner.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> Output {
+        run(self.command(Path::new("sh"), "-ec").arg(script)).succeeds()
+    }
+
+    /// Adds to postgresql.conf, and waits until that is in force.
+    pub fn reconfigure(&self, settings: &str) {
+        files::append(&self.dir.join("data/postgresql.conf"), &format!("{settings}\n"));
+        let loaded = || self.sql("postgres", "SELECT pg_conf_load_time()");
+        let before = loaded();
+        self.sql("postgres", "SELECT pg_reload_conf()");
+        wait_until("PostgreSQL to reload", || loaded() != before);
+    }
+
+    pub fn lets_psql_in(&self, url: &str) -> bool {
+        let mut psql = self.tool("psql", "-Xw -c SELECT");
+        run(psql.arg(url).env("HOME", &self.dir).env("PGPASSWORD", PASSWORD)).code == Some(0)
     }
 
     /// Every process ends at once, with no checkpoint, so the next start has to recover.

@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
-use saltward_base::{Kind, Result};
+use saltward_base::Result;
 use serde::Deserialize;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::tls::{self, Tls};
 
 /// For each host in the URL.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -22,7 +21,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 #[serde(try_from = "String")]
 pub struct Database {
     config: Box<Config>,
-    ca_file: Option<PathBuf>,
+    tls: Option<Box<Tls>>,
 }
 
 impl FromStr for Database {
@@ -33,12 +32,15 @@ impl FromStr for Database {
         if !base.starts_with("postgres://") && !base.starts_with("postgresql://") {
             return Err("a database is named by a URL such as postgres://saltward@db.example/saltward".into());
         }
-        // The client library knows neither of the two options that are taken out here.
-        let (mut mode, mut ca_file, mut others) = (None, None, Vec::new());
+        // The client library knows none of the options that are taken out here.
+        let (mut mode, mut others) = (None, Vec::new());
+        let (mut ca_file, mut certificate, mut key) = (None, None, None);
         for option in query.split('&') {
             match url::form_urlencoded::parse(option.as_bytes()).next() {
                 Some((name, value)) if name == "sslmode" => mode = Some(value),
                 Some((name, value)) if name == "sslrootcert" => ca_file = Some(PathBuf::from(&*value)),
+                Some((name, value)) if name == "sslcert" => certificate = Some(PathBuf::from(&*value)),
+                Some((name, value)) if name == "sslkey" => key = Some(PathBuf::from(&*value)),
                 Some(_) => others.push(option),
                 None => {}
             }
@@ -50,15 +52,28 @@ impl FromStr for Database {
             return Err("the database's URL names no host".into());
         }
         let is_local = config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
+        let ca_file = ca_file.filter(|path| path.as_os_str() != "system");
         config.ssl_mode(match mode.as_deref() {
             None if is_local => SslMode::Disable,
-            None | Some("verify-full" | "require") => SslMode::Require,
+            // Anyone can get a certificate from one of the system's authorities.
+            Some("verify-ca") if ca_file.is_none() => {
+                return Err("sslmode=verify-ca needs sslrootcert=FILE".into());
+            }
+            None | Some("verify-full" | "verify-ca" | "require") => SslMode::Require,
             Some("disable") => SslMode::Disable,
-            Some(_) => return Err("sslmode is verify-full, which is the default, or disable".into()),
+            Some(_) => {
+                return Err("sslmode is verify-full, which is the default, verify-ca or disable".into());
+            }
         });
         config.connect_timeout(CONNECT_TIMEOUT).keepalives_idle(Duration::from_secs(10));
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-        Ok(Self { config: config.into(), ca_file: ca_file.filter(|path| path.as_os_str() != "system") })
+        if certificate.is_some() != key.is_some() {
+            return Err("a client certificate needs both sslcert and sslkey".into());
+        }
+        let checks_name = mode.as_deref() != Some("verify-ca");
+        let tls = Tls { ca_file, checks_name, identity_files: certificate.zip(key) };
+        let tls = (config.get_ssl_mode() != SslMode::Disable).then(|| tls.into());
+        Ok(Self { config: config.into(), tls })
     }
 }
 
@@ -89,31 +104,8 @@ impl Database {
         config
     }
 
-    /// Whoever can pose as the database can let any key in, so its certificate is always checked.
     pub(super) fn tls(&self) -> Result<MakeRustlsConnect> {
-        let unusable = |cause: &dyn fmt::Display| {
-            Kind::Config
-                .because("bad-config", format_args!("the database's CA cannot be used: {cause}"))
-                .next("Name a PEM file in the URL: ?sslrootcert=FILE")
-        };
-        let certificates = match &self.ca_file {
-            Some(path) => {
-                let pem = saltward_base::text::read(path)?.unwrap_or_default();
-                let found: Vec<_> = CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect();
-                if found.is_empty() {
-                    return Err(unusable(&format_args!("there is no certificate in {}", path.display())));
-                }
-                found
-            }
-            None if self.config.get_ssl_mode() == SslMode::Disable => Vec::new(),
-            None => rustls_native_certs::load_native_certs().certs,
-        };
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates);
-        let builder = ClientConfig::builder_with_provider(saltward_proto::tls::provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| unusable(&error))?;
-        Ok(MakeRustlsConnect::new(builder.with_root_certificates(roots).with_no_client_auth()))
+        tls::connector(self.tls.as_deref())
     }
 }
 

@@ -5,7 +5,10 @@
 //! lock that has its master's number, which shows the others that it is there.
 
 mod address;
+mod names;
 mod session;
+mod tls;
+mod verifier;
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -243,25 +246,35 @@ fn down(cause: &str) -> Failure {
         .next("Try again when PostgreSQL is back. Until then no key is added or retired.")
 }
 
+fn misconfigured(cause: impl std::fmt::Display, next: &str) -> Failure {
+    Kind::Config
+        .because("database-refuses", format_args!("the registry's database cannot be used: {cause}"))
+        .next(next)
+}
+
 fn explain(error: &tokio_postgres::Error) -> Failure {
+    if let Some(failure) = tls::explain(error) {
+        return failure;
+    }
     let cause =
         error.as_db_error().map_or_else(|| Failure::root_cause(error), |error| error.message().to_owned());
-    let misconfigured = |next| {
-        Kind::Config
-            .because("database-refuses", format_args!("the registry's database cannot be used: {cause}"))
-            .next(next)
-    };
     match error.code().map(|state| &state.code()[..2]) {
+        Some("28") if cause.contains("certificate") => misconfigured(
+            &cause,
+            "Name a client certificate for this user in the URL, with sslcert=FILE and sslkey=FILE.",
+        ),
         Some("28" | "3D" | "3F" | "42") => {
-            misconfigured("Check the URL's user, password and database, and that the user owns it.")
+            misconfigured(&cause, "Check the URL's user, password and database, and that the user owns it.")
         }
         Some("22" | "23") => {
             Kind::Failed.because("registry", format_args!("the registry refuses a change: {cause}"))
         }
-        None if error.to_string().contains("TLS") && !cause.contains("os error") => misconfigured(
-            "Name its CA in the URL with sslrootcert=FILE, and use the host name that its certificate has.",
-        ),
-        None if cause.contains("password") => misconfigured("Put the password in the URL, or in PGPASSWORD."),
+        None if error.to_string().contains("TLS") && !cause.contains("os error") => {
+            misconfigured(format_args!("TLS failed: {cause}"), "PostgreSQL's log may say why.")
+        }
+        None if cause.contains("password") => {
+            misconfigured(&cause, "Put the password in the URL, or in PGPASSWORD.")
+        }
         _ => down(&cause),
     }
 }
