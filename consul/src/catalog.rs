@@ -47,7 +47,7 @@ impl Instance {
 }
 
 impl Client {
-    /// Without the right to read services and nodes, Consul answers with an empty list and no error.
+    /// Without the right to read services and nodes, Consul leaves them out, and only later versions say so.
     pub(crate) async fn catalog(&self, caller: &Caller, services: BTreeSet<String>) -> Result<Catalog> {
         let asked = stream::iter(services).map(|service| self.instances(caller, service));
         let instances: Vec<Instance> = asked.buffer_unordered(CONCURRENCY).try_concat().await?;
@@ -64,6 +64,7 @@ impl Client {
 
     async fn instances(&self, caller: &Caller, service: String) -> Result<Vec<Instance>> {
         let answer = self.http.ask(Method::GET, &["health", "service", &service], &caller.secret).await?;
-        Ok(answer.json::<Option<_>>("read the catalog")?.unwrap_or_default())
+        let rights = r#"service_prefix "" { policy = "read" } and node_prefix "" { policy = "read" }"#;
+        answer.whole_list("read the catalog", rights)
     }
 }

@@ -1,6 +1,6 @@
 //! Deleting tokens, and making sure that they are gone.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -8,6 +8,7 @@ use reqwest::{Method, StatusCode};
 use saltward_base::{Failure, Kind, Result};
 
 use crate::client::{CONCURRENCY, Caller};
+use crate::token::Place;
 use crate::{Accessor, Client};
 
 /// The code of the failure for saltward's own token. Trying again cannot help.
@@ -43,14 +44,27 @@ impl Client {
             Ok(caller) => caller,
             Err(failure) => return accessors.iter().for_each(|it| settled(it, Err(failure.clone()))),
         };
-        let (mut waiting, mut in_flight) = (accessors.iter(), FuturesUnordered::new());
+        let mut placed = Vec::new();
+        if caller.place.is_enterprise() {
+            let search = self.search(&caller, accessors.iter().collect()).await;
+            for accessor in accessors {
+                match search.place_of(accessor) {
+                    Ok(Some(place)) => placed.push((accessor, place.clone())),
+                    result => settled(accessor, result.map(drop)),
+                }
+            }
+        } else {
+            placed.extend(accessors.iter().map(|accessor| (accessor, Place::default())));
+        }
+
+        let (mut waiting, mut in_flight) = (placed.into_iter(), FuturesUnordered::new());
         let (mut not_found, mut failures) = (Vec::new(), Vec::new());
         loop {
             while in_flight.len() < CONCURRENCY
                 && failures.len() < MOST_FAILURES
-                && let Some(accessor) = waiting.next()
+                && let Some((accessor, place)) = waiting.next()
             {
-                in_flight.push(self.delete(&caller, accessor));
+                in_flight.push(self.delete(&caller, accessor, place));
             }
             let Some((accessor, result)) = in_flight.next().await else { break };
             match &result {
@@ -63,33 +77,35 @@ impl Client {
             }
         }
         if let Some(failure) = failures.last() {
-            waiting.for_each(|accessor| settled(accessor, Err(failure.clone())));
+            waiting.for_each(|(accessor, _)| settled(accessor, Err(failure.clone())));
         }
 
         if not_found.is_empty() {
             return;
         }
-        let listed: Result<BTreeSet<_>> =
-            self.tokens(&caller).await.map(|tokens| tokens.into_iter().map(|token| token.accessor).collect());
+        let search = self.search(&caller, not_found.iter().copied().collect()).await;
         for accessor in not_found {
-            let result = match &listed {
-                Ok(listed) if listed.contains(accessor) => Err(still_there(accessor)),
-                Ok(_) => Ok(()),
-                Err(failure) => Err(failure.clone()),
-            };
-            settled(accessor, result);
+            let place = search.place_of(accessor);
+            settled(accessor, place.and_then(|place| place.map_or(Ok(()), |_| Err(still_there(accessor)))));
         }
     }
 
-    async fn delete<'a>(&self, caller: &Caller, accessor: &'a Accessor) -> (&'a Accessor, Result<Deletion>) {
+    async fn delete<'a>(
+        &self,
+        caller: &Caller,
+        accessor: &'a Accessor,
+        place: Place,
+    ) -> (&'a Accessor, Result<Deletion>) {
         if accessor.as_str().eq_ignore_ascii_case(caller.accessor.as_str()) {
             let failure = Kind::Refused
                 .because(OWN_TOKEN, format_args!("the Consul token {accessor} is saltward's own"))
                 .next("Give saltward a token that no machine uses.");
             return (accessor, Err(failure));
         }
-        let answer =
-            self.http.ask(Method::DELETE, &["acl", "token", accessor.as_str()], &caller.secret).await;
+        let answer = self
+            .http
+            .ask_in(&place, Method::DELETE, &["acl", "token", accessor.as_str()], &caller.secret)
+            .await;
         let result = answer.and_then(|answer| match answer.status {
             StatusCode::NOT_FOUND => Ok(Deletion::NotFound),
             _ if answer.json("delete a token")? => Ok(Deletion::Done),

@@ -7,6 +7,7 @@ use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::Secret;
 
 use crate::Settings;
+use crate::errand::reading;
 
 #[derive(Debug)]
 pub(crate) struct Endpoint {
@@ -20,13 +21,29 @@ pub(crate) struct Endpoint {
 /// Where saltward's own token comes from.
 #[derive(Clone, Debug)]
 pub(crate) enum Credential {
-    File(PathBuf),
+    File { path: PathBuf, if_blank: Option<Secret> },
     Variable(Secret),
     Missing,
 }
 
 impl Endpoint {
-    pub fn resolve(settings: &Settings, environment: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    pub fn of(settings: &Settings) -> Result<Self> {
+        Self::resolve(settings, |name| std::env::var(name).ok())
+    }
+
+    /// What setting up TLS may read, for people.
+    pub fn tls_files(&self) -> String {
+        let authorities = self.ca_file.as_ref().map(|path| path.display().to_string());
+        let authorities = authorities.unwrap_or_else(|| "the system's certificates".into());
+        match &self.identity_files {
+            Some((certificate, key)) => {
+                format!("{authorities}, {} or {}", certificate.display(), key.display())
+            }
+            None => authorities,
+        }
+    }
+
+    fn resolve(settings: &Settings, environment: impl Fn(&str) -> Option<String>) -> Result<Self> {
         let variable = |name: &str| environment(name).filter(|value| !value.trim().is_empty());
         let file =
             |setting: &Option<PathBuf>, name| setting.clone().or_else(|| variable(name).map(Into::into));
@@ -56,10 +73,13 @@ impl Endpoint {
                 .next("Set both cert-file and key-file under [consul], or neither."));
             }
         };
-        let credential = (settings.token_file.clone().map(Credential::File))
-            .or_else(|| variable("CONSUL_HTTP_TOKEN").map(|token| Credential::Variable(token.into())))
-            .or_else(|| variable("CONSUL_HTTP_TOKEN_FILE").map(|path| Credential::File(path.into())))
-            .unwrap_or(Credential::Missing);
+        let token = variable("CONSUL_HTTP_TOKEN").map(Secret::from);
+        let credential = match (&settings.token_file, variable("CONSUL_HTTP_TOKEN_FILE")) {
+            (Some(path), _) => Credential::File { path: path.clone(), if_blank: None },
+            // As in Consul's own client.
+            (None, Some(path)) => Credential::File { path: path.into(), if_blank: token },
+            (None, None) => token.map_or(Credential::Missing, Credential::Variable),
+        };
         Ok(Self {
             url: parse_address(address.trim(), wants_tls)?,
             ca_file: file(&settings.ca_file, "CONSUL_CACERT"),
@@ -87,16 +107,21 @@ fn parse_address(address: &str, wants_tls: bool) -> Result<Url> {
 
 impl Credential {
     /// A file is read each time, so that a renewed token needs no restart.
-    pub fn read(&self) -> Result<Secret> {
+    pub async fn read(&self) -> Result<Secret> {
+        let variable = |secret: &Secret| (secret.expose().to_owned(), "CONSUL_HTTP_TOKEN".to_owned());
         let (text, source) = match self {
-            Self::File(path) if crate::token::is_uuid(path.as_os_str().as_encoded_bytes()) => {
+            Self::File { path, .. } if crate::token::is_uuid(path.as_os_str().as_encoded_bytes()) => {
                 return Err(bad_config(
                     "the name of the Consul token's file looks like a token, so it is not repeated here",
                 )
                 .next("Put the token in a file, and name that."));
             }
-            Self::File(path) => (read_file(path)?, path.display().to_string()),
-            Self::Variable(secret) => (secret.expose().to_owned(), "CONSUL_HTTP_TOKEN".to_owned()),
+            Self::File { path, if_blank } => {
+                let (name, path) = (path.display().to_string(), path.clone());
+                let text = reading(name.clone(), move || read_file(&path)).await?;
+                if_blank.as_ref().filter(|_| text.trim().is_empty()).map_or((text, name), variable)
+            }
+            Self::Variable(secret) => variable(secret),
             Self::Missing => {
                 return Err(bad_config("saltward has no Consul token of its own")
                     .next("Set token-file under [consul], or CONSUL_HTTP_TOKEN."));
@@ -163,8 +188,8 @@ mod tests {
         }
     }
 
-    #[test]
-    fn a_token_file_outweighs_the_variable_and_is_read_as_people_save_it() {
+    #[tokio::test]
+    async fn a_token_file_outweighs_the_variable_and_is_read_as_people_save_it() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let settings = Settings {
             address: Some("consul".into()),
@@ -174,11 +199,11 @@ mod tests {
         let credential = resolve(&settings, &[("CONSUL_HTTP_TOKEN", "other")]).unwrap().credential;
         for saved in ["abc", "\u{feff}abc\r\n", "# saltward\n\n  \"abc\" \n"] {
             std::fs::write(&file, saved).unwrap();
-            assert_eq!(credential.read().unwrap().expose(), "abc");
+            assert_eq!(credential.read().await.unwrap().expose(), "abc");
         }
         for saved in ["", "\"\"", "abc\nabd", "SecretID: abc"] {
             std::fs::write(&file, saved).unwrap();
-            assert!(credential.read().unwrap_err().message.ends_with("exactly one Consul token"));
+            assert!(credential.read().await.unwrap_err().message.ends_with("exactly one Consul token"));
         }
     }
 }

@@ -10,7 +10,7 @@ use saltward_proto::Secret;
 use serde::de::DeserializeOwned;
 
 use crate::endpoint::{Endpoint, bad_config, read_file};
-use crate::token::{UUID_LENGTH, is_uuid};
+use crate::token::{Place, UUID_LENGTH, is_uuid};
 
 /// How long Consul may take to accept a connection, and to finish an answer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,6 +26,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// The most bytes in one answer. The token list has no pages, and this is some 400,000 tokens.
 const MOST_BYTES: usize = 256 << 20;
 
+/// From 1.11, Consul sets this if it has left out what the caller may not read.
+const FILTERED: &str = "X-Consul-Results-Filtered-By-ACLs";
+
 /// How many characters of an error page are quoted.
 const MOST_QUOTED: usize = 200;
 
@@ -40,6 +43,7 @@ pub(crate) struct Answer<'a> {
     pub status: StatusCode,
     body: Vec<u8>,
     retry_after: Option<Duration>,
+    is_filtered: bool,
     caller: &'a Secret,
     base: &'a Url,
 }
@@ -82,12 +86,25 @@ impl Http {
 
     /// Asks for `path`, under `/v1`, in the name of `caller`.
     pub async fn ask<'a>(&'a self, method: Method, path: &[&str], caller: &'a Secret) -> Result<Answer<'a>> {
+        self.ask_in(&Place::default(), method, path, caller).await
+    }
+
+    pub async fn ask_in<'a>(
+        &'a self,
+        place: &Place,
+        method: Method,
+        path: &[&str],
+        caller: &'a Secret,
+    ) -> Result<Answer<'a>> {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v1").extend(path);
         }
         // A server that has lost the leadership could otherwise answer from its past.
         url.set_query((method == Method::GET).then_some("consistent"));
+        for (key, name) in place.query() {
+            url.query_pairs_mut().append_pair(key, name);
+        }
 
         let mut retries = 0;
         loop {
@@ -115,6 +132,7 @@ impl Http {
             status: response.status(),
             body: Vec::new(),
             retry_after: seconds.map(Duration::from_secs),
+            is_filtered: response.headers().get(FILTERED).is_some_and(|value| value == "true"),
             caller,
             base: &self.base,
         };
@@ -166,6 +184,20 @@ impl Answer<'_> {
             let place = format!("line {}, column {}", error.line(), error.column());
             self.strange(&format!("asked to {action}, it sent something unexpected at {place}"))
         })
+    }
+
+    /// A list from which Consul has left nothing out. That takes `rights`.
+    pub fn whole_list<T: DeserializeOwned>(&self, action: &str, rights: &str) -> Result<Vec<T>> {
+        let next = format!("saltward's token needs {rights}.");
+        if self.status == StatusCode::FORBIDDEN && !self.is_unknown_token() {
+            return Err(self.refusal(action).next(next));
+        }
+        let list: Option<_> = self.json(action)?;
+        if self.is_filtered {
+            let cause = format!("cannot {action}: Consul at {} filtered its answer by ACLs", self.base);
+            return Err(Kind::Refused.because("consul-denied", cause).next(next));
+        }
+        Ok(list.unwrap_or_default())
     }
 
     pub fn strange(&self, fault: &str) -> Failure {

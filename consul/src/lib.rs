@@ -5,13 +5,16 @@
 
 mod catalog;
 mod client;
+mod cluster;
 mod deletion;
 mod endpoint;
+mod errand;
 mod http;
 mod login;
 mod pods;
 mod report;
 mod rules;
+mod search;
 mod settings;
 mod sweep;
 #[cfg(test)]

@@ -5,15 +5,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::api::ListParams;
-use kube::client::AuthError;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use saltward_base::{Failure, Kind, Result};
 use serde::Deserialize;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-use crate::endpoint::bad_config;
-use crate::http::choose_tls_provider;
+use crate::cluster::{Attendance, connect};
 use crate::settings::Cluster;
 
 /// How many pods are asked for at once, as kubectl does.
@@ -68,16 +65,9 @@ pub(crate) struct ApiServer {
 }
 
 impl ApiServer {
-    pub async fn of(method: &str, cluster: &Cluster) -> Result<Self> {
-        choose_tls_provider();
-        let unusable = |cause: String| {
-            bad_config(format_args!("cannot use the cluster of auth method {method}: {cause}"))
-                .next(format_args!("Check the settings under [consul.auth-methods.{method}]."))
-        };
-        let config = configure(cluster).await.map_err(unusable)?;
-        let title = format!("the API server of auth method {method} ({})", config.cluster_url);
-        let client = kube::Client::try_from(config).map_err(|error| unusable(cause_of(&error)))?;
-        Ok(Self { client, title })
+    pub async fn of(method: &str, cluster: &Cluster, attendance: Attendance) -> Result<Self> {
+        let (client, address) = connect(method, cluster, attendance).await?;
+        Ok(Self { client, title: format!("the API server of auth method {method} ({address})") })
     }
 
     /// `components` gives the label selector of each component.
@@ -123,7 +113,7 @@ impl ApiServer {
         match tokio::time::timeout(PAGE_TIMEOUT, exchange).await {
             Ok(Ok(text)) => serde_json::from_str(&text).map_err(|error| self.strange(&error.to_string())),
             Ok(Err(kube::Error::Api(status))) => Err(self.refusal(status.code, &status.message)),
-            Ok(Err(error)) => Err(self.unreachable(&cause_of(&error))),
+            Ok(Err(error)) => Err(self.unreachable(&Failure::root_cause(&error))),
             Err(_) => Err(self.unreachable("it gave no usable answer for a minute")),
         }
     }
@@ -153,39 +143,5 @@ impl ApiServer {
                 format_args!("the pod list of {} is unusable: {fault}", self.title),
             )
             .next("Check that this is an API server's address.")
-    }
-}
-
-async fn configure(cluster: &Cluster) -> Result<kube::Config, String> {
-    let Cluster::Kubeconfig { path, context } = cluster else {
-        return kube::Config::incluster().map_err(|error| format!("this is not a pod: {error}"));
-    };
-    let explain = |error| match error {
-        // The parser's report quotes lines, which may hold credentials.
-        KubeconfigError::Parse(_) => format!("{} is not a valid kubeconfig", path.display()),
-        error => error.to_string(),
-    };
-    let file = Kubeconfig::read_from(path).map_err(explain)?;
-    let names_a_proxy =
-        file.clusters.iter().flat_map(|named| &named.cluster).any(|it| it.proxy_url.is_some());
-    let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
-    let mut config = kube::Config::from_custom_kubeconfig(file, &options).await.map_err(explain)?;
-    // kube takes HTTPS_PROXY from the environment too, and is built without the means to use it.
-    config.proxy_url.take_if(|_| !names_a_proxy);
-    Ok(config)
-}
-
-fn cause_of(error: &kube::Error) -> String {
-    let auth = match error {
-        kube::Error::Auth(auth) => Some(auth),
-        kube::Error::Service(inner) => inner.downcast_ref(),
-        _ => None,
-    };
-    match auth {
-        // These two would quote the plugin's output, which is a credential.
-        Some(AuthError::AuthExecRun { out, .. }) => format!("its credential plugin failed ({})", out.status),
-        Some(AuthError::AuthExecParse(_)) => "its credential plugin printed no valid credential".to_owned(),
-        Some(auth) => auth.to_string(),
-        None => Failure::root_cause(error),
     }
 }

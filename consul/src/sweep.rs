@@ -8,6 +8,7 @@ use saltward_base::text::{count, name_of, printable};
 use saltward_base::{Failure, Kind, Result};
 
 use crate::catalog::Catalog;
+use crate::cluster::Attendance;
 use crate::endpoint::bad_config;
 use crate::login::Owner;
 use crate::pods::ApiServer;
@@ -34,9 +35,11 @@ where
         return Err(bad_config("there is nothing to sweep: no auth method has a cluster")
             .next("Set kubeconfig, or in-cluster = true, under [consul.auth-methods.NAME]."));
     }
-    let client = Client::new(settings)?;
-    let first = look(&client, settings, &claimed().await?).await?;
-    check_methods(settings, &first, matches!(mode, Mode::Delete { unattended: true, .. }))?;
+    let client = Client::open(settings).await?;
+    let unattended = matches!(mode, Mode::Delete { unattended: true, .. });
+    let attendance = if unattended { Attendance::Nobody } else { Attendance::of_this_process() };
+    let first = look(&client, settings, attendance, &claimed().await?).await?;
+    check_methods(settings, &first, unattended)?;
     let suspects: BTreeSet<_> =
         first.iter().filter(|it| is_orphan(it)).map(|it| it.accessor.clone()).collect();
     let cap = match mode {
@@ -46,7 +49,7 @@ where
 
     tracing::info!("found {}; looking again in {}", count(suspects.len(), "orphan"), settings.confirm_after);
     tokio::time::sleep(settings.confirm_after.0).await;
-    let mut findings = look(&client, settings, &claimed().await?).await?;
+    let mut findings = look(&client, settings, attendance, &claimed().await?).await?;
     // Once more, since a look takes time and a machine can claim a token at any moment.
     let claimed = claimed().await?;
     for finding in findings.iter_mut().filter(|finding| is_orphan(finding)) {
@@ -96,7 +99,12 @@ fn is_orphan(finding: &Finding) -> bool {
     finding.verdict == Verdict::Orphan
 }
 
-async fn look(client: &Client, settings: &Settings, spared: &BTreeSet<Accessor>) -> Result<Vec<Finding>> {
+async fn look(
+    client: &Client,
+    settings: &Settings,
+    attendance: Attendance,
+    spared: &BTreeSet<Accessor>,
+) -> Result<Vec<Finding>> {
     let (now, caller) = (Timestamp::now(), client.caller().await?);
     // Tokens come first: a pod list that is older than a token could lack its pod.
     let tokens = client.tokens(&caller).await?;
@@ -104,7 +112,7 @@ async fn look(client: &Client, settings: &Settings, spared: &BTreeSet<Accessor>)
     let mut pods = BTreeMap::new();
     for (name, method) in &settings.auth_methods {
         let Some(cluster) = &method.cluster else { continue };
-        let found = ApiServer::of(name, cluster).await?.pods(&method.components).await?;
+        let found = ApiServer::of(name, cluster, attendance).await?.pods(&method.components).await?;
         tracing::info!(
             "the cluster of auth method {} has {}",
             printable(name),

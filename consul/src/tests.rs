@@ -1,11 +1,14 @@
 //! The client against a mock of Consul 1.15 and later, whose answers differ from those of the real 1.7 in
 //! `tests/consul`: lists hold SecretIDs, a missing token is a 404, and a busy server says 429 or 503.
 
+mod enterprise;
+
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::Router;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::IntoResponse;
 use saltward_base::{Kind, Result};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
@@ -77,19 +80,32 @@ impl State {
     }
 }
 
-struct Mock {
+struct Mock<S = State> {
     client: Client,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<S>>,
     _token_file: NamedTempFile,
 }
 
 impl Mock {
     async fn with_tokens(count: u32) -> Self {
-        let state = Arc::new(Mutex::new(State { tokens: (0..count).collect(), ..State::default() }));
+        let state = State { tokens: (0..count).collect(), ..State::default() };
+        Self::start(state, |state, method, uri, headers| {
+            let (status, body) = state.answer(method, uri, headers);
+            (StatusCode::from_u16(status).unwrap(), body)
+        })
+        .await
+    }
+}
+
+impl<S: Send + 'static> Mock<S> {
+    async fn start<R: IntoResponse + Send + 'static>(
+        state: S,
+        answer: fn(&mut S, &Method, &Uri, &HeaderMap) -> R,
+    ) -> Self {
+        let state = Arc::new(Mutex::new(state));
         let shared = state.clone();
         let routes = Router::new().fallback(move |method: Method, uri: Uri, headers: HeaderMap| {
-            let (status, body) = shared.lock().unwrap().answer(&method, &uri, &headers);
-            std::future::ready((StatusCode::from_u16(status).unwrap(), body))
+            std::future::ready(answer(&mut shared.lock().unwrap(), &method, &uri, &headers))
         });
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = Some(format!("http://{}", listener.local_addr().unwrap()));
@@ -98,10 +114,10 @@ impl Mock {
         let file = NamedTempFile::new().unwrap();
         std::fs::write(&file, secret(OWN)).unwrap();
         let settings = Settings { address, token_file: Some(file.path().into()), ..Settings::default() };
-        Self { client: Client::new(&settings).unwrap(), state, _token_file: file }
+        Self { client: Client::open(&settings).await.unwrap(), state, _token_file: file }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, S> {
         self.state.lock().unwrap()
     }
 

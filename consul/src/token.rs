@@ -51,9 +51,37 @@ pub struct LoginToken {
     pub auth_method: String,
 }
 
+/// Where Consul Enterprise keeps a token. In a request, what is `None` is taken from the caller's token.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub namespace: Option<String>,
+    pub partition: Option<String>,
+}
+
+impl Place {
+    pub fn all_of(partition: Option<String>) -> Self {
+        Self { namespace: Some("*".into()), partition }
+    }
+
+    pub fn is_enterprise(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// Only a token from here can have rights elsewhere.
+    pub fn is_default(&self) -> bool {
+        self.query().all(|(_, name)| name == "default")
+    }
+
+    pub fn query(&self) -> impl Iterator<Item = (&str, &str)> {
+        let parts = [("ns", &self.namespace), ("partition", &self.partition)];
+        parts.into_iter().filter_map(|(key, name)| Some((key, name.as_deref()?)))
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Token {
     pub accessor: Accessor,
+    pub place: Place,
     /// Only a login sets this. The description can be edited or imitated.
     pub auth_method: Option<String>,
     pub description: String,
@@ -67,6 +95,8 @@ pub(crate) struct Token {
 pub(crate) struct WireToken {
     #[serde(rename = "AccessorID")]
     accessor: String,
+    namespace: Option<String>,
+    partition: Option<String>,
     auth_method: Option<String>,
     description: Option<String>,
     create_time: Option<String>,
@@ -85,6 +115,10 @@ impl WireToken {
         let created = self.create_time.and_then(|time| time.parse().ok());
         Some(Token {
             accessor: self.accessor.parse().ok()?,
+            place: Place {
+                namespace: self.namespace.filter(|name| !name.is_empty()),
+                partition: self.partition.filter(|name| !name.is_empty()),
+            },
             auth_method: self.auth_method.filter(|method| !method.is_empty()),
             description: self.description.unwrap_or_default(),
             // Go writes a time that was never set as the year 1.

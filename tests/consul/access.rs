@@ -28,6 +28,30 @@ fn consuls_usual_variables_work_over_mutual_tls() {
 }
 
 #[test]
+fn of_the_two_token_variables_the_same_one_counts_as_in_consuls_own_client() {
+    let Some(lab) = Lab::shared() else { return };
+    let realm = lab.realm("variables");
+    let (good, bad) = (realm.own_token.secret.as_str(), "unknown");
+    let settings = "[consul]\nauth-methods.variables.kubeconfig = 'kubeconfig'";
+    for (variable, file, codes) in [
+        (bad, Some(good), [0, 0]),
+        (good, Some(bad), [1, 77]),
+        (good, Some(" \n"), [0, 0]),
+        (good, None, [1, 78]),
+    ] {
+        match file {
+            Some(text) => files::write(&realm.token_file(), text),
+            None => files::remove(&realm.token_file()),
+        }
+        let commands = [lab.consul.command("acl token read -self"), realm.sweep(settings, "")];
+        for (mut command, code) in commands.into_iter().zip(codes) {
+            command.env("CONSUL_HTTP_ADDR", lab.consul.url()).env("CONSUL_HTTP_TOKEN", variable);
+            run(command.env("CONSUL_HTTP_TOKEN_FILE", realm.token_file())).exits(code);
+        }
+    }
+}
+
+#[test]
 fn inside_a_pod_the_service_account_is_enough() {
     let Some(lab) = Lab::shared() else { return };
     if !is_root() {

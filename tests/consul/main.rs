@@ -3,6 +3,7 @@
 mod access;
 mod binding;
 mod faults;
+mod plugins;
 mod schedule;
 mod sweep;
 

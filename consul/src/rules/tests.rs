@@ -22,6 +22,7 @@ fn token(metadata: &str, minutes_old: i64) -> Token {
     let metadata = metadata.replace('\'', "\"").replace("LIVE", LIVE_UID).replace("DEAD", DEAD_UID);
     Token {
         accessor: "33333333-3333-4333-8333-333333333333".parse().unwrap(),
+        place: Default::default(),
         auth_method: Some("k8s".into()),
         description: format!("token created via login: {metadata}"),
         created: Some(ago(minutes_old)),

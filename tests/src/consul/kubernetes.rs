@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::api::{Api, attempt, send, send_all};
 use super::{documented, installed, random_uuid};
-use crate::{Process, Sandbox, files, free_port, wait_for, wait_until, words};
+use crate::{Process, Sandbox, files, free_port, run, wait_for, wait_until, words};
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
@@ -16,6 +16,10 @@ const REVIEWER: &str = "metadata: {name: consul}
 rules:
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [''], resources: [serviceaccounts], verbs: [get]}";
+
+/// The arguments of openssl for a certificate that is its own authority.
+const CLIENT_CERTIFICATE: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
+    -subj /CN=system:serviceaccount:default:saltward -keyout client.key -out client.crt";
 
 pub struct Etcd {
     _daemon: Process,
@@ -54,13 +58,14 @@ impl Kubernetes {
         let (dir, url) = (sandbox.new_dir("kubernetes"), format!("https://127.0.0.1:{port}"));
         files::write(&dir.join("tokens.csv"), &format!("{token},admin,admin,system:masters\n"));
         files::write(&dir.join("accounts.key"), &sandbox.key().private);
+        run(sandbox.command("openssl").args(words(CLIENT_CERTIFICATE)).current_dir(&dir)).succeeds();
         let mut command = sandbox.command(installed("kube-apiserver"));
         command.current_dir(&dir).args(words(&format!(
             "--etcd-servers {} --etcd-prefix /{port} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
              --secure-port {port} --cert-dir . --endpoint-reconciler-type none --token-auth-file tokens.csv \
              --authorization-mode RBAC --service-account-issuer {url} --service-account-key-file accounts.key \
              --service-account-signing-key-file accounts.key --service-cluster-ip-range 10.96.0.0/24 \
-             --disable-admission-plugins ServiceAccount",
+             --disable-admission-plugins ServiceAccount --client-ca-file client.crt",
             etcd.url
         )));
         let log = sandbox.log(&dir, "apiserver");
@@ -116,6 +121,11 @@ impl Kubernetes {
 
     pub fn ca_file(&self) -> PathBuf {
         self.dir.join("apiserver.crt")
+    }
+
+    /// A certificate that signs in as `saltward`, and its key.
+    pub fn client_certificate(&self) -> (String, String) {
+        (files::read(&self.dir.join("client.crt")), files::read(&self.dir.join("client.key")))
     }
 
     pub fn jwt(&self, account: &str) -> String {
