@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use saltward_tests::{Folder, Master, Postgres, Process, Salt, Sandbox, Site, run, wait_until};
+use saltward_tests::{Folder, Master, Postgres, Process, Salt, Sandbox, Site, files, run, wait_until};
 
 use crate::operation::{Kind, Operation, assert_never_surprised, assert_settled};
 
@@ -52,19 +52,52 @@ fn the_server_dies_at_every_step_on_postgresql() {
 }
 
 fn the_server_dies_at_every_step(site: Site) {
-    at_every_step(site, &KINDS, |site, operation, step| {
+    at_every_step(
+        site,
+        &[&KINDS[..], &[Kind::Ban, Kind::Approve, Kind::Restore]].concat(),
+        |site, operation, step| {
+            site.server.die_at_step(step);
+            let is_acknowledged = run(&mut operation.command(site)).code == Some(0);
+            let has_died = site.server.disarm();
+            operation.assert_harmless(site);
+            if has_died {
+                site.server.start();
+            }
+            if is_acknowledged {
+                assert_settled(site, &operation.id, operation.result().as_deref());
+            }
+            has_died
+        },
+    );
+}
+
+/// Nine keys are one more than the first batch.
+#[test]
+fn the_server_dies_at_every_step_of_restoring_a_wiped_store() {
+    let mut site = Site::offline(QUIET);
+    let folder = site.master.folder(Folder::Accepted);
+    (0..9).for_each(|number| drop(site.enrolled(&format!("web{number}"), "default")));
+    let store = files::snapshot(&folder);
+    for step in 1.. {
+        site.server.stop();
+        store.keys().for_each(|path| files::remove(path));
+        site.server.start();
         site.server.die_at_step(step);
-        let is_acknowledged = run(&mut operation.command(site)).code == Some(0);
+        let is_acknowledged = run(&mut site.server.command("restore --since 1h")).code == Some(0);
+        assert!(!is_acknowledged || files::snapshot(&folder) == store, "success was reported too early");
         let has_died = site.server.disarm();
-        operation.assert_harmless(site);
         if has_died {
             site.server.start();
         }
-        if is_acknowledged {
-            assert_settled(site, &operation.id, operation.result().as_deref());
+        site.server.run("restore --since 1h").succeeds();
+        assert_eq!(files::snapshot(&folder), store, "after step {step}");
+        if !has_died {
+            assert!(step > store.len(), "a restore has no failpoints; is this a release build?");
+            println!("Restore: {} steps", step - 1);
+            break;
         }
-        has_died
-    });
+    }
+    assert_eq!((site.server.logged("revoked"), site.server.problem("keys-vanished")), (vec![], None));
 }
 
 /// Like a retirement for silence, this removes a batch after a last ping by the real master.

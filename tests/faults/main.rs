@@ -3,3 +3,4 @@
 mod crashes;
 mod hardship;
 mod operation;
+mod silence;

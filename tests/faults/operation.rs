@@ -1,4 +1,4 @@
-//! The four things that change an id's key, each as one command that can be repeated.
+//! The things that change an id's key, each as one command that can be repeated.
 
 use std::process::Command;
 
@@ -13,6 +13,11 @@ pub enum Kind {
     Leave,
     /// By an operator.
     Retire,
+    Ban,
+    /// A held key, in place of the holder's.
+    Approve,
+    /// A key that was retired.
+    Restore,
 }
 
 pub struct Operation {
@@ -28,7 +33,15 @@ impl Operation {
     /// `holder` has the id now, unless this is its first enrolment.
     pub fn new(site: &Site, kind: Kind, id: &str, holder: Option<Machine>) -> Self {
         let is_new = matches!(kind, Kind::Enrol | Kind::Replace);
-        let machine = holder.filter(|_| !is_new).unwrap_or_else(|| site.machine().with_key());
+        let machine =
+            holder.filter(|_| !is_new && kind != Kind::Approve).unwrap_or_else(|| site.machine().with_key());
+        match kind {
+            Kind::Approve => {
+                drop(machine.enroll(&site.server.token("--public"), &format!("--id {id}")).fails(75))
+            }
+            Kind::Restore => drop(site.server.run(&format!("retire {id}")).succeeds()),
+            _ => {}
+        }
         Self {
             kind,
             id: id.into(),
@@ -44,7 +57,7 @@ impl Operation {
             Kind::Enrol | Kind::Replace => self.machine.command("enroll --wait 0s"),
             Kind::Rotate => self.machine.command("rotate --wait 0s"),
             Kind::Leave => self.machine.command("leave --wait 0s"),
-            Kind::Retire => site.server.command(&format!("retire {}", self.id)),
+            order => site.server.command(&format!("{} {}", format!("{order:?}").to_lowercase(), self.id)),
         };
         command.envs(self.grant.iter().map(|grant| ("SALTWARD_TOKEN", grant)));
         command
@@ -64,7 +77,7 @@ impl Operation {
 
     /// The key that the id has once the command has succeeded.
     pub fn result(&self) -> Option<String> {
-        (!matches!(self.kind, Kind::Leave | Kind::Retire)).then(|| self.machine.fingerprint())
+        (!matches!(self.kind, Kind::Leave | Kind::Retire | Kind::Ban)).then(|| self.machine.fingerprint())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use saltward_tests::{Site, files};
+use saltward_tests::{Folder, Site, files, run};
 
 #[test]
 fn one_file_brings_back_the_registry_the_tokens_and_the_pinned_key() {
@@ -42,4 +42,39 @@ fn restore(site: &mut Site) {
     files::make_dir(&state);
     std::fs::copy(site.master.sandbox.path("backup.db"), state.join("registry.db")).unwrap();
     site.server.start();
+}
+
+#[test]
+fn a_backup_beside_an_empty_key_folder_is_called_that_and_its_advice_revives_no_retired_key() {
+    let mut site = Site::offline("");
+    let (web1, _web2) = (site.enrolled("web1", "default"), site.heartbeating("web2", "default"));
+    site.server.run("backup backup.db").succeeds();
+    site.server.run("ban web2").succeeds();
+    site.server.kill();
+    files::remove(&site.master.folder(Folder::Accepted).join("web1"));
+    restore(&mut site);
+
+    site.server.run("status").exits(1).says("the registry is a backup").says("lacks 2 accepted keys");
+    let advice = site.server.problem("keys-vanished").unwrap()["fix"].to_string();
+    assert!(advice.contains("saltward restore ID") && !advice.contains("--since"), "{advice}");
+    site.server.run("restore web1").succeeds();
+    site.server.run("resume").succeeds();
+    site.assert_accepts("web1", &web1);
+    assert_eq!(site.master.ids(Folder::Accepted), ["web1"]);
+    assert_eq!(site.server.problem("keys-vanished"), None);
+}
+
+#[test]
+fn a_registry_of_zero_bytes_is_refused_as_damaged_and_one_that_was_moved_away_is_made_anew() {
+    let mut site = Site::offline("");
+    site.server.run("ban web1").succeeds();
+    site.server.kill();
+    let registry = site.server.state_dir().join("registry.db");
+    files::write(&registry, "");
+    run(&mut site.server.serve_command()).fails(1).says("error[registry-damaged]").says("empty");
+    assert_eq!(files::read(&registry), "");
+
+    files::remove(&registry);
+    site.server.start();
+    assert_eq!(site.server.ids(""), [""; 0]);
 }

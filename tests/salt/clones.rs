@@ -89,3 +89,27 @@ fn a_minions_public_key_shown_under_another_id_does_not_get_it_banned() {
     site.server.run(&format!("ban stray --fingerprint {}", web1.fingerprint())).fails(77).says("web1");
     site.assert_accepts("web1", &web1);
 }
+
+#[test]
+fn a_machine_cannot_give_up_or_rotate_another_id_that_has_its_key() {
+    let site = Site::offline("");
+    let web1 = site.enrolled("web1", "default");
+    let (key, public) = (web1.minion.key(), site.server.token("--public"));
+    let impostors = ["db1", "db2"].map(|id| {
+        site.master.place(Folder::Accepted, id, &key.public);
+        let impostor = site.machine();
+        impostor.minion.install_key(&key);
+        impostor.enroll(&public, &format!("--id {id}")).outcome("adopted");
+        impostor
+    });
+    site.server.run("protect db1").succeeds();
+    impostors[0].run("leave").fails(77).says("saltward retire db1");
+    impostors[1].run("leave").fails(77).says("saltward retire db2");
+
+    // Nor once it has made the key the only one of its kind.
+    site.server.run("retire db1").succeeds();
+    web1.run("leave").succeeds();
+    impostors[1].run("leave").fails(77).says("error[shared-key]");
+    impostors[1].run("rotate").fails(75).says("shares its key");
+    assert_eq!(site.master.accepted("db2"), Some(key.fingerprint()));
+}

@@ -20,12 +20,10 @@ impl Fault {
 
     #[track_caller]
     fn is_reported_by(self, output: Output) -> Output {
-        let causes = match self {
-            Self::Full => ["no space", "is full"],
-            Self::ReadOnly => ["read-only", "readonly"],
-        };
-        assert!(causes.iter().any(|cause| output.mentions(cause)), "the cause is missing\n{output}");
-        output.fails(1)
+        output.fails(1).says(match self {
+            Self::Full => "error[disk-full]",
+            Self::ReadOnly => "error[read-only]",
+        })
     }
 }
 

@@ -27,8 +27,11 @@ fn a_late_retire_cannot_hit_a_successor() {
     let new = site.machine().with_key();
     new.enroll(&site.server.grant("web1"), "").outcome("replaced");
 
-    site.server.run(&format!("retire web1 --fingerprint {}", old.fingerprint()));
-    old.run("leave");
+    site.server
+        .run(&format!("retire web1 --fingerprint {}", old.fingerprint()))
+        .succeeds()
+        .says("retired already");
+    old.run("leave").succeeds();
     site.assert_accepts("web1", &new);
 }
 

@@ -23,7 +23,7 @@ fn race(site: &Site, token: &str) -> Vec<Output> {
 fn fifty_claims_on_one_grant_leave_one_winner() {
     let site = Site::offline("");
     for loser in race(&site, &site.server.grant("web1")) {
-        loser.fails(77);
+        loser.fails(77).says("the token is spent");
     }
     assert_eq!(site.server.json("token list")[0]["uses"], 1);
 }
@@ -32,10 +32,9 @@ fn fifty_claims_on_one_grant_leave_one_winner() {
 fn fifty_claims_on_one_id_leave_one_winner() {
     let site = Site::offline("[pools.web]\nreplace-after = 'never'");
     for loser in race(&site, &site.server.token("--match web* --pool web")) {
-        let refusal = if loser.code == Some(77) { 77 } else { 75 };
-        loser.fails(refusal);
+        loser.fails(75).says("never replaced");
     }
-    assert!(site.server.ids("--state held").len() <= 5);
+    assert_eq!(site.server.ids("--state held"), ["web1"; 5]);
 }
 
 #[test]

@@ -108,12 +108,10 @@ fn a_dry_run_reports_and_writes_nothing_of_salts() {
 
     site.server.configure(POOL);
     let mut serve = site.server.serve_command();
-    let mentions = |site: &Site| files::count(&site.server.log_file(), "web1");
-    let earlier = mentions(&site);
     site.server.start_as(serve.arg("--dry-run"));
-    wait_until("a report about web1", || mentions(&site) > earlier);
-    assert_ne!(site.machine().with_key().enroll(&grant, "--wait 2s").code, Some(0));
-    site.server.run("retire witness");
+    site.server.wait_for_event("web1", "dry-run");
+    site.machine().with_key().enroll(&grant, "").fails(75).says("--dry-run");
+    site.server.run("retire witness").fails(1).says("--dry-run");
     site.server.wait_for_heartbeats("witness", 8);
 
     assert_eq!(files::snapshot(&site.master.pki_dir()), before);

@@ -19,7 +19,7 @@ fn listed(site: &Site, token_id: &str) -> Value {
 fn a_grant_works_once_and_only_for_its_id() {
     let site = Site::offline("");
     let (grant, token_id) = create(&site, "--id web1");
-    assert_ne!(site.machine().with_key().enroll(&grant, "--id web2").code, Some(0));
+    site.machine().with_key().enroll(&grant, "--id web2").fails(77).says("not meant for the id web2");
     assert_eq!(listed(&site, &token_id)["state"], "valid");
 
     let (machine, file) = (site.machine().with_key(), site.master.sandbox.path("token"));

@@ -59,7 +59,7 @@ fn a_syndic_that_answers_no_ping_is_neither_pruned_nor_retired(salt: Salt) {
     let (site, dead) = (&tree.site, tree.site.key());
     site.master.place(Folder::Accepted, "dead", &dead.public);
     wait_until("the dead key to be pruned", || {
-        site.server.run("prune --unseen-for 3s --yes");
+        site.server.run("prune --unseen-for 3s --yes").succeeds();
         site.master.accepted("dead").is_none()
     });
     site.assert_accepts("mid", &tree.mid);

@@ -44,6 +44,18 @@ impl Bus {
         events.map(|event| event["act"].as_str().unwrap_or("reject").to_owned()).collect()
     }
 
+    /// Each job that has been published.
+    pub fn jobs(&self) -> Vec<Value> {
+        let is_new_job = |tag: &str| tag.starts_with("salt/job/") && tag.ends_with("/new");
+        self.0
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|event| is_new_job(&event.0))
+            .map(|event| event.1.clone())
+            .collect()
+    }
+
     pub fn aes_rotations(&self) -> usize {
         self.events("key").iter().filter(|event| event["rotate_aes_key"] == true).count()
     }

@@ -69,3 +69,14 @@ pub fn fingerprint(public: &str) -> String {
     let digest = Sha256::digest(body.flat_map(|line| [line, "\n"]).collect::<String>());
     digest.iter().map(|byte| format!("{byte:02x}")).collect::<Vec<_>>().join(":")
 }
+
+/// A well-formed public key that nobody has the private half of. It costs nothing to make.
+pub fn public_key(number: usize) -> String {
+    const ALPHABET: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    let noise = [0_u8, 1].into_iter().flat_map(|half| Sha256::digest(format!("{number} {half}")));
+    let line: String = noise.map(|byte| char::from(ALPHABET[usize::from(byte % 64)])).collect();
+    // The third line of any key is from the middle of its modulus.
+    let mut lines: Vec<_> = include_str!("../../salt/testdata/minion.pub").lines().collect();
+    lines[3] = &line;
+    lines.join("\n") + "\n"
+}

@@ -26,7 +26,7 @@ mod wire;
 
 pub use bus::Bus;
 pub use disk::Disk;
-pub use key::{Key, fingerprint};
+pub use key::{Key, fingerprint, public_key};
 pub use machine::Machine;
 pub use master::{Folder, Master};
 pub use minion::Minion;

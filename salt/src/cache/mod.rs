@@ -19,8 +19,8 @@ const DEEPEST: usize = 128;
 /// Salt gives a proxy minion the value `proxy` in these grains. Its module may replace some.
 const PROXY_GRAINS: [&str; 4] = ["kernel", "kernelrelease", "os_family", "osfullname"];
 
-/// The runner with which Salt itself forgets what a driver holds.
-pub(crate) const RUNNER: &str = include_str!("runner.py");
+/// The program with which Salt itself forgets what a driver holds.
+pub(crate) const FORGET: &str = include_str!("forget.py");
 
 /// The syndics that have passed on the return of a job.
 pub fn known_syndics(master: &MasterConfig) -> Vec<MinionId> {

@@ -4,10 +4,8 @@ mod targets;
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Output, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -106,23 +104,34 @@ impl<'a> Commands<'a> {
         Ok(())
     }
 
-    /// Has the master's cache driver forget the grains, pillar and mine data of `ids`.
-    pub async fn forget_cached_data(&self, ids: &[MinionId]) -> Result<()> {
-        let list = serde_json::json!(ids).to_string();
-        let folder =
-            CONFIG.run(move || stage_runner(&list).or_cannot("write to", &std::env::temp_dir())).await?;
-        let (modules, list) = (folder.path().to_string_lossy(), folder.path().join("ids"));
-        let arguments =
-            ["--out", "json", "--module-dirs", &modules, "saltward.forget", &list.to_string_lossy()];
-        // A runner that fails has its trace printed as its result.
-        let cause = match self.run("salt-run", &arguments).await.map(|output| last_text(&output)) {
-            Ok(Some(said)) if said == "forgotten" => return Ok(()),
-            Ok(said) => said.unwrap_or_default().trim().lines().last().unwrap_or("no answer").to_owned(),
-            Err(failure) => failure.message,
+    /// The Python that Salt runs on. Finding it out takes seconds.
+    pub async fn python(&self) -> Result<PathBuf> {
+        let output =
+            self.run("salt-run", &["--out", "json", "salt.cmd", "grains.get", "pythonexecutable"]).await?;
+        let path = last_text(&output).map(PathBuf::from).filter(|path| path.is_absolute());
+        path.ok_or_else(|| cannot_ask("salt-run did not name its Python"))
+    }
+
+    /// Has the master's cache driver forget the grains, pillar and mine data of `ids`, which none of Salt's
+    /// commands does for more than one key of one bank at a time.
+    pub async fn forget_cached_data(&self, python: &Path, ids: &[MinionId]) -> Result<()> {
+        let mut command = Command::new(python);
+        command.args(["-c", crate::cache::FORGET]).arg(self.master.config_dir.join("master"));
+        // Python would import from the current folder.
+        command.args(ids.iter().map(MinionId::as_str)).current_dir("/");
+        let failed = |cause: String| {
+            Kind::Failed
+                .because("cached-data", format_args!("its cache driver failed: {cause}"))
+                .next("Check that the driver works for the master's user: salt-run cache.list grains")
         };
-        Err(Kind::Failed
-            .because("cached-data", format_args!("Salt's cache driver cannot forget them: {cause}"))
-            .next("Check that salt-run cache.list grains works."))
+        let output = timeout(COMMAND_TIMEOUT, output_of(&mut command)).await;
+        match output
+            .map_err(|_| failed("it did not finish".into()))?
+            .map_err(|error| failed(error.to_string()))?
+        {
+            output if output.status.success() => Ok(()),
+            output => Err(failed(last_line(&output))),
+        }
     }
 
     /// Returns the jobs, and the rest that is due after the last.
@@ -150,7 +159,7 @@ impl<'a> Commands<'a> {
     async fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
         // Salt's commands skip a main file that they cannot read, in silence.
         let config = self.master.config_dir.join("master");
-        CONFIG.run(move || fs::File::open(&config).if_present("read", &config)).await?;
+        CONFIG.run(move || std::fs::File::open(&config).if_present("read", &config)).await?;
         let path = self.bin_dir.join(program);
         let mut command = Command::new(&path);
         command
@@ -159,26 +168,21 @@ impl<'a> Commands<'a> {
             // Unless it is quiet, a command that runs as root gives its log file to the master's user.
             .args(["--log-file", "/dev/null", "--log-file-level", "quiet"])
             .args(arguments);
-        // Salt would take systemd's socket for its own.
-        command.env_remove("NOTIFY_SOCKET").stdin(Stdio::null()).kill_on_drop(true);
-        let output = timeout(COMMAND_TIMEOUT, command.output())
+        let output = timeout(COMMAND_TIMEOUT, output_of(&mut command))
             .await
             .map_err(|_| cannot_ask(format_args!("{program} did not finish in {COMMAND_TIMEOUT:?}")))?
             .map_err(|error| {
                 cannot_ask(format_args!("cannot run {}: {error}", path.display()))
                     .next("Set salt-bin-dir in server.toml to the folder that holds Salt's commands.")
             })?;
-        let (stdout, stderr) =
-            (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
         if !output.status.success() {
-            let said = stdout
-                .lines()
-                .chain(stderr.lines())
-                .rfind(|line| !line.trim().is_empty())
-                .unwrap_or_default();
-            return Err(cannot_ask(format_args!("{program} failed ({}): {said}", output.status)));
+            return Err(cannot_ask(format_args!(
+                "{program} failed ({}): {}",
+                output.status,
+                last_line(&output)
+            )));
         }
-        Ok(stdout.into_owned())
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 }
 
@@ -187,16 +191,14 @@ fn last_text(output: &str) -> Option<String> {
     output.lines().rev().find_map(|line| serde_json::from_str(line).ok())
 }
 
-/// Others may read it, since `salt-run` gives up root for the master's user.
-fn stage_runner(ids: &str) -> std::io::Result<tempfile::TempDir> {
-    let folder = tempfile::tempdir()?;
-    fs::create_dir(folder.path().join("runners"))?;
-    fs::write(folder.path().join("runners/saltward.py"), crate::cache::RUNNER)?;
-    fs::write(folder.path().join("ids"), ids)?;
-    for (name, mode) in [("", 0o755), ("runners", 0o755), ("runners/saltward.py", 0o644), ("ids", 0o644)] {
-        fs::set_permissions(folder.path().join(name), Permissions::from_mode(mode))?;
-    }
-    Ok(folder)
+async fn output_of(command: &mut Command) -> std::io::Result<Output> {
+    // Salt would take systemd's socket for its own.
+    command.env_remove("NOTIFY_SOCKET").stdin(Stdio::null()).kill_on_drop(true).output().await
+}
+
+fn last_line(output: &Output) -> String {
+    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    stdout.lines().chain(stderr.lines()).rfind(|line| !line.trim().is_empty()).unwrap_or_default().to_owned()
 }
 
 fn cannot_ask(cause: impl Display) -> Failure {

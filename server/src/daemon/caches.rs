@@ -1,9 +1,11 @@
 //! Clearing Salt's cache where that takes too long for the writer's turn, or has failed there.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use saltward_base::{Errands, Kind, Result};
+use saltward_proto::MinionId;
 use tokio::time::{Instant, sleep};
 
 use super::backoff::Backoff;
@@ -16,15 +18,37 @@ const POLL: Duration = Duration::from_millis(200);
 const MOST_AT_ONCE: usize = 2000;
 const PATIENCE: Duration = Duration::from_secs(30);
 
+struct Means {
+    folder: Errands,
+    /// Kept for as long as it works.
+    python: Option<PathBuf>,
+}
+
+impl Means {
+    async fn ask_driver(&mut self, server: &Server, ids: &[MinionId]) -> Result<()> {
+        if !server.salt.cache.has_driver {
+            return Ok(());
+        }
+        let commands = server.salt_commands();
+        let python = match self.python.take() {
+            Some(python) => python,
+            None => commands.python().await?,
+        };
+        commands.forget_cached_data(&python, ids).await.map(|()| self.python = Some(python))
+    }
+}
+
 pub async fn clear_when_owed(server: Arc<Server>) {
     server.report("cached-data", check_workers_forget(&server).await);
-    let folder = Errands::new("Salt's cache folder", PATIENCE);
+    let mut means = Means { folder: Errands::new("Salt's cache folder", PATIENCE), python: None };
+    // Now, so that the first rebuild does not wait for that too.
+    means.ask_driver(&server, &[]).await.ok();
     let (mut backoff, mut retry_at) = (Backoff::default(), Instant::now());
     loop {
         sleep(POLL).await;
         let is_retry = Instant::now() >= retry_at;
         // A registry that cannot be used is reported by the other duties.
-        let has_failed = clear_all(&server, &folder, is_retry).await.unwrap_or(true);
+        let has_failed = clear_all(&server, &mut means, is_retry).await.unwrap_or(true);
         if is_retry {
             // Only a driver's try costs the master anything.
             if !has_failed || !server.salt.cache.has_driver {
@@ -36,7 +60,7 @@ pub async fn clear_when_owed(server: Arc<Server>) {
 }
 
 /// Says whether any failed.
-async fn clear_all(server: &Arc<Server>, folder: &Errands, is_retry: bool) -> Result<bool> {
+async fn clear_all(server: &Arc<Server>, means: &mut Means, is_retry: bool) -> Result<bool> {
     let owed = server.guardian(move |guardian| {
         let failed = if is_retry { guardian.registry().failed_caches()? } else { Vec::new() };
         Ok([guardian.registry().untried_caches()?, failed].concat())
@@ -45,12 +69,8 @@ async fn clear_all(server: &Arc<Server>, folder: &Errands, is_retry: bool) -> Re
     for caches in owed.await?.chunks(MOST_AT_ONCE) {
         let (salt, ids): (_, Vec<_>) =
             (server.salt.clone(), caches.iter().map(|cache| cache.minion.clone()).collect());
-        let driver = if salt.cache.has_driver {
-            server.salt_commands().forget_cached_data(&ids).await
-        } else {
-            Ok(())
-        };
-        let files = folder.run(move || Ok(saltward_salt::forget_cached_files(&salt, &ids))).await;
+        let driver = means.ask_driver(server, &ids).await;
+        let files = means.folder.run(move || Ok(saltward_salt::forget_cached_files(&salt, &ids))).await;
         let files = files.unwrap_or_else(|hung| vec![Err(hung); caches.len()]);
         let tried = caches
             .iter()

@@ -20,7 +20,7 @@ pub async fn identify(server: &Arc<Server>, secrets: &[Secret]) -> Result<Vec<Lo
     let settings = server.settings();
     let Some(consul) = &settings.consul else { return Ok(Vec::new()) };
     let look_up = async {
-        let (client, mut tokens) = (Client::new(consul)?, Vec::new());
+        let (client, mut tokens) = (Client::open(consul).await?, Vec::new());
         for secret in secrets {
             tokens.extend(client.whose(secret).await?.filter(|token| consul.lists(&token.auth_method)));
         }
@@ -48,7 +48,7 @@ pub async fn delete_owed(server: Arc<Server>) -> Result<()> {
         return cause.filter(|_| due > 0).map_or(Ok(()), |cause| Err(stuck(due, cause)));
     }
     let accessors: Vec<_> = owed.iter().map(|token| token.accessor.clone()).collect();
-    let results = Client::new(consul)?.delete_all(&accessors).await;
+    let results = Client::open(consul).await?.delete_all(&accessors).await;
     let (deleted, left): (Vec<_>, Vec<_>) =
         owed.into_iter().partition(|token| results.get(&token.accessor) == Some(&Ok(())));
     server.guardian(move |guardian| guardian.consul_tokens_deleted(&deleted)).await?;

@@ -154,16 +154,18 @@ pub async fn serve(
     tracing::info!(%listen, advertise = advertised.join(","), pin, dry_run = options.dry_run, "listening");
     sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&format!("Listening on {listen}"))]).ok();
 
-    let mut stop = std::pin::pin!(stop);
-    let result = loop {
-        tokio::select! {
-            () = &mut stop => break Ok(()),
-            _ = tasks.join_next() => break Err(Kind::Failed.because("internal", "one of the server's tasks has died")),
-            _ = reload.recv() => match reconfigure(&server, &options, config.as_deref(), listen).await {
+    let reloading = async {
+        while reload.recv().await.is_some() {
+            match reconfigure(&server, &options, config.as_deref(), listen).await {
                 Ok(()) => tracing::info!("reloaded the settings"),
                 Err(failure) => tracing::error!(code = failure.code, "keeping the old settings: {failure}"),
-            },
+            }
         }
+    };
+    let result = tokio::select! {
+        () = stop => Ok(()),
+        _ = tasks.join_next() => Err(Kind::Failed.because("internal", "one of the server's tasks has died")),
+        () = reloading => Ok(()),
     };
     tracing::info!("stopping");
     sd_notify::notify(&[NotifyState::Stopping]).ok();

@@ -191,7 +191,7 @@ impl History<'_> {
         if !changes.failed.is_empty() {
             self.note("failed in part");
         }
-        assert_eq!(changes.failed.is_empty(), changes.error.is_none());
+        assert!(changes.failed.is_empty() || changes.error.is_some(), "a failure would exit 0");
         changes.error.is_none()
     }
 

@@ -11,11 +11,12 @@ mod tls;
 mod verifier;
 
 use std::cell::{Cell, RefCell};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use address::Database;
 use futures_util::TryStreamExt;
-use saltward_base::{Failure, Kind, Result, failpoint};
+use saltward_base::{Errands, Failure, Kind, Result, failpoint};
 use session::Session;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{sleep, timeout};
@@ -223,7 +224,11 @@ impl Drop for Postgres {
 impl Database {
     /// Calls `wake` whenever a server commits a change, until the connection fails.
     pub async fn listen(&self, wake: impl Fn()) -> Result<()> {
-        let connected = timeout(PATIENCE, self.config().connect(self.tls()?)).await;
+        static FILES: LazyLock<Errands> =
+            LazyLock::new(|| Errands::new("the database's certificate file", PATIENCE));
+        let database = self.clone();
+        let tls = FILES.run(move || database.tls()).await?;
+        let connected = timeout(PATIENCE, self.config().connect(tls)).await;
         let (client, mut connection) =
             connected.map_err(|_| down("it does not answer"))?.map_err(|error| explain(&error))?;
         let messages = futures_util::stream::poll_fn(|context| connection.poll_message(context));
