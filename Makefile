@@ -32,6 +32,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
+	tests/bin/lint-python
 	promtool check rules packaging/prometheus/alerts.yml
 
 # `make packages ARCH=aarch64` builds for that architecture too.

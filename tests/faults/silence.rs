@@ -12,7 +12,7 @@ const SETTINGS: &str = "master-grace = '0s'\nping-timeout = '1s'\nping-interval 
 /// Machine N is `webN`, alone in the pool `pN`. It was told to heartbeat each second, and never does.
 /// `attempt` must return once the step has been taken or the server has died.
 fn at_every_step(attempt: impl Fn(&mut Site, usize, &Machine) -> bool) {
-    let mut site = Site::live(Salt::V3008, SETTINGS);
+    let mut site = Site::live(Salt::V3006, SETTINGS);
     let machines: Vec<_> =
         (1..=MACHINES).map(|step| site.enrolled(&format!("web{step}"), &format!("p{step}"))).collect();
     // The hour's one AES rotation is used up first, or its steps would be counted too.
@@ -54,7 +54,7 @@ fn the_server_dies_at_every_step_of_the_timers_retirement() {
         assert_settled(site, &id, None);
 
         // It was not mistaken for a key that an operator deleted, which would stay away.
-        machine.run("enroll").outcome("reinstated");
+        machine.run("enroll --json").outcome("reinstated");
         has_died
     });
 }

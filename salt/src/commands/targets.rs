@@ -11,7 +11,7 @@ use saltward_proto::MinionId;
 const LONGEST: usize = 100_000;
 
 /// The most ids in one list, and in one pattern. Either costs a worker about half a second.
-const MOST_LISTED: usize = 500;
+const MOST_LISTED: usize = 1000;
 const MOST_IN_PATTERN: usize = 2500;
 
 /// How many comparisons of an id with a key take a quarter of a second.
@@ -98,7 +98,7 @@ mod tests {
         let count =
             |size: usize, avoid_lists| targets(&ids((0..size).map(|n| format!("m{n}"))), avoid_lists).len();
         assert_eq!(
-            [count(500, false), count(501, false), count(2500, true), count(2501, true)],
+            [count(1000, false), count(1001, false), count(2500, true), count(2501, true)],
             [1, 2, 1, 2]
         );
         assert_eq!([are_many(50, 100_000), are_many(51, 100_000)], [false, true]);

@@ -197,7 +197,9 @@ impl Guardian {
         // Spent even where the row needed none, so that a grant does not outlive its machine's enrolment.
         let token = self.spend(case.token.as_ref(), heir_of)?;
         let pool = heir_of.map(|old| &old.pool).or(case.claim.authority.pool()).cloned().unwrap_or_default();
-        self.admit(Newcomer { token, managed: true, ..Newcomer::unmanaged(id, key, pool) }, event, &why)?;
+        let is_repeatable = decision == Decision::Rotate || matches!(case.claim.authority, Authority::Pool(_));
+        let newcomer = Newcomer { token, managed: true, is_repeatable, ..Newcomer::unmanaged(id, key, pool) };
+        self.admit(newcomer, event, &why)?;
         Ok(Answer::new(outcome, None))
     }
 

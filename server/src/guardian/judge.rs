@@ -164,8 +164,8 @@ impl Guardian {
                     "this banned key was accepted in Salt, and is removed again",
                 )?;
                 // Where Salt accepts keys by itself, the banned minion brings this about at each sign-in.
-                let rotation = self.rationed(Urgency::AtOnce, Mark::Expelled)?;
-                self.registry.set_mark(Mark::Expelled, Some(self.now.watch))?;
+                let rotation = self.rationed(Urgency::AtOnce)?;
+                self.registry.set_mark(Mark::MinionsRotation, Some(self.now.watch))?;
                 self.registry.owe(id, Work { set_accepted: true, rotation, ..Work::NOTHING })
             }
         }

@@ -19,17 +19,19 @@ pub(super) struct Newcomer {
     pub managed: bool,
     /// It may have displaced a live machine by accident.
     pub unexplained: bool,
+    /// A minion brought this about with what it has itself, and so can do it again.
+    pub is_repeatable: bool,
 }
 
 impl Newcomer {
     pub fn unmanaged(id: &MinionId, key: &KeyText, pool: PoolName) -> Self {
-        Self { id: id.clone(), key: key.clone(), pool, token: None, managed: false, unexplained: false }
+        Self { id: id.clone(), key: key.clone(), pool, token: None, managed: false, unexplained: false, is_repeatable: false }
     }
 }
 
 impl From<Incarnation> for Newcomer {
     fn from(Incarnation { minion, key, pool, token, managed, .. }: Incarnation) -> Self {
-        Self { id: minion, key, pool, token, managed, unexplained: false }
+        Self { id: minion, key, pool, token, managed, unexplained: false, is_repeatable: false }
     }
 }
 
@@ -38,15 +40,16 @@ impl Guardian {
     pub(super) fn admit(&mut self, newcomer: Newcomer, event: Event, why: &str) -> Result<()> {
         let how = if event == Event::Rotated { Ending::Rotated } else { Ending::Replaced };
         let id = newcomer.id.clone();
-        self.registry.owe(&id, self.work_of_succession(&id, &newcomer.key, how)?)?;
+        self.registry.owe(&id, self.work_of_succession(&newcomer, how)?)?;
         self.succeed(newcomer, how, event, why)?;
         self.overrule(&id, |_| true).map(drop)
     }
 
-    fn work_of_succession(&self, id: &MinionId, key: &KeyText, how: Ending) -> Result<Work> {
+    fn work_of_succession(&self, newcomer: &Newcomer, how: Ending) -> Result<Work> {
+        let Newcomer { id, key, is_repeatable, .. } = newcomer;
         let urgency = self.holder(id)?.map(|old| rotation::urgency(how, &old.life, self.now.watch));
         let rotation = match urgency.unwrap_or_default() {
-            urgency if how == Ending::Rotated => self.rationed(urgency, Mark::KeyRotated)?,
+            urgency if *is_repeatable => self.rationed(urgency)?,
             urgency => urgency,
         };
         // A machine that changes its key, or comes back, is still the machine that the cached data describes.
@@ -54,10 +57,10 @@ impl Guardian {
         Ok(Work { forget_cache: how != Ending::Rotated && !is_back, rotation, ..Work::ACCEPT })
     }
 
-    /// For a cause that a minion can repeat at will. `last` marks when it last came about.
-    pub(super) fn rationed(&self, urgency: Urgency, last: Mark) -> Result<Urgency> {
+    /// For a cause that a minion can repeat at will.
+    pub(super) fn rationed(&self, urgency: Urgency) -> Result<Urgency> {
         let interval = self.settings.aes_rotation_interval.0;
-        Ok(rotation::rationed(urgency, self.registry.mark(last)?, interval, self.now.watch))
+        Ok(rotation::rationed(urgency, self.registry.mark(Mark::MinionsRotation)?, interval, self.now.watch))
     }
 
     fn work_of_removal(&self, holder: &Incarnation, how: Ending) -> Work {
@@ -73,12 +76,11 @@ impl Guardian {
         event: Event,
         why: &str,
     ) -> Result<Incarnation> {
-        let Newcomer { id, key, pool, token, managed, unexplained } = newcomer;
-        if !self.other_stores().is_empty() {
-            self.owe_others(&id, self.work_of_succession(&id, &key, how)?)?;
-        }
-        if how == Ending::Rotated {
-            self.registry.set_mark(Mark::KeyRotated, Some(self.now.watch))?;
+        let work = self.work_of_succession(&newcomer, how)?;
+        let Newcomer { id, key, pool, token, managed, unexplained, is_repeatable } = newcomer;
+        self.owe_others(&id, work)?;
+        if is_repeatable && (how == Ending::Rotated || work.rotation == Urgency::AtOnce) {
+            self.registry.set_mark(Mark::MinionsRotation, Some(self.now.watch))?;
         }
         let displaced = self.holder(&id)?;
         let message = match &displaced {

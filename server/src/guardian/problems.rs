@@ -20,7 +20,7 @@ use crate::registry::Mark;
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 86_400);
 
 /// A whole fleet may share the key of its image, and a few of them show that they are no proxies.
-const MOST_GRAINS_READ: usize = 100;
+pub(super) const MOST_GRAINS_READ: usize = 100;
 
 impl Guardian {
     pub fn is_paused(&self) -> Result<bool> {

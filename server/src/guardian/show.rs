@@ -151,8 +151,7 @@ impl Guardian {
             _ => {}
         }
         if let Some(holder) = holder {
-            let sharers: Vec<_> =
-                self.registry.sharers(id, holder.key.id())?.into_iter().map(|other| other.minion).collect();
+            let sharers = self.registry.sharing_ids(id, holder.key.id())?;
             found.extend(
                 (!sharers.is_empty())
                     .then(|| self.shared_key(sharers.into_iter().chain([id.clone()]).collect()))

@@ -82,7 +82,7 @@ impl Registry {
 
     /// The other ids that have this key.
     pub fn sharing_ids(&self, id: &MinionId, key: KeyId) -> Result<Vec<MinionId>> {
-        let sql = "SELECT minion FROM incarnations WHERE minion <> ?1 AND key_id = ?2 AND ending IS NULL";
+        let sql = "SELECT minion FROM incarnations WHERE minion <> ?1 AND key_id = ?2 AND ending IS NULL ORDER BY minion";
         self.values(sql, &[id, &key])
     }
 
@@ -93,12 +93,7 @@ impl Registry {
         Ok(self.value::<String>(sql, &[id, &key])?.is_some())
     }
 
-    /// The current incarnations of other ids with this key.
-    pub fn sharers(&self, id: &MinionId, key: KeyId) -> Result<Vec<Incarnation>> {
-        self.incarnations("minion <> ?1 AND key_id = ?2 AND ending IS NULL ORDER BY minion", &[id, &key])
-    }
-
-    /// Whether there are any, without reading them: a whole fleet may come from one image.
+    /// Whether another id has this key, without listing them: a whole fleet may come from one image.
     pub fn is_shared_key(&self, id: &MinionId, key: KeyId) -> Result<bool> {
         let sql = "SELECT id FROM incarnations WHERE minion <> ?1 AND key_id = ?2 AND ending IS NULL LIMIT 1";
         Ok(self.value::<String>(sql, &[id, &key])?.is_some())

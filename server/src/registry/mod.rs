@@ -62,10 +62,8 @@ pub enum Mark {
     Vanished,
     /// This registry is a backup, and this server has yet to find it in step with its store.
     Restored,
-    /// A machine last changed its own key.
-    KeyRotated,
-    /// A banned key was last removed again.
-    Expelled,
+    /// A minion last gave cause for an urgent AES rotation.
+    MinionsRotation,
     /// A machine showed a Consul token that could not be looked up.
     FailedClaim,
     /// This file's contents were copied to PostgreSQL.
@@ -84,8 +82,7 @@ impl Mark {
             Self::Saved => format!("saved by {master}"),
             Self::Vanished => format!("vanished from {master}"),
             Self::Restored => format!("restored by {master}"),
-            Self::KeyRotated => "key rotated".into(),
-            Self::Expelled => format!("expelled by {master}"),
+            Self::MinionsRotation => "rotation for a minion".into(),
             Self::FailedClaim => "failed claim".into(),
             Self::Migrated => "migrated".into(),
             Self::Revision => "revision".into(),

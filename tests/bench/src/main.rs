@@ -1,12 +1,16 @@
 //! Measures saltward beside what people use now. Run it with `make bench`; `docs/performance.md` has the method.
 
+mod bulk;
+mod churn;
 mod commands;
 mod consul;
 mod fleet;
 mod heartbeat;
 mod keys;
+mod master;
 mod measure;
 mod minion;
+mod probe;
 mod ssh;
 
 use nix::sys::resource::{Resource, setrlimit};
@@ -14,7 +18,7 @@ use nix::sys::resource::{Resource, setrlimit};
 /// For the server, and for the load generator too.
 const DESCRIPTORS: u64 = 20_000;
 
-const BENCHMARKS: [(&str, fn()); 9] = [
+const BENCHMARKS: [(&str, fn()); 15] = [
     ("replace", commands::replace_and_list),
     ("prune", commands::prune),
     ("idle", commands::idle_agent),
@@ -22,6 +26,12 @@ const BENCHMARKS: [(&str, fn()); 9] = [
     ("burst", fleet::burst),
     ("flood", fleet::flood),
     ("fleet", fleet::at_two_sizes),
+    ("bulk", bulk::at_a_hundred_thousand),
+    ("nagging", bulk::nagging),
+    ("churn", churn::cycles),
+    ("ping-3006", master::on_3006),
+    ("ping-3008", master::on_3008),
+    ("ping-100000", master::on_3006_at_a_hundred_thousand),
     ("ssh", ssh::new_key_in_a_pool),
     ("sweep", consul::sweep),
 ];

@@ -58,14 +58,22 @@ impl Minion {
         self.ask(&Heartbeat { id: self.id.clone(), run: Some(1), key_on_disk: Some(self.key) }).await
     }
 
-    /// Like the agent, it keeps its connection, and tries a new one if that has been closed.
     pub async fn ask<R: Request>(&mut self, request: &R) -> io::Result<R::Reply> {
-        let message = http_request("POST", R::PATH, "", &serde_json::to_string(request)?);
+        let body = self.send(http_request("POST", R::PATH, "", &serde_json::to_string(request)?)).await?;
+        Ok(serde_json::from_slice(&body)?)
+    }
+
+    pub async fn get(&mut self, path: &str) -> io::Result<()> {
+        self.send(http_request("GET", path, "", "")).await.map(drop)
+    }
+
+    /// Like the agent, it keeps its connection, and tries a new one if that has been closed.
+    async fn send(&mut self, message: String) -> io::Result<Vec<u8>> {
         if let Some(mut kept) = self.connection.take()
             && let Ok(body) = exchange(&mut kept, &message).await
         {
             self.connection = Some(kept);
-            return Ok(serde_json::from_slice(&body)?);
+            return Ok(body);
         }
         let socket = TcpSocket::new_v4()?;
         socket.set_nodelay(true)?;
@@ -76,7 +84,7 @@ impl Minion {
         let mut stream = Box::new(Box::pin(timeout(CONNECT_TIMEOUT, connect)).await??);
         let body = exchange(&mut stream, &message).await?;
         self.connection = Some(stream);
-        Ok(serde_json::from_slice(&body)?)
+        Ok(body)
     }
 
     /// Waits until `time`, and meanwhile gives up a connection that the server closes.

@@ -8,6 +8,7 @@ use super::not_found;
 use crate::admin::{Changes, Target};
 use crate::guardian::Guardian;
 use crate::guardian::lifecycle::Newcomer;
+use crate::guardian::problems::MOST_GRAINS_READ;
 use crate::model::{Ending, Event, Incarnation, Work};
 use crate::policy::enrolment::{Bar, File, Refusal};
 use crate::policy::sharing;
@@ -102,8 +103,8 @@ impl Guardian {
         if key.is_well_formed() {
             key.check_usable()?;
         }
-        let sharers = self.registry.sharers(id, key.id())?;
-        let machines: Vec<_> = sharers.iter().map(|other| self.machine_behind(&other.minion)).collect();
+        let sharers = self.registry.sharing_ids(id, key.id())?;
+        let machines: Vec<_> = sharers.iter().take(MOST_GRAINS_READ).map(|other| self.machine_behind(other)).collect();
         // A key that was denied, and is not known to be a proxy's, is likelier baked into an image.
         let is_pending =
             self.registry.seen(id)?.key(Folder::Pending).is_some_and(|pending| pending.id() == key.id());
@@ -111,7 +112,7 @@ impl Guardian {
             sharing::may_be_another_proxy(id, &machines) && (is_pending || sharing::are_proxies(&machines));
         if let Some(other) = sharers.first().filter(|_| !may_share) {
             return Err(Kind::Refused
-                .because("shared-key", format_args!("this key is accepted already, as {}", other.minion))
+                .because("shared-key", format_args!("this key is accepted already, as {other}"))
                 .next(format_args!(
                     "If it is a stray, run: {}. If two minions are meant to share it, accept it with salt-key.",
                     self.command_for("retire", id, key)

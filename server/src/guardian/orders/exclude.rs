@@ -74,13 +74,13 @@ impl Guardian {
         // Anyone can show the master another minion's public key, under any id.
         if let Some(key) = &named
             && self.registry.incarnation(id, key.id())?.is_none()
-            && let Some(owner) = self.registry.sharers(id, key.id())?.first()
+            && let Some(owner) = self.registry.sharing_ids(id, key.id())?.first()
         {
-            let (decline, ban) = (self.command_for("decline", id, key), owner.minion.command("ban", ""));
+            let (decline, ban) = (self.command_for("decline", id, key), owner.command("ban", ""));
             return Err(Kind::Refused
                 .because(
                     "shared-key",
-                    format_args!("this is the key of {}, which would be removed", owner.minion),
+                    format_args!("this is the key of {owner}, which would be removed"),
                 )
                 .next(format_args!(
                     "To keep it from {id} alone, run: {decline}. If it is stolen, run: {ban}"
