@@ -99,6 +99,16 @@ pub fn only_word(text: &str) -> Option<&str> {
     (is_word && lines.next().is_none()).then_some(word)
 }
 
+/// The first five with commas, and how many more there are.
+pub fn first_few(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut items = items.into_iter();
+    let first = items.by_ref().take(5).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

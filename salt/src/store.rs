@@ -208,10 +208,11 @@ impl KeyStore {
 
     /// Makes the folder of accepted keys anew, for an operator who restores a lost one.
     pub fn recreate(&self) -> Result<()> {
-        let folder = self.folder(Folder::Accepted);
-        if durable::make_folder(&folder, 0o700)? && Owner::of(&folder)?.uid != self.owner.uid {
-            chown(&folder, Some(self.owner.uid), Some(self.owner.gid))
-                .or_cannot("change the owner of", &folder)?;
+        for folder in [&self.root, &self.folder(Folder::Accepted)] {
+            if durable::make_folder(folder, 0o700)? && Owner::of(folder)?.uid != self.owner.uid {
+                chown(folder, Some(self.owner.uid), Some(self.owner.gid))
+                    .or_cannot("change the owner of", folder)?;
+            }
         }
         Ok(())
     }

@@ -86,8 +86,10 @@ fn a_database_that_cannot_be_trusted_or_used_is_named_without_its_password() {
 
 #[test]
 fn a_database_that_goes_back_in_time_does_not_give_an_id_back_to_its_old_key() {
-    let Some(mut pair) = Pair::offline("") else { return };
-    let _old = pair.a.heartbeating("web1", "default");
+    // So that the old machine counts as alive throughout.
+    let Some(mut pair) = Pair::offline("heartbeat = '1h'") else { return };
+    pair.a.enrolled("web1", "default");
+    pair.b.server.wait_for_state("web1", "alive");
     pair.database.crash();
     let in_its_folder = |pair: &Pair, line: &str| {
         run(pair.a.master.sandbox.command("sh").args(["-ec", line]).current_dir(&pair.database.dir))
@@ -104,9 +106,8 @@ fn a_database_that_goes_back_in_time_does_not_give_an_id_back_to_its_old_key() {
     in_its_folder(&pair, "rm -r data; mv earlier data");
     pair.database.restart();
     wait_until("the difference to be judged", || {
-        let log = run(&mut pair.a.server.command("log web1"));
-        log.mentions("disagreed") || log.mentions("noticed")
+        run(&mut pair.a.server.command("log web1")).mentions("disagreed")
     });
     pair.sites().iter().for_each(|site| site.assert_accepts("web1", &new));
-    assert_eq!(pair.a.server.logged("repaired"), [""; 0]);
+    assert_eq!([pair.a.server.logged("overwritten"), pair.a.server.logged("repaired")].concat(), [""; 0]);
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use saltward_tests::{Folder, Master, Salt, Sandbox, Site, files, public_key, strings, wait_until};
+use saltward_tests::{
+    Disk, Folder, Master, Salt, Sandbox, Site, files, public_key, run, strings, wait_until,
+};
 
 fn name(number: usize) -> String {
     format!("web{number:04}")
@@ -101,4 +103,50 @@ fn a_ban_removes_every_id_that_has_the_key() {
     site.server.wait_for_state("other", "unmanaged");
     assert_eq!(strings(&site.server.json("ban web0007")["changed"], "id").len(), 250);
     assert_eq!(site.master.ids(Folder::Accepted), ["other"]);
+}
+
+#[test]
+fn a_ban_of_a_shared_key_that_is_killed_is_finished_by_the_server() {
+    let (mut site, _) = site_with(0);
+    site.server.stop();
+    (0..20).for_each(|number| site.master.place(Folder::Accepted, &name(number), &public_key(0)));
+    site.server.configure("heartbeat = '1h'");
+    site.server.start();
+    // Just after the ban itself is committed.
+    site.server.die_at_step(2);
+    site.server.run("ban web0007").fails(69).says("Run it again");
+    assert_eq!((site.server.disarm(), site.master.ids(Folder::Accepted).len()), (true, 20));
+    site.server.start();
+    assert_eq!(site.master.ids(Folder::Accepted), [""; 0]);
+}
+
+#[test]
+fn a_ban_fails_for_as_long_as_any_id_still_has_the_key() {
+    let master = Master::new(&Sandbox::default(), Salt::V3008).with_folders();
+    (0..3).for_each(|number| master.place(Folder::Accepted, &name(number), &public_key(0)));
+    // A file that is a mount point cannot be removed. The disk keeps that mount to this test.
+    let Some(_disk) = Disk::under(&master.pki_dir()) else { return };
+    let stuck = master.folder(Folder::Accepted).join(name(2));
+    run(master.sandbox.command("mount").arg("--bind").args([&stuck, &stuck])).succeeds();
+    let site = Site::around(master, "");
+    for _ in 0..2 {
+        assert_eq!(
+            strings(&site.server.run("ban web0000 --json").fails(1).json()["failed"], "id"),
+            [name(2)]
+        );
+    }
+    run(site.master.sandbox.command("umount").arg(&stuck)).succeeds();
+    site.server.run("ban web0000").succeeds();
+    assert_eq!(site.master.ids(Folder::Accepted), [""; 0]);
+}
+
+#[test]
+fn keys_that_come_back_as_pending_after_a_wipe_are_not_said_to_shadow_any() {
+    let (site, store) = site_with(12);
+    delete(&site, 0..12);
+    (0..12).for_each(|number| site.master.place(Folder::Pending, &name(number), &public_key(number)));
+    site.server.run("status").exits(1).says("the master lacks 12");
+    assert_eq!(strings(&site.server.status()["problems"], "code"), ["keys-vanished"]);
+    site.server.run("restore --since 1h").succeeds();
+    assert_eq!((accepted(&site), site.master.ids(Folder::Pending)), (store, vec![]));
 }

@@ -106,10 +106,11 @@ fn a_machine_cannot_give_up_or_rotate_another_id_that_has_its_key() {
     impostors[0].run("leave").fails(77).says("saltward retire db1");
     impostors[1].run("leave").fails(77).says("saltward retire db2");
 
-    // Nor once it has made the key the only one of its kind.
-    site.server.run("retire db1").succeeds();
-    web1.run("leave").succeeds();
-    impostors[1].run("leave").fails(77).says("error[shared-key]");
-    impostors[1].run("rotate").fails(75).says("shares its key");
-    assert_eq!(site.master.accepted("db2"), Some(key.fingerprint()));
+    // A protected id is kept from it even when the key is no longer any other's.
+    for id in ["web1", "db2"] {
+        site.server.run(&format!("retire {id}")).succeeds();
+    }
+    impostors[0].run("leave").fails(77).says("error[shared-key]");
+    impostors[0].run("rotate").fails(75).says("shares its key");
+    assert_eq!(site.master.accepted("db1"), Some(key.fingerprint()));
 }

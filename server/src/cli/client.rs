@@ -80,6 +80,11 @@ impl Client {
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> Failure {
+        if !error.is_connect() && !error.is_builder() {
+            return Kind::Unreachable
+                .because("unreachable", format_args!("the server went away: {}", Failure::root_cause(error)))
+                .next("Some of the command may be done. Run it again when the server is back.");
+        }
         let is_forbidden = UnixStream::connect(&self.socket.path)
             .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
         let next = if is_forbidden {

@@ -112,6 +112,8 @@ impl Render for Status {
             0 => String::new(),
             owed => format!("Consul        {} to delete\n", count(owed, "token")),
         };
+        let vanished = self.problems.iter().filter(|problem| problem.code == "keys-vanished");
+        let vanished: usize = vanished.map(|problem| problem.ids.len()).sum();
         let mode = if self.dry_run { ", dry run" } else { "" };
         let mut out = format!(
             "saltward      {} at {}{mode}\nSalt master   {}\nkeys          {}\nAES rotation  {}\n{consul}\n",
@@ -121,6 +123,7 @@ impl Render for Status {
             match counts.join(", ") {
                 _ if self.counts.is_empty() => "not known".into(),
                 counts if counts.is_empty() => "none".into(),
+                counts if vanished > 0 => format!("{counts}; the master lacks {vanished} of them"),
                 counts => counts,
             },
             if self.aes_rotation_owed { "owed" } else { "none owed" },

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use saltward_base::text::{shell_path, shell_word};
+use saltward_base::text::{first_few, shell_path, shell_word};
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{Folder, KeyFiles};
 
@@ -84,7 +84,7 @@ impl Examination<'_> {
             "{}  # for each copy{unless}. That cuts it off until it has a key of its own, for which minions of one host need a pki_dir each",
             delete(ids[1])
         );
-        let message = format!("{} have one key, so each can sign in as any of them", listed(ids));
+        let message = format!("{} have one key, so each can sign in as any of them", first_few(ids));
         self.find("shared-key", ids.iter().copied(), message, fix);
     }
 
@@ -94,7 +94,7 @@ impl Examination<'_> {
         }
         let message = format!(
             "{} were denied with one key, as when it is baked into an image. Whoever has that image has the key",
-            listed(ids)
+            first_few(ids)
         );
         let removals: Vec<_> =
             ids.iter().map(|id| self.store.command_to_remove(Folder::Denied, id)).collect();
@@ -115,7 +115,7 @@ impl Examination<'_> {
         for ids in by_folded_id.values().filter(|ids| ids.len() > 1) {
             let message = format!(
                 "{} differ only in letter case, and Salt takes them for different minions",
-                listed(ids)
+                first_few(ids)
             );
             self.find(
                 "case-collision",
@@ -131,7 +131,7 @@ impl Examination<'_> {
             let Some(key) = files.key(Folder::Pending) else { continue };
             let why = match accepted.get(&key.id()) {
                 Some(ids) if sharing::may_be_another_proxy(id, &self.machines(ids)) => continue,
-                Some(ids) => format!("its key is accepted as {}", listed(ids)),
+                Some(ids) => format!("its key is accepted as {}", first_few(ids)),
                 None if sharing::is_stock_host_name(id) => "that is a name that images start with".into(),
                 None => continue,
             };
@@ -149,10 +149,6 @@ fn owners(keys: &BTreeMap<MinionId, KeyFiles>, folder: Folder) -> Owners<'_> {
         }
     }
     owners
-}
-
-fn listed(ids: &[&MinionId]) -> String {
-    ids.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
 /// `salt-key`'s command for exactly this id.

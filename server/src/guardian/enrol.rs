@@ -143,7 +143,7 @@ impl Guardian {
         Ok(Holder {
             pool: self.settings.pool(&incarnation.pool),
             file: self.lookout.file(id),
-            shares_key: self.registry.is_ambiguous_key(id, incarnation.key.id())?,
+            shares_key: self.is_ambiguous(id, incarnation.key.id())?,
             protected: self.is_protected(id)?,
             halt: self.halt(&incarnation.pool)?,
             ping: self.vigil.recent_ping(&incarnation, self.now.watch),
@@ -197,7 +197,8 @@ impl Guardian {
         // Spent even where the row needed none, so that a grant does not outlive its machine's enrolment.
         let token = self.spend(case.token.as_ref(), heir_of)?;
         let pool = heir_of.map(|old| &old.pool).or(case.claim.authority.pool()).cloned().unwrap_or_default();
-        let is_repeatable = decision == Decision::Rotate || matches!(case.claim.authority, Authority::Pool(_));
+        let is_repeatable =
+            decision == Decision::Rotate || matches!(case.claim.authority, Authority::Pool(_));
         let newcomer = Newcomer { token, managed: true, is_repeatable, ..Newcomer::unmanaged(id, key, pool) };
         self.admit(newcomer, event, &why)?;
         Ok(Answer::new(outcome, None))

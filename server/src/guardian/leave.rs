@@ -6,7 +6,6 @@ use saltward_proto::{KeyId, MinionId};
 use super::Guardian;
 use super::wording::word_rival;
 use crate::model::Ending;
-use crate::policy::sharing::{self, Leaver};
 
 impl Guardian {
     /// Says whether `key` had the id.
@@ -27,13 +26,7 @@ impl Guardian {
                 )
                 .next("On the copy, run: saltward-agent seal"));
         }
-        let leaver = Leaver {
-            key_is_ambiguous: self.registry.is_ambiguous_key(id, key)?,
-            key_was_another_ids: self.registry.is_key_of_another_id(id, key)?,
-            has_token: own.token.is_some(),
-            protected: self.is_protected(id)?,
-        };
-        if own.end.is_none_or(|end| end.how.is_for_silence()) && !sharing::may_leave(leaver) {
+        if own.end.is_none_or(|end| end.how.is_for_silence()) && self.is_ambiguous(id, key)? {
             let cause = format!(
                 "this key is, or was, another id's too, so it does not show that this machine is {id}"
             );

@@ -7,6 +7,7 @@ use saltward_salt::KeyText;
 use super::Guardian;
 use crate::model::{End, Ending, Event, Incarnation, Liveness, Rule, Seq, Urgency, Work};
 use crate::policy::enrolment::{Bar, Past};
+use crate::policy::sharing::{self, Sharing};
 use crate::policy::{consul, rotation};
 use crate::registry::Mark;
 
@@ -25,7 +26,15 @@ pub(super) struct Newcomer {
 
 impl Newcomer {
     pub fn unmanaged(id: &MinionId, key: &KeyText, pool: PoolName) -> Self {
-        Self { id: id.clone(), key: key.clone(), pool, token: None, managed: false, unexplained: false, is_repeatable: false }
+        Self {
+            id: id.clone(),
+            key: key.clone(),
+            pool,
+            token: None,
+            managed: false,
+            unexplained: false,
+            is_repeatable: false,
+        }
     }
 }
 
@@ -206,6 +215,14 @@ impl Guardian {
             (Bar::Declined, rules.contains(&Rule::Decline(key))),
         ];
         Ok(bars.into_iter().find(|(_, applies)| *applies).map(|(bar, _)| bar))
+    }
+
+    pub(super) fn is_ambiguous(&self, id: &MinionId, key: KeyId) -> Result<bool> {
+        Ok(sharing::is_ambiguous(Sharing {
+            is_another_ids: self.registry.is_shared_key(id, key)?,
+            was_another_ids: self.registry.is_key_of_another_id(id, key)?,
+            protected: self.is_protected(id)?,
+        }))
     }
 
     pub(super) fn is_banned(&self, id: &MinionId, key: &KeyText) -> Result<bool> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use saltward_base::{Failure, Kind, Result};
+use saltward_base::{Failure, Kind, Result, durable};
 use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyFiles};
 
@@ -20,6 +20,10 @@ pub(super) fn unsettled(id: &MinionId) -> Failure {
 impl Guardian {
     /// Finishes interrupted work, and judges what changed while no server ran.
     pub(super) fn judge_all_at_start(&mut self) -> Result<()> {
+        // In a cluster's folder, another server may be writing.
+        if !self.dry_run && self.salt.cluster_id.is_none() {
+            durable::sweep_staged(self.store.root());
+        }
         self.check_for_wipe_at_start()?;
         self.registry
             .ids_with_work()?
@@ -190,6 +194,7 @@ impl Guardian {
         };
         Ok(!self.lookout.vanished.contains(id)
             && self.registry.seen(id)? == *files
+            && self.registry.key_banned_under(key.id())?.is_none()
             && self.registry.holder(id)?.is_some_and(|holder| holder.key.reads_the_same(key)))
     }
 }

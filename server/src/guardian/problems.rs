@@ -69,7 +69,7 @@ impl Guardian {
                          A backup cannot tell which were retired or banned after it was made"
                     ),
                     "Put back a newer copy of Salt's key folder. Or choose the machines that should be in, each \
-                     with: saltward restore ID, or many with its --match. Then drop the rest: saltward resume",
+                     with: saltward restore ID. For many, see \"Backup and restore\" in the manual. Then drop the rest: saltward resume",
                 )
             } else {
                 (
@@ -131,7 +131,9 @@ impl Guardian {
         for hold in holds.iter().filter(|hold| !hold.waiting) {
             add("held", format!("{} is held: {}", self.short(&hold.key), hold.reason), either(&hold.key));
         }
-        let Some(holder) = self.holder(id)? else { return Ok(problems) };
+        // A key that has vanished shadows and denies nothing.
+        let holder = self.holder(id)?.filter(|_| self.lookout.file(id) != File::Vanished);
+        let Some(holder) = holder else { return Ok(problems) };
         let (accepted, files) = (self.short(&holder.key), self.registry.seen(id)?);
         if let Some(key) = files.key(Folder::Denied)
             && holds.iter().all(|hold| hold.key.id() != key.id())
@@ -196,8 +198,7 @@ impl Guardian {
 
     pub(super) fn shared_key(&self, ids: BTreeSet<MinionId>) -> Option<Problem> {
         let machines: Vec<_> = ids.iter().take(MOST_GRAINS_READ).map(|id| self.machine_behind(id)).collect();
-        let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
-        let message = format!("{} have one key, so each can sign in as any of them", names.join(", "));
+        let message = format!("{} have one key, so each can sign in as any of them", text::first_few(&ids));
         let unless = if machines.contains(&Machine::Minion) {
             ". Minions of one host first need a pki_dir each, with a copy of the key"
         } else {
@@ -239,11 +240,9 @@ impl Guardian {
 }
 
 pub(super) fn silent_agents(ids: BTreeSet<MinionId>) -> Problem {
-    let first: Vec<_> = ids.iter().take(5).map(ToString::to_string).collect();
-    let more = ids.len().checked_sub(6).map(|more| format!(" and {} more", more + 1)).unwrap_or_default();
     let message = format!(
-        "the agent is silent on {}{more}, but the minion answers Salt, so the key stays",
-        first.join(", ")
+        "the agent is silent on {}, but the minion answers Salt, so the key stays",
+        text::first_few(&ids)
     );
     Problem::new("agent-silent", ids, message, "There, run: systemctl restart saltward-agent")
 }

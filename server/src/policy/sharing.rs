@@ -53,20 +53,17 @@ pub fn may_be_another_proxy(id: &MinionId, owners: &[Machine]) -> bool {
     !owners.contains(&Machine::Minion) && (owners.contains(&Machine::Proxy) || !is_host_name)
 }
 
-/// An agent that asks to give up an id, with the key that the id has.
+/// Who else has had the key that an id has.
 #[derive(Clone, Copy, Debug)]
-pub struct Leaver {
-    /// Another id has this key, or had it until the key's holder gave that id up.
-    pub key_is_ambiguous: bool,
-    pub key_was_another_ids: bool,
-    /// It enrolled as this id with a secret, and not on the strength of the key alone.
-    pub has_token: bool,
+pub struct Sharing {
+    pub is_another_ids: bool,
+    pub was_another_ids: bool,
     pub protected: bool,
 }
 
-/// A key that several machines have does not show which of them is asking.
-pub fn may_leave(leaver: Leaver) -> bool {
-    if leaver.protected { !leaver.key_was_another_ids } else { leaver.has_token || !leaver.key_is_ambiguous }
+/// Whether the key fails to show which machine is asking, so that it may neither give the id up nor hand it on.
+pub fn is_ambiguous(sharing: Sharing) -> bool {
+    sharing.is_another_ids || (sharing.protected && sharing.was_another_ids)
 }
 
 /// One that has just been accepted has no grains yet.
@@ -92,16 +89,12 @@ mod tests {
     }
 
     #[test]
-    fn a_key_of_several_ids_gives_one_up_only_with_a_token_and_never_a_protected_one() {
-        let may = |key_is_ambiguous, key_was_another_ids, has_token, protected| {
-            may_leave(Leaver { key_is_ambiguous, key_was_another_ids, has_token, protected })
+    fn a_key_that_was_once_shared_stays_ambiguous_only_for_a_protected_id() {
+        let ambiguous = |(is_another_ids, was_another_ids, protected)| {
+            is_ambiguous(Sharing { is_another_ids, was_another_ids, protected })
         };
-        assert!(
-            may(false, false, false, true) && may(false, true, false, false) && may(true, true, true, false)
-        );
-        assert!(
-            !may(true, true, false, false) && !may(true, true, true, true) && !may(false, true, true, true)
-        );
+        let cases = [(false, false, true), (false, true, false), (false, true, true), (true, true, false)];
+        assert_eq!(cases.map(ambiguous), [false, false, true, true]);
     }
 
     #[test]

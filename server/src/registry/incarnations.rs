@@ -86,13 +86,6 @@ impl Registry {
         self.values(sql, &[id, &key])
     }
 
-    /// Whether another id has this key, or had it until the key's own holder gave that id up.
-    pub fn is_ambiguous_key(&self, id: &MinionId, key: KeyId) -> Result<bool> {
-        let sql = "SELECT id FROM incarnations WHERE minion <> ?1 AND key_id = ?2 \
-            AND (ending IS NULL OR ending = 'left') LIMIT 1";
-        Ok(self.value::<String>(sql, &[id, &key])?.is_some())
-    }
-
     /// Whether another id has this key, without listing them: a whole fleet may come from one image.
     pub fn is_shared_key(&self, id: &MinionId, key: KeyId) -> Result<bool> {
         let sql = "SELECT id FROM incarnations WHERE minion <> ?1 AND key_id = ?2 AND ending IS NULL LIMIT 1";

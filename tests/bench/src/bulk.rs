@@ -30,12 +30,21 @@ pub fn at_a_hundred_thousand() {
     let all_are_in = || assert!((0..KEYS).all(|number| files::read(&file(number)) == public_key(number)));
     let wipe = || (0..KEYS).for_each(|number| files::remove(&file(number)));
 
-    for line in ["status --json", "approve --match web*", "pool set web --match web*", "protect --match web*", "list", "backup b.db"] {
+    for line in [
+        "status --json",
+        "approve --match web*",
+        "pool set web --match web*",
+        "protect --match web*",
+        "list",
+        "backup b.db",
+    ] {
         probe.during(line, || command(line));
     }
     all_are_in();
 
-    probe.during("the wipe, until status names it", || (wipe(), site.server.wait_for_problem("keys-vanished")));
+    probe.during("the wipe, until status names it", || {
+        (wipe(), site.server.wait_for_problem("keys-vanished"))
+    });
     site.enrolled("victim", "default");
     probe.during("restore --since 1h", || {
         std::thread::scope(|scope| {
@@ -54,7 +63,9 @@ pub fn at_a_hundred_thousand() {
     println!("all {KEYS} were back each time; {:.0} MiB at most", memory(pid, "VmHWM"));
 
     let cpu_for = |work: &dyn Fn()| {
-        wait_until("the server to be idle", || cpu_within(pid, Duration::from_secs(2)) <= Duration::from_millis(200));
+        wait_until("the server to be idle", || {
+            cpu_within(pid, Duration::from_secs(2)) <= Duration::from_millis(200)
+        });
         let before = cpu(pid);
         (time(work), cpu(pid) - before)
     };
@@ -63,7 +74,9 @@ pub fn at_a_hundred_thousand() {
         wait_until("the revocation", || files::count(&site.server.log_file(), "deleted in Salt") > 0);
     });
     let idle = cpu_for(&|| std::thread::sleep(took)).1;
-    println!("one key deleted outside: believed after {took:.1?}, for {used:.0?} of CPU; idle for as long: {idle:.0?}");
+    println!(
+        "one key deleted outside: believed after {took:.1?}, for {used:.0?} of CPU; idle for as long: {idle:.0?}"
+    );
 }
 
 fn cpu_within(pid: u32, span: Duration) -> Duration {

@@ -17,8 +17,11 @@ const CYCLES: usize = 2000;
 
 pub fn cycles() {
     let keys = keys(ROUNDS * CYCLES);
-    for (what, ids, forget_after) in [("new ids", usize::MAX, "30d"), ("ten ids", 10, "30d"), ("new ids", usize::MAX, "2s")] {
-        let settings = format!("{DEFAULT_TIMERS}\nforget-after = '{forget_after}'\n[pools.web]\nshare-ssh-keys = true");
+    for (what, ids, forget_after) in
+        [("new ids", usize::MAX, "30d"), ("ten ids", 10, "30d"), ("new ids", usize::MAX, "2s")]
+    {
+        let settings =
+            format!("{DEFAULT_TIMERS}\nforget-after = '{forget_after}'\n[pools.web]\nshare-ssh-keys = true");
         let site = Site::offline(&settings);
         let provisioner: Token = site.server.token("--match * --provisioner --pool web").parse().unwrap();
         let mut machines = minions(&keys, &provisioner, site.server.port).into_iter().enumerate();
@@ -32,13 +35,23 @@ pub fn cycles() {
                     machine.ask(&grant).await.unwrap();
                     let token = machine.ask(&grant).await.unwrap().token.expose().parse().unwrap();
                     assert!(machine.enrol(&token).await.unwrap().outcome.is_enrolled());
-                    machine.ask(&Publish { id: id.clone(), keys: Default::default(), addresses: Vec::new() }).await.unwrap();
+                    machine
+                        .ask(&Publish { id: id.clone(), keys: Default::default(), addresses: Vec::new() })
+                        .await
+                        .unwrap();
                     assert!(machine.ask(&Leave { id, run: None }).await.unwrap().retired);
                 }
             });
-            format!("{:.1?} ({:.1?} of CPU)", began.elapsed() / CYCLES as u32, (cpu(site.server.pid()) - before) / CYCLES as u32)
+            format!(
+                "{:.1?} ({:.1?} of CPU)",
+                began.elapsed() / CYCLES as u32,
+                (cpu(site.server.pid()) - before) / CYCLES as u32
+            )
         });
         let tokens = site.server.json("token list").as_array().unwrap().len();
-        println!("{what}, forget-after {forget_after}: a cycle in each {CYCLES} takes {}; {tokens} tokens are left", rounds.join(", "));
+        println!(
+            "{what}, forget-after {forget_after}: a cycle in each {CYCLES} takes {}; {tokens} tokens are left",
+            rounds.join(", ")
+        );
     }
 }

@@ -23,7 +23,10 @@ pub fn on_3006_at_a_hundred_thousand() {
 
 fn ping_and_prune(salt: Salt, keys: usize, prunes: bool) {
     let mut master = Master::new(&Sandbox::default(), salt).with_workers(3).with_folders();
-    files::write(&master.config_dir().join("master.d/defaults.conf"), "gather_job_timeout: 10\nloop_interval: 60\n");
+    files::write(
+        &master.config_dir().join("master.d/defaults.conf"),
+        "gather_job_timeout: 10\nloop_interval: 60\n",
+    );
     place(&master, Folder::Accepted, keys);
     master.start();
     let site = Site::around(master, &format!("{DEFAULT_TIMERS}\nping-interval = 'never'"));
@@ -31,7 +34,11 @@ fn ping_and_prune(salt: Salt, keys: usize, prunes: bool) {
     live.minion.sign_in();
     site.master.wait_for_ping("live");
 
-    let ping = || time(|| assert!(finish(site.master.command("salt").args(["-t60", "live", "test.ping"])).contains("True")));
+    let ping = || {
+        time(|| {
+            assert!(finish(site.master.command("salt").args(["-t60", "live", "test.ping"])).contains("True"))
+        })
+    };
     let alone: Vec<_> = (0..9).map(|_| ping()).collect();
     let compare = |what: &str, is_done: &dyn Fn() -> bool| {
         let (began, mut times) = (Instant::now(), Vec::new());

@@ -46,7 +46,10 @@ impl Probe {
             (took, waits.join().unwrap())
         });
         let (count, worst) = (waits.len(), waits.iter().copied().max().unwrap());
-        println!("{what}: {took:.1?}; {count} enrolments meanwhile: median {:.0?}, worst {worst:.0?}", median(waits));
+        println!(
+            "{what}: {took:.1?}; {count} enrolments meanwhile: median {:.0?}, worst {worst:.0?}",
+            median(waits)
+        );
         result.unwrap()
     }
 }

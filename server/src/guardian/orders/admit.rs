@@ -56,6 +56,11 @@ impl Guardian {
         let command = id.command("approve", "");
         if self.applicants(id)?.is_empty() {
             return Ok(());
+        } else if self.lookout.file(id) == File::Vanished {
+            changes.left(
+                Some(id),
+                format!("its key has vanished; to put it back, run: {}", id.command("restore", "")),
+            );
         } else if self.registry.holder(id)?.is_some() || !self.registry.disagreeing(id)?.is_empty() {
             changes.left(Some(id), format!("it has an accepted key; to replace that, run: {command}"));
         } else if let Some(how) = self.ending_of_an_applicant(id)? {
@@ -104,7 +109,8 @@ impl Guardian {
             key.check_usable()?;
         }
         let sharers = self.registry.sharing_ids(id, key.id())?;
-        let machines: Vec<_> = sharers.iter().take(MOST_GRAINS_READ).map(|other| self.machine_behind(other)).collect();
+        let machines: Vec<_> =
+            sharers.iter().take(MOST_GRAINS_READ).map(|other| self.machine_behind(other)).collect();
         // A key that was denied, and is not known to be a proxy's, is likelier baked into an image.
         let is_pending =
             self.registry.seen(id)?.key(Folder::Pending).is_some_and(|pending| pending.id() == key.id());

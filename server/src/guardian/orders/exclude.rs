@@ -7,6 +7,7 @@ use saltward_salt::KeyText;
 use super::{UNACCEPTED, not_found};
 use crate::admin::{Changes, Target};
 use crate::guardian::Guardian;
+use crate::guardian::lookout::SETTLE;
 use crate::model::{Ending, Event, Rule, Work};
 
 impl Guardian {
@@ -78,10 +79,7 @@ impl Guardian {
         {
             let (decline, ban) = (self.command_for("decline", id, key), owner.command("ban", ""));
             return Err(Kind::Refused
-                .because(
-                    "shared-key",
-                    format_args!("this is the key of {owner}, which would be removed"),
-                )
+                .because("shared-key", format_args!("this is the key of {owner}, which would be removed"))
                 .next(format_args!(
                     "To keep it from {id} alone, run: {decline}. If it is stolen, run: {ban}"
                 )));
@@ -100,6 +98,11 @@ impl Guardian {
                     self.end_for_good(own, Ending::Banned, &format!("an operator banned {what} of {id}"))?;
             }
             sharers = self.registry.sharing_ids(id, key.id())?;
+            // Should the command be killed, the observer finishes it.
+            sharers.iter().for_each(|sharer| _ = self.lookout.stir(sharer, self.now.watch + SETTLE));
+            for other in self.unfinished(false, |other| other != id)? {
+                sharers.extend(self.registry.incarnation(&other, key.id())?.map(|_| other));
+            }
         }
         if !is_news && !is_logged {
             changes.left(Some(id), format!("{what} is banned already"));
@@ -118,10 +121,10 @@ impl Guardian {
         banned: &MinionId,
         changes: &mut Changes,
     ) -> Result<()> {
-        let Some(holder) = self.holder(id)? else { return Ok(()) };
-        if self.is_banned(id, &holder.key)? {
+        let Some(latest) = self.registry.latest_incarnation(id)? else { return Ok(()) };
+        if self.is_banned(id, &latest.key)? {
             self.end_for_good(
-                holder,
+                latest,
                 Ending::Banned,
                 &format!("an operator banned its key under the id {banned}"),
             )?;

@@ -95,6 +95,14 @@ impl Guardian {
                 self.transaction(|guardian| guardian.forget_master(name, &mut last))?
             }
             Order::Pause => self.transaction(|guardian| guardian.pause(&mut last))?,
+            Order::RestoreSince(_)
+                if !changes.changed.is_empty() && self.registry.mark(Mark::Restored)?.is_some() =>
+            {
+                last.left(
+                    None,
+                    "The registry is a backup. Retire or ban again whatever was since it was made.",
+                )
+            }
             Order::Resume if changes.error.is_none() => {
                 self.transaction(|guardian| guardian.resume(!changes.changed.is_empty(), &mut last))?;
                 self.hints.ask_for_rescan();

@@ -8,7 +8,7 @@ use crate::admin::{Changes, Loss, RestoreSince, Target};
 use crate::guardian::lifecycle::Newcomer;
 use crate::guardian::{Guardian, UNSETTLED};
 use crate::model::{Ending, Event, Incarnation};
-use crate::policy::enrolment::File;
+use crate::policy::enrolment::{File, Refusal};
 
 impl RestoreSince {
     /// Never a decision that saltward was told of for one key.
@@ -90,12 +90,20 @@ impl Guardian {
                 Err(failure) if failure.kind == Kind::Refused => changes.left(Some(id), failure.to_string()),
                 result => result?,
             },
-            Some(end) if restore.only.is_none() || end.how == Ending::Revoked => {
+            Some(end) if restore.only.is_some() && end.how != Ending::Revoked => {}
+            Some(end) => {
+                if let Some(bar) = self.bar(id, latest.key.id())? {
+                    changes.left(
+                        Some(id),
+                        self.word_refusal(Refusal::Barred(bar), id, &latest.key)?.to_string(),
+                    );
+                    return Ok(());
+                }
                 let or = if end.how == Ending::Revoked { ", or add --include-deleted" } else { "" };
                 let (how, command) = (end.how.phrase(), id.command("restore", ""));
                 changes.left(Some(id), format!("its key {how}; to undo that, run: {command}{or}"));
             }
-            _ => {}
+            None => {}
         }
         Ok(())
     }
