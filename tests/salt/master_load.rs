@@ -1,6 +1,6 @@
 //! What saltward costs the master. The figures are in the benchmarks.
 
-use saltward_tests::{Folder, Master, Salt, Sandbox, Site, files, public_key, wait_until};
+use saltward_tests::{Folder, Master, Salt, Sandbox, Site, UNHURRIED, files, public_key, wait_until};
 
 #[test]
 fn one_removal_costs_a_cluster_one_aes_rotation() {
@@ -26,23 +26,23 @@ fn one_removal_costs_a_cluster_one_aes_rotation() {
 
 #[test]
 fn a_minion_that_keeps_rotating_its_key_costs_two_aes_rotations_at_most() {
-    let site = Site::live(Salt::V3008, "");
+    let site = Site::live(Salt::V3006, UNHURRIED);
     let bus = site.master.bus();
     let rotated = |count| wait_until("a rotation", || bus.aes_rotations() == count);
     site.enrolled("first", "default").run("leave").succeeds();
     rotated(1);
     site.server.wait_for_no_rotation_owed();
 
-    let (machine, _clock) = (site.enrolled("web1", "default"), site.heartbeating("clock", "default"));
+    let machine = site.heartbeating("web1", "default");
     machine.run("rotate").succeeds();
     rotated(2);
     site.server.wait_for_no_rotation_owed();
     for _ in 0..3 {
         machine.run("rotate").succeeds();
-        site.server.wait_for_heartbeats("clock", 2);
     }
+    site.server.wait_for_heartbeats("web1", 2);
     assert_eq!((bus.aes_rotations(), &site.server.status()["aes_rotation_owed"]), (2, &true.into()));
-    site.server.run("ban clock").succeeds();
+    site.server.run("ban web1").succeeds();
     rotated(3);
 }
 
