@@ -38,3 +38,8 @@ CREATE TABLE ssh_horizons (
     pool  TEXT PRIMARY KEY,
     stamp BIGINT NOT NULL
 );
+
+-- A copy of the incarnation's own, so that an id's claims are found without going over its history.
+ALTER TABLE consul_claims ADD COLUMN minion TEXT;
+UPDATE consul_claims SET minion = (SELECT minion FROM incarnations WHERE id = incarnation);
+CREATE INDEX consul_claims_by_minion ON consul_claims (minion);

@@ -27,7 +27,7 @@ impl Registry {
 
     pub fn add_consul_claim(&self, incarnation: &str, token: &LoginToken, bound: Seq) -> Result<()> {
         self.run(
-            "INSERT INTO consul_claims VALUES (?1, ?2, ?3, ?4, NULL)",
+            "INSERT INTO consul_claims VALUES (?1, ?2, ?3, ?4, NULL, (SELECT minion FROM incarnations WHERE id = ?2))",
             &[&token.accessor, &incarnation, &token.auth_method, &bound],
         )
     }
@@ -41,17 +41,17 @@ impl Registry {
 
     pub fn hand_over_consul_claims(&self, from: &str, to: &str) -> Result<()> {
         self.run(
-            "INSERT INTO consul_claims SELECT accessor, ?2, auth_method, bound, NULL FROM consul_claims WHERE incarnation = ?1 ON CONFLICT DO NOTHING",
+            "INSERT INTO consul_claims SELECT accessor, ?2, auth_method, bound, NULL, minion FROM consul_claims WHERE incarnation = ?1 ON CONFLICT DO NOTHING",
             &[&from, &to],
         )?;
         self.run("DELETE FROM consul_claims WHERE incarnation = ?1", &[&from])
     }
 
-    /// Gives up the claims of every incarnation of `id` that has ended.
+    /// Gives up the claims of every incarnation of `id` that has ended. An older server records no `minion`.
     pub fn release_consul_claims(&self, id: &MinionId, now: Watch) -> Result<()> {
         self.run(
-            "UPDATE consul_claims SET owed_since = ?2 WHERE owed_since IS NULL \
-             AND incarnation IN (SELECT id FROM incarnations WHERE minion = ?1 AND ending IS NOT NULL)",
+            "UPDATE consul_claims SET owed_since = ?2 WHERE (minion = ?1 OR minion IS NULL) AND owed_since IS NULL \
+             AND EXISTS (SELECT 1 FROM incarnations WHERE id = incarnation AND incarnations.minion = ?1 AND ending IS NOT NULL)",
             &[id, &now],
         )
     }
@@ -62,7 +62,7 @@ impl Registry {
 
     /// The tokens whose every claim has been given up, each with the last machine to do so.
     pub fn owed_consul_tokens(&self) -> Result<Vec<OwedToken>> {
-        let sql = "SELECT accessor, auth_method, minion, owed_since FROM consul_claims AS claim \
+        let sql = "SELECT accessor, auth_method, incarnations.minion, owed_since FROM consul_claims AS claim \
             JOIN incarnations ON id = incarnation WHERE owed_since IS NOT NULL AND NOT EXISTS \
             (SELECT 1 FROM consul_claims AS other WHERE other.accessor = claim.accessor AND other.owed_since IS NULL) \
             ORDER BY accessor, owed_since DESC";

@@ -13,12 +13,12 @@ use crate::measure::{block_on, cpu};
 use crate::minion::minions;
 
 const ROUNDS: usize = 5;
-const CYCLES: usize = 2000;
+const CYCLES: usize = 1000;
 
 pub fn cycles() {
     let keys = keys(ROUNDS * CYCLES);
     for (what, ids, forget_after) in
-        [("new ids", usize::MAX, "30d"), ("ten ids", 10, "30d"), ("new ids", usize::MAX, "2s")]
+        [("new ids", usize::MAX, "30d"), ("five ids", 5, "30d"), ("new ids", usize::MAX, "2s")]
     {
         let settings =
             format!("{DEFAULT_TIMERS}\nforget-after = '{forget_after}'\n[pools.web]\nshare-ssh-keys = true");
