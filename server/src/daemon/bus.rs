@@ -9,7 +9,6 @@ use saltward_proto::MinionId;
 use saltward_salt::KeyText;
 use saltward_salt::bus::{Event, Publisher, Subscriber};
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::server::Server;
@@ -142,15 +141,19 @@ fn note(server: &Server, event: &Event) {
     }
 }
 
-/// Fires each announcement at most once. With the master down there is no reactor to hear it.
-pub async fn announce(server: Arc<Server>, mut queue: mpsc::Receiver<Announcement>) {
+/// Fires each announcement at most once.
+pub async fn announce(server: Arc<Server>) {
     let mut line: Option<(Connection, Publisher, &str)> = None;
-    while let Some(announcement) = queue.recv().await {
+    loop {
+        let announcement = server.outbox.next().await;
         // What was done at start is announced before the listener has had time to connect.
         if server.master.connection().is_none() && Publisher::connect(&server.salt.event_sink).await.is_ok() {
             sleep(RECONNECT).await;
         }
-        let Some(connection) = server.master.connection() else { continue };
+        let Some(connection) = server.master.connection() else {
+            server.outbox.clear();
+            continue;
+        };
         if line.as_ref().is_none_or(|(known, ..)| *known != connection) {
             line = open_line(&server)
                 .await

@@ -15,6 +15,7 @@ mod limiter;
 mod listener;
 mod metrics;
 mod operator_api;
+mod outbox;
 mod peers;
 mod pinger;
 mod rotation;
@@ -92,7 +93,7 @@ pub async fn serve(
     let listen = agents.address;
     let addresses = options.addresses(&settings, listen)?;
 
-    let (server, queues) = tokio::task::block_in_place(|| {
+    let (server, verifications) = tokio::task::block_in_place(|| {
         let registry = folder.registry(settings.database.as_ref())?;
         let identity = IdentityFile::load_or_make(&folder.identity_file(&settings), &registry)?;
         let clock = Clock::resume_from(registry.mark(Mark::Watch)?.unwrap_or_default());
@@ -139,8 +140,8 @@ pub async fn serve(
         tasks.spawn(caches::clear_when_owed(server.clone()));
     }
     tasks.spawn(bus::listen(server.clone()));
-    tasks.spawn(bus::announce(server.clone(), queues.announcements));
-    tasks.spawn(pinger::verify_sign_ins(server.clone(), queues.verifications));
+    tasks.spawn(bus::announce(server.clone()));
+    tasks.spawn(pinger::verify_sign_ins(server.clone(), verifications));
     tasks.spawn(rotation::rotate_when_due(server.clone()));
     tasks.spawn(consul_sweep::sweep_when_due(server.clone()));
     if let Some(database) = settings.database.clone() {

@@ -15,6 +15,7 @@ use super::bus::MasterLink;
 use super::downloads::Downloads;
 use super::limiter::Limiter;
 use super::metrics::{Counters, Health};
+use super::outbox::Outbox;
 use super::peers::{self, Outlook};
 use super::pinger::Verification;
 use super::turnstile::Turnstile;
@@ -29,9 +30,6 @@ use crate::registry::DOWN;
 use crate::roster::Roster;
 use crate::settings::Settings;
 use crate::time::{Clock, Watch};
-
-/// How many events wait for Salt's bus before more are dropped. The log keeps them all.
-const MOST_ANNOUNCEMENTS: usize = 50_000;
 
 /// How many agents can wait for a sign-in check at once.
 const MOST_VERIFICATIONS: usize = 4096;
@@ -59,7 +57,7 @@ pub struct Server {
     pub folders: Folders,
     pub health: Health,
     configuration: Mutex<(Arc<Settings>, Vec<Address>)>,
-    announcements: mpsc::Sender<Announcement>,
+    pub outbox: Outbox,
     /// The duties that failed when they were last tried, by problem code.
     troubles: Mutex<BTreeMap<&'static str, Failure>>,
     pub verifications: mpsc::Sender<Verification>,
@@ -86,11 +84,6 @@ pub struct Server {
     pub dry_run: bool,
 }
 
-pub struct Queues {
-    pub announcements: mpsc::Receiver<Announcement>,
-    pub verifications: mpsc::Receiver<Verification>,
-}
-
 impl Server {
     pub fn new(
         guardian: Guardian,
@@ -100,9 +93,8 @@ impl Server {
         addresses: Vec<Address>,
         identity: IdentityFile,
         dry_run: bool,
-    ) -> (Arc<Self>, Queues) {
-        let (announcements, verifications) =
-            (mpsc::channel(MOST_ANNOUNCEMENTS), mpsc::channel(MOST_VERIFICATIONS));
+    ) -> (Arc<Self>, mpsc::Receiver<Verification>) {
+        let (verifications, queue) = mpsc::channel(MOST_VERIFICATIONS);
         let budget = Budget::of_this_process();
         let server = Self {
             roster: guardian.roster().clone(),
@@ -121,9 +113,9 @@ impl Server {
             },
             health: Health::default(),
             configuration: Mutex::new((settings, addresses)),
-            announcements: announcements.0,
+            outbox: Outbox::default(),
             troubles: Mutex::default(),
-            verifications: verifications.0,
+            verifications,
             clock,
             salt,
             master: MasterLink::default(),
@@ -139,7 +131,7 @@ impl Server {
             progress: Mutex::default(),
             dry_run,
         };
-        (Arc::new(server), Queues { announcements: announcements.1, verifications: verifications.1 })
+        (Arc::new(server), queue)
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -182,10 +174,10 @@ impl Server {
         self.salt_commands().paced(self.roster.members().len(), rest)
     }
 
-    pub fn announce(&self, announcement: Announcement) {
-        self.counters.count(&announcement);
+    pub fn announce(&self, announcements: Vec<Announcement>) {
+        announcements.iter().for_each(|announcement| self.counters.count(announcement));
         if !self.dry_run {
-            self.announcements.try_send(announcement).ok();
+            self.outbox.post(announcements);
         }
     }
 

@@ -40,10 +40,7 @@ impl Server {
                 let result = work(guardian.at(now));
                 *lock(&server.turn_began) = None;
                 server.clock.catch_up(guardian.watch());
-                guardian
-                    .take_announcements()
-                    .into_iter()
-                    .for_each(|announcement| server.announce(announcement));
+                server.announce(guardian.take_announcements());
                 result
             });
             work.await.map_err(|error| Kind::Failed.because("internal", error))?

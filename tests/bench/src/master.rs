@@ -10,18 +10,18 @@ use crate::measure::{finish, median, time};
 use crate::probe::Probe;
 
 pub fn on_3006() {
-    ping_and_prune(Salt::V3006, 30_000, false);
+    ping_and_prune(Salt::V3006, 30_000);
 }
 
 pub fn on_3008() {
-    ping_and_prune(Salt::V3008, 30_000, true);
+    ping_and_prune(Salt::V3008, 30_000);
 }
 
 pub fn on_3006_at_a_hundred_thousand() {
-    ping_and_prune(Salt::V3006, 100_000, true);
+    ping_and_prune(Salt::V3006, 100_000);
 }
 
-fn ping_and_prune(salt: Salt, keys: usize, prunes: bool) {
+fn ping_and_prune(salt: Salt, keys: usize) {
     let mut master = Master::new(&Sandbox::default(), salt).with_workers(3).with_folders();
     files::write(
         &master.config_dir().join("master.d/defaults.conf"),
@@ -68,13 +68,11 @@ fn ping_and_prune(salt: Salt, keys: usize, prunes: bool) {
     });
     assert_eq!(site.server.problem("cannot-ping"), None);
 
-    if prunes {
-        let mut prune = site.server.command("prune --unseen-for 1m --match web* --yes");
-        probe.during("prune", || {
-            let prune = std::thread::spawn(move || finish(&mut prune));
-            compare("prune", &|| prune.is_finished());
-            prune.join().unwrap()
-        });
-        assert!(site.master.ids(Folder::Accepted).iter().all(|id| !id.starts_with("web")));
-    }
+    let mut prune = site.server.command("prune --unseen-for 1m --match web* --yes");
+    probe.during("prune", || {
+        let prune = std::thread::spawn(move || finish(&mut prune));
+        compare("prune", &|| prune.is_finished());
+        prune.join().unwrap()
+    });
+    assert!(site.master.ids(Folder::Accepted).iter().all(|id| !id.starts_with("web")));
 }
