@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::backoff::Backoff;
 use super::server::Server;
+use crate::guardian::Guardian;
 use crate::model::StaleCache;
 
 const POLL: Duration = Duration::from_millis(200);
@@ -78,9 +79,7 @@ async fn clear_all(server: &Arc<Server>, means: &mut Means, is_retry: bool) -> R
             .map(|(cache, files)| StaleCache { failure: driver.clone().and(files).err(), ..cache.clone() });
         let tried: Vec<_> = tried.collect();
         has_failed |= tried.iter().any(|cache| cache.failure.is_some());
-        server
-            .in_batches(tried, |guardian, tried| guardian.caches_tried(tried).map(|()| Vec::<()>::new()))
-            .await?;
+        server.in_batches(tried, Guardian::caches_tried).await?;
     }
     Ok(has_failed)
 }

@@ -24,7 +24,7 @@ pub async fn catch_up(server: &Arc<Server>) {
 
 pub async fn finish_owed_work(server: Arc<Server>) -> Result<()> {
     let ids = server.guardian(Guardian::ids_with_work).await?;
-    server.in_batches(ids, |guardian, ids| guardian.reconcile(ids).map(|_| Vec::<()>::new())).await.map(drop)
+    server.in_batches(ids, Guardian::reconcile).await.map(drop)
 }
 
 pub async fn obey(server: Arc<Server>, peer: Peer, order: Order) -> Result<Changes> {

@@ -125,7 +125,9 @@ pub async fn status(server: &Arc<Server>) -> Result<Status> {
             Err(failure) if failure.code == STUCK => server.report(STUCK, Err(failure)).unwrap_or_default(),
             read => read.inspect(|_| _ = server.report(STUCK, Ok(())))?,
         };
-    let of_ids = |guardian: &mut Guardian, ids: &[_]| ids.iter().map(|id| guardian.problems_of(id)).collect();
+    let of_ids = |guardian: &mut Guardian, ids: &[_]| {
+        ids.iter().map(|id| guardian.problems_of(id)).collect::<Result<Vec<_>>>().map(|each| each.concat())
+    };
     let problems = [server.troubles(), general, server.in_batches(troubled, of_ids).await?.concat()].concat();
     let contact = server.contact();
     Ok(Status {

@@ -159,9 +159,7 @@ impl Server {
         *lock(&self.configuration) = (settings.clone(), addresses);
         peers::refresh(self.clone()).await.ok();
         let publishers = self.guardian(|guardian| guardian.reconfigure(settings)).await?;
-        let review =
-            |guardian: &mut Guardian, ids: &[_]| guardian.review_ssh_shares(ids).map(|()| Vec::<()>::new());
-        self.in_batches(publishers, review).await.map(drop)
+        self.in_batches(publishers, Guardian::review_ssh_shares).await.map(drop)
     }
 
     pub fn salt_commands(&self) -> Commands<'_> {

@@ -69,10 +69,8 @@ impl Turnstile {
 fn rest(line: OwnedMutexGuard<()>, began: Instant) {
     let rest = tokio::time::sleep((REST * began.elapsed()).min(LONGEST_REST));
     tokio::spawn(async move {
-        {
-            rest.await;
-            drop(line)
-        }
+        rest.await;
+        drop(line);
     });
 }
 

@@ -103,11 +103,11 @@ impl Server {
         }
     }
 
-    /// Does `work` for all of `items`, a batch in each turn, and gathers what it returns.
+    /// Does `work` for all of `items`, a batch in each turn, and returns the result of each batch.
     pub async fn in_batches<I, T>(
         self: &Arc<Self>,
         items: Vec<I>,
-        work: fn(&mut Guardian, &[I]) -> Result<Vec<T>>,
+        work: fn(&mut Guardian, &[I]) -> Result<T>,
     ) -> Result<Vec<T>>
     where
         I: Send + 'static,
@@ -118,7 +118,7 @@ impl Server {
         }
         let step =
             move |guardian: &mut Guardian, (items, results): &mut (std::vec::IntoIter<I>, Vec<T>), batch| {
-                results.extend(work(guardian, &items.take(batch).collect::<Vec<_>>())?);
+                results.push(work(guardian, &items.take(batch).collect::<Vec<_>>())?);
                 Ok(Next::turn_if(items.len() > 0))
             };
         let ((_, results), ended) = self.in_turns((items.into_iter(), Vec::new()), step).await?;

@@ -10,8 +10,7 @@ use crate::model::Ending;
 impl Guardian {
     /// Says whether `key` had the id.
     pub fn leave(&mut self, id: &MinionId, key: KeyId, run: Option<u64>) -> Result<bool> {
-        self.settle_all(std::slice::from_ref(id))?;
-        self.check_settled(id, true)?;
+        self.settle_for_removal(id)?;
         let Some(own) = self.registry.incarnation(id, key)? else { return Ok(false) };
         let life = self
             .holder(id)?

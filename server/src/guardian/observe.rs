@@ -84,6 +84,11 @@ impl Guardian {
         self.check_settled(id, false)
     }
 
+    pub(super) fn settle_for_removal(&mut self, id: &MinionId) -> Result<()> {
+        self.settle_all(std::slice::from_ref(id))?;
+        self.check_settled(id, true)
+    }
+
     pub(super) fn settle_all(&mut self, ids: &[MinionId]) -> Result<()> {
         self.follow()?;
         self.reconcile(ids)?;

@@ -55,8 +55,7 @@ impl Guardian {
                 .next("Give at least 8 bytes of it."));
         }
         let credential = self.act_as_provisioner(credential, id)?;
-        self.settle_all(std::slice::from_ref(id))?;
-        self.check_settled(id, true)?;
+        self.settle_for_removal(id)?;
         let is_named = |old: &Incarnation| fingerprint.matches(&old.key, self.salt.hash_type);
         // An id that is used again and again has a long history.
         let named = match self.registry.latest_incarnation(id)?.filter(is_named) {
