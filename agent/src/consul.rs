@@ -49,7 +49,7 @@ pub async fn keep_bound(machine: &Machine) -> Infallible {
                 backoff.next_pause()
             }
             None => {
-                backoff = Backoff::default();
+                backoff.reset();
                 LOOK_AGAIN
             }
         };

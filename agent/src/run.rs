@@ -93,7 +93,7 @@ impl Agent {
                 Err(failure) if failure.kind == Kind::Unreachable => {
                     pause = pause.min(self.backoff.next_pause())
                 }
-                _ => self.backoff = Backoff::default(),
+                _ => self.backoff.reset(),
             }
             self.tell(result);
             tokio::select! {

@@ -9,5 +9,12 @@ pub mod settings;
 pub mod span;
 pub mod text;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use errand::Errands;
 pub use failure::{Failure, IoContext, Kind, Result};
+
+/// For a lock on plain data that is whole after each statement, so that poisoning means nothing.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

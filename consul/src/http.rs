@@ -7,6 +7,7 @@ use reqwest::header::{HeaderValue, RETRY_AFTER};
 use reqwest::{Certificate, Identity, Method, StatusCode, Url};
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::Secret;
+use saltward_proto::pace::Backoff;
 use serde::de::DeserializeOwned;
 
 use crate::endpoint::{Endpoint, bad_config, read_file};
@@ -19,9 +20,9 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often a request is sent again while Consul says that it is busy.
 const RETRIES: u32 = 7;
 
-/// The pause before the first retry, which doubles, and the longest that `Retry-After` can ask for.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
+/// The longest pause before a retry, even if `Retry-After` asks for more.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const BACKOFF: Backoff = Backoff::between(Duration::from_millis(125), LONGEST_PAUSE).with_spread(0.2);
 
 /// The most bytes in one answer. The token list has no pages, and this is some 400,000 tokens.
 const MOST_BYTES: usize = 256 << 20;
@@ -106,14 +107,13 @@ impl Http {
             url.query_pairs_mut().append_pair(key, name);
         }
 
-        let mut retries = 0;
+        let (mut retries, mut backoff) = (0, BACKOFF);
         loop {
             let answer = self.ask_once(method.clone(), url.clone(), caller).await?;
             if !answer.is_busy() || retries == RETRIES {
                 return Ok(answer);
             }
-            let pause = (FIRST_PAUSE * (1 << retries)).mul_f64(rand::random_range(1.0..1.5));
-            let pause = pause.max(answer.retry_after.unwrap_or_default()).min(LONGEST_PAUSE);
+            let pause = backoff.next_pause().max(answer.retry_after.unwrap_or_default()).min(LONGEST_PAUSE);
             tracing::debug!(status = answer.status.as_u16(), ?pause, "Consul is busy");
             tokio::time::sleep(pause).await;
             retries += 1;

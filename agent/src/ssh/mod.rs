@@ -78,7 +78,7 @@ pub async fn share(machine: &Machine) -> Infallible {
                     Ok(changes) => sharer.take(changes).await.err(),
                     Err(failure) => Some(failure),
                 };
-                if last_failure.is_some() { sleep(backoff.next_pause()).await } else { backoff = Backoff::default() }
+                if last_failure.is_some() { sleep(backoff.next_pause()).await } else { backoff.reset() }
             }
             () = watch.changed() => {}
             () = sleep(pause) => {}

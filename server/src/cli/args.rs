@@ -1,17 +1,21 @@
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 use saltward_base::span::Span;
-use saltward_base::{Kind, Result};
+use saltward_base::{Kind, Result, text};
 use saltward_proto::{IdGlob, MinionId, PoolName};
 use saltward_salt::FingerprintPrefix;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::consul::ConsulCommand;
 use super::identity::IdentityCommand;
 use super::masters::MasterCommand;
+use super::session::Session;
 use super::ssh::SshCommand;
 use super::token::TokenCommand;
-use crate::admin::{List, Loss, Prune, Selection, Target};
+use crate::api::{Loss, Selection, State, Target};
 use crate::daemon;
 
 /// Keeps a Salt master's minion keys true to the machines that exist
@@ -20,35 +24,8 @@ use crate::daemon;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-
-    /// The server's registry, TLS key and socket
-    #[arg(
-        long,
-        global = true,
-        value_name = "DIR",
-        env = "SALTWARD_STATE_DIR",
-        default_value = "/var/lib/saltward"
-    )]
-    #[arg(help_heading = "Global options")]
-    pub state_dir: PathBuf,
-
-    /// The folder that holds Salt's master config
-    #[arg(
-        long,
-        global = true,
-        value_name = "DIR",
-        default_value = "/etc/salt",
-        help_heading = "Global options"
-    )]
-    pub salt_config_dir: PathBuf,
-
-    /// The settings [default: /etc/saltward/server.toml, if it exists]
-    #[arg(long, global = true, value_name = "FILE", help_heading = "Global options")]
-    pub config: Option<PathBuf>,
-
-    /// Print the result as JSON
-    #[arg(long, global = true, help_heading = "Global options")]
-    pub json: bool,
+    #[command(flatten)]
+    pub session: Session,
 }
 
 #[derive(Clone, Debug, Subcommand)]
@@ -59,8 +36,21 @@ pub enum Command {
     #[command(subcommand)]
     Token(TokenCommand),
     /// List every key in Salt's store, and every hold
-    List(List),
-    /// Explain one id: what is so, why, and the command that mends it
+    List {
+        /// Only ids that match
+        #[arg(long = "match", value_name = "GLOB")]
+        glob: Option<IdGlob>,
+        /// Only this pool
+        #[arg(long)]
+        pool: Option<PoolName>,
+        /// Only this state
+        #[arg(long, value_parser = one_of(&State::ALL))]
+        state: Option<State>,
+        /// Only accepted keys with no sign of life for this long, such as 30d
+        #[arg(long, value_name = "TIME")]
+        unseen_for: Option<Span>,
+    },
+    /// Explain one id: what is so, why, and the command that fixes it
     Show {
         /// The minion's id, taken literally
         id: MinionId,
@@ -81,13 +71,13 @@ pub enum Command {
         missing: bool,
     },
     /// Refuse a held, pending or denied key from now on
-    Decline(Target),
+    Decline(Key),
     /// Remove an id's key for good, and archive it
-    Retire(Target),
+    Retire(Key),
     /// Remove and refuse an id with its key, or with --fingerprint one key under any id
-    Ban(Target),
+    Ban(Key),
     /// Lift an id's bans and declines
-    Unban(Target),
+    Unban(Key),
     /// Put an archived key back, and reset its silence
     #[command(group(ArgGroup::new("which").args(["id", "since"]).required(true)))]
     Restore {
@@ -106,14 +96,31 @@ pub enum Command {
         #[arg(long = "match", value_name = "GLOB", conflicts_with = "id")]
         glob: Option<IdGlob>,
         /// With --since, only keys that went in this way
-        #[arg(long, value_enum, value_name = "HOW", conflicts_with = "id")]
+        #[arg(long, value_name = "HOW", conflicts_with = "id")]
+        #[arg(value_parser = one_of(&[Loss::Vanished, Loss::Pruned, Loss::Silent]))]
         only: Option<Loss>,
         /// With --since, also keys that were deleted outside saltward in that time
         #[arg(long, conflicts_with = "id")]
         include_deleted: bool,
     },
     /// Retire keys that have long been unseen and fail a last ping
-    Prune(Prune),
+    Prune {
+        /// Keys with no sign of life for this long, such as 30d
+        #[arg(long, value_name = "TIME")]
+        unseen_for: Span,
+        /// Only ids that match
+        #[arg(long = "match", value_name = "GLOB")]
+        glob: Option<IdGlob>,
+        /// Leave ids that match; can be repeated
+        #[arg(long, value_name = "GLOB")]
+        exclude: Vec<IdGlob>,
+        /// Only this pool
+        #[arg(long)]
+        pool: Option<PoolName>,
+        /// Retire them. Without it, they are only pinged and listed
+        #[arg(long)]
+        yes: bool,
+    },
     /// Keep ids from being retired, pruned or replaced for silence
     Protect(Ids),
     /// Lift that protection
@@ -178,6 +185,21 @@ pub enum PoolCommand {
 }
 
 #[derive(Clone, Debug, Args)]
+pub struct Key {
+    /// The minion's id, taken literally
+    id: MinionId,
+    /// Only the key whose fingerprint starts like this, as any version of Salt prints it
+    #[arg(long, value_name = "PREFIX")]
+    fingerprint: Option<FingerprintPrefix>,
+}
+
+impl From<Key> for Target {
+    fn from(Key { id, fingerprint }: Key) -> Self {
+        Self { id, fingerprint }
+    }
+}
+
+#[derive(Clone, Debug, Args)]
 #[group(required = true, multiple = false)]
 pub struct Ids {
     /// The minion's id, taken literally
@@ -191,6 +213,14 @@ impl Ids {
     pub fn selection(self) -> Result<Selection> {
         required(self.id.map(Selection::Id).or(self.glob.map(Selection::Match)))
     }
+}
+
+/// Takes any of `values` by its name in JSON.
+fn one_of<T>(values: &[T]) -> impl TypedValueParser<Value = T>
+where
+    T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(values.iter().map(text::name_of)).try_map(|name| text::named(&name))
 }
 
 /// The member of a required group that is left when the others are absent.

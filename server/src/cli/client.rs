@@ -10,7 +10,7 @@ use saltward_proto::messages::{ErrorReply, Request};
 use saltward_proto::tls;
 use serde::Serialize;
 
-use crate::admin::{BACKUP_PATH, GetProgress};
+use crate::api::{BACKUP_PATH, GetProgress};
 use crate::state_dir::Socket;
 
 /// How often a long command asks what the server is doing.

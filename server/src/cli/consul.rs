@@ -9,12 +9,10 @@ use saltward_base::text::{count, name_of};
 use saltward_base::{Failure, Result, cli};
 use saltward_consul::{Accessor, Finding, Mode, Outcome, Report, Totals, Verdict};
 
-use super::args::Cli;
-use super::client::Client;
 use super::render::Render;
+use super::session::Session;
 use super::table::{cell, optional, styled, table};
-use crate::admin::ListClaimedTokens;
-use crate::settings::Settings;
+use crate::api::ListClaimedTokens;
 
 #[derive(Clone, Debug, clap::Subcommand)]
 pub enum ConsulCommand {
@@ -31,30 +29,28 @@ pub enum ConsulCommand {
     },
 }
 
-impl Cli {
-    pub(super) async fn consul(&self, server: &Client, command: ConsulCommand) -> Result<ExitCode> {
-        let ConsulCommand::Sweep { yes, limit, log } = command;
-        log.start();
-        let settings = Settings::load(self.config.as_deref())?.consul.unwrap_or_default();
-        let mode = if yes { Mode::Delete { cap: limit, unattended: false } } else { Mode::DryRun };
-        let report = saltward_consul::sweep(&settings, mode, || self.claimed_tokens(server, yes)).await?;
-        self.print(&report);
-        Ok(report.error.as_ref().map_or(ExitCode::SUCCESS, cli::report))
-    }
+pub async fn run(session: &Session, command: ConsulCommand) -> Result<ExitCode> {
+    let ConsulCommand::Sweep { yes, limit, log } = command;
+    log.start();
+    let settings = session.settings()?.consul.unwrap_or_default();
+    let mode = if yes { Mode::Delete { cap: limit, unattended: false } } else { Mode::DryRun };
+    let report = saltward_consul::sweep(&settings, mode, || claimed_tokens(session, yes)).await?;
+    session.print(&report);
+    Ok(report.error.as_ref().map_or(ExitCode::SUCCESS, cli::report))
+}
 
-    async fn claimed_tokens(&self, server: &Client, will_delete: bool) -> Result<BTreeSet<Accessor>> {
-        match server.ask(&ListClaimedTokens {}).await {
-            Err(_) if matches!(self.state_dir.try_exists(), Ok(false)) => Ok(BTreeSet::new()),
-            Err(failure) if will_delete => Err(Failure {
-                message: format!("cannot learn which tokens are bound to machines: {}", failure.message),
-                ..failure
-            }),
-            Err(failure) => {
-                cli::warn(format_args!("tokens that are bound to machines are not spared: {failure}"));
-                Ok(BTreeSet::new())
-            }
-            claimed => claimed,
+async fn claimed_tokens(session: &Session, will_delete: bool) -> Result<BTreeSet<Accessor>> {
+    match session.server().ask(&ListClaimedTokens {}).await {
+        Err(_) if matches!(session.state_dir.try_exists(), Ok(false)) => Ok(BTreeSet::new()),
+        Err(failure) if will_delete => Err(Failure {
+            message: format!("cannot learn which tokens are bound to machines: {}", failure.message),
+            ..failure
+        }),
+        Err(failure) => {
+            cli::warn(format_args!("tokens that are bound to machines are not spared: {failure}"));
+            Ok(BTreeSet::new())
         }
+        claimed => claimed,
     }
 }
 

@@ -7,59 +7,54 @@ use saltward_base::durable::{NewFile, Owner};
 use saltward_base::{Kind, Result, text};
 use saltward_proto::tls::{Identity, pem_keys};
 
-use super::Cli;
-use super::client::Client;
 use super::render::Render;
-use crate::admin::{GetIdentity, IdentityState, Reliance};
+use super::session::Session;
+use crate::api::{GetIdentity, IdentityState, TlsKeyUsers};
 
 /// How many names of one kind are printed. `--json` has them all.
 const MOST_NAMES: usize = 10;
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum IdentityCommand {
-    /// Show the keys' pins, and who still relies on an old key
+    /// Show the keys' pins, and who still needs an old key
     Show,
     /// Add a new key. The old one goes on working
     Rotate,
     /// Keep only the newest key
     DropOld {
-        /// Even if that strands agents or tokens
+        /// Even if that cuts off agents or tokens
         #[arg(long)]
         force: bool,
     },
 }
 
-impl Cli {
-    pub(super) async fn identity(&self, server: &Client, command: IdentityCommand) -> Result<()> {
-        let state = server.ask(&GetIdentity {}).await?;
-        let pem = || text::read(&state.file).map(Option::unwrap_or_default);
-        let new = match (command, &state.reliance) {
-            (IdentityCommand::Rotate, None) => {
-                Some(format!("{}\n{}", pem()?.trim_end(), Identity::generate_pem()?.expose()))
-            }
-            (IdentityCommand::DropOld { force: false }, Some(reliance)) if !reliance.is_empty() => {
-                return Err(Kind::Refused
-                    .because(
-                        "key-in-use",
-                        format_args!("the old key is still needed: {}", clauses(reliance).join("; ")),
-                    )
-                    .next("Mend that first, or add --force to strand them."));
-            }
-            (IdentityCommand::DropOld { .. }, Some(_)) => {
-                pem_keys(&pem()?).last().map(|key| format!("{key}\n"))
-            }
-            _ => None,
-        };
-        if let Some(new) = new {
-            let file = state.file.canonicalize().unwrap_or_else(|_| state.file.clone());
-            NewFile::with_mode(0o600).owned_by(Owner::of(&file)?).write(&file, new)?;
+pub async fn run(session: &Session, command: IdentityCommand) -> Result<()> {
+    let state = session.server().ask(&GetIdentity {}).await?;
+    let pem = || text::read(&state.file).map(Option::unwrap_or_default);
+    let new = match (command, &state.reliance) {
+        (IdentityCommand::Rotate, None) => {
+            Some(format!("{}\n{}", pem()?.trim_end(), Identity::generate_pem()?.expose()))
         }
-        self.print(&server.ask(&GetIdentity {}).await?);
-        Ok(())
+        (IdentityCommand::DropOld { force: false }, Some(reliance)) if !reliance.is_empty() => {
+            return Err(Kind::Refused
+                .because(
+                    "key-in-use",
+                    format_args!("the old key is still needed: {}", clauses(reliance).join("; ")),
+                )
+                .next("Fix that first, or add --force to cut them off."));
+        }
+        (IdentityCommand::DropOld { .. }, Some(_)) => pem_keys(&pem()?).last().map(|key| format!("{key}\n")),
+        _ => None,
+    };
+    if let Some(new) = new {
+        let file = state.file.canonicalize().unwrap_or_else(|_| state.file.clone());
+        NewFile::with_mode(0o600).owned_by(Owner::of(&file)?).write(&file, new)?;
     }
+    session.print_reply(GetIdentity {}).await?;
+    Ok(())
 }
 
-fn clauses(reliance: &Reliance) -> Vec<String> {
+fn clauses(reliance: &TlsKeyUsers) -> Vec<String> {
     let agents: Vec<_> = reliance.agents.iter().map(ToString::to_string).collect();
     let kinds = [
         (&reliance.masters, "master", "to copy the file to"),

@@ -3,12 +3,11 @@
 use clap::Subcommand;
 use saltward_base::{Kind, Result, text};
 
-use super::Cli;
 use super::render::Render;
+use super::session::Session;
 use super::table::{cell, optional, table};
-use crate::admin::MasterRow;
-use crate::registry::Database;
-use crate::settings::Settings;
+use crate::api::MasterRow;
+use crate::settings::Database;
 use crate::state_dir::StateDir;
 
 #[derive(Clone, Debug, Subcommand)]
@@ -22,37 +21,33 @@ pub enum MasterCommand {
     },
 }
 
-impl Cli {
-    pub(super) async fn migrate(&self, to: Option<String>) -> Result<()> {
-        let usage = |cause: &str| Kind::Usage.because("usage", cause);
-        let settings = Settings::load(self.config.as_deref())?;
-        // Not parsed by clap, whose errors repeat the argument.
-        let database = match to.map(|url| url.parse::<Database>()) {
-            Some(Ok(database)) if database.has_password() => {
-                return Err(usage(
-                    "any user can read a command's arguments, so the URL must hold no password",
-                )
+pub async fn migrate(session: &Session, to: Option<String>) -> Result<()> {
+    let usage = |cause: &str| Kind::Usage.because("usage", cause);
+    let settings = session.settings()?;
+    // Not parsed by clap, whose errors repeat the argument.
+    let database = match to.map(|url| url.parse::<Database>()) {
+        Some(Ok(database)) if database.has_password() => {
+            return Err(usage("any user can read a command's arguments, so the URL must hold no password")
                 .next("Put it in PGPASSWORD, or set database in server.toml and leave out --to."));
-            }
-            Some(parsed) => parsed.map_err(|cause| usage(&cause).next("Mend --to."))?,
-            None => settings.database.clone().ok_or_else(|| {
-                usage("nothing names a database").next("Give --to URL, or set database in server.toml.")
-            })?,
-        };
-        let state_dir = StateDir::lock(&self.state_dir).await?;
-        let copied = tokio::task::spawn_blocking(move || state_dir.migrate(&database, &settings)).await;
-        let copied = copied.map_err(|error| Kind::Failed.because("internal", error))??;
-        let done = copied.map_or_else(
-            || "the registry is there already".into(),
-            |rows| format!("copied {}", text::count(rows, "row")),
-        );
-        self.say(
-            "rows",
-            copied.unwrap_or(0),
-            &format!("{done}; with database set in server.toml, start the server"),
-        );
-        Ok(())
-    }
+        }
+        Some(parsed) => parsed.map_err(|cause| usage(&cause).next("Correct --to."))?,
+        None => settings.database.clone().ok_or_else(|| {
+            usage("nothing names a database").next("Give --to URL, or set database in server.toml.")
+        })?,
+    };
+    let state_dir = StateDir::lock(&session.state_dir).await?;
+    let copied = tokio::task::spawn_blocking(move || state_dir.migrate(&database, &settings)).await;
+    let copied = copied.map_err(|error| Kind::Failed.because("internal", error))??;
+    let done = copied.map_or_else(
+        || "the registry is there already".into(),
+        |rows| format!("copied {}", text::count(rows, "row")),
+    );
+    session.say(
+        "rows",
+        copied.unwrap_or(0),
+        &format!("{done}; with database set in server.toml, start the server"),
+    );
+    Ok(())
 }
 
 impl Render for Vec<MasterRow> {

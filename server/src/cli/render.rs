@@ -7,7 +7,7 @@ use saltward_base::text::{count, name_of, printable};
 use saltward_salt::Fingerprint;
 
 use super::table::{Cell, cell, optional, styled, table};
-use crate::admin::{Changes, Explanation, KeyRow, NewToken, Note, PoolRow, Problem, State, Status, TokenRow};
+use crate::api::{Changes, Explanation, KeyRow, NewToken, Note, PoolRow, Problem, State, Status, TokenRow};
 use crate::model::{Entry, TokenState};
 
 const GOOD: Style = AnsiColor::Green.on_default();

@@ -8,18 +8,24 @@ use saltward_proto::ssh::{SshKey, UserName};
 use saltward_proto::{MinionId, PoolName};
 use serde::Serialize;
 
-use super::args::Cli;
-use super::client::Client;
 use super::render::Render;
+use super::session::Session;
 use super::table::{cell, table};
-use crate::admin::{ListSshMembers, SshMember};
+use crate::api::{ListSshMembers, SshMember};
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum SshCommand {
     /// Show who trusts whom
-    List(ListSshMembers),
+    List(Filter),
     /// Print a known-hosts file of every machine that has published host keys
-    KnownHosts(ListSshMembers),
+    KnownHosts(Filter),
+}
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Filter {
+    /// Only this pool
+    #[arg(long)]
+    pool: Option<PoolName>,
 }
 
 /// Machines that can all log in to each other as one user.
@@ -38,22 +44,17 @@ struct CircleMember {
     host_keys: Vec<String>,
 }
 
-impl Cli {
-    pub(super) async fn ssh(&self, server: &Client, command: SshCommand) -> Result<()> {
-        match command {
-            SshCommand::List(filter) => self.print(&circles(&server.ask(&filter).await?)),
-            SshCommand::KnownHosts(filter) => {
-                let lines: Vec<_> = server
-                    .ask(&filter)
-                    .await?
-                    .iter()
-                    .flat_map(|row| row.member.known_hosts_lines())
-                    .collect();
-                if self.json { cli::print_json(&lines) } else { lines.iter().for_each(cli::print) }
-            }
+pub async fn run(session: &Session, command: SshCommand) -> Result<()> {
+    let (SshCommand::List(filter) | SshCommand::KnownHosts(filter)) = &command;
+    let rows = session.server().ask(&ListSshMembers { pool: filter.pool.clone() }).await?;
+    match command {
+        SshCommand::List(_) => session.print(&circles(&rows)),
+        SshCommand::KnownHosts(_) => {
+            let lines: Vec<_> = rows.iter().flat_map(|row| row.member.known_hosts_lines()).collect();
+            if session.json { cli::print_json(&lines) } else { lines.iter().for_each(cli::print) }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 fn circles(rows: &[SshMember]) -> Vec<Circle> {

@@ -11,9 +11,8 @@ use saltward_base::span::Limit;
 use saltward_base::{Kind, Result, cli};
 use saltward_proto::{IdGlob, MinionId, PoolName};
 
-use super::args::Cli;
-use super::client::Client;
-use crate::admin::{CreateToken, ExtendToken, ListAgents, ListTokens, RevokeToken, Scope};
+use super::session::Session;
+use crate::api::{CreateToken, ExtendToken, ListAgents, ListTokens, RevokeToken, Scope};
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum TokenCommand {
@@ -104,43 +103,39 @@ impl NewTokenOptions {
     }
 }
 
-impl Cli {
-    pub(super) async fn token(&self, server: &Client, command: TokenCommand) -> Result<()> {
-        match command {
-            TokenCommand::Create(options) => self.create_token(server, &options).await?,
-            TokenCommand::List => self.print(&server.ask(&ListTokens {}).await?),
-            TokenCommand::Revoke { token_id } => self.print(&server.ask(&RevokeToken { token_id }).await?),
-            TokenCommand::Extend { token_id, ttl } => {
-                self.print(&server.ask(&ExtendToken { token_id, ttl }).await?)
-            }
-        }
-        Ok(())
+pub async fn run(session: &Session, command: TokenCommand) -> Result<()> {
+    match command {
+        TokenCommand::Create(options) => create_token(session, &options).await?,
+        TokenCommand::List => session.print_reply(ListTokens {}).await?,
+        TokenCommand::Revoke { token_id } => session.print_reply(RevokeToken { token_id }).await?,
+        TokenCommand::Extend { token_id, ttl } => session.print_reply(ExtendToken { token_id, ttl }).await?,
     }
+    Ok(())
+}
 
-    async fn create_token(&self, server: &Client, options: &NewTokenOptions) -> Result<()> {
-        let template = options.template()?;
-        let new = server.ask(&options.request()?).await?;
-        new.warnings.iter().for_each(cli::warn);
-        if new.token_id.is_some() {
-            keep_stdout_private();
-        }
-        let Some(template) = template else {
-            self.print(&new);
-            return Ok(());
-        };
-        if server.ask(&ListAgents {}).await?.is_empty() {
-            cli::warn("the server's agent-dir holds no agent, so this works only where one is installed");
-        }
-        let script = bootstrap::script(template, &new.token.expose().parse()?, &options.salt);
-        if self.json {
-            let mut reply = serde_json::json!(new);
-            reply["script"] = script.expose().into();
-            cli::print_json(&reply);
-        } else {
-            cli::print(script.expose().trim_end());
-        }
-        Ok(())
+async fn create_token(session: &Session, options: &NewTokenOptions) -> Result<()> {
+    let template = options.template()?;
+    let new = session.server().ask(&options.request()?).await?;
+    new.warnings.iter().for_each(cli::warn);
+    if new.token_id.is_some() {
+        keep_stdout_private();
     }
+    let Some(template) = template else {
+        session.print(&new);
+        return Ok(());
+    };
+    if session.server().ask(&ListAgents {}).await?.is_empty() {
+        cli::warn("the server's agent-dir holds no agent, so this works only where one is installed");
+    }
+    let script = bootstrap::script(template, &new.token.expose().parse()?, &options.salt);
+    if session.json {
+        let mut reply = serde_json::json!(new);
+        reply["script"] = script.expose().into();
+        cli::print_json(&reply);
+    } else {
+        cli::print(script.expose().trim_end());
+    }
+    Ok(())
 }
 
 /// A shell makes the file of a redirection readable by all.

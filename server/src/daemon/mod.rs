@@ -1,91 +1,46 @@
 //! `saltward serve`: the sockets, timers and Salt connections around the guardian.
 
-mod agent_api;
-mod backoff;
-mod budget;
-mod bus;
-mod caches;
-mod consul_sweep;
-mod consul_tokens;
-mod downloads;
-mod duties;
-mod http;
-mod jobs;
-mod limiter;
-mod listener;
-mod metrics;
-mod operator_api;
-mod outbox;
-mod peers;
-mod pinger;
-mod rotation;
-mod routine;
+mod net;
+mod options;
+mod parts;
+mod routes;
 mod server;
-mod tickets;
-mod turnstile;
-mod watcher;
-mod writer;
+mod tasks;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use listener::Port;
-use saltward_base::{Failure, Kind, Result, cli, durable};
-use saltward_proto::{Address, DEFAULT_PORT, tls};
+use axum::Router;
+use net::budget::Budget;
+use net::listener::{self, Port};
+use net::tickets::Tickets;
+pub use options::Options;
+use parts::clock::Clock;
+use parts::master::FILE_PATIENCE;
+use routes::{agents, downloads, health, metrics, operators};
+use saltward_base::{Errands, Failure, Kind, Result, cli, durable};
+use saltward_proto::{DEFAULT_PORT, tls};
 use saltward_salt::{Commands, MasterConfig};
 use sd_notify::NotifyState;
 use server::Server;
-use tickets::Tickets;
+use tasks::file_watcher::FileWatcher;
+use tasks::pinger::Verifier;
+use tasks::{aes_rotation, bus, caches, consul_sweep, duties, peers};
 use tokio::signal::unix::SignalKind;
 use tokio::task::JoinSet;
 
 use crate::guardian::Guardian;
-use crate::identity::IdentityFile;
 use crate::registry::Mark;
 use crate::settings::Settings;
-use crate::state_dir::{Socket, StateDir};
-use crate::time::Clock;
+use crate::state_dir::{IdentityFile, Socket, StateDir};
 
-#[derive(Clone, Debug, clap::Args)]
-pub struct Options {
-    /// Where to listen for agents [default: 0.0.0.0:4507]
-    #[arg(long, value_name = "ADDR")]
-    listen: Option<SocketAddr>,
-    /// The address that agents are given; can be repeated [default: the listen address, or the host name]
-    #[arg(long, value_name = "HOST:PORT")]
-    advertise: Vec<Address>,
-    /// Watch and report, and write nothing of Salt's
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    log: cli::LogOptions,
-}
-
-pub async fn serve(
-    options: Options,
-    state_dir: &Path,
-    salt_config_dir: &Path,
-    config: Option<PathBuf>,
-) -> Result<()> {
+pub async fn serve(options: Options, state_dir: &Path, salt_dir: &Path, config: Option<&Path>) -> Result<()> {
     options.log.start();
     let (stop, mut reload) = (cli::stop_requested()?, cli::signal(SignalKind::hangup())?);
-    let settings = Arc::new(Settings::load(config.as_deref())?);
-    let salt = Arc::new(MasterConfig::load(salt_config_dir)?);
-    salt.skipped
-        .iter()
-        .for_each(|failure| tracing::warn!("Salt skips a file, and so does saltward: {failure}"));
-    check_has_clusters(&salt, &settings).await?;
-    if options.dry_run { salt.check_key_dir() } else { salt.check_usable() }?;
-
-    if options.dry_run && settings.database.is_some() {
-        return Err(Kind::Config
-            .because(
-                "bad-config",
-                "a dry run cannot use a shared registry, since the other servers would act on it",
-            )
-            .next("Leave out database for the dry run."));
-    }
+    let settings = Arc::new(Settings::load(config)?);
+    let salt = Arc::new(MasterConfig::load(salt_dir)?);
+    check(&salt, &settings, options.dry_run).await?;
 
     let folder = StateDir::lock(state_dir).await?;
     let listen = options.listen.or(settings.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into());
@@ -93,62 +48,38 @@ pub async fn serve(
     let listen = agents.address;
     let addresses = options.addresses(&settings, listen)?;
 
-    let (server, verifications) = tokio::task::block_in_place(|| {
-        let registry = folder.registry(settings.database.as_ref())?;
+    let (trust_list, server) = tokio::task::block_in_place(|| {
+        let (registry, host) = (folder.registry(settings.database.as_ref())?, options::host_name());
         let identity = IdentityFile::load_or_make(&folder.identity_file(&settings), &registry)?;
-        let clock = Clock::resume_from(registry.mark(Mark::Watch)?.unwrap_or_default());
-        let guardian = Guardian::start(
-            registry,
-            salt.clone(),
-            settings.clone(),
-            &host_name(),
-            options.dry_run,
-            clock.now(),
-        )?;
-        Ok::<_, Failure>(Server::new(
-            guardian,
-            clock,
-            salt,
-            settings.clone(),
-            addresses,
-            identity,
-            options.dry_run,
-        ))
+        let clock = Clock::resume_from(registry.mark(Mark::ListenTime)?.unwrap_or_default());
+        let guardian = Guardian::start(registry, salt, settings, &host, options.dry_run, clock.now())?;
+        let trust_list = guardian.trust_list().clone();
+        Ok::<_, Failure>((trust_list, Arc::new(Server::new(guardian, clock, identity, addresses))))
     })?;
     peers::refresh(server.clone()).await?;
-    let watcher = watcher::Watcher::start(&server)?;
+    let watcher = FileWatcher::start(&server)?;
     let (agents, metrics) = (agents.open()?, metrics.map(Port::open).transpose()?);
     let keyring = &server.identity.keyring;
     let tickets = Arc::new(Tickets::take_over(state_dir, &keyring.pins()));
     let socket = Socket::in_folder(state_dir);
     let operators = listener::bind_socket(&socket.path)?;
 
-    let mut tasks = JoinSet::new();
-    tasks.spawn(listener::serve_agents(
-        server.clone(),
-        agents,
-        tls::server_config(keyring.clone(), tickets.clone())?,
-        agent_api::routes(&server),
-    ));
-    tasks.spawn(listener::serve_operators(operators, operator_api::routes(&server, state_dir)));
+    let (mut tasks, budget, health) = (JoinSet::new(), Budget::of_this_process(), health::route(&server));
+    let ((verifier, verifying), consul_tokens) = (Verifier::new(server.clone()), Arc::default());
+    let router: Router = agents::routes(&server, trust_list, budget, verifier, Arc::clone(&consul_tokens))
+        .route("/v1/health", health.clone())
+        .route("/v1/agent/{architecture}", downloads::route(&server));
+    let (tls, shared) = (tls::server_config(keyring.clone(), tickets.clone())?, server.clone());
+    tasks.spawn(listener::serve_agents(agents, tls, router, budget, move || shared.settings().heartbeat.0));
+    tasks.spawn(listener::serve_operators(operators, operators::routes(&server, state_dir)));
     if let Some(metrics) = metrics {
-        tasks.spawn(listener::serve_plain(metrics, metrics::routes(&server)));
+        tasks.spawn(listener::serve_plain(metrics, metrics::routes(&server).route("/health", health)));
     }
     // A thread of its own, since all that it does is look at folders.
     std::thread::spawn(|| watcher.keep_up());
-    if !options.dry_run {
-        tasks.spawn(caches::clear_when_owed(server.clone()));
-    }
-    tasks.spawn(bus::listen(server.clone()));
-    tasks.spawn(bus::announce(server.clone()));
-    tasks.spawn(pinger::verify_sign_ins(server.clone(), verifications));
-    tasks.spawn(rotation::rotate_when_due(server.clone()));
-    tasks.spawn(consul_sweep::sweep_when_due(server.clone()));
-    if let Some(database) = settings.database.clone() {
-        tasks.spawn(peers::listen(server.clone(), database));
-        tasks.spawn(peers::follow(server.clone()));
-    }
-    duties::spawn(&mut tasks, &server);
+    tasks.spawn(verifying);
+    spawn_tasks(&mut tasks, &server);
+    duties::spawn(&mut tasks, &server, consul_tokens);
 
     let pin = keyring.pins().first().map(ToString::to_string);
     let advertised: Vec<_> = server.addresses().iter().map(ToString::to_string).collect();
@@ -156,8 +87,11 @@ pub async fn serve(
     sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&format!("Listening on {listen}"))]).ok();
 
     let reloading = async {
+        let file = Errands::new("the folder of saltward's settings", FILE_PATIENCE);
         while reload.recv().await.is_some() {
-            match reconfigure(&server, &options, config.as_deref(), listen).await {
+            let path = config.map(Path::to_owned);
+            let loaded = file.run(move || Settings::load(path.as_deref())).await;
+            match async { reconfigure(&server, loaded?, &options, listen).await }.await {
                 Ok(()) => tracing::info!("reloaded the settings"),
                 Err(failure) => tracing::error!(code = failure.code, "keeping the old settings: {failure}"),
             }
@@ -175,55 +109,56 @@ pub async fn serve(
     if let Err(failure) = tickets.hand_over(state_dir, keyring.pins()) {
         tracing::warn!("agents cannot resume their sessions after this stop: {failure}");
     }
-    result.and(server.guardian(Guardian::save_liveness).await)
+    result.and(server.writer.turn(Guardian::save_liveness).await)
 }
 
-/// Salt 3006 ignores `cluster_id`, and so keeps its keys in another folder than the config seems to say.
-async fn check_has_clusters(salt: &MasterConfig, settings: &Settings) -> Result<()> {
+fn spawn_tasks(tasks: &mut JoinSet<()>, server: &Arc<Server>) {
+    if !server.dry_run {
+        tasks.spawn(caches::clear_when_owed(server.clone()));
+    }
+    tasks.spawn(bus::listen(server.clone()));
+    tasks.spawn(bus::announce(server.clone()));
+    tasks.spawn(aes_rotation::rotate_when_due(server.clone()));
+    tasks.spawn(consul_sweep::sweep_when_due(server.clone()));
+    if let Some(database) = server.settings().database.clone() {
+        tasks.spawn(peers::follow(server.clone(), database));
+    }
+}
+
+/// Refuses a set-up that cannot work, before anything is touched.
+async fn check(salt: &MasterConfig, settings: &Settings, dry_run: bool) -> Result<()> {
+    for failure in &salt.skipped {
+        tracing::warn!("Salt skips a file, and so does saltward: {failure}");
+    }
+    // Salt 3006 ignores `cluster_id`, and so keeps its keys in another folder than the config seems to say.
     let commands = Commands::new(salt, settings.salt_bin_dir.as_deref());
     if salt.cluster_id.is_some() && commands.major_version().await.is_ok_and(|version| version < 3007) {
-        return Err(Kind::Config
-            .because("bad-salt-config", "the master's config has cluster_id, which Salt ignores before 3007")
-            .next("Take it out."));
+        let cause = "the master's config has cluster_id, which Salt ignores before 3007";
+        return Err(Kind::Config.because("bad-salt-config", cause).next("Take it out."));
+    }
+    if dry_run { salt.check_key_dir() } else { salt.check_usable() }?;
+    if dry_run && settings.database.is_some() {
+        let cause = "a dry run cannot use a shared registry, since the other servers would act on it";
+        return Err(Kind::Config.because("bad-config", cause).next("Leave out database for the dry run."));
     }
     Ok(())
 }
 
 async fn reconfigure(
     server: &Arc<Server>,
+    new: Settings,
     options: &Options,
-    config: Option<&Path>,
     listen: SocketAddr,
 ) -> Result<()> {
-    let config = config.map(Path::to_owned);
-    let (old, new) =
-        (server.settings(), server.folders.own.run(move || Settings::load(config.as_deref())).await?);
+    let old = server.settings();
     if (old.listen, old.metrics_listen, &old.identity_file, &old.database)
         != (new.listen, new.metrics_listen, &new.identity_file, &new.database)
     {
         tracing::warn!("listen, metrics-listen, identity-file and database change only at a restart");
     }
-    let addresses = options.addresses(&new, listen)?;
-    server.reconfigure(Arc::new(Settings { database: old.database.clone(), ..new }), addresses).await
-}
-
-impl Options {
-    fn addresses(&self, settings: &Settings, listen: SocketAddr) -> Result<Vec<Address>> {
-        Ok(match [&self.advertise, &settings.advertise].into_iter().find(|named| !named.is_empty()) {
-            Some(named) => named.clone(),
-            None if !listen.ip().is_unspecified() => vec![listen.into()],
-            None => {
-                let unusable = |cause| {
-                    Kind::Config
-                        .because("bad-config", cause)
-                        .next("Name this host's address with --advertise.")
-                };
-                vec![format!("{}:{}", host_name(), listen.port()).parse().map_err(unusable)?]
-            }
-        })
-    }
-}
-
-fn host_name() -> String {
-    nix::unistd::gethostname().map_or_else(|_| "salt".into(), |name| name.to_string_lossy().into_owned())
+    let settings = Arc::new(Settings { database: old.database.clone(), ..new });
+    server.set_settings(settings.clone(), options.addresses(&settings, listen)?);
+    peers::refresh(server.clone()).await.ok();
+    let publishers = server.writer.turn(|guardian| guardian.reconfigure(settings)).await?;
+    server.writer.in_batches(publishers, Guardian::review_ssh_shares).await.map(drop)
 }

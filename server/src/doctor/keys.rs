@@ -22,7 +22,7 @@ impl Examination<'_> {
         }
         accepted.values().filter(|ids| ids.len() > 1).for_each(|ids| self.accepted_twice(ids));
         denied.values().filter(|ids| ids.len() > 1).for_each(|ids| self.denied_twice(ids));
-        self.namesakes(keys);
+        self.case_twins(keys);
         self.strays(keys, &accepted);
     }
 
@@ -105,7 +105,7 @@ impl Examination<'_> {
         self.find("shared-key", ids.iter().copied(), message, fix);
     }
 
-    fn namesakes(&mut self, keys: &BTreeMap<MinionId, KeyFiles>) {
+    fn case_twins(&mut self, keys: &BTreeMap<MinionId, KeyFiles>) {
         let mut by_folded_id: BTreeMap<String, Vec<&MinionId>> = BTreeMap::new();
         for (id, _) in
             keys.iter().filter(|(_, files)| files.has(Folder::Accepted) || files.has(Folder::Pending))

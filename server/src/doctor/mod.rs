@@ -15,7 +15,7 @@ use saltward_base::{Result, text};
 use saltward_proto::MinionId;
 use saltward_salt::{Dropfile, Folder, KeyFiles, KeyStore, KeyText, MasterConfig, user_name};
 
-use crate::admin::Problem;
+use crate::api::Problem;
 
 /// How long a rotation request may lie, beyond two of the master's loops, before it counts as stuck.
 const DROPFILE_SLACK: Duration = Duration::from_secs(30);

@@ -9,7 +9,7 @@ use saltward_base::{Failure, Result, text};
 use saltward_proto::MinionId;
 
 use super::Guardian;
-use crate::admin::Problem;
+use crate::api::Problem;
 use crate::model::StaleCache;
 
 /// Whether a new key may be written.

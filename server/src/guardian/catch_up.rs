@@ -9,14 +9,14 @@ use saltward_salt::Folder;
 
 use super::job::SETTLE_PATIENCE;
 use super::{Guardian, Next};
-use crate::time::Watch;
+use crate::model::ListenTime;
 
 #[derive(Default)]
 pub struct CatchUp {
     /// `None` before the first turn.
     ids: Option<Vec<MinionId>>,
     /// The least that there has been left to scan and to believe, and since when.
-    least: Option<((usize, usize), Watch)>,
+    least: Option<((usize, usize), ListenTime)>,
 }
 
 impl Guardian {
@@ -39,7 +39,7 @@ impl Guardian {
         if !ids.is_empty() {
             return Ok(Next::Turn);
         }
-        let (left, now) = ((self.lookout.to_scan.len(), self.lookout.missing().count()), self.now.watch);
+        let (left, now) = ((self.lookout.to_scan.len(), self.lookout.missing().count()), self.now.listened);
         let least =
             state.least.filter(|(least, _)| *least <= left && left.0 <= least.0).unwrap_or((left, now));
         state.least = Some(least);

@@ -6,10 +6,9 @@ use saltward_proto::messages::MOST_CONSUL_TOKENS;
 use saltward_proto::{KeyId, MinionId};
 
 use super::Guardian;
-use crate::model::{Event, OwedToken};
+use crate::model::{Event, ListenTime, OwedToken};
 use crate::policy::consul;
 use crate::registry::Mark;
-use crate::time::Watch;
 
 impl Guardian {
     /// Tokens that the machine showed before stay its own, until there are too many to remember.
@@ -46,7 +45,7 @@ impl Guardian {
             .collect())
     }
 
-    pub fn consul_tokens_to_delete(&self, last_failed_claim: Option<Watch>) -> Result<Vec<OwedToken>> {
+    pub fn consul_tokens_to_delete(&self, last_failed_claim: Option<ListenTime>) -> Result<Vec<OwedToken>> {
         let mut owed = self.owed_consul_tokens()?;
         // A server that is cut off cannot record the claim of a machine that has the token too.
         let halted = self.dry_run || !self.may_do_timed_work()? || !self.absent_masters()?.is_empty();
@@ -58,7 +57,7 @@ impl Guardian {
                     token.since,
                     last_failed_claim,
                     self.settings.heartbeat.0,
-                    self.hearing(),
+                    self.listening(),
                 )
         });
         Ok(owed)
@@ -66,7 +65,9 @@ impl Guardian {
 
     /// Tells the server that deletes tokens, which may be another.
     pub fn note_failed_claim(&mut self) -> Result<()> {
-        self.transaction(|guardian| guardian.registry.set_mark(Mark::FailedClaim, Some(guardian.now.watch)))
+        self.transaction(|guardian| {
+            guardian.registry.set_mark(Mark::FailedClaim, Some(guardian.now.listened))
+        })
     }
 
     pub fn consul_tokens_deleted(&mut self, deleted: &[OwedToken]) -> Result<()> {

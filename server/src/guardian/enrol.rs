@@ -97,7 +97,7 @@ impl Guardian {
                     ask.id
                 )
             };
-            answer.warnings = self.registry.namesakes(&ask.id)?.into_iter().map(warn).collect();
+            answer.warnings = self.registry.case_twins(&ask.id)?.into_iter().map(warn).collect();
         }
         Ok(answer)
     }
@@ -108,7 +108,7 @@ impl Guardian {
         let authority =
             token.as_ref().map_or(Authority::None, |token| tokens::authority(token.as_ref(), id, self.now));
         let hold = self.registry.hold(id, key)?;
-        let first_asked = hold.as_ref().map_or(self.now.watch, |hold| hold.first_asked);
+        let first_asked = hold.as_ref().map_or(self.now.listened, |hold| hold.first_asked);
         let holder = self.holder(id)?.map(|incarnation| self.contested(incarnation)).transpose()?;
         let (past, earlier) = self.past(id, key)?.unzip();
         let facts = Facts {
@@ -118,7 +118,7 @@ impl Guardian {
             past,
             key_of_another_id: self.registry.is_key_of_another_id(id, key)?,
             masters_disagree: !self.registry.disagreeing(id)?.is_empty(),
-            hearing: self.hearing(),
+            listening: self.listening(),
         };
         let token = token.flatten().filter(|_| authority.pool().is_some());
         Ok(Case {
@@ -146,7 +146,7 @@ impl Guardian {
             shares_key: self.is_ambiguous(id, incarnation.key.id())?,
             protected: self.is_protected(id)?,
             halt: self.halt(&incarnation.pool)?,
-            ping: self.vigil.recent_ping(&incarnation, self.now.watch),
+            ping: self.vigil.recent_ping(&incarnation, self.now.listened),
             incarnation,
         })
     }
@@ -239,7 +239,7 @@ impl Guardian {
                 Some(key),
                 format!("its agent proved the key; pool {}", adopted.pool),
             )?;
-            self.registry.release_consul_claims(id, self.now.watch)?;
+            self.registry.release_consul_claims(id, self.now.listened)?;
         } else if adopted.pool != known.pool {
             self.log(Event::Moved, Some(id), Some(key), format!("to pool {} by its token", adopted.pool))?;
         }
@@ -300,9 +300,9 @@ impl Guardian {
         if same.is_none() {
             self.log(event, Some(id), Some(key), &reason)?;
         }
-        if same.is_none_or(|old| self.now.watch - old.last_asked >= HOLD_REFRESH) {
+        if same.is_none_or(|old| self.now.listened - old.last_asked >= HOLD_REFRESH) {
             let (first_asked, last_asked, source) =
-                (case.claim.first_asked, self.now.watch, Some(self.actor.clone()));
+                (case.claim.first_asked, self.now.listened, Some(self.actor.clone()));
             let hold = Hold {
                 minion: id.clone(),
                 key: key.clone(),

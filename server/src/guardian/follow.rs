@@ -24,7 +24,7 @@ impl Guardian {
         // First, so that whatever commits during the other reads is read again next time.
         let revision = self.registry.revision()?;
         // Each server's watch is set forward to the latest reading of any.
-        self.now.watch = self.now.watch.max(self.registry.mark(Mark::Watch)?.unwrap_or_default());
+        self.now.listened = self.now.listened.max(self.registry.mark(Mark::ListenTime)?.unwrap_or_default());
         self.masters = self.registry.masters()?;
         // As after a restore, or a failover to a replica that was behind.
         if revision < self.followed || self.registry.mark(Mark::Saved)? < self.saved {
@@ -32,7 +32,7 @@ impl Guardian {
             self.load()?;
             // The files are then newer than the registry, and no difference is an accident to repair.
             for id in self.all_ids(self.store.ids()?)? {
-                self.lookout.stir(&id, self.now.watch).unwatched = true;
+                self.lookout.stir(&id, self.now.listened).unwatched = true;
             }
             self.saved = None;
             return Ok(());
@@ -40,15 +40,15 @@ impl Guardian {
         if revision - self.followed > REVISIONS_KEPT {
             self.load()?;
             for id in self.registry.publishers()? {
-                self.ledger.set_published(&id, self.published(&id)?);
+                self.trust_list.set_published(&id, self.published(&id)?);
             }
         } else if revision > self.followed {
             for id in self.registry.changed_since(self.followed)? {
                 self.roster.update(&id, self.registry.holder(&id)?.as_ref(), self.is_protected(&id)?);
-                self.ledger.set_published(&id, self.published(&id)?);
+                self.trust_list.set_published(&id, self.published(&id)?);
             }
             self.roster.heard_elsewhere(self.registry.liveness_since(self.followed)?);
-            self.follow_ssh_shares(self.ledger.last_stamp())?;
+            self.follow_ssh_shares(self.trust_list.last_stamp())?;
             self.followed = revision;
         }
         Ok(())
@@ -56,12 +56,12 @@ impl Guardian {
 
     fn follow_ssh_shares(&self, after: u64) -> Result<()> {
         let (mut shares, horizons) = (self.registry.shares_after(after)?, self.registry.ssh_horizons()?);
-        if horizons.iter().any(|&(_, horizon)| horizon > self.ledger.last_stamp()) {
+        if horizons.iter().any(|&(_, horizon)| horizon > self.trust_list.last_stamp()) {
             shares = self.registry.shares_after(0)?;
-            self.ledger.clear();
+            self.trust_list.clear();
         }
-        self.ledger.record(shares);
-        self.ledger.forget_departures(horizons);
+        self.trust_list.record(shares);
+        self.trust_list.forget_departures(horizons);
         Ok(())
     }
 

@@ -12,8 +12,8 @@ use saltward_proto::MinionId;
 use super::catch_up::CatchUp;
 use super::read_back::Promise;
 use super::{Guardian, LastPing, UNSETTLED};
-use crate::admin::{Changes, Note, Order, Prune};
-use crate::time::Watch;
+use crate::api::{Changes, Note, Order, Prune};
+use crate::model::ListenTime;
 
 /// How long a job waits, with no progress, for someone else's write to settle.
 pub const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
@@ -60,7 +60,7 @@ pub struct Job {
     /// What the other masters may have yet to write, and how much each has been given up on.
     spreading: Vec<MinionId>,
     behind: BTreeMap<String, usize>,
-    waiting_since: Option<Watch>,
+    waiting_since: Option<ListenTime>,
     changes: Changes,
 }
 
@@ -104,7 +104,7 @@ impl Job {
         if let Task::Order(order) = &self.task { order.target().map(|target| &target.id) } else { None }
     }
 
-    fn may_wait(&mut self, patience: Duration, now: Watch) -> bool {
+    fn may_wait(&mut self, patience: Duration, now: ListenTime) -> bool {
         now - *self.waiting_since.get_or_insert(now) < patience
     }
 }
@@ -124,7 +124,7 @@ impl Guardian {
             Some(_) => return self.wind_up(job, batch),
         };
         match attempt {
-            Err(failure) if failure.code == UNSETTLED && job.may_wait(SETTLE_PATIENCE, self.now.watch) => {
+            Err(failure) if failure.code == UNSETTLED && job.may_wait(SETTLE_PATIENCE, self.now.listened) => {
                 job.catch_up = (job.ids.is_none() && job.named().is_none()).then(CatchUp::default);
                 Ok(Next::Pause)
             }
@@ -236,7 +236,7 @@ impl Guardian {
     }
 
     fn wind_up(&mut self, job: &mut Job, batch: usize) -> Result<Next> {
-        let (now, waiting) = (self.now.watch, job.unconfirmed.len());
+        let (now, waiting) = (self.now.listened, job.unconfirmed.len());
         if waiting > 0 {
             let may_wait = job.may_wait(CACHE_PATIENCE, now);
             let promises = job.unconfirmed.drain(..batch.min(waiting)).collect();
@@ -266,7 +266,7 @@ impl Guardian {
     }
 
     fn await_other_masters(&mut self, job: &mut Job, batch: usize) -> Result<Next> {
-        let may_wait = job.may_wait(SPREAD_PATIENCE, self.now.watch);
+        let may_wait = job.may_wait(SPREAD_PATIENCE, self.now.listened);
         let absent = self.absent_masters()?;
         for _ in 0..batch {
             let Some(id) = job.spreading.last() else { break };

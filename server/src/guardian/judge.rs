@@ -7,7 +7,7 @@ use saltward_salt::{Folder, KeyFiles, KeyText};
 use super::Guardian;
 use super::lifecycle::Newcomer;
 use super::lookout::{Dispute, SETTLE, Stir};
-use crate::hints::Hint;
+use crate::keys::Hint;
 use crate::model::{Ending, Event, Hold, Incarnation, Urgency, Work};
 use crate::policy::outside::{self, Pending, PendingVerdict, Sight, Verdict};
 use crate::registry::Mark;
@@ -16,7 +16,7 @@ use crate::settings::OnOverwrite;
 impl Guardian {
     /// Acts on one id's files, and returns what is still open about it.
     pub(super) fn judge(&mut self, id: &MinionId, files: &KeyFiles, ebbing: bool) -> Result<Option<Stir>> {
-        let now = self.now.watch;
+        let now = self.now.listened;
         let mut stir = self.lookout.stirs.get(id).cloned().unwrap_or_default();
         // Another server may have changed the id, or a shared store, since its files were read.
         if self.registry.is_shared()
@@ -47,7 +47,7 @@ impl Guardian {
         }
 
         let (holder, key) = (self.holder(id)?, files.key(Folder::Accepted));
-        let sound_beats = self.roster.get(id).map_or(0, |member| member.sound_beats);
+        let matching_beats = self.roster.get(id).map_or(0, |member| member.matching_beats);
         let dispute = stir
             .dispute
             .take()
@@ -64,7 +64,7 @@ impl Guardian {
             unwatched: stir.unwatched,
             beats_since: dispute
                 .as_ref()
-                .map_or(0, |dispute| sound_beats.wrapping_sub(dispute.sound_beats_before)),
+                .map_or(0, |dispute| matching_beats.wrapping_sub(dispute.sound_beats_before)),
             now,
         };
         let may_repair = self.may_repair()? && self.settings.on_overwrite == OnOverwrite::Repair;
@@ -82,8 +82,8 @@ impl Guardian {
                     );
                     self.log(Event::Overwritten, Some(id), key, message)?;
                 }
-                let dispute =
-                    dispute.or_else(|| Some(Dispute { key: key.cloned(), sound_beats_before: sound_beats }));
+                let dispute = dispute
+                    .or_else(|| Some(Dispute { key: key.cloned(), sound_beats_before: matching_beats }));
                 return Ok(Some(Stir { due: now + SETTLE / 8, dispute, ..stir }));
             }
             (Verdict::Revoked, Some(holder), _) => {
@@ -164,8 +164,8 @@ impl Guardian {
                     "this banned key was accepted in Salt, and is removed again",
                 )?;
                 // Where Salt accepts keys by itself, the banned minion brings this about at each sign-in.
-                let rotation = self.rationed(Urgency::AtOnce)?;
-                self.registry.set_mark(Mark::MinionsRotation, Some(self.now.watch))?;
+                let rotation = self.limit_repeats(Urgency::AtOnce)?;
+                self.registry.set_mark(Mark::MinionCausedAesRotation, Some(self.now.listened))?;
                 self.registry.owe(id, Work { set_accepted: true, rotation, ..Work::NOTHING })
             }
         }
@@ -178,7 +178,7 @@ impl Guardian {
             let reason = format!(
                 "this key was written over the key of {id}, which is alive, and no machine has shown it"
             );
-            let (first_asked, last_asked) = (self.now.watch, self.now.watch);
+            let (first_asked, last_asked) = (self.now.listened, self.now.listened);
             let hold = Hold {
                 minion: id.clone(),
                 key: key.clone(),

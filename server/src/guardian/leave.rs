@@ -17,7 +17,7 @@ impl Guardian {
             .filter(|holder| holder.id == own.id)
             .map(|holder| holder.life)
             .unwrap_or_default();
-        if life.is_clone(self.now.watch) {
+        if life.is_clone(self.now.listened) {
             return Err(Kind::Refused
                 .because(
                     "clone",
@@ -34,7 +34,7 @@ impl Guardian {
                 self.command_for("retire", id, &own.key)
             )));
         }
-        if life.has_rival(run, self.hearing()) {
+        if life.has_rival(run, self.listening()) {
             let next = "If this machine is a copy, run: saltward-agent seal. If not, try again after two heartbeats.";
             return Err(Kind::Held.because("waiting", word_rival(id)).next(next));
         }

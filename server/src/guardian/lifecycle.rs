@@ -8,7 +8,7 @@ use super::Guardian;
 use crate::model::{End, Ending, Event, Incarnation, Liveness, Rule, Seq, Urgency, Work};
 use crate::policy::enrolment::{Bar, Past};
 use crate::policy::sharing::{self, Sharing};
-use crate::policy::{consul, rotation};
+use crate::policy::{aes, consul};
 use crate::registry::Mark;
 
 /// A key that is about to have an id.
@@ -56,9 +56,9 @@ impl Guardian {
 
     fn work_of_succession(&self, newcomer: &Newcomer, how: Ending) -> Result<Work> {
         let Newcomer { id, key, is_repeatable, .. } = newcomer;
-        let urgency = self.holder(id)?.map(|old| rotation::urgency(how, &old.life, self.now.watch));
+        let urgency = self.holder(id)?.map(|old| aes::urgency(how, &old.life, self.now.listened));
         let rotation = match urgency.unwrap_or_default() {
-            urgency if *is_repeatable => self.rationed(urgency)?,
+            urgency if *is_repeatable => self.limit_repeats(urgency)?,
             urgency => urgency,
         };
         // A machine that changes its key, or comes back, is still the machine that the cached data describes.
@@ -67,13 +67,18 @@ impl Guardian {
     }
 
     /// For a cause that a minion can repeat at will.
-    pub(super) fn rationed(&self, urgency: Urgency) -> Result<Urgency> {
+    pub(super) fn limit_repeats(&self, urgency: Urgency) -> Result<Urgency> {
         let interval = self.settings.aes_rotation_interval.0;
-        Ok(rotation::rationed(urgency, self.registry.mark(Mark::MinionsRotation)?, interval, self.now.watch))
+        Ok(aes::limit_repeats(
+            urgency,
+            self.registry.mark(Mark::MinionCausedAesRotation)?,
+            interval,
+            self.now.listened,
+        ))
     }
 
     fn work_of_removal(&self, holder: &Incarnation, how: Ending) -> Work {
-        let rotation = rotation::urgency(how, &holder.life, self.now.watch);
+        let rotation = aes::urgency(how, &holder.life, self.now.listened);
         Work { set_accepted: true, forget_cache: true, rotation, ..Work::NOTHING }
     }
 
@@ -89,7 +94,7 @@ impl Guardian {
         let Newcomer { id, key, pool, token, managed, unexplained, is_repeatable } = newcomer;
         self.owe_others(&id, work)?;
         if is_repeatable && (how == Ending::Rotated || work.rotation == Urgency::AtOnce) {
-            self.registry.set_mark(Mark::MinionsRotation, Some(self.now.watch))?;
+            self.registry.set_mark(Mark::MinionCausedAesRotation, Some(self.now.listened))?;
         }
         let displaced = self.holder(&id)?;
         let message = match &displaced {
@@ -105,7 +110,7 @@ impl Guardian {
         let earlier = self.registry.incarnation(&id, key.id())?;
         let life = Liveness {
             interval: if managed { self.settings.heartbeat.0 } else { Default::default() },
-            seen_at: self.now.watch,
+            seen_at: self.now.listened,
             last_seen: earlier.as_ref().and_then(|earlier| earlier.life.last_seen),
             ..Liveness::default()
         };
@@ -120,7 +125,7 @@ impl Guardian {
             managed,
             unexplained,
             began: seq,
-            since: self.now.watch,
+            since: self.now.listened,
             life,
             end: None,
         };
@@ -134,7 +139,7 @@ impl Guardian {
         }
         // With the id taken, even a predecessor that was only silent cannot come back by itself.
         if !is_in_doubt {
-            self.registry.release_consul_claims(&incarnation.minion, self.now.watch)?;
+            self.registry.release_consul_claims(&incarnation.minion, self.now.listened)?;
         }
         self.registry.renew_consul_claims(&incarnation.id)?;
         Ok(incarnation)
@@ -161,7 +166,7 @@ impl Guardian {
         // An unexplained key has no tokens, and the machine that it displaced may be alive.
         let releases_tokens = consul::releases_tokens(how, &pool) && !incarnation.unexplained;
         self.mark_ended(incarnation, how, seq)?;
-        if releases_tokens { self.registry.release_consul_claims(&id, self.now.watch) } else { Ok(()) }
+        if releases_tokens { self.registry.release_consul_claims(&id, self.now.listened) } else { Ok(()) }
     }
 
     /// Ends an incarnation so that it does not come back by itself. Says whether that changed anything.

@@ -9,7 +9,7 @@ use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Folder, KeyText};
 
 use super::Guardian;
-use crate::admin::{Flag, KeyRow, List, PoolRow, State};
+use crate::api::{Flag, KeyRow, List, PoolRow, State};
 use crate::model::{Hold, Incarnation, Rule};
 use crate::policy::enrolment::File;
 use crate::roster::Member;
@@ -18,7 +18,7 @@ impl Guardian {
     pub fn list(&self, filter: &List) -> Result<Vec<KeyRow>> {
         let shared = self.shared_keys();
         let is_unseen = |member: &Member| {
-            filter.unseen_for.is_none_or(|span| member.standing.life.silence(self.now.watch) >= span.0)
+            filter.unseen_for.is_none_or(|span| member.record.life.silence(self.now.listened) >= span.0)
         };
         let matches = |id: &MinionId| filter.glob.as_ref().is_none_or(|glob| glob.matches(id));
         let mut rows: Vec<_> = self
@@ -45,8 +45,7 @@ impl Guardian {
     }
 
     pub fn counts(&self) -> Result<BTreeMap<State, usize>> {
-        let listed =
-            <State as clap::ValueEnum>::value_variants().iter().filter(|&&state| state != State::Retired);
+        let listed = State::ALL.iter().filter(|&&state| state != State::Retired);
         let mut counts: BTreeMap<_, _> = listed.map(|&state| (state, 0)).collect();
         let mut count = |state| *counts.entry(state).or_default() += 1;
         self.unaccepted_rows()?.iter().for_each(|row| count(row.state));
@@ -91,21 +90,21 @@ impl Guardian {
     }
 
     fn state_of(&self, member: &Member) -> State {
-        match &member.standing {
-            standing if !standing.managed => State::Unmanaged,
-            standing if standing.life.is_beating(self.now.watch) => State::Alive,
+        match &member.record {
+            record if !record.managed => State::Unmanaged,
+            record if record.life.is_beating(self.now.listened) => State::Alive,
             _ => State::Silent,
         }
     }
 
     pub(super) fn holder_row(&self, id: &MinionId, member: &Member, shares_key: bool) -> KeyRow {
-        let (life, file) = (&member.standing.life, self.lookout.file(id));
+        let (life, file) = (&member.record.life, self.lookout.file(id));
         let flags = [
-            (Flag::Clone, life.is_clone(self.now.watch)),
+            (Flag::Clone, life.is_clone(self.now.listened)),
             (Flag::SharedKey, shares_key),
             (Flag::Overwritten, member.unexplained || matches!(file, File::Overwritten(_))),
-            (Flag::Protected, member.standing.protected),
-            (Flag::AgentSilent, life.outlives_its_agent(self.now.watch)),
+            (Flag::Protected, member.record.protected),
+            (Flag::AgentSilent, life.outlives_its_agent(self.now.listened)),
             (Flag::Vanished, file == File::Vanished),
         ];
         let flags = flags.into_iter().filter(|(_, applies)| *applies).map(|(flag, _)| flag).collect();

@@ -4,10 +4,10 @@ use std::time::Duration;
 use saltward_proto::MinionId;
 use saltward_salt::KeyText;
 
-use crate::hints::Hint;
+use crate::keys::Hint;
+use crate::model::ListenTime;
 use crate::policy::enrolment::File;
 use crate::policy::outside::FEWEST_IN_A_WIPE;
-use crate::time::Watch;
 
 /// How long a file must stay missing or blank before that is believed. Salt moves a key by
 /// deleting it and then writing it, and salt-cloud writes in place.
@@ -21,8 +21,8 @@ const SIGN_IN_FLIGHT: Duration = Duration::from_secs(1);
 pub(super) struct Lookout {
     pub stirs: HashMap<MinionId, Stir>,
     pub to_scan: Vec<MinionId>,
-    written: HashMap<MinionId, Watch>,
-    pub last_disappearance: Watch,
+    written: HashMap<MinionId, ListenTime>,
+    pub last_disappearance: ListenTime,
     /// Keys have gone unreported, and a scan is finding out how many.
     pub is_counting: bool,
     pub vanished: BTreeSet<MinionId>,
@@ -30,10 +30,10 @@ pub(super) struct Lookout {
 
 #[derive(Clone, Default)]
 pub(super) struct Stir {
-    pub due: Watch,
+    pub due: ListenTime,
     pub hint: Hint,
     /// Since when the holder's file has been missing, blank or damaged.
-    pub empty_since: Option<Watch>,
+    pub empty_since: Option<ListenTime>,
     /// It was seen missing, so whatever is there later was newly placed, not written over it.
     pub was_deleted: bool,
     pub unwatched: bool,
@@ -76,7 +76,7 @@ impl Lookout {
     }
 
     /// While keys are still going, or being counted, no missing one is believed.
-    pub fn is_wipe_under_way(&self, now: Watch) -> bool {
+    pub fn is_wipe_under_way(&self, now: ListenTime) -> bool {
         self.is_counting
             || (now - self.last_disappearance < SETTLE && self.missing().nth(FEWEST_IN_A_WIPE - 1).is_some())
     }
@@ -86,22 +86,22 @@ impl Lookout {
         self.vanished.remove(id);
     }
 
-    pub fn note_written(&mut self, id: &MinionId, now: Watch) {
+    pub fn note_written(&mut self, id: &MinionId, now: ListenTime) {
         self.written.insert(id.clone(), now);
     }
 
-    pub fn take_hint(&mut self, id: &MinionId, mut hint: Hint, now: Watch) {
+    pub fn take_hint(&mut self, id: &MinionId, mut hint: Hint, now: ListenTime) {
         hint.pended &= self.written.get(id).is_some_and(|&written| now - written < SIGN_IN_FLIGHT);
         let stir = self.stir(id, now + SETTLE);
         stir.was_deleted |= hint.deleted;
         stir.hint.absorb(hint);
     }
 
-    pub fn forget_old_writes(&mut self, now: Watch) {
+    pub fn forget_old_writes(&mut self, now: ListenTime) {
         self.written.retain(|_, &mut written| now - written < SIGN_IN_FLIGHT);
     }
 
-    pub fn stir(&mut self, id: &MinionId, due: Watch) -> &mut Stir {
+    pub fn stir(&mut self, id: &MinionId, due: ListenTime) -> &mut Stir {
         self.stirs.entry(id.clone()).or_insert_with(|| Stir { due, ..Stir::default() })
     }
 }

@@ -6,7 +6,7 @@ use saltward_base::{Kind, Result, text};
 use saltward_salt::{Folder, KeyText};
 
 use super::Guardian;
-use crate::admin::{Changes, MasterRow, Problem};
+use crate::api::{Changes, MasterRow, Problem};
 use crate::model::{Event, Master, MasterState, Presence, Store, Work};
 use crate::registry::Mark;
 
@@ -67,7 +67,7 @@ impl Guardian {
             name: name.clone(),
             store: self.registry.store,
             cluster,
-            listening_since: self.now.watch,
+            listening_since: self.now.listened,
             gained_key: Default::default(),
             presence: Presence::default(),
         };
@@ -124,8 +124,8 @@ impl Guardian {
 
     pub(super) fn begin_to_listen(&mut self) -> Result<()> {
         self.transaction(|guardian| {
-            let (now, cluster) = (guardian.now.watch, guardian.salt.cluster_id.clone());
-            guardian.registry.set_mark(Mark::Watch, Some(now))?;
+            let (now, cluster) = (guardian.now.listened, guardian.salt.cluster_id.clone());
+            guardian.registry.set_mark(Mark::ListenTime, Some(now))?;
             if cluster.is_some() && guardian.registry.is_shared() {
                 guardian.store.set_label(guardian.registry.store)?;
             }
@@ -138,7 +138,7 @@ impl Guardian {
             return Ok(());
         }
         self.transaction(|guardian| {
-            let moment = (guardian.now.watch, guardian.registry.last_seq()?);
+            let moment = (guardian.now.listened, guardian.registry.last_seq()?);
             guardian.change_own_master(|own| {
                 if presence.pins.iter().any(|pin| !own.presence.pins.contains(pin)) {
                     own.gained_key = moment;

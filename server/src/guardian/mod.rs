@@ -52,14 +52,13 @@ use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
 pub use upkeep::Tidying;
 
-use crate::hints::Hints;
-use crate::ledger::{Ledger, Share};
-use crate::model::{Entry, Event, Incarnation, Master, Rule, Seq};
-use crate::policy::liveness::Hearing;
+use crate::keys::Hints;
+use crate::model::{Entry, Event, Incarnation, ListenTime, Master, Now, Rule, Seq, Share};
+use crate::policy::liveness::Listening;
 use crate::registry::Registry;
 use crate::roster::Roster;
 use crate::settings::Settings;
-use crate::time::{Now, Watch};
+use crate::ssh::TrustList;
 
 /// How many ids share a transaction while nobody else waits for a turn. Tests have few ids, and must cross it.
 const BATCH_AT_START: usize = if cfg!(test) { 3 } else { 1000 };
@@ -70,19 +69,19 @@ const FILE_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Guardian {
     registry: Registry,
     store: KeyStore,
-    salt: Arc<MasterConfig>,
-    settings: Arc<Settings>,
+    pub salt: Arc<MasterConfig>,
+    pub settings: Arc<Settings>,
     roster: Arc<Roster>,
     hints: Arc<Hints>,
-    ledger: Arc<Ledger>,
-    dry_run: bool,
+    trust_list: Arc<TrustList>,
+    pub dry_run: bool,
     /// What a master that joins is called.
     host: String,
     masters: Vec<Master>,
     /// The last revision of a shared registry that memory holds.
     followed: u64,
     /// What this server last committed as [`Mark::Saved`](crate::registry::Mark::Saved).
-    saved: Option<Watch>,
+    saved: Option<ListenTime>,
     now: Now,
     /// Who the log says is acting.
     actor: String,
@@ -139,7 +138,7 @@ impl Guardian {
             salt,
             settings,
             hints: Arc::default(),
-            ledger: Arc::default(),
+            trust_list: Arc::default(),
             dry_run,
             host: host.to_owned(),
             masters: Vec::new(),
@@ -185,8 +184,8 @@ impl Guardian {
     }
 
     /// It may be later than it was told, where another server's watch is ahead.
-    pub fn watch(&self) -> Watch {
-        self.now.watch
+    pub fn watch(&self) -> ListenTime {
+        self.now.listened
     }
 
     pub fn roster(&self) -> &Arc<Roster> {
@@ -197,8 +196,8 @@ impl Guardian {
         &self.hints
     }
 
-    pub fn ledger(&self) -> &Arc<Ledger> {
-        &self.ledger
+    pub fn trust_list(&self) -> &Arc<TrustList> {
+        &self.trust_list
     }
 
     pub fn registry(&self) -> &Registry {
@@ -235,7 +234,7 @@ impl Guardian {
             self.roster.update(&id, holder.as_ref(), protected);
         }
         confirmed_gone.iter().for_each(|id| self.lookout.forget(id));
-        mended.iter().for_each(|id| self.roster.lockout_mended(id));
+        mended.iter().for_each(|id| self.roster.lockout_fixed(id));
         for entry in entries {
             let (id, key) = (
                 entry.id.as_ref().map(ToString::to_string),
@@ -282,7 +281,7 @@ impl Guardian {
         if let Some((holder, member)) = holder.as_mut().zip(self.roster.get(id))
             && holder.id == member.incarnation
         {
-            holder.life.merge(&member.standing.life);
+            holder.life.merge(&member.record.life);
         }
         Ok(holder)
     }
@@ -319,9 +318,9 @@ impl Guardian {
         id.command(verb, &format!("--fingerprint {}", self.short(key)))
     }
 
-    fn hearing(&self) -> Hearing {
+    fn listening(&self) -> Listening {
         let since = self.masters.iter().map(|master| master.listening_since).max();
-        Hearing { now: self.now.watch, since: since.unwrap_or(self.now.watch) }
+        Listening { now: self.now.listened, since: since.unwrap_or(self.now.listened) }
     }
 
     /// Refuses, before anything is recorded, a change that could not reach Salt's store.

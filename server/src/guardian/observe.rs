@@ -30,7 +30,7 @@ impl Guardian {
             .chunks(BATCH_AT_START)
             .try_for_each(|ids| self.reconcile(ids).map(drop))?;
         for batch in self.all_ids(self.store.ids()?)?.chunks(BATCH_AT_START) {
-            batch.iter().for_each(|id| self.lookout.stir(id, self.now.watch).unwatched = true);
+            batch.iter().for_each(|id| self.lookout.stir(id, self.now.listened).unwatched = true);
             self.examine(batch)?;
         }
         Ok(())
@@ -38,7 +38,7 @@ impl Guardian {
 
     /// Takes in hints, judges what has settled, and goes on with a scan, each for at most `batch` ids.
     pub fn observe(&mut self, batch: usize) -> Result<Next> {
-        let (now, hints) = (self.now.watch, self.hints.take(batch));
+        let (now, hints) = (self.now.listened, self.hints.take(batch));
         let has_more_hints = hints.len() == batch;
         for (id, hint) in hints {
             self.lookout.take_hint(&id, hint, now);
@@ -72,7 +72,7 @@ impl Guardian {
     pub(super) fn look_at(&mut self, ids: &[MinionId]) -> Result<()> {
         for id in ids {
             if let Some(hint) = self.hints.take_one(id) {
-                self.lookout.take_hint(id, hint, self.now.watch);
+                self.lookout.take_hint(id, hint, self.now.listened);
             }
         }
         self.examine(ids)
@@ -128,7 +128,7 @@ impl Guardian {
 
     /// Notes what may be gone again by the time the files are judged.
     pub(super) fn glance(&mut self, id: &MinionId, files: &KeyFiles) {
-        let now = self.now.watch;
+        let now = self.now.listened;
         let is_empty = self.lacks_a_key(id, files)
             && self.roster.members().contains_key(id)
             && !self.lookout.vanished.contains(id);

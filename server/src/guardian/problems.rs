@@ -9,7 +9,7 @@ use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyText};
 
 use super::Guardian;
-use crate::admin::Problem;
+use crate::api::Problem;
 use crate::model::{Incarnation, TokenState};
 use crate::policy::enrolment::{Bar, File};
 use crate::policy::sharing::{self, Machine};
@@ -42,12 +42,12 @@ impl Guardian {
         troubled.extend(self.registry.disagreements()?.into_iter().map(|(id, _)| id));
         let mut agent_silent = BTreeSet::new();
         for (id, member) in self.roster.members().iter() {
-            let life = &member.standing.life;
+            let life = &member.record.life;
             troubled.extend(
-                (member.unexplained || member.fault.is_some() || life.is_clone(self.now.watch))
+                (member.unexplained || member.fault.is_some() || life.is_clone(self.now.listened))
                     .then(|| id.clone()),
             );
-            agent_silent.extend(life.outlives_its_agent(self.now.watch).then(|| id.clone()));
+            agent_silent.extend(life.outlives_its_agent(self.now.listened).then(|| id.clone()));
         }
         problems.extend(self.cache_problems()?);
         problems.extend(self.shared_keys().into_values().filter_map(|ids| self.shared_key(ids)));
@@ -80,12 +80,12 @@ impl Guardian {
             problems.push(Problem::new("keys-vanished", self.lookout.vanished.iter().cloned(), message, fix));
         }
         if let Some(since) = self.registry.mark(Mark::Paused)? {
-            let message = format!("an operator paused saltward {} ago", roughly(self.now.watch - since));
+            let message = format!("an operator paused saltward {} ago", roughly(self.now.listened - since));
             problems.push(Problem::new("paused", [], message, "saltward resume"));
         }
-        for (pool, fallen) in &self.vigil.brakes {
+        for (pool, silent) in &self.vigil.brakes {
             let message = format!(
-                "{fallen} members of pool {pool} fell silent together, so none there is retired or replaced"
+                "{silent} members of pool {pool} fell silent together, so none there is retired or replaced"
             );
             problems.push(Problem::new(
                 "brake",
@@ -164,7 +164,7 @@ impl Guardian {
                 format!("{id} has a pending key beside its accepted one, which locks it out on Salt 3008");
             add("pending-shadows-accepted", message, self.store.command_to_remove(Folder::Pending, id));
         }
-        if holder.life.is_clone(self.now.watch) {
+        if holder.life.is_clone(self.now.listened) {
             let fix = "On the copy, run: saltward-agent seal, and enrol it under an id of its own";
             add("clone", format!("two machines run as {id} with one key, and both run its jobs"), fix.into());
         }
@@ -184,12 +184,12 @@ impl Guardian {
                     .key(Folder::Accepted)
                     .is_some_and(|accepted| accepted.id() == denied.id() && !accepted.reads_the_same(denied))
         };
-        let has_agent = holder.managed && holder.life.is_beating(self.now.watch);
+        let has_agent = holder.managed && holder.life.is_beating(self.now.listened);
         Ok(files.key(Folder::Denied).filter(|_| !has_agent).filter(is_another_form).cloned())
     }
 
     pub(super) fn machine_behind(&self, id: &MinionId) -> Machine {
-        let has_agent = self.roster.get(id).is_some_and(|member| member.standing.managed);
+        let has_agent = self.roster.get(id).is_some_and(|member| member.record.managed);
         let (salt, id) = (self.salt.clone(), id.clone());
         let grains =
             (!has_agent).then(|| self.cache_folder.wait(move || Ok(saltward_salt::is_proxy(&salt, &id))));

@@ -9,7 +9,7 @@ use saltward_salt::FingerprintPrefix;
 
 use super::Guardian;
 use super::wording::word_token_fault;
-use crate::admin::{CreateToken, NewToken, Scope};
+use crate::api::{CreateToken, NewToken, Scope};
 use crate::model::{Ending, Incarnation, TokenRecord};
 use crate::policy::tokens;
 
@@ -65,7 +65,7 @@ impl Guardian {
         let Some(named) = named else { return Ok(false) };
         let is_clone = self
             .holder(id)?
-            .is_some_and(|holder| holder.id == named.id && holder.life.is_clone(self.now.watch));
+            .is_some_and(|holder| holder.id == named.id && holder.life.is_clone(self.now.listened));
         let refusal = |code, cause: &str| -> Failure {
             let command = self.command_for("retire", id, &named.key);
             Kind::Refused

@@ -5,7 +5,7 @@ use saltward_base::{Kind, Result};
 use saltward_proto::MinionId;
 
 use super::{Guardian, LastPing};
-use crate::admin::{Changes, Prune};
+use crate::api::{Changes, Prune};
 use crate::model::Ending;
 use crate::policy::silence::{self, Spared};
 use crate::roster::Member;
@@ -29,7 +29,7 @@ impl Guardian {
                 Some(why) => plan.left(Some(id), why),
                 None => plan.did(
                     Some(id),
-                    format!("unseen for {}", roughly(member.standing.life.silence(self.now.watch))),
+                    format!("unseen for {}", roughly(member.record.life.silence(self.now.listened))),
                 ),
             }
         }
@@ -63,11 +63,11 @@ impl Guardian {
     fn is_unseen(&self, prune: &Prune, id: &MinionId, member: &Member) -> bool {
         prune.covers(id)
             && prune.pool.as_ref().is_none_or(|pool| *pool == member.pool)
-            && member.standing.life.silence(self.now.watch) >= prune.unseen_for.0
+            && member.record.life.silence(self.now.listened) >= prune.unseen_for.0
     }
 
     fn spared(&self, prune: &Prune, member: &Member) -> Option<&'static str> {
-        silence::spared_from_prune(&member.standing, prune.unseen_for.0, self.hearing()).map(
+        silence::spared_from_prune(&member.record, prune.unseen_for.0, self.listening()).map(
             |why| match why {
                 Spared::Protected => "it is protected",
                 Spared::Heartbeats => "its agent heartbeats",

@@ -276,15 +276,15 @@ impl Guardian {
         let Plan { id, files, .. } = plan;
         self.faults.remove(id);
         if plan.overtaken {
-            self.lookout.stir(id, self.now.watch);
+            self.lookout.stir(id, self.now.listened);
         } else if plan.work.set_accepted {
             self.lookout.forget(id);
         }
         if plan.judged != *files {
-            self.lookout.stir(id, self.now.watch);
+            self.lookout.stir(id, self.now.listened);
         }
         if let Some(key) = &plan.write {
-            self.lookout.note_written(id, self.now.watch);
+            self.lookout.note_written(id, self.now.listened);
             if files.key(Folder::Accepted).map(KeyText::id) != Some(key.id()) {
                 self.announcements.push(Announcement::KeyAccepted(id.clone()));
             }
@@ -297,7 +297,7 @@ impl Guardian {
             && denied.is_some()
             && denied == plan.holder.as_ref().map(KeyText::id)
         {
-            self.roster.lockout_mended(id);
+            self.roster.lockout_fixed(id);
         }
     }
 

@@ -6,8 +6,7 @@ use saltward_base::{Failure, Kind, Result};
 use saltward_proto::MinionId;
 
 use super::Guardian;
-use crate::model::{Master, MasterState, PingOutcome, PingRequest};
-use crate::time::{Watch, millis};
+use crate::model::{ListenTime, Master, MasterState, PingOutcome, PingRequest, millis};
 
 /// A ping that is this old was left behind by a server that stopped.
 const PING_LASTS: Duration = Duration::from_secs(900);
@@ -33,7 +32,7 @@ impl Guardian {
         }
         self.transaction(|guardian| {
             asked.iter().try_for_each(|master| {
-                guardian.registry.ask_for_ping(master.number, request, guardian.now.watch)
+                guardian.registry.ask_for_ping(master.number, request, guardian.now.listened)
             })
         })?;
         Ok(asked)
@@ -49,7 +48,7 @@ impl Guardian {
     }
 
     pub fn forget_ping(&mut self, ping: &str) -> Result<()> {
-        let stale = Watch(self.now.watch.0.saturating_sub(millis(PING_LASTS)));
+        let stale = ListenTime(self.now.listened.0.saturating_sub(millis(PING_LASTS)));
         self.transaction(|guardian| guardian.registry.forget_ping(ping, stale))
     }
 

@@ -4,13 +4,13 @@ use saltward_base::Result;
 use saltward_proto::KeyId;
 
 use super::Guardian;
-use crate::admin::Reliance;
+use crate::api::TlsKeyUsers;
 use crate::model::TokenState;
 use crate::policy::tokens;
 
 impl Guardian {
     /// Who would be stranded if every TLS key but `newest` were dropped.
-    pub fn reliance_on_old_keys(&mut self, newest: KeyId) -> Result<Reliance> {
+    pub fn reliance_on_old_keys(&mut self, newest: KeyId) -> Result<TlsKeyUsers> {
         self.save_liveness()?;
         let lacking = self.masters.iter().filter(|master| !master.presence.pins.contains(&newest));
         let (at, seq) = self.masters.iter().map(|master| master.gained_key).max().unwrap_or_default();
@@ -18,7 +18,7 @@ impl Guardian {
         let members = self.roster.members();
         let mut unheard: Vec<_> = members
             .iter()
-            .filter(|(_, member)| member.standing.managed && member.standing.life.beat_at <= Some(at))
+            .filter(|(_, member)| member.record.managed && member.record.life.beat_at <= Some(at))
             .map(|(id, _)| id.clone())
             .collect();
         drop(members);
@@ -28,7 +28,7 @@ impl Guardian {
         unheard.extend(may_return.filter(|old| old.life.beat_at <= Some(at)).map(|old| old.minion));
         unheard.sort();
         let earlier = self.registry.tokens()?.into_iter().filter(|token| token.made <= seq);
-        Ok(Reliance {
+        Ok(TlsKeyUsers {
             masters: lacking.map(|master| master.name.clone()).collect(),
             agents: unheard,
             tokens: earlier

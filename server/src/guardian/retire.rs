@@ -7,12 +7,11 @@ use saltward_base::Result;
 use saltward_proto::{MinionId, PoolName};
 
 use super::Guardian;
-use crate::model::{Ending, Event, Incarnation};
+use crate::model::{Ending, Event, Incarnation, ListenTime};
 use crate::policy::enrolment::{File, Halt, Ping};
-use crate::policy::silence::{self, Standing};
+use crate::policy::silence::{self, Record};
 use crate::registry::Mark;
 use crate::roster::Member;
-use crate::time::Watch;
 
 /// For how long a failed ping allows a replacement.
 const FAILED_PING_LASTS: Duration = Duration::from_secs(30);
@@ -23,7 +22,7 @@ const ANSWER_LASTS: Duration = Duration::from_secs(600);
 /// A ping that the master really sent.
 #[derive(Clone, Debug)]
 pub struct LastPing {
-    pub started: Watch,
+    pub started: ListenTime,
     pub asked: BTreeSet<MinionId>,
     pub answered: HashSet<MinionId>,
 }
@@ -42,8 +41,8 @@ pub(super) struct Vigil {
 
 struct PingRecord {
     incarnation: String,
-    started: Watch,
-    ended: Watch,
+    started: ListenTime,
+    ended: ListenTime,
     /// A master lacked the key, so its minion could not have answered.
     is_inconclusive: bool,
 }
@@ -53,7 +52,7 @@ impl Vigil {
         self.wished.insert(id.clone());
     }
 
-    pub fn recent_ping(&self, holder: &Incarnation, now: Watch) -> Option<Ping> {
+    pub fn recent_ping(&self, holder: &Incarnation, now: ListenTime) -> Option<Ping> {
         let ping = self.pings.get(&holder.minion).filter(|ping| ping.incarnation == holder.id)?;
         if holder.life.seen_at >= ping.started {
             Some(Ping::Answered)
@@ -70,7 +69,7 @@ impl Guardian {
         self.follow()?;
         self.protect_syndics()?;
         self.check_brakes()?;
-        let now = self.now.watch;
+        let now = self.now.listened;
         self.vigil.pings.retain(|_, ping| now - ping.ended < ANSWER_LASTS);
         let wished = std::mem::take(&mut self.vigil.wished);
         if self.global_halt()?.is_some() {
@@ -95,18 +94,18 @@ impl Guardian {
     }
 
     pub(super) fn take_in(&mut self, ping: &LastPing) -> Result<()> {
-        ping.answered.iter().for_each(|id| self.roster.sighted(id, true, self.now));
+        ping.answered.iter().for_each(|id| self.roster.note_seen(id, true, self.now));
         self.protect_syndics()
     }
 
     /// Retires `id` if it is still due, and lets a waiting enrolment know the result.
     pub(super) fn expire(&mut self, ping: &LastPing, id: &MinionId) -> Result<()> {
-        let Some(member) = self.roster.get(id).filter(|member| member.standing.since < ping.started) else {
+        let Some(member) = self.roster.get(id).filter(|member| member.record.since < ping.started) else {
             return Ok(());
         };
         let (incarnation, is_inconclusive) = (member.incarnation.clone(), !self.could_answer(id)?);
         let record =
-            PingRecord { incarnation, started: ping.started, ended: self.now.watch, is_inconclusive };
+            PingRecord { incarnation, started: ping.started, ended: self.now.listened, is_inconclusive };
         self.vigil.pings.insert(id.clone(), record);
         let is_due = self.failed(ping, id)?.is_some_and(|member| self.is_due(&member))
             && self.global_halt()?.is_none();
@@ -123,8 +122,7 @@ impl Guardian {
     /// The holder of `id`, if it could have answered `ping` and has given no sign of life of any kind since.
     /// It is asked within the transaction, since a heartbeat or another server may have come between.
     pub(super) fn failed(&self, ping: &LastPing, id: &MinionId) -> Result<Option<Member>> {
-        let is_silent =
-            |member: &Member| member.standing.since.max(member.standing.life.seen_at) < ping.started;
+        let is_silent = |member: &Member| member.record.since.max(member.record.life.seen_at) < ping.started;
         let member = self.roster.get(id).filter(is_silent);
         Ok(if member.is_some() && self.could_answer(id)? { member } else { None })
     }
@@ -139,24 +137,26 @@ impl Guardian {
     }
 
     fn is_due(&self, member: &Member) -> bool {
-        silence::is_due(&member.standing, &self.settings.pool(&member.pool), self.hearing())
+        silence::is_due(&member.record, &self.settings.pool(&member.pool), self.listening())
             && !self.vigil.brakes.contains_key(&member.pool)
             && !self.vigil.reported.contains(&member.incarnation)
     }
 
     pub(super) fn check_brakes(&mut self) -> Result<()> {
-        let mut pools: BTreeMap<PoolName, Vec<Standing>> = BTreeMap::new();
-        for member in self.roster.members().values().filter(|member| member.standing.managed) {
-            pools.entry(member.pool.clone()).or_default().push(member.standing);
+        let mut pools: BTreeMap<PoolName, Vec<Record>> = BTreeMap::new();
+        for member in self.roster.members().values().filter(|member| member.record.managed) {
+            pools.entry(member.pool.clone()).or_default().push(member.record);
         }
         let resumed_at = self.registry.mark(Mark::Resumed)?;
         let brakes: BTreeMap<_, _> = pools
             .into_iter()
             .filter(|(pool, _)| self.settings.pool(pool).brake)
-            .filter_map(|(pool, members)| Some((pool, silence::brake(&members, self.now.watch, resumed_at)?)))
+            .filter_map(|(pool, members)| {
+                Some((pool, silence::brake(&members, self.now.listened, resumed_at)?))
+            })
             .collect();
-        for (pool, fallen) in brakes.iter().filter(|(pool, _)| !self.vigil.brakes.contains_key(pool)) {
-            tracing::warn!(%pool, fallen, "most of this pool fell silent together, so none of it is retired or replaced");
+        for (pool, silent) in brakes.iter().filter(|(pool, _)| !self.vigil.brakes.contains_key(pool)) {
+            tracing::warn!(%pool, fallen = silent, "most of this pool fell silent together, so none of it is retired or replaced");
         }
         self.vigil.brakes = brakes;
         Ok(())

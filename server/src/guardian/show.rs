@@ -7,7 +7,7 @@ use saltward_salt::{Folder, KeyText};
 
 use super::listing::state_in;
 use super::{Guardian, problems};
-use crate::admin::{Explanation, KeyDetail, KeyRow, Problem, State};
+use crate::api::{Explanation, KeyDetail, KeyRow, Problem, State};
 use crate::model::{Incarnation, Rule};
 use crate::policy::enrolment::File;
 
@@ -33,7 +33,7 @@ impl Guardian {
             log,
         };
         if explanation.keys.is_empty() && explanation.problems.is_empty() && explanation.log.is_empty() {
-            let alike = self.registry.namesakes(id)?.pop();
+            let alike = self.registry.case_twins(id)?.pop();
             let next = alike.map_or_else(
                 || "See what there is with: saltward list".into(),
                 |alike| format!("Letter case counts: there is {alike}."),
@@ -79,7 +79,7 @@ impl Guardian {
     }
 
     fn word_life(&self, holder: &Incarnation) -> String {
-        let (life, now) = (&holder.life, self.now.watch);
+        let (life, now) = (&holder.life, self.now.listened);
         let heard = match (life.beat_at, life.last_seen) {
             (Some(beat), _) if beat >= life.seen_at => format!("last heartbeat {} ago", roughly(now - beat)),
             (_, Some(_)) => format!("unseen for {}", roughly(life.silence(now))),
@@ -160,7 +160,7 @@ impl Guardian {
             found.extend(
                 holder
                     .life
-                    .outlives_its_agent(self.now.watch)
+                    .outlives_its_agent(self.now.listened)
                     .then(|| problems::silent_agents([id.clone()].into())),
             );
         }

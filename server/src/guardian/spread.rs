@@ -10,7 +10,7 @@ use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyText};
 
 use super::Guardian;
-use crate::admin::Problem;
+use crate::api::Problem;
 use crate::model::{Event, Master, Store, Urgency, Work};
 
 impl Guardian {

@@ -9,12 +9,11 @@ use saltward_proto::ssh::{MOST_KEYS, Member, Publish};
 use saltward_proto::{KeyId, MinionId, PoolName};
 
 use super::Guardian;
-use crate::admin::SshMember;
-use crate::ledger::Share;
-use crate::model::{Ending, Event, Incarnation, Publication};
-use crate::policy::ssh::{self, Whereabouts};
+use crate::api::SshMember;
+use crate::model::{Ending, Event, Incarnation, Publication, Share};
+use crate::policy::ssh::{self, NameFacts};
 
-/// What a transaction has to tell the ledger once it has committed.
+/// What a transaction has to tell the trust_list once it has committed.
 #[derive(Default)]
 pub(super) struct SshNews {
     shares: Vec<Share>,
@@ -71,7 +70,7 @@ impl Guardian {
         // Coming or going, a machine changes whether its neighbours' names are theirs alone.
         let mut ids = touched.clone();
         for id in touched {
-            ids.extend(self.registry.namesakes(id)?);
+            ids.extend(self.registry.case_twins(id)?);
             for source in self.registry.sources_of(id)? {
                 ids.extend(self.registry.publishers_at(source)?);
             }
@@ -136,8 +135,8 @@ impl Guardian {
     }
 
     pub(super) fn tell_ledger(&self, earlier: Vec<Share>, news: SshNews) {
-        news.published.into_iter().for_each(|(id, published)| self.ledger.set_published(&id, published));
-        self.ledger.record(earlier.into_iter().chain(news.shares).collect());
+        news.published.into_iter().for_each(|(id, published)| self.trust_list.set_published(&id, published));
+        self.trust_list.record(earlier.into_iter().chain(news.shares).collect());
     }
 
     /// Saves `share` with the next stamp: milliseconds by the wall clock, unless that would not be later.
@@ -152,24 +151,24 @@ impl Guardian {
         let Some(Publication { keys, source, source_is_own }) = self.registry.publication(&holder.id)? else {
             return Ok(None);
         };
-        let whereabouts = Whereabouts {
+        let facts = NameFacts {
             source,
             source_is_own,
             source_is_shared: source
                 .map(|source| self.registry.publishers_at(source))
                 .transpose()?
                 .is_some_and(|ids| ids.len() > 1),
-            has_namesake: self.has_older_namesake(holder)?,
+            has_older_case_twin: self.has_older_case_twin(holder)?,
         };
-        Ok(Some(Member { id: holder.minion.clone(), names: ssh::names(&holder.minion, whereabouts), keys }))
+        Ok(Some(Member { id: holder.minion.clone(), names: ssh::names(&holder.minion, facts), keys }))
     }
 
     /// The name stays with whoever had it first, so that a newcomer cannot take it away.
-    fn has_older_namesake(&self, holder: &Incarnation) -> Result<bool> {
+    fn has_older_case_twin(&self, holder: &Incarnation) -> Result<bool> {
         let began =
             |id| Ok::<_, saltward_base::Failure>(self.registry.history(id)?.pop().map(|first| first.began));
-        let namesakes = self.registry.namesakes(&holder.minion)?;
-        namesakes.iter().try_fold(false, |found, other| Ok(found || began(other)? < began(&holder.minion)?))
+        let case_twins = self.registry.case_twins(&holder.minion)?;
+        case_twins.iter().try_fold(false, |found, other| Ok(found || began(other)? < began(&holder.minion)?))
     }
 
     /// Every machine that has published, whether or not its pool shares.

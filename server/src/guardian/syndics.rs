@@ -15,7 +15,7 @@ impl Guardian {
             known => known?,
         };
         ids.extend(self.hints.take_syndics());
-        ids.retain(|id| self.roster.get(id).is_some_and(|member| !member.standing.protected));
+        ids.retain(|id| self.roster.get(id).is_some_and(|member| !member.record.protected));
         if ids.is_empty() {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use saltward_base::{Kind, Result, text};
 use saltward_proto::{Contact, Secret, Token, TokenKind, random_name};
 
 use super::Guardian;
-use crate::admin::{CreateToken, NewToken, Scope, TokenRow};
+use crate::api::{CreateToken, NewToken, Scope, TokenRow};
 use crate::model::{Event, TokenRecord};
 use crate::policy::tokens;
 

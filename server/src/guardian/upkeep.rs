@@ -35,24 +35,24 @@ impl Guardian {
                 guardian.registry.set_mark(Mark::Vanished, None)?;
                 guardian.registry.set_mark(Mark::Restored, None)?;
             }
-            guardian.registry.set_mark(Mark::Saved, Some(guardian.now.watch))?;
-            guardian.registry.set_mark(Mark::Watch, Some(guardian.now.watch))
+            guardian.registry.set_mark(Mark::Saved, Some(guardian.now.listened))?;
+            guardian.registry.set_mark(Mark::ListenTime, Some(guardian.now.listened))
         });
         saved.inspect_err(|_| self.roster.put_back(&unsaved))?;
-        self.saved = Some(self.now.watch);
+        self.saved = Some(self.now.listened);
         Ok(())
     }
 
     /// Takes one turn at dropping what is of no more use. Only the archive and the log grow for ever.
     pub fn tidy(&mut self, state: &mut Tidying, batch: usize) -> Result<Next> {
         if !self.registry.leads()? {
-            self.ledger.forget_departures(self.registry.ssh_horizons()?);
+            self.trust_list.forget_departures(self.registry.ssh_horizons()?);
             return Ok(Next::Nothing);
         }
         let cutoff = self.now.before(self.settings.forget_after.0);
         let (last_token, is_more) = self.transaction(|Self { registry, now, .. }| {
             if state.last_token.is_empty() {
-                registry.expire_holds(now.before(HOLD_LASTS).watch)?;
+                registry.expire_holds(now.before(HOLD_LASTS).listened)?;
                 registry.trim_log()?;
             }
             let last_token = registry.forget_dead_tokens(&state.last_token, batch, now.wall, cutoff)?;
@@ -61,7 +61,7 @@ impl Guardian {
                 registry.forget_old_ssh_rows(cutoff.wall, batch)? | registry.forget_old_changes(batch)?,
             ))
         })?;
-        self.ledger.forget_departures(self.registry.ssh_horizons()?);
+        self.trust_list.forget_departures(self.registry.ssh_horizons()?);
         let next = Next::turn_if(is_more || last_token.is_some());
         last_token.into_iter().for_each(|last| state.last_token = last);
         Ok(next)
@@ -69,7 +69,7 @@ impl Guardian {
 
     /// If the routine ping is due, the minions whose only sign of life comes through Salt.
     pub fn routine_ping(&self) -> Result<Option<Vec<MinionId>>> {
-        let now = self.now.watch;
+        let now = self.now.listened;
         let last = self.registry.mark(Mark::Pinged)?;
         if self.settings.ping_interval.0.is_none_or(|interval| last.is_some_and(|last| now - last < interval))
         {
@@ -77,7 +77,7 @@ impl Guardian {
         }
         let (disagreed, members) = (self.own_disagreements()?, self.roster.members());
         let quiet = members.iter().filter(|(id, member)| {
-            !member.standing.life.is_beating(now)
+            !member.record.life.is_beating(now)
                 && !self.lookout.vanished.contains(id)
                 && !disagreed.contains(id)
         });
@@ -85,7 +85,7 @@ impl Guardian {
     }
 
     pub fn routine_ping_done(&mut self) -> Result<()> {
-        self.transaction(|guardian| guardian.registry.set_mark(Mark::Pinged, Some(guardian.now.watch)))
+        self.transaction(|guardian| guardian.registry.set_mark(Mark::Pinged, Some(guardian.now.listened)))
     }
 
     /// If an AES rotation should be asked for now, the number of the last removal that it would cover.
@@ -93,7 +93,7 @@ impl Guardian {
     pub fn rotation_due(&self, more_will_go: bool) -> Result<Option<u64>> {
         let rotations = self.registry.rotations()?;
         let wanted = self.salt.rotate_aes_key && !self.dry_run && (!more_will_go || rotations.is_urgent());
-        Ok((wanted && rotations.is_due(self.settings.aes_rotation_interval.0, self.now.watch))
+        Ok((wanted && rotations.is_due(self.settings.aes_rotation_interval.0, self.now.listened))
             .then_some(rotations.owed))
     }
 
@@ -101,7 +101,7 @@ impl Guardian {
         self.transaction(|guardian| {
             let mut rotations = guardian.registry.rotations()?;
             let removals = usize::try_from(covered.saturating_sub(rotations.done)).unwrap_or(usize::MAX);
-            (rotations.done, rotations.done_at) = (covered, Some(guardian.now.watch));
+            (rotations.done, rotations.done_at) = (covered, Some(guardian.now.listened));
             guardian.registry.save_rotations(&rotations)?;
             let message = format!(
                 "Salt changed its AES key, which shuts out {}",

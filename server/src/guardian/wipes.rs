@@ -38,11 +38,11 @@ impl Guardian {
 
     /// Sets aside the missing and damaged keys if they are too many. Says whether it is too early to tell.
     pub(super) fn check_for_wipe(&mut self) -> Result<bool> {
-        if self.lookout.is_wipe_under_way(self.now.watch) {
+        if self.lookout.is_wipe_under_way(self.now.listened) {
             return Ok(true);
         }
         let aside = self.look_for_unreported_losses()?;
-        if self.lookout.is_wipe_under_way(self.now.watch) {
+        if self.lookout.is_wipe_under_way(self.now.listened) {
             return Ok(true);
         }
         let members = self.roster.members();
@@ -90,7 +90,7 @@ impl Guardian {
             return Ok(());
         }
         self.transaction(|guardian| {
-            guardian.registry.set_mark(Mark::Vanished, Some(guardian.now.watch))?;
+            guardian.registry.set_mark(Mark::Vanished, Some(guardian.now.listened))?;
             let message =
                 format!("{} vanished from the master at once", text::count(gone.len(), "accepted key"));
             guardian.log(Event::Paused, None, None, message)
@@ -98,7 +98,7 @@ impl Guardian {
         for id in gone {
             // Each is still judged, so that the registry learns what its files are now.
             self.lookout.stirs.remove(&id);
-            self.lookout.stir(&id, self.now.watch);
+            self.lookout.stir(&id, self.now.listened);
             self.lookout.vanished.insert(id);
         }
         Ok(())

@@ -95,7 +95,7 @@ impl Guardian {
         // Whoever has no secret learns nothing about the holder.
         let told = holder.filter(|_| reason == HoldReason::HolderAlive);
         let detail = told.and_then(|holder| {
-            let since = roughly(self.now.watch - holder.life.beat_at?);
+            let since = roughly(self.now.listened - holder.life.beat_at?);
             Some(format!(" (last heartbeat {since} ago, key {}…)", self.short(&holder.key)))
         });
         let obstacle = Kind::Held.because("held", format_args!("{cause}{}", detail.unwrap_or_default()));
@@ -133,7 +133,7 @@ impl Guardian {
     }
 
     pub(super) fn word_silence(&self, holder: &Incarnation) -> String {
-        format!("silent for {} and did not answer a ping", roughly(holder.life.silence(self.now.watch)))
+        format!("silent for {} and did not answer a ping", roughly(holder.life.silence(self.now.listened)))
     }
 }
 

@@ -5,8 +5,7 @@ use saltward_proto::{Address, KeyId, MinionId};
 use saltward_salt::Folder;
 use serde::{Deserialize, Serialize};
 
-use super::Seq;
-use crate::time::Watch;
+use super::{ListenTime, Seq};
 
 /// The number of a key store.
 pub type Store = u64;
@@ -20,9 +19,9 @@ pub struct Master {
     pub store: Store,
     /// Salt's `cluster_id`. Masters that have the same one share a store.
     pub cluster: Option<String>,
-    pub listening_since: Watch,
+    pub listening_since: ListenTime,
     /// When its server last gained a TLS key, on the watch and in the log.
-    pub gained_key: (Watch, Seq),
+    pub gained_key: (ListenTime, Seq),
     pub presence: Presence,
 }
 
@@ -136,10 +135,10 @@ pub struct StaleCache {
 
 /// A master's AES rotations. Each removal takes a number; a rotation covers all numbers taken before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Rotations {
+pub struct AesRotations {
     pub owed: u64,
     /// The last number that cannot wait for the interval.
     pub urgent: u64,
     pub done: u64,
-    pub done_at: Option<Watch>,
+    pub done_at: Option<ListenTime>,
 }

@@ -1,19 +1,20 @@
 //! The things that the registry remembers.
 
 mod masters;
+mod time;
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 pub use masters::{
-    Master, MasterState, PingOutcome, PingRequest, Presence, Rotations, StaleCache, Store, Urgency, Work,
+    AesRotations, Master, MasterState, PingOutcome, PingRequest, Presence, StaleCache, Store, Urgency, Work,
 };
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind, ssh};
 use saltward_salt::{Fingerprint, KeyText};
 use serde::{Deserialize, Serialize};
-
-use crate::time::{Now, Watch};
+pub use time::{ListenTime, Now, millis};
 
 /// A position in the log. It orders events whatever the clocks do.
 pub type Seq = u64;
@@ -32,7 +33,7 @@ pub struct Incarnation {
     /// It took the place of an agent's key while nobody was watching, and nobody has vouched for it since.
     pub unexplained: bool,
     pub began: Seq,
-    pub since: Watch,
+    pub since: ListenTime,
     pub life: Liveness,
     pub end: Option<End>,
 }
@@ -85,35 +86,35 @@ impl Ending {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Liveness {
     /// The agent's last heartbeat or enrolment.
-    pub beat_at: Option<Watch>,
+    pub beat_at: Option<ListenTime>,
     /// The interval that the agent was last told to keep.
     pub interval: Duration,
     /// The last sign of life of any kind, or else when the key was first noticed or restored.
-    pub seen_at: Watch,
+    pub seen_at: ListenTime,
     pub last_seen: Option<Timestamp>,
     /// When two runs of the agent last alternated.
-    pub cloned_at: Option<Watch>,
+    pub cloned_at: Option<ListenTime>,
     /// The run of the agent that heartbeated last, and when.
-    pub run: Option<(Watch, u64)>,
+    pub run: Option<(ListenTime, u64)>,
     /// The last heartbeat of any other run.
-    pub other_run_at: Option<Watch>,
+    pub other_run_at: Option<ListenTime>,
     /// The last heartbeat which said that this key is also the one on the minion's disk.
-    pub sound_at: Option<Watch>,
+    pub sound_at: Option<ListenTime>,
 }
 
 impl Liveness {
-    pub fn sighted(&mut self, now: Now) {
-        self.seen_at = self.seen_at.max(now.watch);
+    pub fn note_seen(&mut self, now: Now) {
+        self.seen_at = self.seen_at.max(now.listened);
         self.last_seen = Some(now.wall);
     }
 
     pub fn beat(&mut self, now: Now, interval: Duration) {
-        self.sighted(now);
-        self.beat_at = self.beat_at.max(Some(now.watch));
+        self.note_seen(now);
+        self.beat_at = self.beat_at.max(Some(now.listened));
         self.interval = interval;
     }
 
-    pub fn heard_from(&mut self, run: (Watch, u64)) {
+    pub fn heard_from(&mut self, run: (ListenTime, u64)) {
         if let Some(known) = self.run.filter(|known| known.1 != run.1) {
             self.other_run_at = self.other_run_at.max(Some(known.0.min(run.0)));
         }
@@ -143,13 +144,24 @@ pub struct Publication {
     pub source_is_own: bool,
 }
 
+/// What one pool was last told of one incarnation.
+#[derive(Clone, Debug)]
+pub struct Share {
+    pub pool: PoolName,
+    pub id: MinionId,
+    pub key: KeyId,
+    pub stamp: u64,
+    /// `None` once it has gone.
+    pub member: Option<Arc<ssh::Member>>,
+}
+
 /// A Consul token that no machine claims any more.
 #[derive(Clone, Debug)]
 pub struct OwedToken {
     pub accessor: saltward_consul::Accessor,
     pub auth_method: String,
     pub minion: MinionId,
-    pub since: Watch,
+    pub since: ListenTime,
 }
 
 /// A token, less its secret.
@@ -190,8 +202,8 @@ pub struct Hold {
     pub source: Option<String>,
     /// The valid token that came with it, which decides its pool if it is approved.
     pub token: Option<String>,
-    pub first_asked: Watch,
-    pub last_asked: Watch,
+    pub first_asked: ListenTime,
+    pub last_asked: ListenTime,
     /// Whose allowance it counts against.
     pub origin: Option<String>,
 }

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use super::Pool;
-use super::liveness::Hearing;
-use crate::model::Ending;
-use crate::time::Watch;
+use super::liveness::Listening;
+use crate::model::{Ending, ListenTime};
 
 /// How many heartbeats a machine has for claiming its token again under a new key or id.
 const BEATS_TO_CLAIM: u32 = 3;
@@ -20,13 +19,13 @@ pub fn releases_tokens(how: Ending, pool: &Pool) -> bool {
 
 /// Whether a token that was given up at `since` would have been claimed by now, if anyone wanted it.
 pub fn is_abandoned(
-    since: Watch,
-    last_failed_claim: Option<Watch>,
+    since: ListenTime,
+    last_failed_claim: Option<ListenTime>,
     heartbeat: Duration,
-    hearing: Hearing,
+    listening: Listening,
 ) -> bool {
-    hearing.now - since.max(hearing.since) >= BEATS_TO_CLAIM * heartbeat
-        && last_failed_claim.is_none_or(|failed| hearing.now - failed >= CLAIM_RETRIED)
+    listening.now - since.max(listening.since) >= BEATS_TO_CLAIM * heartbeat
+        && last_failed_claim.is_none_or(|failed| listening.now - failed >= CLAIM_RETRIED)
 }
 
 #[cfg(test)]
@@ -35,13 +34,13 @@ mod tests {
 
     #[test]
     fn a_token_waits_until_its_machine_could_have_claimed_it_again() {
-        let at = |second: u64| Watch(second * 1000);
+        let at = |second: u64| ListenTime(second * 1000);
         let abandoned = |now, started, failed: Option<u64>| {
             is_abandoned(
                 at(100),
                 failed.map(at),
                 Duration::from_secs(30),
-                Hearing { now: at(now), since: at(started) },
+                Listening { now: at(now), since: at(started) },
             )
         };
         assert!(abandoned(190, 0, None) && abandoned(500, 400, Some(480)));

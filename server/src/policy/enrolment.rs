@@ -3,10 +3,9 @@
 use saltward_proto::KeyId;
 
 use super::Pool;
-use super::liveness::Hearing;
+use super::liveness::Listening;
 use super::tokens::{Authority, TokenFault};
-use crate::model::{End, Ending, Incarnation};
-use crate::time::Watch;
+use crate::model::{End, Ending, Incarnation, ListenTime};
 
 /// An agent asks for an id with a key that it has proved to hold.
 #[derive(Clone, Debug)]
@@ -15,7 +14,7 @@ pub struct Claim {
     pub authority: Authority,
     /// The key that signed for this one.
     pub endorsed_by: Option<KeyId>,
-    pub first_asked: Watch,
+    pub first_asked: ListenTime,
     /// The asking machine's own run of the agent.
     pub run: Option<u64>,
     /// The agent says that this key has enrolled before, with this very token.
@@ -34,7 +33,7 @@ pub struct Facts {
     pub key_of_another_id: bool,
     /// Some master accepts another key for the id than `holder`, or none.
     pub masters_disagree: bool,
-    pub hearing: Hearing,
+    pub listening: Listening,
 }
 
 #[derive(Clone, Debug)]
@@ -161,7 +160,7 @@ pub fn decide(claim: &Claim, facts: &Facts) -> Decision {
     if let Some(holder) = holder
         .filter(|holder| !facts.masters_disagree && claim.endorsed_by == Some(holder.incarnation.key.id()))
     {
-        return rotate(claim, holder, facts.hearing); // Row 7
+        return rotate(claim, holder, facts.listening); // Row 7
     }
     // The registry is older than this enrolment, so it cannot know why the key went.
     if claim.is_repeat && facts.past.is_none() && claim.authority.pool().is_some() {
@@ -178,29 +177,29 @@ pub fn decide(claim: &Claim, facts: &Facts) -> Decision {
         (Authority::Pool(_), None) => Decision::Accept, // Row 9
         (Authority::Invalid(fault), _) => Decision::Refuse(Refusal::Token(*fault)), // Row 11
         (_, Some(holder)) if holder.file != File::Intact => Decision::Hold(HoldReason::FileInDoubt),
-        (Authority::Pool(_), Some(holder)) => contest(claim, holder, facts.hearing), // Rows 10 and 12
-        (Authority::None, _) => Decision::Hold(HoldReason::NoSecret),                // Row 12
+        (Authority::Pool(_), Some(holder)) => contest(claim, holder, facts.listening), // Rows 10 and 12
+        (Authority::None, _) => Decision::Hold(HoldReason::NoSecret),                  // Row 12
     }
 }
 
-fn rotate(claim: &Claim, holder: &Holder, hearing: Hearing) -> Decision {
+fn rotate(claim: &Claim, holder: &Holder, listening: Listening) -> Decision {
     let life = &holder.incarnation.life;
     match holder {
-        _ if life.is_clone(hearing.now) => Decision::Hold(HoldReason::Clone),
+        _ if life.is_clone(listening.now) => Decision::Hold(HoldReason::Clone),
         Holder { shares_key: true, .. } => Decision::Hold(HoldReason::SharedKey),
-        _ if life.has_rival(claim.run, hearing) => Decision::Wait(Wait::ForRival),
+        _ if life.has_rival(claim.run, listening) => Decision::Wait(Wait::ForRival),
         Holder { file: File::Intact, .. } => Decision::Rotate,
         _ => Decision::Hold(HoldReason::FileInDoubt),
     }
 }
 
 /// Decides whether a pool token may take an id that `holder` has.
-fn contest(claim: &Claim, holder: &Holder, hearing: Hearing) -> Decision {
+fn contest(claim: &Claim, holder: &Holder, listening: Listening) -> Decision {
     let Incarnation { pool, managed, life, .. } = &holder.incarnation;
     let Some(replace_after) = holder.pool.replace_after else {
         return Decision::Hold(HoldReason::NeverReplaced);
     };
-    let overdue = life.is_overdue(replace_after, hearing);
+    let overdue = life.is_overdue(replace_after, listening);
     match (holder.halt, holder.ping) {
         _ if !managed => Decision::Hold(HoldReason::HolderHasNoAgent),
         _ if claim.authority.pool() != Some(pool) => Decision::Hold(HoldReason::OtherPool),

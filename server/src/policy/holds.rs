@@ -12,14 +12,14 @@ const MOST_IN_ALL: u64 = 5000;
 
 /// The holds that there are already. The asker's own are those from its address, with its token or with none.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Crowd {
+pub struct HoldCounts {
     pub own_for_id: u64,
     pub for_id: u64,
     pub own: u64,
     pub all: u64,
 }
 
-pub fn has_room(crowd: Crowd, has_token: bool) -> bool {
+pub fn has_room(crowd: HoldCounts, has_token: bool) -> bool {
     let share = 1 + u64::from(has_token);
     // A second key is always recorded, so that the first cannot pass for the only one that asked.
     crowd.for_id == 1
@@ -35,12 +35,12 @@ mod tests {
 
     #[test]
     fn each_limit_admits_its_last_hold_and_no_more() {
-        let none = Crowd::default();
-        let limits: [(&dyn Fn(u64) -> Crowd, _, _); 4] = [
-            (&|own_for_id| Crowd { own_for_id, for_id: own_for_id, ..none }, 5, 5),
-            (&|own| Crowd { own, ..none }, 1000, 1000),
-            (&|for_id| Crowd { for_id, ..none }, 20, 40),
-            (&|all| Crowd { all, ..none }, 5000, 10_000),
+        let none = HoldCounts::default();
+        let limits: [(&dyn Fn(u64) -> HoldCounts, _, _); 4] = [
+            (&|own_for_id| HoldCounts { own_for_id, for_id: own_for_id, ..none }, 5, 5),
+            (&|own| HoldCounts { own, ..none }, 1000, 1000),
+            (&|for_id| HoldCounts { for_id, ..none }, 20, 40),
+            (&|all| HoldCounts { all, ..none }, 5000, 10_000),
         ];
         for (crowd, without_token, with_token) in limits {
             for (most, has_token) in [(without_token, false), (with_token, true)] {
@@ -51,6 +51,6 @@ mod tests {
 
     #[test]
     fn a_lone_hold_can_always_be_contested() {
-        assert!(has_room(Crowd { own_for_id: 1, for_id: 1, own: 1000, all: 10_000 }, false));
+        assert!(has_room(HoldCounts { own_for_id: 1, for_id: 1, own: 1000, all: 10_000 }, false));
     }
 }

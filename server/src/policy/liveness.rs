@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::Liveness;
-use crate::time::Watch;
+use crate::model::{ListenTime, Liveness};
 
 /// An agent is silent after missing this many heartbeats.
 const MISSED_WHEN_SILENT: u32 = 3;
@@ -12,53 +11,55 @@ const MISSED_WHEN_SILENT: u32 = 3;
 const CLONE_FLAG_BEATS: u32 = 10;
 
 /// A minion that does not heartbeat may be alive for this long after a sign of life: two hourly pings.
-const SIGHTING_LASTS: Duration = Duration::from_secs(2 * 3600);
+const SIGN_OF_LIFE_LASTS: Duration = Duration::from_secs(2 * 3600);
 
 /// The present on the watch, and when this server began to listen.
 #[derive(Clone, Copy, Debug)]
-pub struct Hearing {
-    pub now: Watch,
-    pub since: Watch,
+pub struct Listening {
+    pub now: ListenTime,
+    pub since: ListenTime,
 }
 
 impl Liveness {
-    pub fn silence(&self, now: Watch) -> Duration {
+    pub fn silence(&self, now: ListenTime) -> Duration {
         now - self.seen_at
     }
 
-    pub fn is_beating(&self, now: Watch) -> bool {
+    pub fn is_beating(&self, now: ListenTime) -> bool {
         self.beat_at.is_some_and(|beat| now - beat < MISSED_WHEN_SILENT * self.interval)
     }
 
     /// Whether Salt has heard from the minion well after its agent stopped.
-    pub fn outlives_its_agent(&self, now: Watch) -> bool {
+    pub fn outlives_its_agent(&self, now: ListenTime) -> bool {
         let seen_later = self.beat_at.is_some_and(|beat| self.seen_at - beat >= 2 * self.interval);
-        seen_later && !self.is_beating(now) && self.silence(now) < SIGHTING_LASTS
+        seen_later && !self.is_beating(now) && self.silence(now) < SIGN_OF_LIFE_LASTS
     }
 
     /// Whether the machine could still be reading Salt's broadcasts.
-    pub fn may_be_listening(&self, now: Watch) -> bool {
-        let agentless = self.beat_at.is_none() && self.silence(now) < SIGHTING_LASTS;
+    pub fn may_be_listening(&self, now: ListenTime) -> bool {
+        let agentless = self.beat_at.is_none() && self.silence(now) < SIGN_OF_LIFE_LASTS;
         self.is_beating(now) || self.outlives_its_agent(now) || agentless
     }
 
     /// Whether it has been silent for `limit`. However low that is set, a gap between two heartbeats
     /// never counts, nor does the time that agents need to find a server that has just started.
-    pub fn is_overdue(&self, limit: Duration, hearing: Hearing) -> bool {
-        self.silence(hearing.now) >= limit.max(2 * self.interval)
-            && hearing.now - hearing.since >= MISSED_WHEN_SILENT * self.interval
+    pub fn is_overdue(&self, limit: Duration, listening: Listening) -> bool {
+        self.silence(listening.now) >= limit.max(2 * self.interval)
+            && listening.now - listening.since >= MISSED_WHEN_SILENT * self.interval
     }
 
     /// Whether a run of the agent other than `own` may still be using this key. It is either the
     /// original of a clone that is not flagged yet, or the same machine's last run, which soon passes.
-    pub fn has_rival(&self, own: Option<u64>, hearing: Hearing) -> bool {
+    pub fn has_rival(&self, own: Option<u64>, listening: Listening) -> bool {
         let last = self.run.filter(|&(_, run)| Some(run) != own).map(|(at, _)| at).or(self.other_run_at);
-        let lately = |at: Watch| hearing.now - at < 2 * self.interval;
+        let lately = |at: ListenTime| listening.now - at < 2 * self.interval;
         // A rival that was heard just before the server stopped needs time to find it again.
-        last.is_some_and(|at| lately(at) || (lately(hearing.since) && hearing.since - at < 2 * self.interval))
+        last.is_some_and(|at| {
+            lately(at) || (lately(listening.since) && listening.since - at < 2 * self.interval)
+        })
     }
 
-    pub fn is_clone(&self, now: Watch) -> bool {
+    pub fn is_clone(&self, now: ListenTime) -> bool {
         self.cloned_at.is_some_and(|at| now - at < CLONE_FLAG_BEATS * self.interval)
     }
 }
@@ -111,7 +112,10 @@ mod tests {
     fn no_limit_is_low_enough_to_catch_an_agent_between_heartbeats_or_after_a_restart() {
         let life = Liveness { interval: Duration::from_secs(30), ..Liveness::default() };
         let overdue = |now: u64, since: u64| {
-            life.is_overdue(Duration::ZERO, Hearing { now: Watch(now * 1000), since: Watch(since * 1000) })
+            life.is_overdue(
+                Duration::ZERO,
+                Listening { now: ListenTime(now * 1000), since: ListenTime(since * 1000) },
+            )
         };
         assert_eq!([overdue(59, 0), overdue(90, 0), overdue(1000, 950)], [false, true, false]);
     }

@@ -1,12 +1,12 @@
 //! Every decision, as pure functions: state and time in, a decision and its reason out.
 //! Nothing here reads a file, a database or a clock.
 
+pub mod aes;
 pub mod consul;
 pub mod enrolment;
 pub mod holds;
 pub mod liveness;
 pub mod outside;
-pub mod rotation;
 pub mod sharing;
 pub mod silence;
 pub mod ssh;

@@ -2,8 +2,7 @@
 
 use saltward_salt::KeyText;
 
-use crate::model::Incarnation;
-use crate::time::Watch;
+use crate::model::{Incarnation, ListenTime};
 
 /// The heartbeats that the holder must send after an overwrite to get its file back.
 const BEATS_TO_REPAIR: u32 = 2;
@@ -24,7 +23,7 @@ pub struct Sight<'a> {
     pub unwatched: bool,
     /// How often the holder has heartbeated, with its own key on its disk, since the change.
     pub beats_since: u32,
-    pub now: Watch,
+    pub now: ListenTime,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use saltward_proto::MinionId;
 use saltward_proto::ssh::HostName;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Whereabouts {
+pub struct NameFacts {
     /// Where its agent connected from.
     pub source: Option<IpAddr>,
     /// The agent says that the source is the machine's own address, and not a gateway's.
@@ -14,16 +14,16 @@ pub struct Whereabouts {
     /// Another machine's agent has connected from there too.
     pub source_is_shared: bool,
     /// An older id differs only in letter case, which SSH ignores.
-    pub has_namesake: bool,
+    pub has_older_case_twin: bool,
 }
 
-pub fn names(id: &MinionId, whereabouts: Whereabouts) -> Vec<HostName> {
-    let Whereabouts { source, source_is_own, source_is_shared, has_namesake } = whereabouts;
+pub fn names(id: &MinionId, facts: NameFacts) -> Vec<HostName> {
+    let NameFacts { source, source_is_own, source_is_shared, has_older_case_twin } = facts;
     let name = id.as_str().to_ascii_lowercase();
     // An id is free text, so one that reads as an address or as "this host" is not known to be this machine.
     let is_address = name.parse::<IpAddr>().is_ok() || name.contains(':');
     let is_local = name == "localhost" || name.starts_with("localhost.") || name.ends_with(".localhost");
-    let name = (!is_address && !is_local && !has_namesake).then_some(name);
+    let name = (!is_address && !is_local && !has_older_case_twin).then_some(name);
     let address = source.filter(|source| source_is_own && !source_is_shared && !source.is_loopback());
     name.into_iter()
         .chain(address.map(|address| address.to_string()))
@@ -35,15 +35,15 @@ pub fn names(id: &MinionId, whereabouts: Whereabouts) -> Vec<HostName> {
 mod tests {
     use super::*;
 
-    fn named(id: &str, change: impl FnOnce(&mut Whereabouts)) -> String {
-        let mut whereabouts = Whereabouts {
+    fn named(id: &str, change: impl FnOnce(&mut NameFacts)) -> String {
+        let mut facts = NameFacts {
             source: "192.0.2.1".parse().ok(),
             source_is_own: true,
             source_is_shared: false,
-            has_namesake: false,
+            has_older_case_twin: false,
         };
-        change(&mut whereabouts);
-        names(&id.parse().unwrap(), whereabouts).iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+        change(&mut facts);
+        names(&id.parse().unwrap(), facts).iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
     }
 
     #[test]
@@ -63,6 +63,6 @@ mod tests {
         for id in ["192.0.2.7", "::1", "LocalHost", "!web1", "@revoked", "a b"] {
             assert_eq!(named(id, |_| {}), "192.0.2.1", "{id}");
         }
-        assert_eq!(named("web1", |at| at.has_namesake = true), "192.0.2.1");
+        assert_eq!(named("web1", |at| at.has_older_case_twin = true), "192.0.2.1");
     }
 }

@@ -2,8 +2,7 @@
 
 use saltward_proto::{MinionId, PoolName, TokenKind};
 
-use crate::model::{Seq, TokenRecord, TokenState};
-use crate::time::Now;
+use crate::model::{Now, Seq, TokenRecord, TokenState};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Authority {
@@ -77,7 +76,7 @@ pub fn state(token: &TokenRecord, now: Now) -> TokenState {
     } else if token.max_uses.is_some_and(|most| token.uses >= most) {
         TokenState::Spent
     // Either clock ends it, so that setting the wall clock back does not keep it alive for long.
-    } else if token.expires.is_some_and(|end| now.wall > end.wall || now.watch >= end.watch) {
+    } else if token.expires.is_some_and(|end| now.wall > end.wall || now.listened >= end.listened) {
         TokenState::Expired
     } else {
         TokenState::Valid

@@ -7,8 +7,9 @@ use saltward_proto::Secret;
 
 use super::postgres::Postgres;
 use super::sqlite::Sqlite;
-use super::{Database, Engine, Mark, Registry};
-use crate::time::Watch;
+use super::{Engine, Mark, Registry};
+use crate::model::ListenTime;
+use crate::settings::Database;
 
 /// Writes a consistent copy to the new file `path`. It reads over a connection of its own, so no writer waits.
 pub fn back_up(file: &Path, database: Option<&Database>, path: &Path, identity_pem: &Secret) -> Result<()> {
@@ -22,7 +23,7 @@ pub fn back_up(file: &Path, database: Option<&Database>, path: &Path, identity_p
         "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; CREATE TABLE backed_up_identity (pem TEXT NOT NULL)",
     )?;
     source.copy_into(&copy)?;
-    copy.run("INSERT INTO backed_up_identity VALUES (?1)", &[&identity_pem.expose()])
+    copy.run("INSERT INTO backed_up_identity (pem) VALUES (?1)", &[&identity_pem.expose()])
 }
 
 impl Registry {
@@ -37,7 +38,7 @@ impl Registry {
 
     /// Makes a backup the registry in use.
     pub fn forget_backed_up_identity(&self) -> Result<()> {
-        self.set_mark(Mark::Restored, Some(Watch(0)))?;
+        self.set_mark(Mark::Restored, Some(ListenTime(0)))?;
         self.engine
             .batch("PRAGMA secure_delete = ON; DROP TABLE backed_up_identity; PRAGMA secure_delete = OFF")
     }

@@ -30,7 +30,8 @@ impl Registry {
 
     pub fn add_stale_cache(&self, id: &MinionId, failure: Option<&Failure>) -> Result<()> {
         self.run(
-            "INSERT INTO stale_caches VALUES (?1, ?2, ?3, ?4) ON CONFLICT (store, minion) DO UPDATE SET owed = ?3, failure = ?4",
+            "INSERT INTO stale_caches (store, minion, owed, failure) VALUES (?1, ?2, ?3, ?4) \
+             ON CONFLICT (store, minion) DO UPDATE SET owed = ?3, failure = ?4",
             &[&self.store, id, &self.last_seq()?, &failure.map(Json)],
         )
     }

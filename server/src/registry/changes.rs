@@ -27,7 +27,7 @@ impl Registry {
     pub(super) fn take_revision(&self) -> Result<u64> {
         if self.is_shared() && self.revision.get().is_none() {
             let next = self.revision()? + 1;
-            self.set_mark(Mark::Revision, Some(crate::time::Watch(next)))?;
+            self.set_mark(Mark::Revision, Some(crate::model::ListenTime(next)))?;
             self.revision.set(Some(next));
         }
         Ok(self.revision.get().unwrap_or(0))
@@ -37,7 +37,8 @@ impl Registry {
         if !self.is_shared() {
             return Ok(());
         }
-        let sql = "INSERT INTO changes VALUES (?1, ?2) ON CONFLICT (minion) DO UPDATE SET revision = ?2";
+        let sql = "INSERT INTO changes (minion, revision) VALUES (?1, ?2) \
+            ON CONFLICT (minion) DO UPDATE SET revision = ?2";
         self.run(sql, &[id, &self.take_revision()?])
     }
 

@@ -7,8 +7,7 @@ use saltward_consul::{Accessor, LoginToken};
 use saltward_proto::MinionId;
 
 use super::Registry;
-use crate::model::{OwedToken, Seq};
-use crate::time::Watch;
+use crate::model::{ListenTime, OwedToken, Seq};
 
 impl Registry {
     /// The incarnation's tokens, the oldest first.
@@ -27,7 +26,8 @@ impl Registry {
 
     pub fn add_consul_claim(&self, incarnation: &str, token: &LoginToken, bound: Seq) -> Result<()> {
         self.run(
-            "INSERT INTO consul_claims VALUES (?1, ?2, ?3, ?4, NULL, (SELECT minion FROM incarnations WHERE id = ?2))",
+            "INSERT INTO consul_claims (accessor, incarnation, auth_method, bound, minion) \
+             VALUES (?1, ?2, ?3, ?4, (SELECT minion FROM incarnations WHERE id = ?2))",
             &[&token.accessor, &incarnation, &token.auth_method, &bound],
         )
     }
@@ -41,14 +41,16 @@ impl Registry {
 
     pub fn hand_over_consul_claims(&self, from: &str, to: &str) -> Result<()> {
         self.run(
-            "INSERT INTO consul_claims SELECT accessor, ?2, auth_method, bound, NULL, minion FROM consul_claims WHERE incarnation = ?1 ON CONFLICT DO NOTHING",
+            "INSERT INTO consul_claims (accessor, incarnation, auth_method, bound, minion) \
+             SELECT accessor, ?2, auth_method, bound, minion FROM consul_claims \
+             WHERE incarnation = ?1 ON CONFLICT DO NOTHING",
             &[&from, &to],
         )?;
         self.run("DELETE FROM consul_claims WHERE incarnation = ?1", &[&from])
     }
 
     /// Gives up the claims of every incarnation of `id` that has ended. An older server records no `minion`.
-    pub fn release_consul_claims(&self, id: &MinionId, now: Watch) -> Result<()> {
+    pub fn release_consul_claims(&self, id: &MinionId, now: ListenTime) -> Result<()> {
         self.run(
             "UPDATE consul_claims SET owed_since = ?2 WHERE (minion = ?1 OR minion IS NULL) AND owed_since IS NULL \
              AND EXISTS (SELECT 1 FROM incarnations WHERE id = incarnation AND incarnations.minion = ?1 AND ending IS NOT NULL)",

@@ -3,9 +3,11 @@ use saltward_proto::{KeyId, MinionId};
 
 use super::Registry;
 use super::value::{Row, ToValue};
-use crate::model::Hold;
-use crate::policy::holds::Crowd;
-use crate::time::Watch;
+use crate::model::{Hold, ListenTime};
+use crate::policy::holds::HoldCounts;
+
+const COLUMNS: &str =
+    "minion, key_id, key_text, waiting, reason, source, token, first_asked, last_asked, origin";
 
 fn read(row: &mut Row) -> Result<Hold> {
     Ok(Hold {
@@ -23,11 +25,8 @@ fn read(row: &mut Row) -> Result<Hold> {
 
 impl Registry {
     fn holds_where(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<Hold>> {
-        self.rows(
-            &format!("SELECT * FROM holds WHERE {condition} ORDER BY minion, first_asked"),
-            parameters,
-            read,
-        )
+        let sql = format!("SELECT {COLUMNS} FROM holds WHERE {condition} ORDER BY minion, first_asked");
+        self.rows(&sql, parameters, read)
     }
 
     pub fn all_holds(&self) -> Result<Vec<Hold>> {
@@ -43,12 +42,12 @@ impl Registry {
     }
 
     /// How many holds there are that a new one of `origin` for `id` would join.
-    pub fn crowd(&self, id: &MinionId, origin: &str) -> Result<Crowd> {
+    pub fn crowd(&self, id: &MinionId, origin: &str) -> Result<HoldCounts> {
         let count = |condition: &str, parameters: &[&dyn ToValue]| {
             let count = self.value(&format!("SELECT count(*) FROM holds {condition}"), parameters)?;
             Ok::<u64, saltward_base::Failure>(count.unwrap_or(0))
         };
-        Ok(Crowd {
+        Ok(HoldCounts {
             own_for_id: count("WHERE minion = ?1 AND origin = ?2", &[id, &origin])?,
             for_id: count("WHERE minion = ?1", &[id])?,
             own: count("WHERE origin = ?1", &[&origin])?,
@@ -58,21 +57,11 @@ impl Registry {
 
     pub fn save_hold(&self, hold: &Hold) -> Result<()> {
         let Hold { minion, key, waiting, reason, source, token, first_asked, last_asked, origin } = hold;
-        self.drop_hold(minion, key.id())?;
+        let (key_id, text) = (&key.id(), &key.as_str());
+        self.drop_hold(minion, *key_id)?;
         self.run(
-            "INSERT INTO holds VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)",
-            &[
-                minion,
-                &key.id(),
-                &key.as_str(),
-                waiting,
-                reason,
-                source,
-                token,
-                first_asked,
-                last_asked,
-                origin,
-            ],
+            &format!("INSERT INTO holds ({COLUMNS}) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)"),
+            &[minion, key_id, text, waiting, reason, source, token, first_asked, last_asked, origin],
         )
     }
 
@@ -84,7 +73,7 @@ impl Registry {
         self.changes("DELETE FROM holds WHERE minion = ?1", &[id])
     }
 
-    pub fn expire_holds(&self, last_asked_before: Watch) -> Result<()> {
+    pub fn expire_holds(&self, last_asked_before: ListenTime) -> Result<()> {
         self.run("DELETE FROM holds WHERE last_asked < ?1", &[&last_asked_before])
     }
 }

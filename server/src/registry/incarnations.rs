@@ -99,7 +99,7 @@ impl Registry {
     }
 
     /// The accepted ids that differ from `id` only in letter case.
-    pub fn namesakes(&self, id: &MinionId) -> Result<Vec<MinionId>> {
+    pub fn case_twins(&self, id: &MinionId) -> Result<Vec<MinionId>> {
         let sql =
             "SELECT minion FROM incarnations WHERE lower(minion) = ?2 AND minion <> ?1 AND ending IS NULL";
         self.values(sql, &[id, &id.as_str().to_ascii_lowercase()])
@@ -110,7 +110,8 @@ impl Registry {
             incarnation;
         let (how, seq, at) = (end.map(|end| end.how), end.map(|end| end.seq), end.map(|end| end.at));
         self.run(
-            "INSERT INTO incarnations VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13) \
+            "INSERT INTO incarnations (id, minion, key_id, key_text, pool, token, managed, unexplained, began, \
+             since, ending, ended, ended_at) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13) \
              ON CONFLICT (id) DO UPDATE SET key_text = ?4, pool = ?5, token = ?6, managed = ?7, unexplained = ?8, \
              began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13",
             &[id, minion, &key.id(), &key.as_str(), pool, token, managed, unexplained, began, since, &how, &seq, &at],
@@ -123,7 +124,7 @@ impl Registry {
     pub fn archive(&self, id: &MinionId, key: &KeyText) -> Result<bool> {
         Ok(self.incarnation(id, key.id())?.is_none()
             && self.changes(
-                "INSERT INTO archive VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
+                "INSERT INTO archive (minion, key_id, key_text) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
                 &[id, &key.id(), &key.as_str()],
             )?)
     }

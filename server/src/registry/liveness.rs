@@ -27,28 +27,29 @@ pub fn read(row: &mut Row) -> Result<Liveness> {
 impl Registry {
     /// Takes pairs of an incarnation's id and its liveness.
     pub fn save_liveness<'a>(&self, lives: impl IntoIterator<Item = (&'a str, &'a Liveness)>) -> Result<()> {
-        let sql = "INSERT INTO liveness VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) \
-            ON CONFLICT (incarnation) DO UPDATE SET beat_at = ?2, beat_every = ?3, seen_at = ?4, last_seen = ?5, \
-            cloned_at = ?6, run_at = ?7, run = ?8, other_run_at = ?9, sound_at = ?10, revision = ?11";
+        let sql = format!(
+            "INSERT INTO liveness (incarnation, revision, {COLUMNS}) \
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) \
+             ON CONFLICT (incarnation) DO UPDATE SET (revision, {COLUMNS}) = (?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)"
+        );
         let row = |(incarnation, life): (&str, &Liveness)| {
             let Liveness { beat_at, interval, seen_at, last_seen, cloned_at, run, other_run_at, sound_at } =
                 life;
-            let ((run_at, run), revision) = (run.unzip(), self.take_revision()?);
-            Ok(values(&[
-                &incarnation,
+            let (run_at, run) = &run.unzip();
+            let life = values(&[
                 beat_at,
                 interval,
                 seen_at,
                 last_seen,
                 cloned_at,
-                &run_at,
-                &run,
+                run_at,
+                run,
                 other_run_at,
                 sound_at,
-                &revision,
-            ]))
+            ]);
+            Ok([values(&[&incarnation, &self.take_revision()?]), life].concat())
         };
-        self.engine.execute(sql, &lives.into_iter().map(row).collect::<Result<Vec<_>>>()?).map(drop)
+        self.engine.execute(&sql, &lives.into_iter().map(row).collect::<Result<Vec<_>>>()?).map(drop)
     }
 
     /// What any server has saved after `revision`, each with its id and its incarnation's.

@@ -2,11 +2,13 @@ use saltward_base::Result;
 use saltward_proto::MinionId;
 
 use super::Registry;
-use super::value::Row;
+use super::value::{Row, ToValue};
 use crate::model::{Entry, Seq};
 
 /// Entries that any stranger can cause. Only this many are kept; all others are kept for good.
 const MOST_FROM_STRANGERS: u64 = 10_000;
+
+const COLUMNS: &str = "seq, time, minion, event, fingerprint, actor, message";
 
 fn read(row: &mut Row) -> Result<Entry> {
     Ok(Entry {
@@ -21,6 +23,10 @@ fn read(row: &mut Row) -> Result<Entry> {
 }
 
 impl Registry {
+    fn entries_where(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<Entry>> {
+        self.rows(&format!("SELECT {COLUMNS} FROM log WHERE {condition}"), parameters, read)
+    }
+
     pub fn last_seq(&self) -> Result<Seq> {
         Ok(self.value("SELECT seq FROM log ORDER BY seq DESC LIMIT 1", &[])?.unwrap_or(0))
     }
@@ -39,7 +45,7 @@ impl Registry {
     pub fn append(&self, entry: &Entry) -> Result<()> {
         let Entry { seq, time, id, event, fingerprint, actor, message } = entry;
         self.run(
-            "INSERT INTO log VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",
+            &format!("INSERT INTO log ({COLUMNS}) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"),
             &[seq, time, id, event, fingerprint, actor, message],
         )
     }
@@ -47,20 +53,16 @@ impl Registry {
     /// The first `most` entries after `after`, of one id or of all.
     pub fn log_after(&self, id: Option<&MinionId>, after: Seq, most: u64) -> Result<Vec<Entry>> {
         match id {
-            Some(id) => self.rows(
-                "SELECT * FROM log WHERE minion = ?3 AND seq > ?1 ORDER BY seq LIMIT ?2",
-                &[&after, &most, id],
-                read,
-            ),
-            None => {
-                self.rows("SELECT * FROM log WHERE seq > ?1 ORDER BY seq LIMIT ?2", &[&after, &most], read)
+            Some(id) => {
+                self.entries_where("minion = ?3 AND seq > ?1 ORDER BY seq LIMIT ?2", &[&after, &most, id])
             }
+            None => self.entries_where("seq > ?1 ORDER BY seq LIMIT ?2", &[&after, &most]),
         }
     }
 
     /// The last `most` entries of `id`, the newest first.
     pub fn recent_log(&self, id: &MinionId, most: u64) -> Result<Vec<Entry>> {
-        self.rows("SELECT * FROM log WHERE minion = ?1 ORDER BY seq DESC LIMIT ?2", &[id, &most], read)
+        self.entries_where("minion = ?1 ORDER BY seq DESC LIMIT ?2", &[id, &most])
     }
 
     pub fn trim_log(&self) -> Result<()> {

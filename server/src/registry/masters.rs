@@ -4,8 +4,7 @@ use saltward_base::Result;
 
 use super::Registry;
 use super::value::{Json, Row};
-use crate::model::{Master, PingOutcome, PingRequest, Rotations};
-use crate::time::Watch;
+use crate::model::{AesRotations, ListenTime, Master, PingOutcome, PingRequest};
 
 impl Registry {
     pub fn masters(&self) -> Result<Vec<Master>> {
@@ -28,7 +27,9 @@ impl Registry {
         let Master { number, name, store, cluster, listening_since, gained_key: (at, seq), presence } =
             master;
         self.run(
-            "INSERT INTO masters VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, 0, 0, NULL) ON CONFLICT (number) DO UPDATE \
+            "INSERT INTO masters (number, name, store, cluster, listening_since, gained_key_at, gained_key, presence, \
+             rotations_owed, rotations_urgent, rotations_done) \
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, 0, 0) ON CONFLICT (number) DO UPDATE \
              SET cluster = ?4, listening_since = ?5, gained_key_at = ?6, gained_key = ?7, presence = ?8",
             &[number, name, store, cluster, listening_since, at, seq, &Json(presence)],
         )
@@ -49,25 +50,30 @@ impl Registry {
         self.engine.sharing().map_or(Ok(true), |sharing| sharing.leads())
     }
 
-    pub fn rotations(&self) -> Result<Rotations> {
+    pub fn rotations(&self) -> Result<AesRotations> {
         let sql = "SELECT rotations_owed, rotations_urgent, rotations_done, rotated_at FROM masters WHERE number = ?1";
         let read = |row: &mut Row| {
-            Ok(Rotations { owed: row.take()?, urgent: row.take()?, done: row.take()?, done_at: row.take()? })
+            Ok(AesRotations {
+                owed: row.take()?,
+                urgent: row.take()?,
+                done: row.take()?,
+                done_at: row.take()?,
+            })
         };
         Ok(self.rows(sql, &[&self.master], read)?.pop().unwrap_or_default())
     }
 
-    pub fn save_rotations(&self, rotations: &Rotations) -> Result<()> {
-        let Rotations { owed, urgent, done, done_at } = rotations;
+    pub fn save_rotations(&self, rotations: &AesRotations) -> Result<()> {
+        let AesRotations { owed, urgent, done, done_at } = rotations;
         self.run(
             "UPDATE masters SET rotations_owed = ?2, rotations_urgent = ?3, rotations_done = ?4, rotated_at = ?5 WHERE number = ?1",
             &[&self.master, owed, urgent, done, done_at],
         )
     }
 
-    pub fn ask_for_ping(&self, master: u64, request: &PingRequest, now: Watch) -> Result<()> {
+    pub fn ask_for_ping(&self, master: u64, request: &PingRequest, now: ListenTime) -> Result<()> {
         self.run(
-            "INSERT INTO pings VALUES (?1, ?2, ?3, ?4, NULL)",
+            "INSERT INTO pings (id, master, asked_at, request) VALUES (?1, ?2, ?3, ?4)",
             &[&request.id, &master, &now, &Json(request)],
         )
     }
@@ -91,7 +97,7 @@ impl Registry {
     }
 
     /// Forgets one ping, and any that a server left behind when it stopped.
-    pub fn forget_ping(&self, ping: &str, asked_before: Watch) -> Result<()> {
+    pub fn forget_ping(&self, ping: &str, asked_before: ListenTime) -> Result<()> {
         self.run("DELETE FROM pings WHERE id = ?1 OR asked_at < ?2", &[&ping, &asked_before])
     }
 }

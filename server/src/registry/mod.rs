@@ -30,13 +30,13 @@ pub use backup::back_up;
 pub use changes::REVISIONS_KEPT;
 use engine::{Engine, values};
 use postgres::Postgres;
-pub use postgres::{DOWN, Database};
+pub use postgres::{DOWN, listen_for_commits};
 use saltward_base::Result;
 use sqlite::Sqlite;
 use value::{FromValue, Row, ToValue};
 
-use crate::model::Store;
-use crate::time::Watch;
+use crate::model::{ListenTime, Store};
+use crate::settings::Database;
 
 pub struct Registry {
     engine: Box<dyn Engine>,
@@ -51,7 +51,7 @@ pub struct Registry {
 #[derive(Clone, Copy, Debug)]
 pub enum Mark {
     /// The watch's own last reading.
-    Watch,
+    ListenTime,
     Paused,
     Resumed,
     /// The last routine ping by this server's master.
@@ -63,7 +63,7 @@ pub enum Mark {
     /// This registry is a backup, and this server has yet to find it in step with its store.
     Restored,
     /// A minion last gave cause for an urgent AES rotation.
-    MinionsRotation,
+    MinionCausedAesRotation,
     /// A machine showed a Consul token that could not be looked up.
     FailedClaim,
     /// This file's contents were copied to PostgreSQL.
@@ -75,14 +75,14 @@ pub enum Mark {
 impl Mark {
     fn name(self, master: u64) -> String {
         match self {
-            Self::Watch => "watch".into(),
+            Self::ListenTime => "watch".into(),
             Self::Paused => "paused".into(),
             Self::Resumed => "resumed".into(),
             Self::Pinged => format!("pinged by {master}"),
             Self::Saved => format!("saved by {master}"),
             Self::Vanished => format!("vanished from {master}"),
             Self::Restored => format!("restored by {master}"),
-            Self::MinionsRotation => "rotation for a minion".into(),
+            Self::MinionCausedAesRotation => "rotation for a minion".into(),
             Self::FailedClaim => "failed claim".into(),
             Self::Migrated => "migrated".into(),
             Self::Revision => "revision".into(),
@@ -134,15 +134,15 @@ impl Registry {
         self.end(work(self))
     }
 
-    pub fn mark(&self, mark: Mark) -> Result<Option<Watch>> {
+    pub fn mark(&self, mark: Mark) -> Result<Option<ListenTime>> {
         self.value("SELECT watch FROM marks WHERE name = ?1", &[&mark.name(self.master)])
     }
 
-    pub fn set_mark(&self, mark: Mark, watch: Option<Watch>) -> Result<()> {
+    pub fn set_mark(&self, mark: Mark, watch: Option<ListenTime>) -> Result<()> {
         let name = mark.name(self.master);
         match watch {
             Some(watch) => self.run(
-                "INSERT INTO marks VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET watch = ?2",
+                "INSERT INTO marks (name, watch) VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET watch = ?2",
                 &[&name, &watch],
             ),
             None => self.run("DELETE FROM marks WHERE name = ?1", &[&name]),

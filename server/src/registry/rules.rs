@@ -45,7 +45,7 @@ impl Registry {
     pub fn set_rule(&self, id: &MinionId, rule: Rule, applies: bool) -> Result<bool> {
         let (kind, key) = columns(rule);
         let sql = if applies {
-            "INSERT INTO rules VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING"
+            "INSERT INTO rules (minion, kind, key_id) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING"
         } else {
             "DELETE FROM rules WHERE minion = ?1 AND kind = ?2 AND key_id = ?3"
         };

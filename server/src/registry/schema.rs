@@ -22,7 +22,7 @@ impl Registry {
         }
         for (version, sql) in (1..).zip(MIGRATIONS).filter(|&(version, _): &(u64, _)| version > stored) {
             self.engine.batch(sql)?;
-            self.run("INSERT INTO migrations VALUES (?1)", &[&version])?;
+            self.run("INSERT INTO migrations (version) VALUES (?1)", &[&version])?;
         }
         Ok(())
     }

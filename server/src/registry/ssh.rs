@@ -9,31 +9,23 @@ use saltward_proto::{MinionId, PoolName};
 
 use super::Registry;
 use super::value::{Json, Row, ToValue};
-use crate::ledger::Share;
-use crate::model::Publication;
+use crate::model::{Publication, Share};
 
 impl Registry {
     pub fn publication(&self, incarnation: &str) -> Result<Option<Publication>> {
+        let sql = "SELECT keys, source, source_is_own FROM ssh_keys WHERE incarnation = ?1";
         let read = |row: &mut Row| {
-            Ok(Publication {
-                keys: row.take::<Json<_>>()?.0,
-                source: row.take()?,
-                source_is_own: row.take()?,
-            })
+            let Json(keys) = row.take()?;
+            Ok(Publication { keys, source: row.take()?, source_is_own: row.take()? })
         };
-        Ok(self
-            .rows(
-                "SELECT keys, source, source_is_own FROM ssh_keys WHERE incarnation = ?1",
-                &[&incarnation],
-                read,
-            )?
-            .pop())
+        Ok(self.rows(sql, &[&incarnation], read)?.pop())
     }
 
     pub fn save_publication(&self, incarnation: &str, publication: &Publication) -> Result<()> {
         let Publication { keys, source, source_is_own } = publication;
         self.run(
-            "INSERT INTO ssh_keys VALUES (?1, ?2, ?3, ?4, NULL) ON CONFLICT (incarnation) DO UPDATE SET keys = ?2, source = ?3, source_is_own = ?4",
+            "INSERT INTO ssh_keys (incarnation, keys, source, source_is_own) VALUES (?1, ?2, ?3, ?4) \
+             ON CONFLICT (incarnation) DO UPDATE SET keys = ?2, source = ?3, source_is_own = ?4",
             &[&incarnation, &Json(keys), source, source_is_own],
         )
     }
@@ -58,15 +50,11 @@ impl Registry {
     }
 
     fn shares_where(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<Share>> {
-        self.rows(&format!("SELECT * FROM ssh_shares WHERE {condition}"), parameters, |row| {
+        let sql = format!("SELECT minion, key_id, pool, stamp, member FROM ssh_shares WHERE {condition}");
+        self.rows(&sql, parameters, |row| {
             let (id, key, pool, stamp) = (row.take()?, row.take()?, row.take()?, row.take()?);
-            Ok(Share {
-                id,
-                key,
-                pool,
-                stamp,
-                member: row.take::<Option<Json<_>>>()?.map(|member| Arc::new(member.0)),
-            })
+            let member = row.take::<Option<Json<_>>>()?.map(|member| Arc::new(member.0));
+            Ok(Share { id, key, pool, stamp, member })
         })
     }
 
@@ -93,7 +81,8 @@ impl Registry {
         )?;
         for Share { pool, stamp, .. } in &old {
             self.run("DELETE FROM ssh_shares WHERE stamp = ?1", &[stamp])?;
-            let sql = "INSERT INTO ssh_horizons VALUES (?1, ?2) ON CONFLICT (pool) DO UPDATE SET stamp = ?2";
+            let sql = "INSERT INTO ssh_horizons (pool, stamp) VALUES (?1, ?2) \
+                ON CONFLICT (pool) DO UPDATE SET stamp = ?2";
             self.run(sql, &[pool, stamp])?;
         }
         let sql = "DELETE FROM ssh_keys WHERE incarnation IN (SELECT incarnation FROM ssh_keys WHERE ended_at < ?1 LIMIT ?2)";
@@ -108,7 +97,8 @@ impl Registry {
     pub fn save_share(&self, share: &Share) -> Result<()> {
         let Share { pool, id, key, stamp, member } = share;
         self.run(
-            "INSERT INTO ssh_shares VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (minion, key_id, pool) DO UPDATE SET stamp = ?4, member = ?5",
+            "INSERT INTO ssh_shares (minion, key_id, pool, stamp, member) VALUES (?1, ?2, ?3, ?4, ?5) \
+             ON CONFLICT (minion, key_id, pool) DO UPDATE SET stamp = ?4, member = ?5",
             &[id, key, pool, stamp, &member.as_ref().map(Json)],
         )
     }

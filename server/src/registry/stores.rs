@@ -66,7 +66,7 @@ impl Registry {
         files.iter().try_for_each(|(folder, key)| {
             let (key_id, text) = key.map(|key| (key.id(), key.as_str())).unzip();
             self.run(
-                "INSERT INTO seen VALUES (?1, ?2, ?3, ?4, ?5)",
+                "INSERT INTO seen (store, minion, folder, key_id, key_text) VALUES (?1, ?2, ?3, ?4, ?5)",
                 &[&self.store, id, &folder, &key_id, &text],
             )
         })
@@ -99,7 +99,8 @@ impl Registry {
         let Work { set_accepted, clear_pending, clear_denied, forget_cache, rotation, rejected, attempted } =
             work.and(self.work_in(store, id)?.unwrap_or_default());
         self.run(
-            "INSERT INTO work VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (store, minion) DO UPDATE \
+            "INSERT INTO work (store, minion, set_accepted, clear_pending, clear_denied, forget_cache, rotation, \
+             rejected, attempted) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT (store, minion) DO UPDATE \
              SET set_accepted = ?3, clear_pending = ?4, clear_denied = ?5, forget_cache = ?6, rotation = ?7, \
              rejected = ?8, attempted = ?9",
             &[&store, id, &set_accepted, &clear_pending, &clear_denied, &forget_cache, &rotation, &rejected, &attempted],
@@ -116,12 +117,13 @@ impl Registry {
     }
 
     pub fn disagreements(&self) -> Result<Vec<(MinionId, Store)>> {
-        self.rows("SELECT * FROM disagreements ORDER BY minion", &[], |row| Ok((row.take()?, row.take()?)))
+        let sql = "SELECT minion, store FROM disagreements ORDER BY minion";
+        self.rows(sql, &[], |row| Ok((row.take()?, row.take()?)))
     }
 
     pub fn set_disagreeing(&self, store: Store, id: &MinionId, disagrees: bool) -> Result<()> {
         let sql = if disagrees {
-            "INSERT INTO disagreements VALUES (?1, ?2) ON CONFLICT DO NOTHING"
+            "INSERT INTO disagreements (minion, store) VALUES (?1, ?2) ON CONFLICT DO NOTHING"
         } else {
             "DELETE FROM disagreements WHERE minion = ?1 AND store = ?2"
         };

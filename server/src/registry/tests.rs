@@ -10,11 +10,10 @@ use saltward_tests::{Postgres, Sandbox};
 
 use super::{Mark, Registry};
 use crate::guardian::tests::world::{id, key};
-use crate::ledger::Share;
 use crate::model::{
-    End, Ending, Entry, Event, Hold, Incarnation, Liveness, Publication, Rule, TokenRecord, Urgency, Work,
+    End, Ending, Entry, Event, Hold, Incarnation, ListenTime, Liveness, Now, Publication, Rule, Share,
+    TokenRecord, Urgency, Work,
 };
-use crate::time::{Now, Watch};
 
 macro_rules! on_both_engines {
     ($($name:ident),+ $(,)?) => {
@@ -57,9 +56,9 @@ impl Registry {
 
 fn incarnation(minion: &str, number: u64) -> Incarnation {
     let life = Liveness {
-        beat_at: Some(Watch(7)),
+        beat_at: Some(ListenTime(7)),
         interval: Duration::from_secs(30),
-        run: Some((Watch(7), 9)),
+        run: Some((ListenTime(7), 9)),
         ..Liveness::default()
     };
     Incarnation {
@@ -71,7 +70,7 @@ fn incarnation(minion: &str, number: u64) -> Incarnation {
         managed: true,
         unexplained: false,
         began: number,
-        since: Watch(1),
+        since: ListenTime(1),
         life,
         end: None,
     }
@@ -83,7 +82,7 @@ fn ended(incarnation: Incarnation) -> Incarnation {
 
 fn a_failed_transaction_leaves_nothing(registry: &Registry) -> Result<()> {
     let failed = registry.atomically(|registry| {
-        registry.set_mark(Mark::Paused, Some(Watch(1)))?;
+        registry.set_mark(Mark::Paused, Some(ListenTime(1)))?;
         Err::<(), _>(Kind::Failed.because("test", ""))
     });
     assert_eq!((failed.unwrap_err().code.as_str(), registry.mark(Mark::Paused)?), ("test", None));
@@ -91,7 +90,7 @@ fn a_failed_transaction_leaves_nothing(registry: &Registry) -> Result<()> {
 }
 
 fn a_newer_schema_is_refused(registry: &Registry) -> Result<()> {
-    registry.run("INSERT INTO migrations VALUES (999)", &[])?;
+    registry.run("INSERT INTO migrations (version) VALUES (999)", &[])?;
     assert_eq!(registry.atomically(Registry::migrate).unwrap_err().code, "registry-too-new");
     Ok(())
 }
@@ -103,7 +102,7 @@ fn ids_are_text_and_sort_by_their_bytes(registry: &Registry) -> Result<()> {
         registry.owe(&id(name), Work::ACCEPT)?;
     }
     assert_eq!(registry.ids_with_work()?, names.map(id));
-    assert_eq!((registry.namesakes(&id("b"))?, registry.namesakes(&id("é"))?), (vec![id("B")], vec![]));
+    assert_eq!((registry.case_twins(&id("b"))?, registry.case_twins(&id("é"))?), (vec![id("B")], vec![]));
     Ok(())
 }
 
@@ -182,7 +181,7 @@ fn tokens_are_found_by_secret_and_end_with_their_parent(registry: &Registry) -> 
 fn holds_rules_and_the_log_are_kept(registry: &Registry) -> Result<()> {
     let web1 = id("web1");
     for number in 1..=7 {
-        let at = Watch(number);
+        let at = ListenTime(number);
         let (minion, key) = (web1.clone(), key(number as usize));
         registry.save_hold(&Hold {
             minion,
@@ -208,7 +207,7 @@ fn holds_rules_and_the_log_are_kept(registry: &Registry) -> Result<()> {
     }
     let crowd = registry.crowd(&web1, "nobody")?;
     assert_eq!((crowd.own, crowd.for_id, crowd.all), (0, 7, 7));
-    registry.expire_holds(Watch(4))?;
+    registry.expire_holds(ListenTime(4))?;
     registry.trim_log()?;
     assert_eq!(
         registry.holds(&web1)?.into_iter().map(|hold| hold.key).collect::<Vec<_>>(),
@@ -260,9 +259,9 @@ fn ssh_keys_and_consul_claims_follow_the_incarnation(registry: &Registry) -> Res
     registry.hand_over_consul_claims("i0", "i1")?;
     assert_eq!((registry.claimed_consul_tokens()?.len(), registry.owed_consul_tokens()?.len()), (1, 0));
     registry.save_incarnation(&ended(incarnation("web1", 1)))?;
-    registry.release_consul_claims(&web1, Watch(3))?;
+    registry.release_consul_claims(&web1, ListenTime(3))?;
     let owed = registry.owed_consul_tokens()?;
-    assert_eq!((&owed[0].minion, owed[0].since), (&web1, Watch(3)));
+    assert_eq!((&owed[0].minion, owed[0].since), (&web1, ListenTime(3)));
     registry.forget_consul_token(&owed[0].accessor)?;
     assert!(registry.consul_claims("i1")?.is_empty());
     Ok(())
@@ -294,8 +293,8 @@ fn dead_rows_go_when_they_are_old(registry: &Registry) -> Result<()> {
     }
     assert_eq!(registry.ssh_horizons()?, [(Default::default(), 1)]);
 
-    registry.run("INSERT INTO changes VALUES ('old', 1), ('kept', 2)", &[])?;
-    registry.set_mark(Mark::Revision, Some(Watch(super::REVISIONS_KEPT + 2)))?;
+    registry.run("INSERT INTO changes (minion, revision) VALUES ('old', 1), ('kept', 2)", &[])?;
+    registry.set_mark(Mark::Revision, Some(ListenTime(super::REVISIONS_KEPT + 2)))?;
     registry.forget_old_changes(5)?;
     assert_eq!(registry.changed_since(0)?, [id("kept")]);
     Ok(())

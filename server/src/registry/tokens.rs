@@ -4,8 +4,10 @@ use saltward_proto::{MinionId, PoolName, Secret};
 
 use super::Registry;
 use super::value::{Row, ToValue};
-use crate::model::TokenRecord;
-use crate::time::Now;
+use crate::model::{Now, TokenRecord};
+
+const COLUMNS: &str =
+    "id, kind, minion, pattern, pool, parent, made, expires_at, expires_watch, uses, max_uses, revoked";
 
 fn read(row: &mut Row) -> Result<TokenRecord> {
     Ok(TokenRecord {
@@ -16,7 +18,7 @@ fn read(row: &mut Row) -> Result<TokenRecord> {
         pool: row.take()?,
         parent: row.take()?,
         made: row.take()?,
-        expires: Option::zip(row.take()?, row.take()?).map(|(wall, watch)| Now { wall, watch }),
+        expires: Option::zip(row.take()?, row.take()?).map(|(wall, listened)| Now { wall, listened }),
         uses: row.take()?,
         max_uses: row.take()?,
         revoked: row.take()?,
@@ -25,8 +27,7 @@ fn read(row: &mut Row) -> Result<TokenRecord> {
 
 impl Registry {
     fn tokens_where(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<TokenRecord>> {
-        let columns = "id, kind, minion, pattern, pool, parent, made, expires_at, expires_watch, uses, max_uses, revoked";
-        self.rows(&format!("SELECT {columns} FROM tokens WHERE {condition} ORDER BY made"), parameters, read)
+        self.rows(&format!("SELECT {COLUMNS} FROM tokens WHERE {condition} ORDER BY made"), parameters, read)
     }
 
     pub fn tokens(&self) -> Result<Vec<TokenRecord>> {
@@ -49,24 +50,11 @@ impl Registry {
     pub fn add_token(&self, token: &TokenRecord, secret: &Secret) -> Result<()> {
         let TokenRecord { id, kind, minion, glob, pool, parent, made, expires, uses, max_uses, revoked } =
             token;
-        let (wall, watch) = expires.map(|end| (end.wall, end.watch)).unzip();
+        let ((wall, watch), hash) = (&expires.map(|end| (end.wall, end.listened)).unzip(), &secret.hash());
+        let places = "?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13";
         self.run(
-            "INSERT INTO tokens VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, NULL)",
-            &[
-                id,
-                &secret.hash(),
-                kind,
-                minion,
-                glob,
-                pool,
-                parent,
-                made,
-                &wall,
-                &watch,
-                uses,
-                max_uses,
-                revoked,
-            ],
+            &format!("INSERT INTO tokens (secret_hash, {COLUMNS}) VALUES ({places})"),
+            &[hash, id, kind, minion, glob, pool, parent, made, wall, watch, uses, max_uses, revoked],
         )
     }
 
@@ -75,7 +63,7 @@ impl Registry {
     }
 
     pub fn set_token_expiry(&self, id: &str, expires: Option<Now>) -> Result<()> {
-        let (wall, watch) = expires.map(|end| (end.wall, end.watch)).unzip();
+        let (wall, watch) = expires.map(|end| (end.wall, end.listened)).unzip();
         self.run("UPDATE tokens SET expires_at = ?2, expires_watch = ?3 WHERE id = ?1", &[&id, &wall, &watch])
     }
 
@@ -108,7 +96,7 @@ impl Registry {
                 OR (dead.revoked = 1 AND ending IN ('silent', 'pruned') \
                     AND NOT EXISTS (SELECT 1 FROM tokens WHERE tokens.id = dead.parent AND tokens.revoked = 1))))";
         let read = |row: &mut Row| Ok((row.take::<String>()?, row.take::<Option<String>>()?));
-        for (id, parent) in self.rows(sql, &[&after, &last, &cutoff.wall, &cutoff.watch], read)? {
+        for (id, parent) in self.rows(sql, &[&after, &last, &cutoff.wall, &cutoff.listened], read)? {
             // So that revoking a provisioner's credential still stops the keys of its grants from returning.
             if parent.is_some() {
                 self.run("UPDATE incarnations SET token = ?2 WHERE token = ?1", &[&id, &parent])?;

@@ -9,8 +9,7 @@ use saltward_consul::Accessor;
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind};
 use saltward_salt::{Fingerprint, Folder, KeyText};
 
-use crate::model::{Ending, Event, Urgency};
-use crate::time::{Watch, millis};
+use crate::model::{Ending, Event, ListenTime, Urgency, millis};
 
 #[derive(Clone, Debug, Default)]
 pub enum Value {
@@ -116,7 +115,7 @@ stored_as!(Text, Fingerprint: ToString::to_string, |text| Some(text.into()));
 stored_as!(Text, Ending, Event, Folder, TokenKind: text::name_of, |name| text::named(&name).ok());
 stored_as!(Integer, u64: |&number| signed(number), |number| number.try_into().ok());
 stored_as!(Integer, bool: |&flag| flag.into(), |number| Some(number != 0));
-stored_as!(Integer, Watch: |watch| signed(watch.0), |number| number.try_into().ok().map(Watch));
+stored_as!(Integer, ListenTime: |watch| signed(watch.0), |number| number.try_into().ok().map(ListenTime));
 stored_as!(Integer, Timestamp: |time| time.as_second(), |second| Timestamp::from_second(second).ok());
 stored_as!(Integer, Duration: |&span| signed(millis(span)), |number| number.try_into().ok().map(Duration::from_millis));
 stored_as!(Integer, Urgency: |&urgency| urgency as i64, |number| {

@@ -5,7 +5,7 @@ use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyText};
 
 use super::not_found;
-use crate::admin::{Changes, Target};
+use crate::api::{Changes, Target};
 use crate::guardian::Guardian;
 use crate::guardian::lifecycle::Newcomer;
 use crate::guardian::problems::MOST_GRAINS_READ;
@@ -167,7 +167,7 @@ impl Guardian {
         } else if holder.unexplained {
             changes.did(Some(id), format!("confirmed {}", self.short(&holder.key)));
             self.log(Event::Accepted, Some(id), Some(&holder.key), "an operator confirmed it")?;
-            self.registry.release_consul_claims(id, self.now.watch)?;
+            self.registry.release_consul_claims(id, self.now.listened)?;
             self.save(&Incarnation { unexplained: false, ..holder })
         } else {
             changes.left(Some(id), format!("{} is accepted already", self.short(&holder.key)));

@@ -5,7 +5,7 @@ use saltward_proto::MinionId;
 use saltward_salt::KeyText;
 
 use super::{UNACCEPTED, not_found};
-use crate::admin::{Changes, Target};
+use crate::api::{Changes, Target};
 use crate::guardian::Guardian;
 use crate::guardian::lookout::SETTLE;
 use crate::model::{Ending, Event, Rule, Work};
@@ -99,7 +99,7 @@ impl Guardian {
             }
             sharers = self.registry.sharing_ids(id, key.id())?;
             // Should the command be killed, the observer finishes it.
-            sharers.iter().for_each(|sharer| _ = self.lookout.stir(sharer, self.now.watch + SETTLE));
+            sharers.iter().for_each(|sharer| _ = self.lookout.stir(sharer, self.now.listened + SETTLE));
             for other in self.unfinished(false, |other| other != id)? {
                 sharers.extend(self.registry.incarnation(&other, key.id())?.map(|_| other));
             }

@@ -11,7 +11,7 @@ use saltward_proto::{MinionId, PoolName};
 use saltward_salt::{Folder, KeyText};
 
 use super::Guardian;
-use crate::admin::{Changes, Order, Selection, Target};
+use crate::api::{Changes, Order, Selection, Target};
 use crate::model::{Ending, Event, Incarnation, Rule};
 use crate::registry::Mark;
 
@@ -152,7 +152,7 @@ impl Guardian {
             return Ok(());
         }
         let message = "paused: nothing is retired, replaced or repaired automatically";
-        self.registry.set_mark(Mark::Paused, Some(self.now.watch))?;
+        self.registry.set_mark(Mark::Paused, Some(self.now.listened))?;
         changes.did(None, message);
         self.log(Event::Paused, None, None, message).map(drop)
     }
@@ -183,7 +183,7 @@ impl Guardian {
         }
         self.registry.set_mark(Mark::Paused, None)?;
         if !self.vigil.brakes.is_empty() {
-            self.registry.set_mark(Mark::Resumed, Some(self.now.watch))?;
+            self.registry.set_mark(Mark::Resumed, Some(self.now.listened))?;
         }
         let message = "resumed: retirement, replacement and repair go on";
         changes.did(None, message);

@@ -4,7 +4,7 @@ use saltward_base::{Kind, Result};
 use saltward_proto::MinionId;
 
 use super::not_found;
-use crate::admin::{Changes, Loss, RestoreSince, Target};
+use crate::api::{Changes, Loss, RestoreSince, Target};
 use crate::guardian::lifecycle::Newcomer;
 use crate::guardian::{Guardian, UNSETTLED};
 use crate::model::{Ending, Event, Incarnation};

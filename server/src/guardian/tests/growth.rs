@@ -8,7 +8,7 @@ use saltward_proto::ssh::Publish;
 use saltward_proto::{Contact, MinionId, Secret, Token};
 
 use super::world::{World, id, key};
-use crate::admin::Scope;
+use crate::api::Scope;
 
 const SETTINGS: &str = "heartbeat = '1s'\nforget-after = '1d'\n[pools.web]\nshare-ssh-keys = true";
 

@@ -15,7 +15,7 @@ use saltward_proto::{KeyId, MinionId, Secret};
 use saltward_salt::{Folder, KeyText};
 
 use super::world::{World, id, key};
-use crate::admin::Scope;
+use crate::api::Scope;
 use crate::guardian::{Ask, Task};
 
 const IDS: usize = 3;
@@ -115,7 +115,7 @@ struct Truth {
     /// The step at which an operator removed each key.
     removed_by_operator: HashMap<KeyId, usize>,
     retired_for_silence: Option<KeyId>,
-    /// For how many seconds a server has listened without hearing from the holder.
+    /// For how many seconds a server has listened without listening from the holder.
     silence: u64,
     /// The same when the server last saved. A kill forgets a sign of life since, and the time since too.
     saved_silence: u64,

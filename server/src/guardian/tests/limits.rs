@@ -5,7 +5,7 @@ use saltward_proto::messages::Outcome;
 use saltward_salt::KeyText;
 
 use super::world::{World, id, key};
-use crate::admin::{Order, Target};
+use crate::api::{Order, Target};
 use crate::guardian::{Ask, Task};
 
 fn ask_from(world: &mut World, source: &str, id: &MinionId, key: &KeyText) {

@@ -18,7 +18,7 @@ use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{Folder, HashType, KeyText};
 
 use super::world::{World, id, key};
-use crate::admin::{Changes, Note, Order, RestoreSince, Scope, Target};
+use crate::api::{Changes, Note, Order, RestoreSince, Scope, Target};
 use crate::guardian::Task;
 
 /// More than two batches.

@@ -5,7 +5,7 @@ use saltward_proto::messages::Outcome;
 use saltward_salt::Folder::{Accepted, Denied, Pending};
 
 use super::world::{World, id, key};
-use crate::hints::Hint;
+use crate::keys::Hint;
 
 /// `web1` has just enrolled key 0.
 fn enrolled() -> (World, MinionId) {

@@ -12,12 +12,12 @@ use saltward_proto::{Contact, KeyId, MinionId, Secret, Token};
 use saltward_salt::{Folder, KeyStore, KeyText, MasterConfig};
 use tempfile::TempDir;
 
-use crate::admin::{Changes, CreateToken, Problem, Prune, Scope};
+use crate::api::{Changes, CreateToken, Problem, Prune, Scope};
 use crate::guardian::{Ask, Guardian, Job, LastPing, Next, Task, Tidying, UNSETTLED};
-use crate::hints::Hint;
+use crate::keys::Hint;
+use crate::model::Now;
 use crate::registry::{Mark, Registry};
 use crate::settings::Settings;
-use crate::time::Now;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
@@ -72,7 +72,7 @@ impl World {
             None => Registry::in_file(&root.path().join("registry.db"), master),
         };
         let registry = registry.unwrap();
-        let now = Now { watch: registry.mark(Mark::Watch).unwrap().unwrap_or_default(), ..now };
+        let now = Now { listened: registry.mark(Mark::ListenTime).unwrap().unwrap_or_default(), ..now };
         Guardian::start(
             registry,
             Arc::new(MasterConfig::load(root.path()).unwrap()),
@@ -94,7 +94,7 @@ impl World {
     }
 
     pub fn guardian(&mut self) -> &mut Guardian {
-        self.now.watch = self.now.watch.max(self.guardian.watch());
+        self.now.listened = self.now.listened.max(self.guardian.watch());
         self.guardian.at(self.now)
     }
 
@@ -143,7 +143,7 @@ impl World {
     }
 
     pub fn pinged(&self, asked: Vec<MinionId>, answered: HashSet<MinionId>) -> LastPing {
-        LastPing { started: self.now.watch, asked: asked.into_iter().collect(), answered }
+        LastPing { started: self.now.listened, asked: asked.into_iter().collect(), answered }
     }
 
     pub fn tidy(&mut self) {

@@ -7,7 +7,7 @@ use super::Decision::{Accept, Adopt, Hold, NeedNewKey, Refuse, Reinstate, Replac
 use super::*;
 use crate::model::Liveness;
 
-const NOW: Watch = Watch(1_000_000);
+const NOW: ListenTime = ListenTime(1_000_000);
 
 fn old_key() -> KeyId {
     KeyId::of(b"old")
@@ -37,7 +37,7 @@ fn pool_token() -> Claim {
 }
 
 fn free() -> Facts {
-    let hearing = Hearing { now: NOW, since: Watch(0) };
+    let listening = Listening { now: NOW, since: ListenTime(0) };
     Facts {
         bar: None,
         holder: None,
@@ -45,13 +45,13 @@ fn free() -> Facts {
         past: None,
         key_of_another_id: false,
         masters_disagree: false,
-        hearing,
+        listening,
     }
 }
 
 /// The id is held by a member of `web` that last heartbeated `seconds` ago.
 fn silent_for(seconds: u64, change: impl FnOnce(&mut Holder)) -> Facts {
-    let beat = Watch(NOW.0 - seconds * 1000);
+    let beat = ListenTime(NOW.0 - seconds * 1000);
     let incarnation = Incarnation {
         id: "i".into(),
         minion: "web1".parse().unwrap(),
@@ -61,7 +61,7 @@ fn silent_for(seconds: u64, change: impl FnOnce(&mut Holder)) -> Facts {
         managed: true,
         unexplained: false,
         began: 1,
-        since: Watch(0),
+        since: ListenTime(0),
         life: Liveness {
             beat_at: Some(beat),
             seen_at: beat,
@@ -238,7 +238,7 @@ fn row_11_a_bad_secret_is_refused_and_makes_no_hold() {
 
 #[test]
 fn row_12_a_live_minion_keeps_its_id_against_a_pool_token() {
-    let asked_earlier = Claim { first_asked: Watch(NOW.0 - 2000), ..pool_token() };
+    let asked_earlier = Claim { first_asked: ListenTime(NOW.0 - 2000), ..pool_token() };
     assert_eq!(decide(&asked_earlier, &alive()), Hold(HoldReason::HolderAlive));
     let answers = silent_for(1, |holder| holder.ping = Some(Ping::Answered));
     assert_eq!(decide(&pool_token(), &answers), Hold(HoldReason::HolderAnswers));

@@ -4,17 +4,12 @@
 //! they do in SQLite. One is held by the server that does the timed work. And each server holds the
 //! lock that has its master's number, which shows the others that it is there.
 
-mod address;
-mod names;
 mod session;
-mod tls;
-mod verifier;
 
 use std::cell::{Cell, RefCell};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub use address::Database;
 use futures_util::TryStreamExt;
 use saltward_base::{Errands, Failure, Kind, Result, failpoint};
 use session::Session;
@@ -25,6 +20,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::engine::{Engine, Sharing};
 use super::value::{Row, Value};
+use crate::settings::database::{CONNECT_TIMEOUT, Database, explain_tls, misconfigured};
 
 const WRITER_LOCK: u64 = u64::from_be_bytes(*b"saltwar1");
 const LEADER_LOCK: u64 = u64::from_be_bytes(*b"saltwar2");
@@ -121,7 +117,7 @@ impl Postgres {
             Some((at, failure)) if at.elapsed() < REST => return Err(failure.clone()),
             _ => {}
         }
-        let within = self.config.get_hosts().len() as u32 * address::CONNECT_TIMEOUT;
+        let within = self.config.get_hosts().len() as u32 * CONNECT_TIMEOUT;
         // A password that is refused now may be put right, so agents are told to try again.
         let connected = self.connect(within).map_err(|failure| failure.of_kind(Kind::Unreachable));
         self.failed.replace(connected.as_ref().err().map(|failure| (Instant::now(), failure.clone())));
@@ -221,25 +217,23 @@ impl Drop for Postgres {
     }
 }
 
-impl Database {
-    /// Calls `wake` whenever a server commits a change, until the connection fails.
-    pub async fn listen(&self, wake: impl Fn()) -> Result<()> {
-        static FILES: LazyLock<Errands> =
-            LazyLock::new(|| Errands::new("the database's certificate file", PATIENCE));
-        let database = self.clone();
-        let tls = FILES.run(move || database.tls()).await?;
-        let connected = timeout(PATIENCE, self.config().connect(tls)).await;
-        let (client, mut connection) =
-            connected.map_err(|_| down("it does not answer"))?.map_err(|error| explain(&error))?;
-        let messages = futures_util::stream::poll_fn(|context| connection.poll_message(context));
-        let relay = messages.try_for_each(|message| {
-            matches!(message, AsyncMessage::Notification(_)).then(&wake);
-            std::future::ready(Ok(()))
-        });
-        tokio::try_join!(client.batch_execute("LISTEN saltward"), relay)
-            .map(drop)
-            .map_err(|error| explain(&error))
-    }
+/// Calls `wake` whenever a server commits a change, until the connection fails.
+pub async fn listen_for_commits(database: &Database, wake: impl Fn()) -> Result<()> {
+    static FILES: LazyLock<Errands> =
+        LazyLock::new(|| Errands::new("the database's certificate file", PATIENCE));
+    let own = database.clone();
+    let tls = FILES.run(move || own.tls()).await?;
+    let connected = timeout(PATIENCE, database.config().connect(tls)).await;
+    let (client, mut connection) =
+        connected.map_err(|_| down("it does not answer"))?.map_err(|error| explain(&error))?;
+    let messages = futures_util::stream::poll_fn(|context| connection.poll_message(context));
+    let relay = messages.try_for_each(|message| {
+        matches!(message, AsyncMessage::Notification(_)).then(&wake);
+        std::future::ready(Ok(()))
+    });
+    tokio::try_join!(client.batch_execute("LISTEN saltward"), relay)
+        .map(drop)
+        .map_err(|error| explain(&error))
 }
 
 /// The code of a failure that passes when the database is back.
@@ -251,14 +245,8 @@ fn down(cause: &str) -> Failure {
         .next("Try again when PostgreSQL is back. Until then no key is added or retired.")
 }
 
-fn misconfigured(cause: impl std::fmt::Display, next: &str) -> Failure {
-    Kind::Config
-        .because("database-refuses", format_args!("the registry's database cannot be used: {cause}"))
-        .next(next)
-}
-
 fn explain(error: &tokio_postgres::Error) -> Failure {
-    if let Some(failure) = tls::explain(error) {
+    if let Some(failure) = explain_tls(error) {
         return failure;
     }
     let cause =

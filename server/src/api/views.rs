@@ -1,0 +1,216 @@
+//! Requests that only read, and their replies.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use saltward_base::Failure;
+use saltward_base::span::{Limit, Span};
+use saltward_consul::Accessor;
+use saltward_proto::{Address, IdGlob, KeyId, MinionId, PoolName};
+use saltward_salt::Fingerprint;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Entry, MasterState, Seq};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct List {
+    pub glob: Option<IdGlob>,
+    pub pool: Option<PoolName>,
+    pub state: Option<State>,
+    pub unseen_for: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Alive,
+    Silent,
+    Unmanaged,
+    Pending,
+    Denied,
+    Rejected,
+    Held,
+    Banned,
+    Retired,
+}
+
+impl State {
+    pub const ALL: [Self; 9] = {
+        use State::*;
+        [Alive, Silent, Unmanaged, Pending, Denied, Rejected, Held, Banned, Retired]
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Flag {
+    Clone,
+    SharedKey,
+    Overwritten,
+    Protected,
+    AgentSilent,
+    Vanished,
+    Waiting,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeyRow {
+    pub id: MinionId,
+    pub state: State,
+    /// `None` for a blank file, or a ban on an id that never had a key.
+    pub fingerprint: Option<Fingerprint>,
+    pub pool: Option<PoolName>,
+    pub last_seen: Option<Timestamp>,
+    pub flags: Vec<Flag>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Show {
+    pub id: MinionId,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    pub id: MinionId,
+    pub keys: Vec<KeyDetail>,
+    pub problems: Vec<Problem>,
+    pub consul_tokens: Vec<Accessor>,
+    pub log: Vec<Entry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KeyDetail {
+    #[serde(flatten)]
+    pub row: KeyRow,
+    /// What `salt-key -f` prints on Salt 3008.
+    pub file_fingerprint: Option<Fingerprint>,
+    pub detail: String,
+}
+
+/// Something that needs an operator, with the command that fixes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Problem {
+    pub code: String,
+    pub ids: Vec<MinionId>,
+    pub message: String,
+    pub fix: String,
+}
+
+impl Problem {
+    pub fn new(
+        code: &str,
+        ids: impl IntoIterator<Item = MinionId>,
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) -> Self {
+        Self {
+            code: code.to_owned(),
+            ids: ids.into_iter().collect(),
+            message: message.into(),
+            fix: fix.into(),
+        }
+    }
+
+    pub fn from_failure(code: &str, ids: impl IntoIterator<Item = MinionId>, failure: &Failure) -> Self {
+        Self::new(code, ids, &failure.message, failure.next.clone().unwrap_or_default())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListPools {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PoolRow {
+    pub pool: PoolName,
+    pub members: usize,
+    pub alive: usize,
+    pub replace_after: Limit,
+    pub retire_after: Limit,
+    pub braked: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListSshMembers {
+    pub pool: Option<PoolName>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SshMember {
+    pub pool: PoolName,
+    pub shared: bool,
+    pub member: saltward_proto::ssh::Member,
+}
+
+/// Asks for the Consul tokens of machines that are alive or may come back, which no sweep may touch.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListClaimedTokens {}
+
+/// Asks for the next page of the log. An empty reply is its end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadLog {
+    pub id: Option<MinionId>,
+    pub after: Seq,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetStatus {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub ok: bool,
+    pub version: String,
+    pub servers: Vec<Address>,
+    pub pins: Vec<KeyId>,
+    pub salt_master: MasterState,
+    pub paused: bool,
+    pub dry_run: bool,
+    pub aes_rotation_owed: bool,
+    pub consul_tokens_owed: usize,
+    pub counts: BTreeMap<State, usize>,
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListMasters {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MasterRow {
+    pub name: String,
+    /// Whether it is the master of the server that answers.
+    pub own: bool,
+    pub connected: bool,
+    /// Not known while its server is absent.
+    pub salt_master: Option<MasterState>,
+    pub addresses: Vec<Address>,
+    pub pins: Vec<KeyId>,
+    /// For how many ids its store has yet to be written.
+    pub owed: u64,
+    pub disagreements: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetIdentity {}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct IdentityState {
+    pub file: PathBuf,
+    /// The newest first.
+    pub pins: Vec<KeyId>,
+    /// `None` if there is no old key.
+    pub reliance: Option<TlsKeyUsers>,
+}
+
+/// Who may not know the newest TLS key.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TlsKeyUsers {
+    pub masters: Vec<String>,
+    pub agents: Vec<MinionId>,
+    pub tokens: Vec<String>,
+}
+
+impl TlsKeyUsers {
+    pub fn is_empty(&self) -> bool {
+        self.masters.is_empty() && self.agents.is_empty() && self.tokens.is_empty()
+    }
+}

@@ -1,0 +1,106 @@
+//! JSON requests and replies, alike for agents and operators.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Extension, Json, Router};
+use futures_util::TryStreamExt;
+use saltward_base::{Failure, Kind, Result};
+use saltward_proto::messages::{ErrorReply, Request};
+use saltward_proto::{KeyId, MOST_BODY_BYTES};
+
+/// How long a client may take to send its body.
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How much is read of a body that is too large. A client that is cut off while it writes never sees why.
+const MOST_DISCARDED: usize = 1024 * 1024;
+
+/// Who is at the other end of a connection.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    /// What the log calls it.
+    pub name: Arc<str>,
+    pub address: Option<IpAddr>,
+    /// The key that it proved in the handshake.
+    pub key: Option<KeyId>,
+}
+
+pub struct Routes<S> {
+    state: Arc<S>,
+    router: Router,
+}
+
+impl<S: Send + Sync + 'static> Routes<S> {
+    pub fn new(state: &Arc<S>) -> Self {
+        Self { state: state.clone(), router: Router::new() }
+    }
+
+    /// Adds the route of the request that `handler` takes.
+    pub fn answer<R, F>(self, handler: impl Fn(Arc<S>, Peer, R) -> F + Copy + Send + Sync + 'static) -> Self
+    where
+        R: Request + Send + 'static,
+        F: Future<Output = Result<R::Reply>> + Send + 'static,
+    {
+        let state = self.state.clone();
+        let route = post(move |Extension(peer): Extension<Peer>, body: Body| async move {
+            let reply = async { handler(state, peer, read(body).await?).await };
+            reply.await.map(Json).map_err(refusal).into_response()
+        });
+        Self { router: self.router.route(R::PATH, route), ..self }
+    }
+
+    pub fn finish(self) -> Router {
+        let unknown = Kind::Failed
+            .because("no-such-route", "this server has no such route")
+            .next("It may be older than its client.");
+        self.router.fallback(async || refusal(unknown))
+    }
+}
+
+async fn read<R: Request>(body: Body) -> Result<R> {
+    let bytes = tokio::time::timeout(BODY_TIMEOUT, collect(body))
+        .await
+        .map_err(|_| Kind::Unreachable.because("too-slow", "the request's body did not arrive in time"))??;
+    serde_json::from_slice(&bytes).map_err(unreadable)
+}
+
+async fn collect(body: Body) -> Result<Vec<u8>> {
+    let too_large = || Kind::Usage.because("too-large", "a request's body is at most 64 KiB");
+    if body.size_hint().lower() > MOST_DISCARDED as u64 {
+        return Err(too_large());
+    }
+    let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
+    while length <= MOST_DISCARDED
+        && let Some(chunk) = chunks.try_next().await.map_err(unreadable)?
+    {
+        length += chunk.len();
+        if length <= MOST_BODY_BYTES {
+            bytes.extend_from_slice(&chunk);
+        }
+    }
+    if length <= MOST_BODY_BYTES { Ok(bytes) } else { Err(too_large()) }
+}
+
+fn unreadable(error: impl Display) -> Failure {
+    Kind::Usage.because("bad-request", format_args!("the request cannot be read: {error}"))
+}
+
+pub fn refusal(error: Failure) -> Response {
+    let status = match (error.code.as_str(), error.kind) {
+        ("too-large", _) => StatusCode::PAYLOAD_TOO_LARGE,
+        ("too-slow", _) => StatusCode::REQUEST_TIMEOUT,
+        ("rate-limited", _) => StatusCode::TOO_MANY_REQUESTS,
+        ("no-such-route" | "not-found", _) => StatusCode::NOT_FOUND,
+        (_, Kind::Usage) => StatusCode::BAD_REQUEST,
+        (_, Kind::Refused | Kind::Held) => StatusCode::FORBIDDEN,
+        (_, Kind::Unreachable) => StatusCode::SERVICE_UNAVAILABLE,
+        (_, Kind::Failed | Kind::Config) => StatusCode::INTERNAL_SERVER_ERROR,
+    };
+    (status, Json(ErrorReply { error })).into_response()
+}

@@ -1,0 +1,8 @@
+//! Ports, connections and requests, and the limits on them.
+
+pub mod budget;
+pub mod http;
+pub mod limiter;
+pub mod listener;
+pub mod queue;
+pub mod tickets;

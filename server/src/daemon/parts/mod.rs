@@ -1,0 +1,10 @@
+//! State that routes and tasks share. No part knows the server that it belongs to.
+
+pub mod clock;
+pub mod counters;
+pub mod deployment;
+pub mod master;
+pub mod outbox;
+pub mod progress;
+pub mod troubles;
+pub mod writer;

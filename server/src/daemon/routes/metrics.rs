@@ -1,0 +1,72 @@
+//! Prometheus metrics.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::routing::get;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use saltward_base::{Kind, Result, text};
+
+use super::operators::status;
+use crate::daemon::net::http::refusal;
+use crate::daemon::net::queue::RequestQueue;
+use crate::daemon::parts::counters::{Counters, Label};
+use crate::daemon::server::Server;
+use crate::model::MasterState;
+
+pub fn routes(server: &Arc<Server>) -> Router {
+    // Whoever reaches this port can ask, so all of them together get the share of one stranger.
+    let (server, queue) = (server.clone(), Arc::new(RequestQueue::default()));
+    let metrics = async move || {
+        let content_type = [(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
+        queue.pass_slowly(render(&server)).await.map(|body| (content_type, body)).map_err(refusal)
+    };
+    Router::new().route("/metrics", get(metrics))
+}
+
+async fn render(server: &Arc<Server>) -> Result<String> {
+    let status = status(server).await?;
+    let (keys, problems) = (Family::<Label, Gauge>::default(), Family::<Label, Gauge>::default());
+    for (state, &count) in &status.counts {
+        keys.get_or_create(&[("state", text::name_of(state))]).set(count.try_into().unwrap_or(i64::MAX));
+    }
+    for problem in status.problems {
+        problems.get_or_create(&[("code", problem.code)]).inc();
+    }
+    let flag = |is_set: bool| ConstGauge::new(i64::from(is_set));
+    let Counters { heartbeats, rate_limited, enrolments, events } = &server.writer.counters;
+
+    let mut registry = Registry::with_prefix("saltward");
+    registry.register("keys", "Keys and holds, by state", keys);
+    registry.register("problems", "Things that need an operator, by code", problems);
+    registry.register(
+        "paused",
+        "1 while an operator or a mass disappearance has paused saltward",
+        flag(status.paused),
+    );
+    registry.register(
+        "salt_master_up",
+        "1 while Salt's event bus is connected",
+        flag(status.salt_master != MasterState::Down),
+    );
+    registry.register(
+        "aes_rotation_owed",
+        "1 while a removed key can still read broadcasts",
+        flag(status.aes_rotation_owed),
+    );
+    registry.register("heartbeats", "Heartbeats received", heartbeats.clone());
+    registry.register("enrolments", "Enrolments answered, by outcome", enrolments.clone());
+    registry.register(
+        "rate_limited",
+        "Requests refused because their address failed too often",
+        rate_limited.clone(),
+    );
+    registry.register("events", "Log entries, by event", events.clone());
+    let mut body = String::new();
+    prometheus_client::encoding::text::encode(&mut body, &registry)
+        .map_err(|error| Kind::Failed.because("internal", error))?;
+    Ok(body)
+}

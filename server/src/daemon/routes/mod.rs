@@ -1,0 +1,7 @@
+//! What each port answers.
+
+pub mod agents;
+pub mod downloads;
+pub mod health;
+pub mod metrics;
+pub mod operators;

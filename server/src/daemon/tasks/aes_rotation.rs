@@ -1,0 +1,128 @@
+//! Asking Salt for an AES rotation, and making sure that it happened.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use saltward_base::{Errands, Kind, Result};
+use saltward_proto::pace::Backoff;
+use saltward_salt::{Dropfile, MasterConfig};
+use tokio::time::{Instant, sleep};
+
+use crate::daemon::parts::master::FILE_PATIENCE;
+use crate::daemon::server::Server;
+use crate::guardian::Guardian;
+use crate::model::MasterState;
+
+const POLL: Duration = Duration::from_millis(250);
+
+/// How long a running master may take beyond two of its loops, and how long its event may trail the file.
+const SLACK: Duration = Duration::from_secs(20);
+
+/// The pauses after a request that failed. They are long: if Salt rotated after all, each try has the whole
+/// fleet sign in again.
+const FIRST_PAUSE: Duration = Duration::from_secs(60);
+const BACKOFF: Backoff = Backoff::between(FIRST_PAUSE, Duration::from_secs(3 * 3600));
+
+/// How often such a pause looks for a reason to end.
+const PAUSED_POLL: Duration = Duration::from_secs(5);
+
+pub async fn rotate_when_due(server: Arc<Server>) {
+    // Finding it out takes seconds, so it is kept for as long as it works.
+    let (mut master_id, mut backoff) = (None, BACKOFF);
+    loop {
+        sleep(POLL).await;
+        let shared = server.clone();
+        let due = move |guardian: &mut Guardian| guardian.rotation_due(shared.progress.has_jobs());
+        let Ok(Some(covered)) = server.writer.turn(due).await else { continue };
+        if server
+            .troubles
+            .report("aes-rotation-stuck", rotate(&server, covered, &mut master_id).await)
+            .is_none()
+        {
+            master_id = None;
+            let (until, master) = (Instant::now() + backoff.next_pause(), server.master.connection());
+            // A master that has restarted may be fixed, and a new ban must not wait for hours.
+            sleep(FIRST_PAUSE).await;
+            while Instant::now() < until && server.master.connection() == master {
+                let urgent =
+                    server.writer.turn(|guardian| Ok(guardian.registry().rotations()?.urgent)).await.ok();
+                if urgent > Some(covered) {
+                    break;
+                }
+                sleep(PAUSED_POLL).await;
+            }
+        } else {
+            backoff.reset();
+        }
+    }
+}
+
+async fn rotate(server: &Arc<Server>, mut covered: u64, master_id: &mut Option<String>) -> Result<()> {
+    let is_waiting = || server.master.with_dropfile(|dropfile| Ok(dropfile.is_waiting()));
+    if master_id.is_none() && !is_waiting().await? {
+        *master_id = Some(server.salt_commands().master_id().await?);
+    }
+    let (rotations, connection) = (server.master.aes_rotations(), server.master.connection());
+    // A request that is there already, from salt-key or from before a crash, serves as well.
+    let mut own = Withdrawal(None);
+    if let Some(id) = master_id.clone()
+        && !is_waiting().await?
+    {
+        server.master.with_dropfile(move |dropfile| dropfile.place(&id)).await?;
+        own.0 = Some(server.master.config.clone());
+        tracing::info!("asked Salt to rotate its AES key");
+    }
+
+    let stuck = |cause: &str| {
+        Kind::Failed.because(
+            "aes-rotation-stuck",
+            format_args!("Salt {cause} {}", Dropfile::of(&server.master.config).path().display()),
+        )
+    };
+    let mut waited = Duration::ZERO;
+    loop {
+        let owed = server.writer.turn(|guardian| guardian.rotation_due(false)).await?;
+        if !is_waiting().await? {
+            break;
+        }
+        covered = owed.unwrap_or(covered);
+        if waited > 2 * server.master.config.loop_interval + SLACK {
+            server.master.with_dropfile(|dropfile| dropfile.withdraw()).await?;
+            let next = "It is removed, and saltward will ask again. If this recurs, set id in the master's config and restart both.";
+            return Err(stuck("did not take").next(next));
+        }
+        sleep(POLL).await;
+        waited += if server.master_state() == MasterState::Up { POLL } else { Duration::ZERO };
+    }
+    own.0 = None;
+
+    // Without an unbroken connection the event may have been missed, and the file's going has to do.
+    let is_unconfirmed = || {
+        connection.is_some()
+            && server.master.connection() == connection
+            && server.master.aes_rotations() == rotations
+    };
+    let deadline = Instant::now() + SLACK;
+    while is_unconfirmed() {
+        if Instant::now() > deadline {
+            return Err(stuck("announced no rotation after the removal of").next("saltward will ask again."));
+        }
+        sleep(POLL).await;
+    }
+    server.writer.turn(move |guardian| guardian.rotation_done(covered)).await
+}
+
+/// Takes back a request that is given up, as when the server stops: if it is wrong, it blocks all others.
+struct Withdrawal(Option<Arc<MasterConfig>>);
+
+impl Drop for Withdrawal {
+    fn drop(&mut self) {
+        let Some(salt) = self.0.take() else { return };
+        let folder = Errands::new("Salt's cache folder", FILE_PATIENCE);
+        if let Err(failure) =
+            tokio::task::block_in_place(|| folder.wait(move || Dropfile::of(&salt).withdraw()))
+        {
+            tracing::error!("{failure}");
+        }
+    }
+}

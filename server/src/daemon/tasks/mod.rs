@@ -1,0 +1,13 @@
+//! What the server does by itself, and its slow work outside the writer's turn: pings, Consul and Salt's cache.
+
+pub mod aes_rotation;
+pub mod bus;
+pub mod caches;
+pub mod consul_sweep;
+pub mod consul_tokens;
+pub mod duties;
+pub mod file_watcher;
+pub mod jobs;
+pub mod peers;
+pub mod pinger;
+pub mod routine_ping;

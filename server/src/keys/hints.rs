@@ -1,0 +1,96 @@
+//! What the file watcher and the event bus suggest looking at. A hint is never acted on by itself.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use saltward_base::lock;
+use saltward_proto::{KeyId, MinionId};
+
+/// Past this many ids, hints give way to a scan of the whole store.
+const MOST_IDS: usize = 200_000;
+
+/// How many of the keys that were shown for one id are remembered.
+const MOST_KEYS: usize = 8;
+
+#[derive(Clone, Debug, Default)]
+pub struct Hint {
+    /// Keys that a machine showed the master.
+    pub presented: Vec<KeyId>,
+    /// `salt-key` said that it changed this id.
+    pub by_operator: bool,
+    /// The master said that it made a key of this id pending.
+    pub pended: bool,
+    /// The accepted file was unlinked, however briefly.
+    pub deleted: bool,
+}
+
+impl Hint {
+    pub fn absorb(&mut self, other: Self) {
+        self.by_operator |= other.by_operator;
+        self.pended |= other.pended;
+        self.deleted |= other.deleted;
+        other.presented.into_iter().for_each(|key| self.present(key));
+    }
+
+    pub fn present(&mut self, key: KeyId) {
+        self.presented.retain(|known| *known != key);
+        self.presented.insert(0, key);
+        self.presented.truncate(MOST_KEYS);
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Hints {
+    ids: Mutex<HashMap<MinionId, Hint>>,
+    syndics: Mutex<HashSet<MinionId>>,
+    rescan: AtomicBool,
+}
+
+impl Hints {
+    pub fn add(&self, id: MinionId, hint: Hint) {
+        let mut ids = lock(&self.ids);
+        if ids.len() < MOST_IDS {
+            ids.entry(id).or_default().absorb(hint);
+        } else {
+            self.ask_for_rescan();
+        }
+    }
+
+    /// `id` has said that it is a syndic. It must be an accepted one, which bounds their number.
+    pub fn add_syndic(&self, id: MinionId) {
+        lock(&self.syndics).insert(id);
+    }
+
+    pub fn take_syndics(&self) -> HashSet<MinionId> {
+        std::mem::take(&mut lock(&self.syndics))
+    }
+
+    pub fn ask_for_rescan(&self) {
+        self.rescan.store(true, Ordering::Relaxed);
+    }
+
+    pub fn wants_rescan(&self) -> bool {
+        self.rescan.load(Ordering::Relaxed)
+    }
+
+    pub fn ids(&self) -> Vec<MinionId> {
+        lock(&self.ids).keys().cloned().collect()
+    }
+
+    pub fn has(&self, id: &MinionId) -> bool {
+        lock(&self.ids).contains_key(id)
+    }
+
+    pub fn take(&self, most: usize) -> Vec<(MinionId, Hint)> {
+        lock(&self.ids).extract_if(|_, _| true).take(most).collect()
+    }
+
+    pub fn take_one(&self, id: &MinionId) -> Option<Hint> {
+        lock(&self.ids).remove(id)
+    }
+
+    pub fn take_rescan(&self) -> bool {
+        self.rescan.swap(false, Ordering::Relaxed)
+    }
+}

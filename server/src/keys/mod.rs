@@ -1,0 +1,3 @@
+mod hints;
+
+pub use hints::{Hint, Hints};

@@ -1,0 +1,212 @@
+//! The current incarnations, in memory, so that neither a heartbeat nor a listing waits for a disk.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use saltward_base::{Failure, lock};
+use saltward_proto::messages::Heartbeat;
+use saltward_proto::{KeyId, MinionId, PoolName};
+use saltward_salt::{Fingerprint, HashType};
+
+use crate::model::{Incarnation, ListenTime, Liveness, Now};
+use crate::policy::liveness::Runs;
+use crate::policy::silence::Record;
+
+/// An agent chooses the words for its minion's faults, so only this many characters are kept.
+const LONGEST_FAULT: usize = 400;
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub incarnation: String,
+    pub key: KeyId,
+    pub fingerprint: Fingerprint,
+    pub pool: PoolName,
+    pub unexplained: bool,
+    pub record: Record,
+    /// How many heartbeats have said that this key is also the one on the minion's disk.
+    pub matching_beats: u32,
+    /// What its agent says keeps the minion from signing in.
+    pub fault: Option<Arc<str>>,
+    runs: Runs,
+    /// Salt denied this key, that has been mended, and the agent has yet to hear of it.
+    restart_minion: bool,
+    unsaved: bool,
+    newly_cloned: bool,
+}
+
+impl Member {
+    /// Says whether this heartbeat shows a clone.
+    fn note_run(&mut self, run: u64, at: ListenTime) -> bool {
+        let (life, is_clone) = (&mut self.record.life, self.runs.alternate_with(run));
+        if is_clone {
+            self.newly_cloned |= !life.is_clone(at);
+            life.cloned_at = Some(at);
+        }
+        is_clone
+    }
+}
+
+/// What an enrolled agent is told in answer to a heartbeat.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Heard {
+    pub restart_minion: bool,
+}
+
+/// Liveness that the registry does not have yet.
+#[derive(Debug)]
+pub struct Unsaved {
+    pub id: MinionId,
+    pub incarnation: String,
+    pub life: Liveness,
+    pub newly_cloned: bool,
+}
+
+#[derive(Debug)]
+pub struct Roster {
+    members: Mutex<BTreeMap<MinionId, Member>>,
+    hash_type: HashType,
+}
+
+impl Roster {
+    pub fn new(hash_type: HashType) -> Self {
+        Self { members: Mutex::default(), hash_type }
+    }
+
+    /// Heartbeats wait while this is held.
+    pub fn members(&self) -> MutexGuard<'_, BTreeMap<MinionId, Member>> {
+        lock(&self.members)
+    }
+
+    pub fn get(&self, id: &MinionId) -> Option<Member> {
+        self.members().get(id).cloned()
+    }
+
+    /// Takes over what the registry says of `id`, keeping any newer signs of life.
+    pub fn update(&self, id: &MinionId, holder: Option<&Incarnation>, protected: bool) {
+        let mut members = self.members();
+        let old = members.remove(id);
+        let Some(Incarnation { id: incarnation, key, pool, managed, unexplained, since, life, .. }) = holder
+        else {
+            return;
+        };
+        let mut member = Member {
+            incarnation: incarnation.clone(),
+            key: key.id(),
+            fingerprint: key.fingerprint(self.hash_type),
+            pool: pool.clone(),
+            unexplained: *unexplained,
+            record: Record { managed: *managed, protected, since: *since, life: *life },
+            matching_beats: 0,
+            fault: None,
+            runs: Runs::default(),
+            restart_minion: false,
+            unsaved: false,
+            newly_cloned: false,
+        };
+        if let Some(old) = old.filter(|old| old.incarnation == *incarnation) {
+            member.record.life.merge(&old.record.life);
+            member = Member {
+                fingerprint: member.fingerprint,
+                pool: member.pool,
+                unexplained: member.unexplained,
+                record: member.record,
+                ..old
+            };
+        }
+        members.insert(id.clone(), member);
+    }
+
+    /// `None` if `key` is not enrolled under that id.
+    pub fn heartbeat(&self, key: KeyId, beat: &Heartbeat, interval: Duration, now: Now) -> Option<Heard> {
+        let mut members = self.members();
+        let member = members.get_mut(&beat.id).filter(|member| member.key == key && member.record.managed)?;
+        // The registry has no room for the top bit.
+        let Some(run) = beat.run.map(|run| run & (u64::MAX >> 1)) else { return Some(Heard::default()) };
+        let life = &mut member.record.life;
+        life.beat(now, interval);
+        life.heard_from((now.listened, run));
+        if beat.key_on_disk == Some(key) {
+            life.sound_at = Some(now.listened);
+            member.matching_beats = member.matching_beats.wrapping_add(1);
+        }
+        member.note_run(run, now.listened);
+        member.unsaved = true;
+        Some(Heard { restart_minion: std::mem::take(&mut member.restart_minion) })
+    }
+
+    /// Takes in the signs of life that other servers have saved.
+    pub fn heard_elsewhere(&self, lives: Vec<(MinionId, String, Liveness)>) {
+        let mut members = self.members();
+        for (id, incarnation, life) in lives {
+            let Some(member) = members.get_mut(&id).filter(|member| member.incarnation == incarnation) else {
+                continue;
+            };
+            let known = member.record.life;
+            member.record.life.merge(&life);
+            member.matching_beats =
+                member.matching_beats.wrapping_add((life.sound_at > known.sound_at).into());
+            if let Some((at, run)) = life.run.filter(|&run| Some(run) > known.run) {
+                member.unsaved |= member.note_run(run, at);
+            }
+        }
+    }
+
+    /// Notes that the holder of `id` has just enrolled.
+    pub fn enrolled(&self, id: &MinionId, interval: Duration, now: Now) -> Heard {
+        self.change(id, |member| {
+            member.record.life.beat(now, interval);
+            Heard { restart_minion: std::mem::take(&mut member.restart_minion) }
+        })
+        .unwrap_or_default()
+    }
+
+    /// Notes a sign of life from Salt. It `works` if the minion got in, and was not merely turned away.
+    pub fn note_seen(&self, id: &MinionId, works: bool, now: Now) {
+        self.change(id, |member| {
+            member.record.life.note_seen(now);
+            member.restart_minion &= !works;
+        });
+    }
+
+    pub fn note_faults(&self, id: &MinionId, faults: &[Failure]) {
+        let said = faults.iter().map(|fault| fault.message.as_str()).collect::<Vec<_>>().join("; ");
+        if let Some(member) = self.members().get_mut(id) {
+            member.fault =
+                (!faults.is_empty()).then(|| String::from_iter(said.chars().take(LONGEST_FAULT)).into());
+        }
+    }
+
+    /// A minion that was denied has usually exited, so its agent is asked to start it again.
+    pub fn lockout_fixed(&self, id: &MinionId) {
+        self.change(id, |member| member.restart_minion = true);
+    }
+
+    pub fn take_unsaved(&self) -> Vec<Unsaved> {
+        let mut members = self.members();
+        let unsaved = members.iter_mut().filter(|(_, member)| member.unsaved).map(|(id, member)| {
+            member.unsaved = false;
+            let newly_cloned = std::mem::take(&mut member.newly_cloned);
+            Unsaved {
+                id: id.clone(),
+                incarnation: member.incarnation.clone(),
+                life: member.record.life,
+                newly_cloned,
+            }
+        });
+        unsaved.collect()
+    }
+
+    pub fn put_back(&self, unsaved: &[Unsaved]) {
+        for Unsaved { id, newly_cloned, .. } in unsaved {
+            self.change(id, |member| member.newly_cloned |= newly_cloned);
+        }
+    }
+
+    fn change<T>(&self, id: &MinionId, change: impl FnOnce(&mut Member) -> T) -> Option<T> {
+        let mut members = self.members();
+        let member = members.get_mut(id)?;
+        member.unsaved = true;
+        Some(change(member))
+    }
+}

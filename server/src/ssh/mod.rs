@@ -1,0 +1,3 @@
+mod trust_list;
+
+pub use trust_list::TrustList;
