@@ -48,7 +48,7 @@ pub enum Command {
         #[arg(long, value_name = "TIME", default_value = "1m")]
         wait: Span,
     },
-    /// Say whether this minion is in order, and what mends it if not
+    /// Say whether this minion works, and how to fix it if not
     Status,
     /// Replace the minion's key with a new one, and restart the minion
     Rotate {
@@ -59,7 +59,7 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Retire this machine's key on the master, for good
+    /// Retire this machine's key on the master, permanently
     Leave {
         /// How long to keep trying to reach the server
         #[arg(long, value_name = "TIME", default_value = "10s")]
@@ -81,7 +81,7 @@ pub enum Command {
     Retire {
         /// The machine's id
         id: String,
-        /// Its key's fingerprint, so that a successor is never hit
+        /// Its key's fingerprint, so that a newer key of that id is never retired
         #[arg(long, value_name = "F")]
         fingerprint: FingerprintPrefix,
         #[command(flatten)]

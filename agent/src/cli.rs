@@ -14,13 +14,13 @@ use serde_json::json;
 
 use crate::args::{Cli, Command, Enroll, Provisioner};
 use crate::client::Client;
-use crate::enrol::{self, Purpose, Report, USUAL_WAIT, Wish};
-use crate::gate::{self, Passage};
+use crate::enrol::{self, EnrolRequest, Purpose, Report, USUAL_WAIT};
+use crate::gate::{self, GateResult};
 use crate::machine::Machine;
-use crate::patience::Patience;
+use crate::retry::Retry;
 use crate::settings::Settings;
 use crate::status::{self, Status};
-use crate::{depart, naming, restart, run, tokens};
+use crate::{leave, naming, restart, run, seal, tokens};
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -45,8 +45,9 @@ impl Cli {
             Command::Status => return Ok(self.print_status(&status::status(&self.machine()?).await?)),
             Command::Rotate { wait, force } => {
                 let machine = self.machine()?;
-                let wish = Wish { purpose: Purpose::Rotate, is_forced: *force, ..Wish::default() };
-                let report = patiently(&machine, &wish, *wait).await?;
+                let request =
+                    EnrolRequest { purpose: Purpose::Rotate, is_forced: *force, ..EnrolRequest::default() };
+                let report = enrol_with_retries(&machine, &request, *wait).await?;
                 restart::if_owed(&machine).await?;
                 return Ok(self.print_report(&report));
             }
@@ -58,11 +59,11 @@ impl Cli {
                 );
             }
             Command::Leave { wait } => {
-                let (id, retired) = depart::leave(&self.machine()?, wait.0).await?;
+                let (id, retired) = leave::leave(&self.machine()?, wait.0).await?;
                 self.print_retired(&id, retired);
             }
             Command::Seal => {
-                let removed: Vec<_> = depart::seal(&self.machine()?)
+                let removed: Vec<_> = seal::seal(&self.machine()?)
                     .await?
                     .iter()
                     .map(|path| path.display().to_string())
@@ -75,14 +76,14 @@ impl Cli {
             }
             Command::Grant { id, ttl, provisioner } => {
                 let id = MinionId::new_id(id)?;
-                let granted = provisioner.ask(|credential| Grant { credential, id, ttl: *ttl }).await?;
+                let granted = provisioner.send(|credential| Grant { credential, id, ttl: *ttl }).await?;
                 self.print(&granted, granted.token.expose());
             }
             Command::Retire { id, fingerprint, provisioner } => {
                 let id: MinionId = id.parse()?;
                 let request =
                     |credential| Retire { credential, id: id.clone(), fingerprint: fingerprint.to_string() };
-                self.print_retired(&id, provisioner.ask(request).await?.retired);
+                self.print_retired(&id, provisioner.send(request).await?.retired);
             }
             Command::CheckConfig => {
                 self.machine().map(|_| self.print(&json!({ "ok": true }), "the settings are valid"))?
@@ -101,8 +102,9 @@ impl Cli {
 
     async fn enroll(&self, options: &Enroll) -> Result<ExitCode> {
         let machine = self.machine()?;
-        let wish = Wish { id: options.id(&machine)?, token: options.token()?, ..Wish::default() };
-        let report = patiently(&machine, &wish, options.wait).await?;
+        let request =
+            EnrolRequest { id: options.id(&machine)?, token: options.token()?, ..EnrolRequest::default() };
+        let report = enrol_with_retries(&machine, &request, options.wait).await?;
         if report.outcome.is_enrolled() {
             restart::if_owed(&machine).await.unwrap_or_else(cli::warn);
         }
@@ -110,11 +112,11 @@ impl Cli {
     }
 
     fn gate(&self, options: &Enroll) -> Result<ExitCode> {
-        let bare = self.machine_with(Settings::default());
-        let (machine, config, options) = (bare.clone(), self.config.clone(), options.clone());
-        Ok(match gate::pass(&bare, move || options.for_the_gate(machine, config.as_deref()))? {
-            Passage::Enrolled(report) => self.print_report(&report),
-            Passage::AsItWas(minion) => {
+        let default_machine = self.machine_with(Settings::default());
+        let (machine, config, options) = (default_machine.clone(), self.config.clone(), options.clone());
+        Ok(match gate::run(&default_machine, move || options.gate_input(machine, config.as_deref()))? {
+            GateResult::Enrolled(report) => self.print_report(&report),
+            GateResult::Unchanged(minion) => {
                 let id = minion.id.as_ref().map_or_else(|| "the minion".into(), ToString::to_string);
                 let key = minion.fingerprint.as_ref().map(|key| format!(", key {key}")).unwrap_or_default();
                 self.print(&minion, format_args!("{id}: unchanged{key}"));
@@ -169,8 +171,8 @@ impl Cli {
     }
 }
 
-async fn patiently(machine: &Machine, wish: &Wish, wait: Option<Span>) -> Result<Report> {
-    enrol::patiently(machine, wish, wait.map_or(USUAL_WAIT, |wait| wait.0), wait.is_some()).await
+async fn enrol_with_retries(machine: &Machine, request: &EnrolRequest, wait: Option<Span>) -> Result<Report> {
+    enrol::with_retries(machine, request, wait.map_or(USUAL_WAIT, |wait| wait.0), wait.is_some()).await
 }
 
 impl Enroll {
@@ -188,21 +190,21 @@ impl Enroll {
         }
     }
 
-    /// Goes on past each fault, since none may keep the gate from judging the minion.
-    fn for_the_gate(&self, mut machine: Machine, config: Option<&Path>) -> gate::Request {
+    /// Continues after each error, because the gate must always decide whether the minion may start.
+    fn gate_input(&self, mut machine: Machine, config: Option<&Path>) -> gate::Input {
         let settings = Settings::load(config).map(|settings| machine.settings = settings);
         let id = self.id(&machine);
         // A token is often deleted once it has been used.
-        let is_enrolled = machine.state().is_ok_and(|state| state.membership().is_some());
+        let is_enrolled = machine.state().is_ok_and(|state| state.enrolment().is_some());
         let token = self.token().or_else(|failure| if is_enrolled { Ok(None) } else { Err(failure) });
-        let wish = Wish {
+        let request = EnrolRequest {
             id: id.clone().unwrap_or_default(),
             token: token.clone().unwrap_or_default(),
-            ..Wish::default()
+            ..EnrolRequest::default()
         };
-        gate::Request {
+        gate::Input {
             machine,
-            wish,
+            request,
             wait: self.wait.map(|wait| wait.0),
             fault: settings.and(id).and(token).err(),
         }
@@ -210,7 +212,7 @@ impl Enroll {
 }
 
 impl Provisioner {
-    async fn ask<R: Request>(&self, request: impl FnOnce(Secret) -> R) -> Result<R::Reply> {
+    async fn send<R: Request>(&self, request: impl FnOnce(Secret) -> R) -> Result<R::Reply> {
         let credential = tokens::from_named_file(&self.credential_file)?;
         let secret =
             credential.secret.filter(|_| credential.kind == TokenKind::Provisioner).ok_or_else(|| {
@@ -219,6 +221,6 @@ impl Provisioner {
                     .next("Make one on the master: saltward token create --match GLOB --provisioner")
             })?;
         let (client, request) = (Client::new(&credential.contact, None)?, request(secret));
-        Patience::new(self.wait.0).insist(async || client.ask(&request).await).await
+        Retry::new(self.wait.0).repeat(async || client.send(&request).await).await
     }
 }

@@ -17,7 +17,7 @@ pub struct Client {
     http: reqwest::Client,
     contact: Contact,
     /// The server that answered last, and is asked first.
-    favourite: AtomicUsize,
+    preferred: AtomicUsize,
 }
 
 impl Client {
@@ -34,34 +34,35 @@ impl Client {
             .user_agent(concat!("saltward-agent/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(|error| Kind::Failed.because("internal", Failure::root_cause(&error)))?;
-        Ok(Self { http, contact: contact.clone(), favourite: AtomicUsize::new(0) })
+        Ok(Self { http, contact: contact.clone(), preferred: AtomicUsize::new(0) })
     }
 
     pub fn server(&self) -> Option<&Address> {
-        self.contact.servers.get(self.favourite.load(Ordering::Relaxed))
+        self.contact.servers.get(self.preferred.load(Ordering::Relaxed))
     }
 
-    /// What the deployment now says of itself. The address that works from here stays, whatever it says.
-    pub fn updated_contact(&self, told: Contact) -> Contact {
-        let mut contact = if told.is_usable() { told } else { self.contact.clone() };
+    /// The addresses and pins that the server sent. The address that works from here is always kept.
+    pub fn updated_contact(&self, received: Contact) -> Contact {
+        let mut contact = if received.is_usable() { received } else { self.contact.clone() };
         if let Some(server) = self.server().filter(|server| !contact.servers.contains(server)) {
             contact.servers.push(server.clone());
         }
         contact
     }
 
-    pub async fn ask<R: Request>(&self, request: &R) -> Result<R::Reply> {
+    pub async fn send<R: Request>(&self, request: &R) -> Result<R::Reply> {
         let servers = self.contact.servers.iter().enumerate().cycle();
         let mut failure: Option<Failure> = None;
         for (index, server) in
-            servers.skip(self.favourite.load(Ordering::Relaxed)).take(self.contact.servers.len())
+            servers.skip(self.preferred.load(Ordering::Relaxed)).take(self.contact.servers.len())
         {
-            match self.ask_at(server, request).await {
-                // While any server may yet come up, that outweighs a stranger at another's address.
-                Err(trouble) if trouble.kind == Kind::Unreachable => failure = Some(trouble),
-                Err(trouble) if trouble.code == "wrong-pin" => failure = failure.or(Some(trouble)),
+            match self.send_to(server, request).await {
+                // Report "unreachable" rather than "wrong-pin": that server may still come up, so a retry can
+                // help.
+                Err(latest) if latest.kind == Kind::Unreachable => failure = Some(latest),
+                Err(latest) if latest.code == "wrong-pin" => failure = failure.or(Some(latest)),
                 result => {
-                    self.favourite.store(index, Ordering::Relaxed);
+                    self.preferred.store(index, Ordering::Relaxed);
                     return result;
                 }
             }
@@ -69,7 +70,7 @@ impl Client {
         Err(failure.unwrap_or_else(crate::state::not_enrolled))
     }
 
-    async fn ask_at<R: Request>(&self, server: &Address, request: &R) -> Result<R::Reply> {
+    async fn send_to<R: Request>(&self, server: &Address, request: &R) -> Result<R::Reply> {
         let exchange = async || {
             let response =
                 self.http.post(format!("https://{server}{}", R::PATH)).json(request).send().await?;

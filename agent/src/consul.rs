@@ -1,4 +1,4 @@
-//! Showing the server this machine's Consul tokens, so that they end when the machine does.
+//! Sending this machine's Consul tokens to the server, so that it deletes them when the machine is gone.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -10,18 +10,18 @@ use saltward_proto::messages::BindTokens;
 use saltward_proto::pace::Backoff;
 use tokio::time::{Instant, sleep};
 
+use crate::file_watcher::FileWatcher;
 use crate::machine::Machine;
 use crate::session::Session;
-use crate::watch::Watch;
 
 /// How often the files are read anyway, since a folder that does not exist yet cannot be watched.
-const LOOK_AGAIN: Duration = Duration::from_secs(5);
+const READ_INTERVAL: Duration = Duration::from_secs(5);
 
-/// How often unchanged tokens are shown again, in case the server has lost them or has new settings.
-const SHOW_AGAIN: Duration = Duration::from_secs(600);
+/// How often unchanged tokens are sent again, in case the server has lost them or has new settings.
+const RESEND_INTERVAL: Duration = Duration::from_secs(600);
 
-/// What the server was last shown, and over which session.
-struct Shown {
+/// What was last sent to the server, and over which session.
+struct Sent {
     session: Arc<Session>,
     secrets: Vec<Secret>,
     at: Instant,
@@ -32,46 +32,46 @@ pub async fn keep_bound(machine: &Machine) -> Infallible {
     if files.is_empty() {
         return std::future::pending().await;
     }
-    let (mut watch, mut backoff) = (Watch::new(), Backoff::default());
-    let (mut session, mut shown, mut told): (_, _, Option<Failure>) = (None, None, None);
+    let (mut watcher, mut backoff) = (FileWatcher::new(), Backoff::default());
+    let (mut session, mut sent, mut last_logged): (_, _, Option<Failure>) = (None, None, None);
     loop {
         files
             .iter()
             .filter_map(|file| file.parent())
             .chain([machine.state_dir.as_path()])
-            .for_each(|folder| watch.cover(folder));
-        let failure = show(machine, &mut session, &mut shown).await.err();
+            .for_each(|folder| watcher.watch(folder));
+        let failure = send_tokens(machine, &mut session, &mut sent).await.err();
         let pause = match &failure {
             Some(failure) => {
-                if told.as_ref() != Some(failure) {
+                if last_logged.as_ref() != Some(failure) {
                     tracing::warn!(code = failure.code, "Consul tokens: {failure}");
                 }
                 backoff.next_pause()
             }
             None => {
                 backoff.reset();
-                LOOK_AGAIN
+                READ_INTERVAL
             }
         };
-        told = failure;
+        last_logged = failure;
         tokio::select! {
-            () = watch.changed() => {}
+            () = watcher.changed() => {}
             () = sleep(pause) => {}
         }
     }
 }
 
-async fn show(
+async fn send_tokens(
     machine: &Machine,
     session: &mut Option<Arc<Session>>,
-    shown: &mut Option<Shown>,
+    sent: &mut Option<Sent>,
 ) -> Result<()> {
     Session::renew(session, &machine.state()?)?;
     let Some(session) = session else { return Ok(()) };
     let (mut secrets, mut unreadable) = (Vec::new(), Ok(()));
     for file in &machine.settings.consul_token_files {
         match text::read(file) {
-            // One that holds anything else was listed by mistake, and its contents are not sent anywhere.
+            // A file that holds anything else was listed by mistake, so its contents are not sent anywhere.
             Ok(Some(text)) if !text.trim().is_empty() => match text::only_word(&text) {
                 Some(secret) => secrets.push(Secret::from(secret.to_owned())),
                 None => {
@@ -85,20 +85,20 @@ async fn show(
             Err(failure) => unreadable = Err(failure),
         }
     }
-    let is_known = |shown: &Shown| {
-        Arc::ptr_eq(&shown.session, session) && shown.secrets == secrets && shown.at.elapsed() < SHOW_AGAIN
+    let is_known = |sent: &Sent| {
+        Arc::ptr_eq(&sent.session, session) && sent.secrets == secrets && sent.at.elapsed() < RESEND_INTERVAL
     };
-    if !secrets.is_empty() && !shown.as_ref().is_some_and(is_known) {
+    if !secrets.is_empty() && !sent.as_ref().is_some_and(is_known) {
         let reply =
-            session.client.ask(&BindTokens { id: session.id.clone(), secrets: secrets.clone() }).await?;
-        if shown.as_ref().is_none_or(|shown| shown.secrets != secrets) {
+            session.client.send(&BindTokens { id: session.id.clone(), secrets: secrets.clone() }).await?;
+        if sent.as_ref().is_none_or(|sent| sent.secrets != secrets) {
             tracing::info!(
                 "{} of {} bound to this machine",
                 reply.bound,
                 text::count(secrets.len(), "Consul token")
             );
         }
-        *shown = Some(Shown { session: session.clone(), secrets, at: Instant::now() });
+        *sent = Some(Sent { session: session.clone(), secrets, at: Instant::now() });
     }
     unreadable
 }

@@ -130,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn a_wrapper_or_an_environment_leaves_the_folder_in_doubt() {
+    fn a_wrapper_or_an_environment_makes_the_folder_uncertain() {
         for line in ["ExecStart=/opt/start.sh", "Environment=SALT_CONFIG_DIR=/opt/a"] {
             assert!(!find(&[USUAL, (OVERRIDE, line)], None).2);
         }

@@ -18,7 +18,7 @@ pub const MASTER: &str = "minion_master.pub";
 pub const SYNDIC_MASTER: &str = "syndic_master.pub";
 
 /// The config folders of the minions whose agents use this key folder.
-const USERS: &str = "saltward-minions.json";
+const CONFIG_DIRS_FILE: &str = "saltward-minions.json";
 
 const GROUP_READS: u32 = 0o040;
 
@@ -31,9 +31,10 @@ pub enum Found {
     Damaged,
     /// A key that Salt cannot sign in with, since it cannot load a file, or the pub is missing or another key's.
     Unusable(KeyPair),
-    /// A key whose pub has more in it, such as a comment. Salt signs in with that text, which no server takes.
+    /// A key whose pub has more in it, such as a comment. Salt signs in with that text, but the server
+    /// refuses it.
     AmongOtherText(KeyPair),
-    Sound(KeyPair),
+    Valid(KeyPair),
 }
 
 impl KeyFiles<'_> {
@@ -58,7 +59,7 @@ impl KeyFiles<'_> {
             KeyText::found(&public).is_some_and(|found| found.id() == key.id() && found.is_loadable());
         Ok(match key {
             _ if !is_in_pub || !self.has_loadable_pem() => Found::Unusable(key),
-            _ if key.public().as_str() == public => Found::Sound(key),
+            _ if key.public().as_str() == public => Found::Valid(key),
             _ => Found::AmongOtherText(key),
         })
     }
@@ -67,7 +68,7 @@ impl KeyFiles<'_> {
         fs::read(self.path(PRIVATE)).is_ok_and(|pem| KeyPair::is_loadable(&pem))
     }
 
-    /// Writes anew what Salt cannot use of a key that is [`Found::Unusable`].
+    /// Rewrites the file that Salt cannot use, for a key that is [`Found::Unusable`].
     pub fn rewrite(&self, key: &KeyPair) -> Result<()> {
         if self.has_loadable_pem() {
             self.write_public(key).inspect(|()| tracing::warn!("made minion.pub again from minion.pem"))
@@ -99,20 +100,20 @@ impl KeyFiles<'_> {
     }
 
     /// Lets another agent find this minion while it is stopped, wherever its config is.
-    pub fn note_user(&self) -> Result<()> {
-        let mut users = self.noted_users();
-        if users.contains(&self.0.config_dir) {
+    pub fn record_config_dir(&self) -> Result<()> {
+        let mut config_dirs = self.recorded_config_dirs();
+        if config_dirs.contains(&self.0.config_dir) {
             return Ok(());
         }
-        users.push(self.0.config_dir.clone());
-        serde_json::to_string(&users).map_or(Ok(()), |json| self.write(USERS, 0o644, &json))
+        config_dirs.push(self.0.config_dir.clone());
+        serde_json::to_string(&config_dirs).map_or(Ok(()), |json| self.write(CONFIG_DIRS_FILE, 0o644, &json))
     }
 
     /// Only a hint of where to look: each may have moved to another key folder since.
-    pub fn noted_users(&self) -> Vec<PathBuf> {
-        let json = self.contents(USERS).ok().flatten().unwrap_or_default();
-        let users: Vec<PathBuf> = serde_json::from_str(&json).unwrap_or_default();
-        users.into_iter().filter(|folder| folder.is_dir()).collect()
+    pub fn recorded_config_dirs(&self) -> Vec<PathBuf> {
+        let json = self.contents(CONFIG_DIRS_FILE).ok().flatten().unwrap_or_default();
+        let config_dirs: Vec<PathBuf> = serde_json::from_str(&json).unwrap_or_default();
+        config_dirs.into_iter().filter(|folder| folder.is_dir()).collect()
     }
 
     /// Whether Salt stored its master's key after this key was made, as it does at its first sign-in.

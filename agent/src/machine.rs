@@ -51,7 +51,7 @@ impl Machine {
         Ok(LockedState { machine: self, saved: state.clone(), state, _lock: lock })
     }
 
-    /// Locks Salt's key folder too, against an agent with another state folder. Take it second.
+    /// Locks Salt's key folder too, against an agent with another state folder. Call [`Self::lock`] first.
     pub async fn lock_keys(&self, salt: &MinionConfig) -> Result<Option<Lock>> {
         if durable::make_folder(&salt.pki_dir, 0o700)?
             && let Some(owner) = salt.owner

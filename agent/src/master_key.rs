@@ -1,4 +1,4 @@
-//! Whether `minion_master.pub` is saltward's to write.
+//! Whether saltward may write `minion_master.pub`.
 //!
 //! A key that differs from this deployment's is stale only on a minion that uses this deployment's master.
 //! On any other it is the right one.
@@ -10,13 +10,13 @@ use saltward_salt::{MasterAddress, MasterFinger};
 pub struct Facts {
     pub cached: Cached,
     pub finger: MasterFinger,
-    /// This deployment's key has that finger. `None` if the server did not send its text.
+    /// This deployment's key matches `master_finger`. `None` if the server did not send the key's text.
     pub finger_matches: Option<bool>,
     /// Salt checks the master's signature, and skips that check for a key that it finds cached.
     pub checks_signature: bool,
     pub destination: Destination,
     /// The minion has no other masters than when it last trusted this deployment.
-    pub has_stayed: Option<bool>,
+    pub has_same_masters: Option<bool>,
     pub is_first_enrolment: bool,
 }
 
@@ -36,7 +36,7 @@ pub enum Destination {
     Here,
     /// To this deployment's host, at another port than its master's, where nothing answers.
     ClosedPort(MasterAddress),
-    /// Perhaps here all the same, by an address that the server does not know of.
+    /// It may still be this master, at an address that the server does not know.
     Unknown,
     /// It is not set, and Salt's default name does not resolve.
     Nowhere,
@@ -44,7 +44,7 @@ pub enum Destination {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    Leave,
+    Keep,
     Install,
     Conflict(Conflict),
 }
@@ -60,24 +60,24 @@ pub enum Conflict {
 pub fn judge(facts: &Facts) -> Verdict {
     let may_write = !facts.checks_signature && facts.finger != MasterFinger::Unknown;
     match (facts.cached, &facts.destination) {
-        // With signed keys, each master has a key of its own, and the finger may be another's.
+        // With signed keys, each master has a key of its own, and `master_finger` may be another master's.
         (Cached::Other, _) if facts.checks_signature && facts.destination != Destination::Here => {
-            Verdict::Leave
+            Verdict::Keep
         }
         _ if facts.finger_matches == Some(false) => Verdict::Conflict(Conflict::Finger),
         (_, Destination::ClosedPort(address)) => Verdict::Conflict(Conflict::Port(address.clone())),
-        (Cached::Current, _) => Verdict::Leave,
+        (Cached::Current, _) => Verdict::Keep,
         (Cached::Nothing, Destination::Nowhere) => Verdict::Conflict(Conflict::NoMaster),
-        (Cached::Nothing, Destination::Unknown) if facts.has_stayed == Some(false) => {
+        (Cached::Nothing, Destination::Unknown) if facts.has_same_masters == Some(false) => {
             Verdict::Conflict(Conflict::OtherMaster)
         }
         (Cached::Nothing, Destination::Here) if may_write => Verdict::Install,
         (Cached::Nothing, _) if may_write && facts.is_first_enrolment => Verdict::Install,
-        (Cached::Nothing, _) => Verdict::Leave,
-        _ if facts.checks_signature => Verdict::Leave,
+        (Cached::Nothing, _) => Verdict::Keep,
+        _ if facts.checks_signature => Verdict::Keep,
         _ if !may_write => Verdict::Conflict(Conflict::Finger),
         (_, Destination::Here) => Verdict::Install,
-        (Cached::Former, _) if facts.has_stayed == Some(true) => Verdict::Install,
+        (Cached::Former, _) if facts.has_same_masters == Some(true) => Verdict::Install,
         _ => Verdict::Conflict(Conflict::OtherMaster),
     }
 }
@@ -112,7 +112,7 @@ mod tests {
             finger_matches: None,
             checks_signature: false,
             destination,
-            has_stayed: None,
+            has_same_masters: None,
             is_first_enrolment: false,
         }
     }
@@ -122,21 +122,26 @@ mod tests {
     #[test]
     fn a_stale_key_is_replaced_on_a_minion_that_uses_this_master() {
         assert_eq!(judge(&facts(Cached::Other, Destination::Here)), Verdict::Install);
-        let behind_an_alias = Facts { has_stayed: Some(true), ..facts(Cached::Former, Destination::Unknown) };
+        let behind_an_alias =
+            Facts { has_same_masters: Some(true), ..facts(Cached::Former, Destination::Unknown) };
         assert_eq!(judge(&behind_an_alias), Verdict::Install);
     }
 
     #[test]
     fn a_minion_that_has_moved_is_left_alone() {
-        for (cached, has_stayed) in [(Cached::Other, true), (Cached::Former, false), (Cached::Nothing, false)]
+        for (cached, has_same_masters) in
+            [(Cached::Other, true), (Cached::Former, false), (Cached::Nothing, false)]
         {
             assert_eq!(
-                judge(&Facts { has_stayed: Some(has_stayed), ..facts(cached, Destination::Unknown) }),
+                judge(&Facts {
+                    has_same_masters: Some(has_same_masters),
+                    ..facts(cached, Destination::Unknown)
+                }),
                 MOVED
             );
         }
-        let by_dns = Facts { has_stayed: Some(true), ..facts(Cached::Nothing, Destination::Unknown) };
-        assert_eq!(judge(&by_dns), Verdict::Leave);
+        let by_dns = Facts { has_same_masters: Some(true), ..facts(Cached::Nothing, Destination::Unknown) };
+        assert_eq!(judge(&by_dns), Verdict::Keep);
     }
 
     #[test]
@@ -146,10 +151,10 @@ mod tests {
     }
 
     #[test]
-    fn nothing_is_written_against_a_finger_or_ahead_of_a_signature_check() {
+    fn no_key_is_written_against_master_finger_or_before_a_signature_check() {
         for cached in [Cached::Nothing, Cached::Former, Cached::Other] {
             let here = facts(cached, Destination::Here);
-            assert_eq!(judge(&Facts { checks_signature: true, ..here.clone() }), Verdict::Leave);
+            assert_eq!(judge(&Facts { checks_signature: true, ..here.clone() }), Verdict::Keep);
             assert_ne!(judge(&Facts { finger: MasterFinger::Unknown, ..here.clone() }), Verdict::Install);
             assert_eq!(
                 judge(&Facts { finger_matches: Some(false), ..here }),

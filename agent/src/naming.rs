@@ -55,7 +55,7 @@ pub fn from_host_name(salt: &MinionConfig) -> Result<MinionId> {
     let name = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     if matches!(name.as_str(), "" | "localhost" | "localhost.localdomain" | "(none)") {
         return Err(Kind::Config
-            .because("no-id", format_args!("the host name is {name:?}, which is no id"))
+            .because("no-id", format_args!("the host name is {name:?}, which cannot be an id"))
             .next("Set the host name first."));
     }
     MinionId::new_id(&salt.qualified(&name))

@@ -11,11 +11,12 @@ use tokio::process::Command;
 
 use crate::key_files::{Found, KeyFiles};
 use crate::machine::Machine;
-use crate::neighbours::Neighbours;
+use crate::salt_daemons::SaltDaemons;
 
 const RESTART_TIMEOUT: Duration = Duration::from_secs(180);
 
-/// The debt is in the state, so that a kill between changing a key and restarting does not lose it.
+/// `restart_owed` is in the state, so that a kill between changing a key and restarting does not lose the
+/// restart.
 pub async fn if_owed(machine: &Machine) -> Result<()> {
     if !machine.state()?.restart_owed {
         return Ok(());
@@ -31,13 +32,13 @@ pub async fn if_owed(machine: &Machine) -> Result<()> {
         }
         restart_all(machine).await?;
         let mut locked = machine.lock().await?;
-        // A key that changed again meanwhile needs another.
+        // A key that changed again meanwhile needs another restart.
         locked.state.restart_owed &= locked.state.enrolled != before.enrolled;
         locked.save()?;
     }
 }
 
-pub async fn owe(machine: &Machine) -> Result<()> {
+pub async fn mark_owed(machine: &Machine) -> Result<()> {
     let mut locked = machine.lock().await?;
     locked.state.restart_owed = true;
     locked.save()
@@ -64,7 +65,7 @@ async fn restart_all(machine: &Machine) -> Result<()> {
     let salt = machine.salt().ok();
     salt.as_ref().map_or(Ok(()), check_would_start)?;
     let unit = machine.installation().unit.filter(|_| is_under_systemd());
-    let syndic = match salt.and_then(|salt| Neighbours::of(&salt).syndic_restart(machine)) {
+    let syndic = match salt.and_then(|salt| SaltDaemons::of(&salt).syndic_restart(machine)) {
         Some(command) => restart("syndic", &command).await,
         None => Ok(()),
     };
@@ -77,18 +78,19 @@ async fn restart_all(machine: &Machine) -> Result<()> {
     restart("minion", &command).await.and(syndic)
 }
 
-/// A minion that is running is better than one that would not start.
+/// Keeps a running minion from being stopped if it would not start again.
 fn check_would_start(salt: &MinionConfig) -> Result<()> {
     salt.sign_in.fault("bad-salt-config").cloned().map_or(Ok(()), Err)?;
     match KeyFiles(salt).inspect()? {
-        Found::Sound(_) | Found::AmongOtherText(_) => Ok(()),
+        Found::Valid(_) | Found::AmongOtherText(_) => Ok(()),
         Found::Nothing | Found::Damaged | Found::Unusable(_) => Err(Kind::Failed
             .because("restart-failed", "the minion is not restarted, since its key is missing or damaged")
-            .next("Run saltward-agent enroll, which mends it or says why it cannot.")),
+            .next("Run saltward-agent enroll, which fixes it or says why it cannot.")),
     }
 }
 
-/// Being stopped is not enough to tell, since a minion that Salt 3008 has denied exits as if it had been.
+/// An inactive unit is not enough to tell: when the master denies a Salt 3008 minion, it exits as if it was
+/// stopped.
 async fn is_switched_off(unit: &str) -> bool {
     let mut show = Command::new("systemctl");
     let shown = show.args(["show", "--property=ActiveState,UnitFileState", unit]).output().await;

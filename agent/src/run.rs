@@ -1,4 +1,4 @@
-//! `saltward-agent run`: heartbeats, and mends what changes underneath it.
+//! `saltward-agent run`: sends heartbeats, and fixes the minion's files when they change.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -14,13 +14,13 @@ use tokio::runtime::Builder;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
-use crate::enrol::{self, Purpose, Wish};
+use crate::enrol::{self, EnrolRequest, Purpose};
+use crate::file_watcher::FileWatcher;
 use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
 use crate::machine::Machine;
-use crate::review::Review;
 use crate::session::Session;
+use crate::sign_in_monitor::SignInMonitor;
 use crate::state::{SavedKey, State, not_enrolled};
-use crate::watch::Watch;
 use crate::{consul, restart, run_id, ssh};
 
 /// The interval until a server has named one, and the bounds of what it may name.
@@ -38,9 +38,9 @@ struct Agent {
     interval: Duration,
     backoff: Backoff,
     session: Option<Arc<Session>>,
-    /// The texts of the key files when they were last found to be a sound pair, and that pair's key.
+    /// The texts of the key files when they were last found to be a valid pair, and that pair's key.
     known_files: Option<([Option<String>; 2], KeyId)>,
-    review: Review,
+    sign_in_monitor: SignInMonitor,
     restart: Option<JoinHandle<()>>,
     condition: String,
 }
@@ -56,7 +56,7 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
             tracing::error!(code = failure.code, "SSH keys are not shared: {failure}");
         });
     }
-    // Under the lock, whose holder clears away half-written files.
+    // Under the lock, because whoever takes it deletes half-written files.
     let lock = machine.lock().await;
     let run = run_id::begin(&machine.state_dir);
     drop(lock);
@@ -67,25 +67,25 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
         backoff: Backoff::default(),
         session: None,
         known_files: None,
-        review: Review::default(),
+        sign_in_monitor: SignInMonitor::default(),
         restart: None,
         condition: String::new(),
     };
     sd_notify::notify(&[NotifyState::Ready]).ok();
     tokio::select! {
         () = stop => Ok(ExitCode::SUCCESS),
-        never = agent.keep_going() => match never {},
+        never = agent.run_forever() => match never {},
         never = consul::keep_bound(&machine) => match never {},
     }
 }
 
 impl Agent {
-    async fn keep_going(mut self) -> std::convert::Infallible {
-        let mut watch = Watch::new();
+    async fn run_forever(mut self) -> std::convert::Infallible {
+        let mut watcher = FileWatcher::new();
         loop {
             let (began, salt) = (Instant::now(), self.machine.salt());
-            watch.cover(&self.machine.state_dir);
-            salt.iter().for_each(|salt| watch.cover(&salt.pki_dir));
+            watcher.watch(&self.machine.state_dir);
+            salt.iter().for_each(|salt| watcher.watch(&salt.pki_dir));
 
             let result = self.step(salt.as_ref().ok()).await.and_then(|id| salt.map(|_| id));
             let mut pause = jittered(self.interval, 0.1).saturating_sub(began.elapsed());
@@ -95,15 +95,16 @@ impl Agent {
                 }
                 _ => self.backoff.reset(),
             }
-            self.tell(result);
+            self.log_condition(result);
             tokio::select! {
                 () = sleep(pause) => {}
-                () = watch.changed() => {}
+                () = watcher.changed() => {}
             }
         }
     }
 
-    /// The heartbeat comes first and depends on nothing of Salt's, since silence can cost the key.
+    /// The heartbeat comes first and does not depend on Salt's files, since a silent machine's key can be
+    /// retired.
     async fn step(&mut self, salt: Option<&MinionConfig>) -> Result<MinionId> {
         let state = self.machine.state()?;
         let id = state.id.clone().filter(|_| !state.left).ok_or_else(not_enrolled)?;
@@ -111,13 +112,13 @@ impl Agent {
         let pulse = self.heartbeat(&state, key_on_disk).await;
 
         let keys_changed = salt.is_some() && key_on_disk != state.enrolled.as_ref().and_then(SavedKey::id);
-        if let Some(salt) = salt.filter(|_| state.membership().is_some()) {
+        if let Some(salt) = salt.filter(|_| state.enrolment().is_some()) {
             // The gate does the same, but it may not be able to run.
             salt.give_way_to_operator().ok();
         }
         let findings = match (&pulse, salt, self.session.as_deref()) {
             (Ok(Some(pulse)), Some(salt), Some(session)) if pulse.enrolled => {
-                Some(self.review.findings(&self.machine, salt, &state, session, pulse).await)
+                Some(self.sign_in_monitor.findings(&self.machine, salt, &state, session, pulse).await)
             }
             _ => None,
         };
@@ -128,22 +129,22 @@ impl Agent {
             Ok(None) => true,
             Err(_) => false,
         };
-        let mended = if keys_changed || needs_enrolling { self.mend().await } else { Ok(()) };
+        let fixed = if keys_changed || needs_enrolling { self.fix().await } else { Ok(()) };
         let was_locked_out = matches!(&pulse, Ok(Some(pulse)) if pulse.restart_minion);
         if was_locked_out {
-            restart::owe(&self.machine).await?;
+            restart::mark_owed(&self.machine).await?;
         }
-        // A repair that fails is tried at each heartbeat, and a restart would only take the minion down.
-        let trouble = mended.as_ref().err().filter(|failure| failure.kind == Kind::Failed);
-        self.review.note_trouble(trouble);
+        // A fix that fails is tried again at each heartbeat. A restart now would only stop the minion.
+        let fix_failure = fixed.as_ref().err().filter(|failure| failure.kind == Kind::Failed);
+        self.sign_in_monitor.set_fix_failure(fix_failure);
         let may_be_owed = keys_changed || needs_enrolling || was_locked_out;
-        if trouble.is_some() {
-            // So that one which is owed follows once the trouble is over.
+        if fix_failure.is_some() {
+            // Forget the finished task, so that an owed restart starts once the fix succeeds.
             self.restart.take_if(|restart| restart.is_finished());
         } else if may_be_owed || (state.restart_owed && self.restart.is_none()) {
             self.restart_in_background();
         }
-        mended.and(pulse)?;
+        fixed.and(pulse)?;
         let fault = findings.transpose()?.and_then(|findings| findings.faults.into_iter().next());
         fault.map_or(Ok(id), Err)
     }
@@ -152,7 +153,7 @@ impl Agent {
     async fn heartbeat(&mut self, state: &State, key_on_disk: Option<KeyId>) -> Result<Option<Pulse>> {
         Session::renew(&mut self.session, state)?;
         let Some(Session { id, contact, client, .. }) = self.session.as_deref() else { return Ok(None) };
-        let pulse = client.ask(&Heartbeat { id: id.clone(), run: Some(self.run), key_on_disk }).await?;
+        let pulse = client.send(&Heartbeat { id: id.clone(), run: Some(self.run), key_on_disk }).await?;
         self.interval = Duration::from_millis(pulse.interval_ms).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
 
         let updated = client.updated_contact(pulse.contact.clone());
@@ -175,7 +176,7 @@ impl Agent {
         let files = KeyFiles(salt);
         let texts = [files.contents(PRIVATE).ok()?, files.contents(PUBLIC).ok()?];
         if self.known_files.as_ref().is_none_or(|(known, _)| *known != texts) {
-            let Ok(Found::Sound(key)) = files.inspect() else { return None };
+            let Ok(Found::Valid(key)) = files.inspect() else { return None };
             // The same key in another encoding is another key to Salt, until the master has that text too.
             let was_rewritten =
                 self.known_files.replace((texts, key.id())).is_some_and(|(_, old)| old == key.id());
@@ -186,8 +187,10 @@ impl Agent {
         self.known_files.as_ref().map(|&(_, key)| key)
     }
 
-    async fn mend(&mut self) -> Result<()> {
-        let report = enrol::once(&self.machine, &Wish { purpose: Purpose::Mend, ..Wish::default() }).await?;
+    async fn fix(&mut self) -> Result<()> {
+        let report =
+            enrol::once(&self.machine, &EnrolRequest { purpose: Purpose::Fix, ..EnrolRequest::default() })
+                .await?;
         match report.outcome {
             Outcome::Waiting => self.interval = self.interval.min(report.retry_after.max(SHORTEST_INTERVAL)),
             outcome if outcome.is_enrolled() => {
@@ -213,7 +216,7 @@ impl Agent {
     }
 
     /// Logs each change of condition once, and shows it in `systemctl status`.
-    fn tell(&mut self, result: Result<MinionId, Failure>) {
+    fn log_condition(&mut self, result: Result<MinionId, Failure>) {
         let condition =
             result.as_ref().map_or_else(|failure| failure.code.clone(), |id| format!("heartbeating as {id}"));
         if condition == self.condition {

@@ -12,12 +12,12 @@ use saltward_proto::KeyId;
 
 const FILE_NAME: &str = "run";
 
-/// No more bits than every JSON parser keeps.
-const SPARE_BITS: u32 = 11;
+/// Leaves 53 bits, which every JSON parser reads exactly.
+const DROPPED_BITS: u32 = 11;
 
 pub fn begin(state_dir: &Path) -> u64 {
     let marked = NewFile::with_mode(0o600).write(&state_dir.join(FILE_NAME), "");
-    marked.ok().and_then(|()| latest(state_dir)).unwrap_or_else(|| rand::random::<u64>() >> SPARE_BITS)
+    marked.ok().and_then(|()| latest(state_dir)).unwrap_or_else(|| rand::random::<u64>() >> DROPPED_BITS)
 }
 
 /// The run that began last on this machine, even if it has since stopped.
@@ -25,5 +25,5 @@ pub fn latest(state_dir: &Path) -> Option<u64> {
     let file = state_dir.join(FILE_NAME).metadata().ok()?;
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let facts = format!("{boot} {} {} {} {}", file.dev(), file.ino(), file.ctime(), file.ctime_nsec());
-    Some(u64::from_be_bytes(*KeyId::of(facts.as_bytes()).as_bytes().first_chunk()?) >> SPARE_BITS)
+    Some(u64::from_be_bytes(*KeyId::of(facts.as_bytes()).as_bytes().first_chunk()?) >> DROPPED_BITS)
 }

@@ -16,15 +16,15 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn fits(&self, state: &State) -> bool {
-        state.membership() == Some((&self.id, &self.key, &self.contact))
+    pub fn matches(&self, state: &State) -> bool {
+        state.enrolment() == Some((&self.id, &self.key, &self.contact))
     }
 
-    /// Makes `session` fit `state`. It is `None` if the machine is not enrolled.
+    /// Makes `session` match `state`. It is `None` if the machine is not enrolled.
     pub fn renew(session: &mut Option<Arc<Self>>, state: &State) -> Result<()> {
-        if !session.as_ref().is_some_and(|session| session.fits(state)) {
+        if !session.as_ref().is_some_and(|session| session.matches(state)) {
             *session = None;
-            if let Some((id, key, contact)) = state.membership() {
+            if let Some((id, key, contact)) = state.enrolment() {
                 let client = Client::new(contact, Some(&key.load()?))?;
                 *session = Some(Arc::new(Self {
                     id: id.clone(),

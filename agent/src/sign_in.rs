@@ -1,4 +1,4 @@
-//! Can the minion sign in to this deployment's master? Its config and files are held against the master's terms.
+//! Can the minion sign in to this deployment's master? Compares its config and files with the master's terms.
 
 use std::collections::HashSet;
 use std::net::IpAddr;
@@ -16,17 +16,21 @@ use crate::master_key::{self, Cached, Conflict, Destination, Facts, Verdict};
 use crate::state::{KnownMaster, State};
 
 /// How long a name may take to resolve, and a port to answer.
-const NETWORK_PATIENCE: Duration = Duration::from_secs(5);
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Asks for the master's terms, and tells the server the minion's `faults`. `None` from a server that is too old.
-pub async fn exchange(client: &Client, id: &MinionId, faults: Option<&[Failure]>) -> Result<Option<Terms>> {
-    match client.ask(&SignIn { id: id.clone(), faults: faults.map(<[_]>::to_vec) }).await {
+pub async fn request_terms(
+    client: &Client,
+    id: &MinionId,
+    faults: Option<&[Failure]>,
+) -> Result<Option<Terms>> {
+    match client.send(&SignIn { id: id.clone(), faults: faults.map(<[_]>::to_vec) }).await {
         Err(failure) if failure.code == "no-such-route" => Ok(None),
         reply => reply.map(Some),
     }
 }
 
-pub struct Examination<'a> {
+pub struct SignInCheck<'a> {
     pub salt: &'a MinionConfig,
     pub state: &'a State,
     pub contact: &'a Contact,
@@ -39,12 +43,12 @@ pub struct Findings {
     pub faults: Vec<Failure>,
 }
 
-impl Examination<'_> {
+impl SignInCheck<'_> {
     pub async fn findings(&self) -> Result<Findings> {
         let files = KeyFiles(self.salt);
         let verdict = match self.terms.key {
             Some(_) => master_key::judge(&self.facts().await?),
-            None => Verdict::Leave,
+            None => Verdict::Keep,
         };
         let mut faults = Vec::new();
         // On a syndic's host it may be the syndic alone that signs in here.
@@ -89,13 +93,13 @@ impl Examination<'_> {
             finger: options.master_finger.clone(),
             finger_matches,
             checks_signature: options.verifies_signature != Some(false),
-            // It takes name lookups, which a minion that is in order is spared.
+            // This needs name lookups, so it is skipped for a minion that has the right key and port.
             destination: match options.masters.as_deref() {
                 Some([master]) if Some(master.port) != self.terms.port => self.destination().await,
                 _ if cached == Cached::Current => Destination::Unknown,
                 _ => self.destination().await,
             },
-            has_stayed: known.map(|known| {
+            has_same_masters: known.map(|known| {
                 known.addresses == options.masters
                     && (cached == Cached::Nothing || self.has_only_these_masters())
             }),
@@ -119,7 +123,7 @@ impl Examination<'_> {
             match self.is_this_host(&master.host).await {
                 true if self.terms.port.is_none_or(|port| port == master.port) => {}
                 // A port that answers may be forwarded to this master, or may be another master's.
-                true if masters.len() == 1 && self.terms.is_up && !answers(master).await => {
+                true if masters.len() == 1 && self.terms.is_up && !port_answers(master).await => {
                     return Destination::ClosedPort(master.clone());
                 }
                 _ => elsewhere.push(master),
@@ -193,16 +197,17 @@ impl Examination<'_> {
         Some(Kind::Config.because("transport", cause).next("Make the two agree."))
     }
 
-    /// Refuses to change a key that some master would go on expecting, or under a minion that could not start again.
+    /// Refuses to change the key if some master would still expect the old one, or if the minion could not
+    /// start again.
     pub async fn check_key_may_change(&self) -> Result<()> {
         self.findings().await?.faults.into_iter().next().map_or(Ok(()), Err)?;
         let files = KeyFiles(self.salt);
-        let has_stayed =
+        let has_same_masters =
             self.state.master.as_ref().is_none_or(|known| known.addresses == self.salt.sign_in.masters);
         let trusts_another =
             files.key_in(MASTER).is_some() && !self.terms.keys.is_empty() && !files.minion_trusts(self.terms);
         if self.has_only_these_masters()
-            && ((has_stayed && !trusts_another) || self.destination().await == Destination::Here)
+            && ((has_same_masters && !trusts_another) || self.destination().await == Destination::Here)
         {
             return Ok(());
         }
@@ -233,14 +238,14 @@ pub async fn default_name_resolves(salt: &MinionConfig) -> bool {
     }
 }
 
-pub async fn answers(MasterAddress { host, port }: &MasterAddress) -> bool {
+pub async fn port_answers(MasterAddress { host, port }: &MasterAddress) -> bool {
     matches!(
-        timeout(NETWORK_PATIENCE, tokio::net::TcpStream::connect((host.as_str(), *port))).await,
+        timeout(NETWORK_TIMEOUT, tokio::net::TcpStream::connect((host.as_str(), *port))).await,
         Ok(Ok(_))
     )
 }
 
 async fn resolve(host: &str) -> HashSet<IpAddr> {
-    let found = timeout(NETWORK_PATIENCE, tokio::net::lookup_host((host, 0))).await;
+    let found = timeout(NETWORK_TIMEOUT, tokio::net::lookup_host((host, 0))).await;
     found.into_iter().flatten().flatten().map(|address| address.ip()).collect()
 }

@@ -20,13 +20,13 @@ pub struct State {
     /// The id that this machine has, or is asking for.
     pub id: Option<MinionId>,
     pub contact: Option<Contact>,
-    /// The last token, for asking again.
+    /// The last token, for repeating the request.
     pub token: Option<Token>,
     /// The hash of what the token file held at the last enrolment. It is not used twice.
     pub token_file_used: Option<String>,
     /// The key that the master last accepted for `id`.
     pub enrolled: Option<SavedKey>,
-    /// A key that may succeed it. It is saved before it is offered, in case the reply is lost.
+    /// A key that may replace it. It is saved before it is sent, in case the reply is lost.
     pub candidate: Option<SavedKey>,
     pub left: bool,
     pub restart_owed: bool,
@@ -110,16 +110,16 @@ impl State {
     }
 
     /// The id and key of a machine that has enrolled, and has not left.
-    pub fn membership(&self) -> Option<(&MinionId, &SavedKey, &Contact)> {
+    pub fn enrolment(&self) -> Option<(&MinionId, &SavedKey, &Contact)> {
         Some((self.id.as_ref()?, self.enrolled.as_ref().filter(|_| !self.left)?, self.contact.as_ref()?))
     }
 }
 
-/// The parser's own words could quote a key.
+/// The parser's own message could quote a key.
 fn damaged(path: &Path, error: &serde_json::Error) -> Failure {
     Kind::Failed
         .because("bad-state", format_args!("{} is damaged at line {}", path.display(), error.line()))
-        .next("Run saltward-agent enroll with a token. A public one will do.")
+        .next("Run saltward-agent enroll with a token. A public token is enough.")
 }
 
 pub fn not_enrolled() -> Failure {

@@ -1,4 +1,4 @@
-//! `status` and `verify`: is this minion in order? Neither changes anything.
+//! `status` and `verify`: does this minion work? Neither changes anything.
 
 use std::time::Duration;
 
@@ -9,13 +9,12 @@ use saltward_salt::{Fingerprint, MinionConfig};
 use serde::Serialize;
 
 use crate::client::Client;
-use crate::gate::bolt;
 use crate::key_files::{Found, KeyFiles, MASTER};
 use crate::machine::Machine;
-use crate::naming;
-use crate::patience::Patience;
-use crate::sign_in::{self, Examination, Findings};
+use crate::retry::Retry;
+use crate::sign_in::{self, Findings, SignInCheck};
 use crate::state::{State, not_enrolled};
+use crate::{gate, naming};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
@@ -47,27 +46,27 @@ impl From<Failure> for Problem {
 pub async fn status(machine: &Machine) -> Result<Status> {
     let (salt, state) = (machine.salt()?, machine.state()?);
     let (fingerprint, mut faults) = local_faults(&salt, &state)?;
-    let mut enrolled = state.membership().is_some();
-    if let Some((id, key, contact)) = state.membership() {
-        let question = Heartbeat { id: id.clone(), run: None, key_on_disk: None };
+    let mut enrolled = state.enrolment().is_some();
+    if let Some((id, key, contact)) = state.enrolment() {
+        let request = Heartbeat { id: id.clone(), run: None, key_on_disk: None };
         let client = Client::new(contact, Some(&key.load()?))?;
-        match client.ask(&question).await {
+        match client.send(&request).await {
             Ok(pulse) if !pulse.enrolled => {
                 enrolled = false;
                 faults.push(fault("not-accepted", format!("the server does not know this key as {id}'s")));
             }
             Ok(pulse) => {
-                let terms = sign_in::exchange(&client, id, None).await?;
+                let terms = sign_in::request_terms(&client, id, None).await?;
                 let terms = terms.unwrap_or_else(|| Terms::assumed(pulse.master_key, contact));
                 faults.extend(
-                    sign_in_faults(&Examination { salt: &salt, state: &state, contact, terms: &terms })
+                    sign_in_faults(&SignInCheck { salt: &salt, state: &state, contact, terms: &terms })
                         .await?,
                 );
             }
             Err(failure) => faults.extend(salt.sign_in.faults.iter().cloned().chain([failure])),
         }
     }
-    if let Some(fault) = faults.first_mut().filter(|_| bolt::is_closed(machine)) {
+    if let Some(fault) = faults.first_mut().filter(|_| gate::is_closed(machine)) {
         fault.message.push_str(", and the gate keeps its minion from starting");
     }
     faults.extend(crate::ssh::faults(machine));
@@ -83,10 +82,10 @@ pub async fn status(machine: &Machine) -> Result<Status> {
     })
 }
 
-async fn sign_in_faults(examination: &Examination<'_>) -> Result<Vec<Failure>> {
-    let Findings { should_install_master_key, mut faults } = examination.findings().await?;
+async fn sign_in_faults(check: &SignInCheck<'_>) -> Result<Vec<Failure>> {
+    let Findings { should_install_master_key, mut faults } = check.findings().await?;
     // With no file, Salt takes the key of whichever master answers.
-    if should_install_master_key && KeyFiles(examination.salt).path(MASTER).exists() {
+    if should_install_master_key && KeyFiles(check.salt).path(MASTER).exists() {
         faults.push(fault(
             "master-key-changed",
             "the master has another key than minion_master.pub holds, as after a rebuild, so the minion will not trust it".into(),
@@ -98,17 +97,17 @@ async fn sign_in_faults(examination: &Examination<'_>) -> Result<Vec<Failure>> {
 fn fault(code: &str, message: String) -> Failure {
     Kind::Failed
         .because(code, message)
-        .next("Run saltward-agent enroll, which mends it or says why it cannot.")
+        .next("Run saltward-agent enroll, which fixes it or says why it cannot.")
 }
 
 /// The fingerprint of the key in Salt's folder, and what can be seen to be wrong without a server.
 pub fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Fingerprint>, Vec<Failure>)> {
     let key = match KeyFiles(salt).inspect()? {
-        Found::Sound(key) => Some(key),
+        Found::Valid(key) => Some(key),
         _ => None,
     };
     let mut faults = Vec::new();
-    match (state.membership(), &key) {
+    match (state.enrolment(), &key) {
         (None, _) if state.left => faults.push(
             Kind::Failed
                 .because("left", "this machine has left")
@@ -152,22 +151,22 @@ pub async fn verify(machine: &Machine, wait: Duration) -> Result<MinionId> {
     let (salt, state) = (machine.salt()?, machine.state()?);
     let (_, faults) = local_faults(&salt, &state)?;
     faults.into_iter().next().map_or(Ok(()), Err)?;
-    let (id, key, contact) = state.membership().ok_or_else(not_enrolled)?;
+    let (id, key, contact) = state.enrolment().ok_or_else(not_enrolled)?;
     let (client, request) = (Client::new(contact, Some(&key.load()?))?, Verify { id: id.clone() });
-    let mut patience = Patience::new(wait);
+    let mut retry = Retry::new(wait);
     loop {
-        let reply = patience.insist(async || client.ask(&request).await).await?;
+        let reply = retry.repeat(async || client.send(&request).await).await?;
         if reply.signed_in {
             return Ok(request.id);
         }
         let obstacle = reply
             .obstacle
             .unwrap_or_else(|| Kind::Failed.because("not-signed-in", "the minion has not signed in"));
-        if !patience.outwait(&obstacle, Some(Duration::ZERO)).await {
-            let better = status(machine).await?.problems.into_iter().next();
-            let better =
-                better.map(|Problem { code, message, fix, kind }| kind.because(&code, message).next(fix));
-            return Err(better.unwrap_or(obstacle).of_kind(Kind::Held));
+        if !retry.pause_after(&obstacle, Some(Duration::ZERO)).await {
+            let more_exact = status(machine).await?.problems.into_iter().next();
+            let more_exact =
+                more_exact.map(|Problem { code, message, fix, kind }| kind.because(&code, message).next(fix));
+            return Err(more_exact.unwrap_or(obstacle).of_kind(Kind::Held));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Where tokens come from. None is ever an argument, since any user can read those.
+//! Where tokens come from. Never from an argument, since any user can read a process's arguments.
 
 use std::io::IsTerminal;
 use std::path::Path;

@@ -33,7 +33,7 @@ fn print_line(write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> io::Result<(
     }
 }
 
-/// A reader such as `head` may leave early. Any other loss of output must not pass for success.
+/// A reader such as `head` may close the pipe early. Any other loss of output must be a failure.
 fn end_on_closed_output(error: &io::Error) {
     if error.kind() != io::ErrorKind::BrokenPipe {
         note(format_args!("error[io]: cannot write the result: {error}"));

@@ -133,7 +133,7 @@ pub fn check_writable(folder: &Path) -> Result<()> {
     tempfile::tempfile_in(folder).and_then(|mut probe| probe.write_all(b"?")).or_cannot("write to", folder)
 }
 
-/// Removes a file for good. Says whether there was one.
+/// Removes a file durably. Says whether there was one.
 pub fn remove(path: &Path) -> Result<bool> {
     let removed = fs::remove_file(path).if_present("remove", path)?.is_some();
     if removed {

@@ -10,19 +10,19 @@ use crate::{Failure, Kind, Result};
 
 /// Makes such calls one at a time on another thread, and gives up on one that takes too long.
 ///
-/// A call that was given up keeps its turn until it does return, so a hang costs one thread however often
-/// it is tried. It may still take effect then.
+/// A call that timed out blocks later calls until it returns, so a hang costs one thread however often it is
+/// tried. The call may still take effect when it returns.
 #[derive(Debug)]
 pub struct Errands {
     place: &'static str,
-    patience: Duration,
+    timeout: Duration,
     turn: Arc<Mutex<()>>,
 }
 
 impl Errands {
     /// `place` completes "… gave no answer".
-    pub fn new(place: &'static str, patience: Duration) -> Self {
-        Self { place, patience, turn: Arc::default() }
+    pub fn new(place: &'static str, timeout: Duration) -> Self {
+        Self { place, timeout, turn: Arc::default() }
     }
 
     pub async fn run<T: Send + 'static>(
@@ -33,7 +33,7 @@ impl Errands {
             let turn = self.turn.clone().lock_owned().await;
             tokio::task::spawn_blocking(move || (call(), turn).0).await
         };
-        tokio::time::timeout(self.patience, errand)
+        tokio::time::timeout(self.timeout, errand)
             .await
             .ok()
             .and_then(Result::ok)
@@ -50,13 +50,13 @@ impl Errands {
             sender.send(result).ok();
         };
         std::thread::Builder::new().spawn(errand).map_err(|error| Kind::Failed.because("internal", error))?;
-        receiver.recv_timeout(self.patience).map_err(|_| self.hung())?
+        receiver.recv_timeout(self.timeout).map_err(|_| self.hung())?
     }
 
     fn hung(&self) -> Failure {
         Kind::Unreachable
-            .because("hung", format_args!("{} gave no answer within {}", self.place, Span(self.patience)))
-            .next("Check its disk or mount, and that it is no named pipe.")
+            .because("hung", format_args!("{} gave no answer within {}", self.place, Span(self.timeout)))
+            .next("Check its disk or mount, and that it is not a named pipe.")
     }
 }
 
@@ -73,7 +73,7 @@ mod tests {
         assert_eq!(errands.run(|| Ok(())).await.unwrap_err().code, "hung");
 
         drop(release);
-        let errands = Errands { patience: Duration::from_secs(60), ..errands };
+        let errands = Errands { timeout: Duration::from_secs(60), ..errands };
         assert_eq!((errands.run(|| Ok(1)).await, errands.wait(|| Ok(2))), (Ok(1), Ok(2)));
     }
 }

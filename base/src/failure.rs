@@ -71,14 +71,14 @@ impl Failure {
         let (code, next) = match error.kind() {
             StorageFull | QuotaExceeded => ("disk-full", "Free some space there, and try again."),
             ReadOnlyFilesystem => ("read-only", "Make that file system writable, and try again."),
-            PermissionDenied => ("permission", "Check its owner and mode, or run as a user who may."),
+            PermissionDenied => ("permission", "Check its owner and mode, or run as a user who has access."),
             _ => ("io", "Check that path, and try again."),
         };
         let path = text::printable(&path.to_string_lossy()).into_owned();
         Kind::Failed.because(code, format_args!("cannot {action} {path}: {error}")).next(next)
     }
 
-    /// The innermost cause of `error`. Network libraries bury the useful sentence there.
+    /// The innermost cause of `error`. Network libraries put the useful message there.
     pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
         while let Some(source) = error.source() {
             error = source;

@@ -14,7 +14,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use errand::Errands;
 pub use failure::{Failure, IoContext, Kind, Result};
 
-/// For a lock on plain data that is whole after each statement, so that poisoning means nothing.
+/// For a lock on plain data that is valid after each statement, so that poisoning can be ignored.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -28,6 +28,6 @@ pub fn parse<T: DeserializeOwned>(text: &str, path: &Path) -> Result<T> {
                 "bad-config",
                 format_args!("{}, line {line}: {}", path.display(), error.message().trim()),
             )
-            .next("Mend that line. The check-config command tests the file without starting anything.")
+            .next("Fix that line. The check-config command tests the file without starting anything.")
     })
 }

@@ -1,4 +1,4 @@
-//! Text as people save it, and text from strangers made safe to show.
+//! Reading text as people save it, and making untrusted text safe to show.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -91,7 +91,7 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
-/// What a file of one secret holds, less its blank lines, comments and quotes.
+/// What a file of one secret holds, without its blank lines, comments and quotes.
 pub fn only_word(text: &str) -> Option<&str> {
     let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
     let word = lines.next()?.trim_matches(['"', '\'']);

@@ -1,4 +1,4 @@
-//! The pods that Consul's catalog takes to be running. This can save a token, and never condemns one.
+//! The pods that Consul's catalog lists as running. This can only keep a token, never delete one.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -63,7 +63,7 @@ impl Client {
     }
 
     async fn instances(&self, caller: &Caller, service: String) -> Result<Vec<Instance>> {
-        let answer = self.http.ask(Method::GET, &["health", "service", &service], &caller.secret).await?;
+        let answer = self.http.request(Method::GET, &["health", "service", &service], &caller.secret).await?;
         let rights = r#"service_prefix "" { policy = "read" } and node_prefix "" { policy = "read" }"#;
         answer.whole_list("read the catalog", rights)
     }

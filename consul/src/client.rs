@@ -56,7 +56,7 @@ impl Client {
             Err(failure) if failure.code == HUNG => return Err(failure),
             _ => {}
         }
-        let answer = self.http.ask(Method::GET, &["acl", "token", "self"], secret).await?;
+        let answer = self.http.request(Method::GET, &["acl", "token", "self"], secret).await?;
         if answer.is_unknown_token() {
             return Ok(None);
         }
@@ -74,10 +74,10 @@ impl Client {
 
     pub(crate) async fn caller(&self) -> Result<Caller> {
         let secret = self.credential.read().await?;
-        let answer = self.http.ask(Method::GET, &["acl", "token", "self"], &secret).await?;
+        let answer = self.http.request(Method::GET, &["acl", "token", "self"], &secret).await?;
         let token = answer.json::<WireToken>("look up saltward's own token")?.parse();
         let Token { accessor, place, .. } =
-            token.ok_or_else(|| answer.strange("saltward's own token has no accessor"))?;
+            token.ok_or_else(|| answer.bad_answer("saltward's own token has no accessor"))?;
         Ok(Caller { secret, accessor, place })
     }
 
@@ -87,16 +87,16 @@ impl Client {
     }
 
     pub(crate) async fn tokens_in(&self, place: &Place, caller: &Caller) -> Result<Vec<Token>> {
-        let answer = self.http.ask_in(place, Method::GET, &["acl", "tokens"], &caller.secret).await?;
+        let answer = self.http.request_in(place, Method::GET, &["acl", "tokens"], &caller.secret).await?;
         let rights = if place.is_enterprise() {
             r#"acl = "write" in every namespace and partition"#
         } else {
             r#"acl = "read" to report, and acl = "write" to delete"#
         };
         let listed: Vec<WireToken> = answer.whole_list("list the tokens", rights)?;
-        // The caller's own token must be there, and an empty list would pass for proof that all are gone.
+        // The caller's own token must be there. An empty list would wrongly show that all tokens are gone.
         if listed.is_empty() && (place.partition.is_none() || place.partition == caller.place.partition) {
-            return Err(answer.strange("its list of tokens is empty"));
+            return Err(answer.bad_answer("its list of tokens is empty"));
         }
         Ok(listed.into_iter().filter_map(WireToken::parse).collect())
     }

@@ -31,18 +31,18 @@ impl Client {
         results
     }
 
-    /// Tells `settled` once about each accessor, as soon as its fate is known.
+    /// Calls `on_result` once for each accessor, as soon as its result is known.
     pub(crate) async fn delete_each(
         &self,
         accessors: &[Accessor],
-        mut settled: impl FnMut(&Accessor, Result<()>),
+        mut on_result: impl FnMut(&Accessor, Result<()>),
     ) {
         if accessors.is_empty() {
             return;
         }
         let caller = match self.caller().await {
             Ok(caller) => caller,
-            Err(failure) => return accessors.iter().for_each(|it| settled(it, Err(failure.clone()))),
+            Err(failure) => return accessors.iter().for_each(|it| on_result(it, Err(failure.clone()))),
         };
         let mut placed = Vec::new();
         if caller.place.is_enterprise() {
@@ -50,7 +50,7 @@ impl Client {
             for accessor in accessors {
                 match search.place_of(accessor) {
                     Ok(Some(place)) => placed.push((accessor, place.clone())),
-                    result => settled(accessor, result.map(drop)),
+                    result => on_result(accessor, result.map(drop)),
                 }
             }
         } else {
@@ -73,11 +73,11 @@ impl Client {
             }
             match result {
                 Ok(Deletion::NotFound) => not_found.push(accessor),
-                result => settled(accessor, result.map(drop)),
+                result => on_result(accessor, result.map(drop)),
             }
         }
         if let Some(failure) = failures.last() {
-            waiting.for_each(|(accessor, _)| settled(accessor, Err(failure.clone())));
+            waiting.for_each(|(accessor, _)| on_result(accessor, Err(failure.clone())));
         }
 
         if not_found.is_empty() {
@@ -86,7 +86,7 @@ impl Client {
         let search = self.search(&caller, not_found.iter().copied().collect()).await;
         for accessor in not_found {
             let place = search.place_of(accessor);
-            settled(accessor, place.and_then(|place| place.map_or(Ok(()), |_| Err(still_there(accessor)))));
+            on_result(accessor, place.and_then(|place| place.map_or(Ok(()), |_| Err(still_there(accessor)))));
         }
     }
 
@@ -104,7 +104,7 @@ impl Client {
         }
         let answer = self
             .http
-            .ask_in(&place, Method::DELETE, &["acl", "token", accessor.as_str()], &caller.secret)
+            .request_in(&place, Method::DELETE, &["acl", "token", accessor.as_str()], &caller.secret)
             .await;
         let result = answer.and_then(|answer| match answer.status {
             StatusCode::NOT_FOUND => Ok(Deletion::NotFound),

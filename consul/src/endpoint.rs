@@ -1,4 +1,4 @@
-//! Where Consul is and how to get in: from the settings, or else from Consul's usual variables.
+//! Consul's address and saltward's credentials: from the settings, or else from Consul's usual variables.
 
 use std::path::{Path, PathBuf};
 

@@ -86,11 +86,16 @@ impl Http {
     }
 
     /// Asks for `path`, under `/v1`, in the name of `caller`.
-    pub async fn ask<'a>(&'a self, method: Method, path: &[&str], caller: &'a Secret) -> Result<Answer<'a>> {
-        self.ask_in(&Place::default(), method, path, caller).await
+    pub async fn request<'a>(
+        &'a self,
+        method: Method,
+        path: &[&str],
+        caller: &'a Secret,
+    ) -> Result<Answer<'a>> {
+        self.request_in(&Place::default(), method, path, caller).await
     }
 
-    pub async fn ask_in<'a>(
+    pub async fn request_in<'a>(
         &'a self,
         place: &Place,
         method: Method,
@@ -101,7 +106,7 @@ impl Http {
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v1").extend(path);
         }
-        // A server that has lost the leadership could otherwise answer from its past.
+        // A server that is no longer the leader could otherwise answer with stale data.
         url.set_query((method == Method::GET).then_some("consistent"));
         for (key, name) in place.query() {
             url.query_pairs_mut().append_pair(key, name);
@@ -109,7 +114,7 @@ impl Http {
 
         let (mut retries, mut backoff) = (0, BACKOFF);
         loop {
-            let answer = self.ask_once(method.clone(), url.clone(), caller).await?;
+            let answer = self.request_once(method.clone(), url.clone(), caller).await?;
             if !answer.is_busy() || retries == RETRIES {
                 return Ok(answer);
             }
@@ -120,7 +125,7 @@ impl Http {
         }
     }
 
-    async fn ask_once<'a>(&'a self, method: Method, url: Url, caller: &'a Secret) -> Result<Answer<'a>> {
+    async fn request_once<'a>(&'a self, method: Method, url: Url, caller: &'a Secret) -> Result<Answer<'a>> {
         let mut token = HeaderValue::from_str(caller.expose()).map_err(|_| {
             bad_config("a Consul token holds a control character").next("Copy its SecretID again.")
         })?;
@@ -138,7 +143,7 @@ impl Http {
         };
         while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(&error))? {
             if answer.body.len() + chunk.len() > MOST_BYTES {
-                return Err(answer.strange("it is larger than 256 MiB"));
+                return Err(answer.bad_answer("it is larger than 256 MiB"));
             }
             answer.body.extend_from_slice(&chunk);
         }
@@ -182,7 +187,7 @@ impl Answer<'_> {
         // The parser's own report can quote a value.
         serde_json::from_slice(&self.body).map_err(|error| {
             let place = format!("line {}, column {}", error.line(), error.column());
-            self.strange(&format!("asked to {action}, it sent something unexpected at {place}"))
+            self.bad_answer(&format!("asked to {action}, it sent something unexpected at {place}"))
         })
     }
 
@@ -200,7 +205,7 @@ impl Answer<'_> {
         Ok(list.unwrap_or_default())
     }
 
-    pub fn strange(&self, fault: &str) -> Failure {
+    pub fn bad_answer(&self, fault: &str) -> Failure {
         Kind::Failed
             .because("consul-bad-answer", format_args!("the answer from {} is unusable: {fault}", self.base))
             .next("Check that this is the address of Consul's HTTP API.")
@@ -235,7 +240,7 @@ impl Answer<'_> {
             .next(next)
     }
 
-    /// The start of an error page, less all that could be a secret: a proxy may echo the request.
+    /// The start of an error page, without anything that could be a secret: a proxy may echo the request.
     fn quoted(&self) -> String {
         let text = String::from_utf8_lossy(&self.body).replace(self.caller.expose(), "…");
         let (mut rest, mut quoted) = (text.trim(), String::new());

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
-use crate::cluster::{Attendance, connect};
+use crate::cluster::{Interaction, connect};
 use crate::settings::Cluster;
 
 /// How many pods are asked for at once, as kubectl does.
@@ -65,8 +65,8 @@ pub(crate) struct ApiServer {
 }
 
 impl ApiServer {
-    pub async fn of(method: &str, cluster: &Cluster, attendance: Attendance) -> Result<Self> {
-        let (client, address) = connect(method, cluster, attendance).await?;
+    pub async fn of(method: &str, cluster: &Cluster, interaction: Interaction) -> Result<Self> {
+        let (client, address) = connect(method, cluster, interaction).await?;
         Ok(Self { client, title: format!("the API server of auth method {method} ({address})") })
     }
 
@@ -99,7 +99,7 @@ impl ApiServer {
             pods.extend(page.items.into_iter().flatten().map(|item| item.metadata));
             match page.metadata.next.filter(|next| !next.is_empty()) {
                 None => return Ok(pods),
-                next if next == params.continue_token => return Err(self.strange("it repeats a page")),
+                next if next == params.continue_token => return Err(self.bad_answer("it repeats a page")),
                 next => params.continue_token = next,
             }
         }
@@ -107,11 +107,11 @@ impl ApiServer {
 
     async fn page(&self, params: &ListParams) -> Result<Page> {
         let request = kube::core::Request::new("/api/v1/pods").list_metadata(params);
-        let request = request.map_err(|error| self.strange(&error.to_string()))?;
+        let request = request.map_err(|error| self.bad_answer(&error.to_string()))?;
         // kube would log each failure a second time, and unescaped.
         let exchange = self.client.request_text(request).with_subscriber(NoSubscriber::default());
         match tokio::time::timeout(PAGE_TIMEOUT, exchange).await {
-            Ok(Ok(text)) => serde_json::from_str(&text).map_err(|error| self.strange(&error.to_string())),
+            Ok(Ok(text)) => serde_json::from_str(&text).map_err(|error| self.bad_answer(&error.to_string())),
             Ok(Err(kube::Error::Api(status))) => Err(self.refusal(status.code, &status.message)),
             Ok(Err(error)) => Err(self.unreachable(&Failure::root_cause(&error))),
             Err(_) => Err(self.unreachable("it gave no usable answer for a minute")),
@@ -136,7 +136,7 @@ impl ApiServer {
             .next("Check that it is running, and that kubectl can list pods with the same credentials.")
     }
 
-    fn strange(&self, fault: &str) -> Failure {
+    fn bad_answer(&self, fault: &str) -> Failure {
         Kind::Failed
             .because(
                 "kubernetes-bad-answer",

@@ -21,7 +21,7 @@ pub struct Report {
 pub struct Finding {
     pub accessor: Accessor,
     pub auth_method: Option<String>,
-    /// What the login said of itself, such as `pod=default/web-0`. It is a stranger's text.
+    /// The login's metadata, such as `pod=default/web-0`. It is untrusted text.
     pub owner: Option<String>,
     pub created: Option<Timestamp>,
     pub verdict: Verdict,

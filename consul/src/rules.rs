@@ -109,13 +109,13 @@ pub(crate) fn judge(token: &Token, owner: &Owner, facts: &Facts) -> Reason {
     match by_pods(owner, created, pods, facts.settings.clock_margin.0) {
         reason if reason.verdict() != Verdict::Orphan => reason,
         _ if !precedes(created, facts.now, facts.settings.min_age.0) => Reason::TooYoung,
-        _ if is_vouched_for(owner, pods, facts.catalog) => Reason::InCatalog,
+        _ if is_in_catalog(owner, pods, facts.catalog) => Reason::InCatalog,
         reason => reason,
     }
 }
 
 fn by_pods(owner: &Owner, created: Timestamp, pods: &Pods, margin: Duration) -> Reason {
-    // A token cannot be older than its pod, but two clocks told those times.
+    // A token cannot be older than its pod, but the two times come from different clocks.
     let against = |pod, if_older, if_newer| match pod {
         pod if precedes(created, pod, margin) => if_older,
         pod if created < pod => Reason::WithinClockMargin,
@@ -140,7 +140,7 @@ fn by_pods(owner: &Owner, created: Timestamp, pods: &Pods, margin: Duration) -> 
 }
 
 /// Where a successor has taken the name, the catalog's entry under that name is the successor's.
-fn is_vouched_for(owner: &Owner, pods: &Pods, catalog: &Catalog) -> bool {
+fn is_in_catalog(owner: &Owner, pods: &Pods, catalog: &Catalog) -> bool {
     let Owner::Pod { name, uid } = owner else { return false };
     uid.as_ref().is_some_and(|uid| catalog.uids.contains(uid))
         || (catalog.names.contains(name) && !pods.created.contains_key(name))

@@ -36,12 +36,12 @@ struct Partition {
 impl Client {
     pub(crate) async fn search(&self, caller: &Caller, wanted: BTreeSet<&Accessor>) -> Search {
         let mut found = BTreeMap::new();
-        let doubt = self.widen(caller, &wanted, &mut found).await.err();
+        let doubt = self.search_in_steps(caller, &wanted, &mut found).await.err();
         Search { found, doubt }
     }
 
     /// Each step needs more rights than the last, so it is taken only while a token is missing.
-    async fn widen(
+    async fn search_in_steps(
         &self,
         caller: &Caller,
         wanted: &BTreeSet<&Accessor>,
@@ -87,7 +87,7 @@ impl Client {
     }
 
     async fn partitions(&self, caller: &Caller) -> Result<Vec<Partition>> {
-        let answer = self.http.ask(Method::GET, &["partitions"], &caller.secret).await?;
+        let answer = self.http.request(Method::GET, &["partitions"], &caller.secret).await?;
         answer.whole_list("list the partitions", r#"operator = "read""#)
     }
 }

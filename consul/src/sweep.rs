@@ -8,7 +8,7 @@ use saltward_base::text::{count, name_of, printable};
 use saltward_base::{Failure, Kind, Result};
 
 use crate::catalog::Catalog;
-use crate::cluster::Attendance;
+use crate::cluster::Interaction;
 use crate::endpoint::bad_config;
 use crate::login::Owner;
 use crate::pods::ApiServer;
@@ -20,7 +20,8 @@ use crate::{Accessor, Client, Finding, Outcome, Reason, Report, Settings, Verdic
 pub enum Mode {
     /// Looks once, and deletes nothing.
     DryRun,
-    /// With a cap, the oldest orphans go first. With nobody watching, a doubt about the cluster is an error.
+    /// With a cap, the oldest orphans go first. In an unattended sweep, a doubt about the cluster is an
+    /// error.
     Delete { cap: Option<NonZeroUsize>, unattended: bool },
 }
 
@@ -37,8 +38,8 @@ where
     }
     let client = Client::open(settings).await?;
     let unattended = matches!(mode, Mode::Delete { unattended: true, .. });
-    let attendance = if unattended { Attendance::Nobody } else { Attendance::of_this_process() };
-    let first = look(&client, settings, attendance, &claimed().await?).await?;
+    let interaction = if unattended { Interaction::Never } else { Interaction::of_this_process() };
+    let first = look(&client, settings, interaction, &claimed().await?).await?;
     check_methods(settings, &first, unattended)?;
     let suspects: BTreeSet<_> =
         first.iter().filter(|it| is_orphan(it)).map(|it| it.accessor.clone()).collect();
@@ -49,7 +50,7 @@ where
 
     tracing::info!("found {}; looking again in {}", count(suspects.len(), "orphan"), settings.confirm_after);
     tokio::time::sleep(settings.confirm_after.0).await;
-    let mut findings = look(&client, settings, attendance, &claimed().await?).await?;
+    let mut findings = look(&client, settings, interaction, &claimed().await?).await?;
     // Once more, since a look takes time and a machine can claim a token at any moment.
     let claimed = claimed().await?;
     for finding in findings.iter_mut().filter(|finding| is_orphan(finding)) {
@@ -102,7 +103,7 @@ fn is_orphan(finding: &Finding) -> bool {
 async fn look(
     client: &Client,
     settings: &Settings,
-    attendance: Attendance,
+    interaction: Interaction,
     spared: &BTreeSet<Accessor>,
 ) -> Result<Vec<Finding>> {
     let (now, caller) = (Timestamp::now(), client.caller().await?);
@@ -112,7 +113,7 @@ async fn look(
     let mut pods = BTreeMap::new();
     for (name, method) in &settings.auth_methods {
         let Some(cluster) = &method.cluster else { continue };
-        let found = ApiServer::of(name, cluster, attendance).await?.pods(&method.components).await?;
+        let found = ApiServer::of(name, cluster, interaction).await?.pods(&method.components).await?;
         tracing::info!(
             "the cluster of auth method {} has {}",
             printable(name),
@@ -150,16 +151,16 @@ fn finding(token: Token, owner: &Owner, facts: &Facts) -> Finding {
 /// Gives each orphan its outcome, and returns the first failure.
 async fn delete(client: &Client, findings: &mut [Finding], cap: Option<NonZeroUsize>) -> Option<Failure> {
     findings.sort_by_key(|finding| finding.created);
-    let (mut doomed, mut orphans) = (Vec::new(), HashMap::new());
+    let (mut to_delete, mut orphans) = (Vec::new(), HashMap::new());
     for finding in findings.iter_mut().filter(|finding| is_orphan(finding)) {
         finding.outcome = Some(Outcome::Deferred);
-        doomed.push(finding.accessor.clone());
+        to_delete.push(finding.accessor.clone());
         orphans.insert(finding.accessor.clone(), finding);
     }
-    doomed.truncate(cap.map_or(usize::MAX, NonZeroUsize::get));
+    to_delete.truncate(cap.map_or(usize::MAX, NonZeroUsize::get));
 
     let (mut deleted, mut error) = (0, None);
-    let settled = |accessor: &Accessor, result: Result<()>| {
+    let on_result = |accessor: &Accessor, result: Result<()>| {
         let Some(finding) = orphans.get_mut(accessor) else { return };
         finding.outcome = Some(if result.is_ok() { Outcome::Deleted } else { Outcome::Failed });
         if let Err(failure) = result {
@@ -173,9 +174,9 @@ async fn delete(client: &Client, findings: &mut [Finding], cap: Option<NonZeroUs
             owner = finding.owner,
             reason = name_of(&finding.reason),
             "deleted Consul token {deleted} of {}",
-            doomed.len()
+            to_delete.len()
         );
     };
-    client.delete_each(&doomed, settled).await;
+    client.delete_each(&to_delete, on_result).await;
     error
 }

@@ -27,7 +27,7 @@ groups:
         annotations:
           summary: Salt's event bus is gone, so nothing is retired and no reactor hears of new keys.
       - alert: SaltwardRotationOverdue
-        # Longer than aes-rotation-interval, for which a rotation may rightly be owed.
+        # Longer than aes-rotation-interval, since an AES rotation may wait that long.
         expr: saltward_aes_rotation_owed == 1 unless increase(saltward_events_total{event="aes-rotated"}[2h]) > 0
         for: 2h
         labels: {severity: warning}

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DEFAULT_PORT, KeyId};
 
-/// How to reach a deployment, and how to know it.
+/// How to reach a deployment's servers, and how to recognise them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Contact {
     pub servers: Vec<Address>,

@@ -1,4 +1,4 @@
-//! How an enrolled key vouches for its successor.
+//! The signature with which an enrolled key approves the key that replaces it.
 
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{RSA_PSS_2048_8192_SHA256, RSA_PSS_SHA256, RsaKeyPair, UnparsedPublicKey};

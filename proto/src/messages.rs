@@ -53,7 +53,7 @@ pub struct Enroll {
     /// This machine's own run of the agent. A key that another run uses cannot be rotated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<u64>,
-    /// This key has enrolled before, with this very secret.
+    /// This key has enrolled before, with the same secret.
     #[serde(default)]
     pub is_repeat: bool,
 }
@@ -115,7 +115,8 @@ pub struct Master {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub id: MinionId,
-    /// Random for each run of the agent. Without it the request only asks, and is no sign of life.
+    /// Random for each run of the agent. Without it the request is only a query, and does not count as a
+    /// heartbeat.
     #[serde(default)]
     pub run: Option<u64>,
     /// The key in Salt's folder on the minion, if it can be read.
@@ -139,7 +140,7 @@ pub struct Pulse {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SignIn {
     pub id: MinionId,
-    /// What the agent has found to keep its minion from signing in. `None` says nothing either way.
+    /// The faults that keep the minion from signing in. `None` means that the agent does not report on them.
     #[serde(default)]
     pub faults: Option<Vec<Failure>>,
 }
@@ -168,7 +169,7 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// All that is known of a server which has not told them.
+    /// The terms to assume for a server that has not sent any.
     pub fn assumed(key: Option<KeyId>, contact: &Contact) -> Self {
         Self { key, keys: key.into_iter().collect(), masters: Some(contact.servers.len()), ..Self::default() }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// An id that Salt's key store can hold, and so a safe file name. It displays escaped.
 ///
-/// Salt allows more than is wise, so an id that is being enrolled must also pass [`Self::check_new`].
+/// Salt allows ids that cause trouble, so an id that is being enrolled must also pass [`Self::check_new`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct MinionId(Arc<str>);

@@ -1,4 +1,4 @@
-//! When to try again, so that a fleet never does so in step.
+//! When to try again, so that the machines of a fleet do not all retry at the same moment.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub struct Backoff {
     last: Duration,
 }
 
-/// An agent's.
+/// The pauses that an agent uses.
 impl Default for Backoff {
     fn default() -> Self {
         Self::between(FIRST_PAUSE, LONGEST_PAUSE).with_spread(0.5)

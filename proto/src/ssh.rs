@@ -1,7 +1,7 @@
 //! SSH keys that the members of a pool share.
 //!
-//! Each type here is checked when it is read and written anew from its parts, so nothing that a
-//! member sends can become an option, a pattern or a second line in another's files.
+//! Each type here is checked when it is read and written again from its parts, so nothing that a member sends
+//! can become an option, a pattern or a second line in another member's files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -163,14 +163,14 @@ impl Member {
     }
 }
 
-/// How far an agent has followed a pool.
+/// An agent's position in a pool's list of changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub pool: PoolName,
     pub stamp: u64,
 }
 
-/// The server answers when there is news, or after half a minute with none.
+/// The server answers when there are changes, or after half a minute with none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AwaitChanges {
     pub id: MinionId,
@@ -216,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_can_ride_along_with_a_key() {
+    fn a_key_with_options_or_more_lines_is_refused() {
         for text in [
             format!("command=\"id\" {KEY}"),
             format!("cert-authority {KEY}"),

@@ -55,7 +55,7 @@ pub enum TokenKind {
     Unknown,
 }
 
-/// The kind and id are hints for the agent. A server goes by what it stored for the secret.
+/// The kind and id are hints for the agent. A server uses what it stored for the secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
     pub kind: TokenKind,
@@ -84,7 +84,7 @@ impl FromStr for Token {
 
     /// Reads a token as people paste it: wrapped, quoted, or among blank lines and comments.
     fn from_str(text: &str) -> Result<Self, Failure> {
-        let mangled = |fault: &str| {
+        let bad_token = |fault: &str| {
             Kind::Config
                 .because("bad-token", format_args!("the token {fault}"))
                 .next("Copy it again, whole, or make a new one on the master: saltward token create")
@@ -94,20 +94,20 @@ impl FromStr for Token {
         let joined: String = lines.flat_map(str::split_whitespace).collect();
         let token = joined.trim_matches(['"', '\'']);
         if token.is_empty() {
-            return Err(mangled("is empty"));
+            return Err(bad_token("is empty"));
         }
-        let rest = token.strip_prefix(PREFIX).ok_or_else(|| mangled("does not start with \"sw1.\""))?;
-        let (body, check) = rest.split_once('.').ok_or_else(|| mangled("is cut short"))?;
+        let rest = token.strip_prefix(PREFIX).ok_or_else(|| bad_token("does not start with \"sw1.\""))?;
+        let (body, check) = rest.split_once('.').ok_or_else(|| bad_token("is cut short"))?;
         if check.contains(PREFIX) {
-            return Err(mangled("is followed by a second one"));
+            return Err(bad_token("is followed by a second one"));
         }
         if check != checksum(body) {
-            return Err(mangled("is damaged: its checksum does not match"));
+            return Err(bad_token("is damaged: its checksum does not match"));
         }
         let json = BASE64.decode(body).ok();
         json.and_then(|json| serde_json::from_slice::<Self>(&json).ok())
             .filter(|token| token.contact.is_usable())
-            .ok_or_else(|| mangled("is damaged: its contents cannot be read"))
+            .ok_or_else(|| bad_token("is damaged: its contents cannot be read"))
     }
 }
 
@@ -137,8 +137,8 @@ mod tests {
         for at in 0..text.len() {
             let mut changed = text.clone();
             changed.replace_range(at..=at, if &text[at..=at] == "A" { "B" } else { "A" });
-            for mangled in [&text[..at], &changed] {
-                assert_eq!(mangled.parse::<Token>().unwrap_err().code, "bad-token");
+            for bad_token in [&text[..at], &changed] {
+                assert_eq!(bad_token.parse::<Token>().unwrap_err().code, "bad-token");
             }
         }
     }

@@ -13,7 +13,7 @@ fn matches_a_line(text: &str, id: &MinionId) -> bool {
     text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')).any(|line| {
         line == id.as_str()
             || line.parse::<IdGlob>().is_ok_and(|glob| glob.matches(id))
-            // An id so costly to match that the engine gives up is not given the benefit of the doubt.
+            // If matching is so costly that the engine gives up, the id counts as a match.
             || fancy_regex::Regex::new(&format!(r"\A{line}\z")).is_ok_and(|regex| regex.is_match(id.as_str()).unwrap_or(true))
     })
 }

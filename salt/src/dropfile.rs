@@ -7,7 +7,8 @@ use saltward_base::durable::{self, NewFile};
 
 use crate::MasterConfig;
 
-/// `cachedir/.dfn`. The master removes it when it rotates. A wrong one stays, and blocks every later rotation.
+/// `cachedir/.dfn`. The master removes it when it rotates its AES key. A wrong one stays, and blocks every
+/// later AES rotation.
 #[derive(Debug)]
 pub struct Dropfile<'a> {
     master: &'a MasterConfig,

@@ -22,7 +22,7 @@ impl KeyPair {
         Self::new(rsa::PrivateKey::new(&mut rand::rng(), bits).map_err(unusable)?)
     }
 
-    /// Reads PKCS#1 or PKCS#8. `None` is a damaged file; an error is a sound key that cannot be enrolled.
+    /// Reads PKCS#1 or PKCS#8. `None` is a damaged file; an error is a valid key that cannot be enrolled.
     pub fn from_pem(pem: &str) -> Result<Option<Self>> {
         let private = match first_block(pem).and_then(pem_block) {
             Some(("RSA PRIVATE KEY", der)) => rsa::PrivateKey::from_pkcs1_der(&der).ok(),
@@ -32,7 +32,7 @@ impl KeyPair {
         private.map(Self::new).transpose()
     }
 
-    /// Whether Salt can load a key from these very bytes, where [`Self::from_pem`] is more forgiving.
+    /// Whether Salt can load a key from exactly these bytes. [`Self::from_pem`] accepts more.
     pub fn is_loadable(pem: &[u8]) -> bool {
         std::str::from_utf8(pem).ok().and_then(first_block).is_some_and(|block| !has_blank_line(block))
     }

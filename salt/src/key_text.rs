@@ -60,7 +60,7 @@ impl KeyText {
         first_block(&self.text).and_then(spki_in).is_some_and(|spki| modulus_bits(&spki).is_some())
     }
 
-    /// Whether Salt can load the key, which is more than seeing it there.
+    /// Whether Salt can load the key. saltward finds keys in some texts that Salt cannot load.
     pub fn is_loadable(&self) -> bool {
         first_block(&self.text).is_some_and(|block| !has_blank_line(block)) && self.is_well_formed()
     }
@@ -76,7 +76,7 @@ impl KeyText {
         };
         Err(Kind::Refused
             .because("bad-key", format_args!("the public key {fault}"))
-            .next("On the minion, delete minion.pub and run saltward-agent enroll, which writes it anew."))
+            .next("On the minion, delete minion.pub and run saltward-agent enroll, which writes it again."))
     }
 
     /// Whether Salt takes the two for the same. One key in another encoding or line width is not.
@@ -167,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn nothing_may_ride_along_with_a_key() {
+    fn a_key_with_other_text_around_it_is_refused() {
         for text in
             [KEY.repeat(2), format!("x\n{KEY}"), format!("{KEY}x"), KEY.replace("KQID", ""), String::new()]
         {

@@ -1,4 +1,4 @@
-//! All that knows Salt's ways, as seen on 3006, 3007 and 3008.
+//! All code that depends on how Salt behaves, as seen on 3006, 3007 and 3008.
 
 mod autoreject;
 pub mod bus;

@@ -206,7 +206,7 @@ impl KeyStore {
         NewFile::with_mode(0o644).owned_by(self.owner).write(&self.root.join(LABEL), format!("{label}\n"))
     }
 
-    /// Makes the folder of accepted keys anew, for an operator who restores a lost one.
+    /// Makes the folder of accepted keys again, for an operator who restores a lost one.
     pub fn recreate(&self) -> Result<()> {
         for folder in [&self.root, &self.folder(Folder::Accepted)] {
             if durable::make_folder(folder, 0o700)? && Owner::of(folder)?.uid != self.owner.uid {

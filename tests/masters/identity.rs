@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::pair::Pair;
 
 #[test]
-fn the_tls_key_is_rotated_without_stranding_an_agent_or_a_token() {
+fn the_tls_key_is_rotated_without_locking_out_an_agent_or_a_token() {
     let Some(mut pair) = Pair::offline("") else { return };
     let (_running, mut off) = (pair.a.heartbeating("running", "default"), pair.a.enrolled("off", "default"));
     let (old_grant, old_public) = (pair.a.server.grant("late"), pair.a.server.token("--public"));

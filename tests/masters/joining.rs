@@ -76,7 +76,7 @@ fn a_master_that_disagrees_when_it_joins_is_reported_and_not_overwritten() {
     assert_eq!(pair.a.server.logged("disagreed"), ["differs", "extra", "missing", "stale"]);
     pair.a.server.run("show differs").succeeds().says("masters-disagree");
 
-    // An id that any master accepts is not free, and its key vouches for no other.
+    // An id that any master accepts is not free, and its key cannot endorse another.
     let token = pair.a.server.token("--match *");
     pair.a.machine().with_key().enroll(&token, "--id extra").fails(75).says("disagree");
     differs.run("rotate").fails(75);

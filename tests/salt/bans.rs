@@ -1,4 +1,4 @@
-//! Bans, and the AES rotation that makes them bite.
+//! Bans, and the AES rotation that makes them take effect.
 
 use saltward_tests::{Folder, Salt, Site, wait_until};
 
@@ -7,7 +7,7 @@ fn a_banned_minion_is_cut_off_at_once(salt: Salt) {
     let site = Site::live(salt, "");
     let bus = site.master.bus();
     let rotated = |count| bus.aes_rotations() == count && site.server.status()["aes_rotation_owed"] == false;
-    // This uses up the hour's one ordinary rotation.
+    // This uses up the hour's one ordinary AES rotation.
     site.enrolled("web0", "default");
     site.server.run("retire web0").succeeds();
     wait_until("the first rotation", || rotated(1));
@@ -15,7 +15,7 @@ fn a_banned_minion_is_cut_off_at_once(salt: Salt) {
 
     site.server.run("ban web1").succeeds();
     assert_eq!(site.master.accepted("web1"), None);
-    // In this order: the debt may be cleared only after Salt has taken the request.
+    // In this order: `aes_rotation_owed` may be cleared only after Salt has taken the request.
     let owed = site.server.status()["aes_rotation_owed"] == true;
     assert!(owed || !site.master.dfn().exists());
     wait_until("the ban's rotation", || rotated(2));
@@ -28,7 +28,7 @@ fn a_banned_minion_is_cut_off_at_once(salt: Salt) {
 }
 
 #[test]
-fn a_rotation_stays_owed_until_a_master_takes_it() {
+fn an_aes_rotation_stays_owed_until_a_master_takes_it() {
     let mut site = Site::live(Salt::V3008, "");
     site.enrolled("web1", "default");
     site.master.stop();

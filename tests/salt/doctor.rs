@@ -147,7 +147,7 @@ fn it_finds_a_key_left_pending_under_a_host_name() {
 }
 
 #[test]
-fn it_finds_a_rotation_request_that_salt_will_never_take() {
+fn it_finds_an_aes_rotation_request_that_salt_will_never_take() {
     let master = master();
     files::write(&master.dfn(), "");
     files::set_mode(&master.dfn(), 0o644);

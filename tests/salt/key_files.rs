@@ -139,7 +139,7 @@ fn keys_swapped_under_a_running_minion_are_mended(salt: Salt) {
 }
 
 #[test]
-fn a_rotation_that_cannot_reach_the_server_keeps_the_working_key() {
+fn a_key_rotation_that_cannot_reach_the_server_keeps_the_working_key() {
     let mut site = Site::offline("");
     let machine = site.enrolled("web1", "default");
     let (key, restarts) = (machine.minion.key(), machine.minion.restarts());

@@ -1,4 +1,4 @@
-//! Minions that Salt has already shut out, or is about to.
+//! Minions that Salt has already locked out, or is about to.
 
 use saltward_tests::{Folder, Salt, Site, files, strings, wait_for, wait_until};
 

@@ -1,4 +1,4 @@
-//! Salt's config is read as Salt reads it. Salt itself is the referee.
+//! Salt's config is read as Salt reads it. The tests compare with Salt itself.
 
 use std::process::Command;
 

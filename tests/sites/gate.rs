@@ -44,7 +44,7 @@ fn an_enrolled_minion_passes_whatever_its_config_holds() {
 }
 
 #[test]
-fn an_enrolled_minion_passes_while_a_suspended_rotation_holds_the_lock() {
+fn an_enrolled_minion_passes_while_a_suspended_key_rotation_holds_the_lock() {
     let site = Site::offline("");
     let machine = site.enrolled("web1", "default");
     site.server.signal(Signal::SIGSTOP);

@@ -233,7 +233,7 @@ impl Generator {
             lines.insert(place, line.into());
         }
         let mut text: Vec<char> = (lines.join("\n") + self.pick(&["\n", "\n", "", "\n\n"])).chars().collect();
-        // A slip of the hand.
+        // A typing mistake.
         if self.0.random_bool(noise / 4.0) {
             let place = self.0.random_range(0..=text.len());
             text.insert(

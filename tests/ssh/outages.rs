@@ -60,7 +60,7 @@ fn an_agent_that_dies_at_any_step_brings_no_key_back() {
 }
 
 #[test]
-fn news_that_could_not_be_stored_is_not_rolled_back_and_later_news_is_heard() {
+fn changes_that_could_not_be_stored_are_not_rolled_back_and_later_ones_arrive() {
     if !has_openssh() {
         return;
     }

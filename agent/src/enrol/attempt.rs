@@ -1,7 +1,7 @@
 //! One try at enrolling, under the lock.
 //!
-//! A key is always saved before it is offered, and a working key is replaced only after its
-//! successor is accepted. So wherever this is killed, running it again finishes the job.
+//! A key is always saved before it is sent, and a working key is replaced only after the new one is accepted.
+//! So wherever this is killed, running it again finishes the job.
 
 use std::time::Duration;
 
@@ -11,18 +11,18 @@ use saltward_proto::messages::{Enroll, Enrolment, Heartbeat, Outcome, Terms};
 use saltward_proto::{Contact, MinionId, Token};
 use saltward_salt::{KeyPair, MinionConfig};
 
-use super::{Purpose, Report, Wish};
+use super::{EnrolRequest, Purpose, Report};
 use crate::client::Client;
-use crate::gate::bolt;
 use crate::key_files::{Found, KeyFiles, MASTER, PRIVATE};
 use crate::machine::{LockedState, Machine};
-use crate::neighbours::Neighbours;
-use crate::sign_in::{self, Examination};
+use crate::salt_daemons::SaltDaemons;
+use crate::sign_in::{self, SignInCheck};
 use crate::state::{SavedKey, not_enrolled};
-use crate::{naming, restart, run_id, tokens};
+use crate::{gate, naming, restart, run_id, tokens};
 
-/// How long the server has in a hurried attempt. It leaves the gate time to put the working key back.
-const HURRY: Duration = Duration::from_secs(3);
+/// How long the server has while a minion waits to start. It leaves the gate time to put the working key
+/// back.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Attempt<'a> {
     pub(super) machine: &'a Machine,
@@ -30,52 +30,57 @@ pub struct Attempt<'a> {
     pub(super) salt: MinionConfig,
     pub(super) id: MinionId,
     /// A token that is new to this machine.
-    pub(super) offered: Option<Token>,
+    pub(super) new_token: Option<Token>,
     /// The key that this id has enrolled with.
     pub(super) enrolled: Option<KeyPair>,
     pub(super) contact: Contact,
     pub(super) locked: LockedState<'a>,
-    is_hurried: bool,
+    has_short_timeout: bool,
     is_forced: bool,
     _keys: Option<Lock>,
 }
 
 impl<'a> Attempt<'a> {
     /// Finds out everything that could stop the enrolment before any of Salt's files is touched.
-    pub async fn begin(machine: &'a Machine, wish: &Wish) -> Result<Self> {
+    pub async fn begin(machine: &'a Machine, request: &EnrolRequest) -> Result<Self> {
         let salt = machine.salt()?;
         let locked = machine.lock().await?;
         let state = &locked.state;
-        let is_gate_of_member = wish.purpose == Purpose::Gate && state.membership().is_some();
-        let offered = match (wish.purpose, &wish.token) {
+        let is_enrolled_at_gate = request.purpose == Purpose::Gate && state.enrolment().is_some();
+        let new_token = match (request.purpose, &request.token) {
             (_, Some(token)) => Some(token.clone()),
             (Purpose::Enrol | Purpose::Gate, None) => match tokens::unused(machine, state) {
-                Err(failure) if is_gate_of_member => {
+                Err(failure) if is_enrolled_at_gate => {
                     tracing::warn!("{failure}");
                     None
                 }
                 result => result?,
             },
-            (Purpose::Rotate, None) if state.membership().is_none() => return Err(not_enrolled()),
-            (Purpose::Mend, None) if state.id.is_none() || state.left => return Err(not_enrolled()),
+            (Purpose::Rotate, None) if state.enrolment().is_none() => return Err(not_enrolled()),
+            (Purpose::Fix, None) if state.id.is_none() || state.left => return Err(not_enrolled()),
             _ => None,
         };
-        let offered = offered.filter(|token| !is_gate_of_member || state.token.as_ref() != Some(token));
-        let contact = offered.as_ref().map(|token| &token.contact).or(state.contact.as_ref()).cloned().ok_or_else(|| {
+        let new_token = new_token.filter(|token| !is_enrolled_at_gate || state.token.as_ref() != Some(token));
+        let contact = new_token.as_ref().map(|token| &token.contact).or(state.contact.as_ref()).cloned().ok_or_else(|| {
             let usual = machine.settings.token_file.display();
             Kind::Config
                 .because("no-token", "this machine has no token, so it knows no server")
                 .next(format_args!("Make one on the master with saltward token create, and give it in --token-file, SALTWARD_TOKEN or {usual}."))
         })?;
         // Only a person, or a new token, gives an enrolled machine another id.
-        let keeps_its_id = matches!(wish.purpose, Purpose::Rotate | Purpose::Mend)
-            || (is_gate_of_member && offered.is_none() && wish.id.is_none());
+        let keeps_its_id = matches!(request.purpose, Purpose::Rotate | Purpose::Fix)
+            || (is_enrolled_at_gate && new_token.is_none() && request.id.is_none());
         let own_id = state.id.as_ref().filter(|_| keeps_its_id);
         own_id
-            .filter(|_| state.membership().is_some())
+            .filter(|_| state.enrolment().is_some())
             .map_or(Ok(()), |id| naming::check_unchanged(&salt, id))?;
-        let id =
-            naming::choose(wish.id.as_ref().or(own_id), offered.as_ref(), &salt, state, &machine.settings)?;
+        let id = naming::choose(
+            request.id.as_ref().or(own_id),
+            new_token.as_ref(),
+            &salt,
+            state,
+            &machine.settings,
+        )?;
         let enrolled = state
             .enrolled
             .as_ref()
@@ -83,83 +88,87 @@ impl<'a> Attempt<'a> {
             .map(SavedKey::load)
             .transpose()?;
         if enrolled.is_none() {
-            let neighbours = Neighbours::of(&salt);
-            neighbours.check_id_is_no_proxys(&id)?;
-            neighbours.let_minion_make_its_key().await;
+            let daemons = SaltDaemons::of(&salt);
+            daemons.check_no_proxy_has_id(&id)?;
+            daemons.let_minion_make_its_key().await;
             if !machine.installation().is_certain && !KeyFiles(&salt).path(PRIVATE).exists() {
-                neighbours.check_no_minion_runs()?;
+                daemons.check_no_minion_runs()?;
             }
         }
         let _keys = machine.lock_keys(&salt).await?;
-        let &Wish { purpose, is_hurried, is_forced, .. } = wish;
+        let &EnrolRequest { purpose, has_short_timeout, is_forced, .. } = request;
         Ok(Self {
             machine,
             purpose,
             salt,
             id,
-            offered,
+            new_token,
             enrolled,
             contact,
             locked,
-            is_hurried,
+            has_short_timeout,
             is_forced,
             _keys,
         })
     }
 
-    pub async fn make(mut self) -> Result<Report> {
-        let on_disk = self.mend_key_files().await?;
+    pub async fn run(mut self) -> Result<Report> {
+        let on_disk = self.fix_key_files().await?;
         if self.purpose == Purpose::Gate && self.is_enrolled_key(&on_disk) && !self.locked.state.left {
-            return Ok(self.open_the_gate(&on_disk));
+            return Ok(self.let_minion_start(&on_disk));
         }
-        let asked = if self.is_hurried {
+        let result = if self.has_short_timeout {
             let too_slow = || Kind::Unreachable.because("unreachable", "the server did not answer in time");
-            tokio::time::timeout(HURRY, self.ask_and_act(&on_disk)).await.unwrap_or_else(|_| Err(too_slow()))
+            tokio::time::timeout(SHORT_TIMEOUT, self.enrol_at_server(&on_disk))
+                .await
+                .unwrap_or_else(|_| Err(too_slow()))
         } else {
-            self.ask_and_act(&on_disk).await
+            self.enrol_at_server(&on_disk).await
         };
         // An enrolled minion gets its working key back whatever the server says, or if it says nothing.
-        let has_failed = match &asked {
+        let has_failed = match &result {
             Ok(report) => !report.outcome.is_enrolled(),
             Err(failure) => failure.kind == Kind::Unreachable,
         };
         let may_fall_back =
-            self.purpose == Purpose::Gate && self.offered.is_none() && !self.locked.state.left;
+            self.purpose == Purpose::Gate && self.new_token.is_none() && !self.locked.state.left;
         match self.enrolled.clone().filter(|_| has_failed && may_fall_back && !self.may_work_elsewhere()) {
-            Some(enrolled) => self.put_back(&enrolled, &on_disk).map(|()| self.open_the_gate(&enrolled)),
-            None => asked,
+            Some(enrolled) => self.put_back(&enrolled, &on_disk).map(|()| self.let_minion_start(&enrolled)),
+            None => result,
         }
     }
 
-    async fn ask_and_act(&mut self, on_disk: &KeyPair) -> Result<Report> {
-        // So that `run` can go on asking. An enrolment that works is not disturbed by one that may not.
-        if self.locked.state.membership().is_none() {
+    async fn enrol_at_server(&mut self, on_disk: &KeyPair) -> Result<Report> {
+        // Saved so that `saltward-agent run` can keep trying. A working enrolment is not overwritten by a
+        // request that may fail.
+        if self.locked.state.enrolment().is_none() {
             self.remember_request();
         }
         self.locked.save()?;
         // A key folder that cannot be written must not keep a working minion from being adopted.
-        KeyFiles(&self.salt).note_user().ok();
+        KeyFiles(&self.salt).record_config_dir().ok();
 
         let mut key = match self.locked.state.candidate.as_ref().map(SavedKey::load).transpose()? {
             Some(candidate) if self.is_accepted(&candidate).await? => candidate,
             _ if self.purpose == Purpose::Rotate => {
-                self.check_rotation().await?;
+                self.check_key_rotation().await?;
                 self.candidate()?
             }
             _ => on_disk.clone(),
         };
-        let (mut reply, mut client) = self.ask(&key).await?;
+        let (mut reply, mut client) = self.send_request(&key).await?;
         // A copied disk has the original's key, and may have its candidate too.
         for _ in 0..2 {
             if reply.outcome == Outcome::NewKeyNeeded {
-                // A working minion's key is another id's if the id that was named is not the one it looks up.
+                // If a working minion's key belongs to another id, the id that was named is not the one that
+                // Salt looks up.
                 if self.salt.looks_up_id() && KeyFiles(&self.salt).has_signed_in() {
                     return Err(naming::id_is_looked_up());
                 }
-                Neighbours::of(&self.salt).check_will_follow(self.machine, &Terms::default())?;
+                SaltDaemons::of(&self.salt).check_all_can_use_new_key(self.machine, &Terms::default())?;
                 self.locked.state.candidate.take_if(|candidate| candidate.id() == Some(key.id()));
                 key = self.candidate()?;
-                (reply, client) = self.ask(&key).await?;
+                (reply, client) = self.send_request(&key).await?;
             }
         }
 
@@ -172,8 +181,8 @@ impl<'a> Attempt<'a> {
                     self.id
                 ));
             }
-            let mut faults = self.settle_in(&key, on_disk, reply, &client).await?.into_iter();
-            // The minion is about to start, and Salt will say the same.
+            let mut faults = self.configure_minion(&key, on_disk, reply, &client).await?.into_iter();
+            // At the gate these are only warnings: the minion is about to start, and Salt reports them too.
             report.obstacle = if self.purpose == Purpose::Gate { None } else { faults.next() };
             faults.for_each(cli::warn);
         } else {
@@ -192,13 +201,14 @@ impl<'a> Attempt<'a> {
     }
 
     /// Leaves a pair in Salt's folder that Salt can use, and returns it.
-    async fn mend_key_files(&mut self) -> Result<KeyPair> {
+    async fn fix_key_files(&mut self) -> Result<KeyPair> {
         let files = KeyFiles(&self.salt);
         let found = files.inspect()?;
         let enrolled_text = self.enrolled.as_ref().map_or("", |enrolled| enrolled.public().as_str());
         let key = match &found {
-            Found::Sound(key) => return Ok(key.clone()),
-            // The master may accept that very text, so it stays until the master has the plain one.
+            Found::Valid(key) => return Ok(key.clone()),
+            // The master may accept exactly that text, so it stays until the master has the key without the
+            // other text.
             Found::AmongOtherText(key) if !self.is_enrolled_key(key) => {
                 if files.has_signed_in() {
                     self.check_key_may_change(&Terms::assumed(None, &self.contact)).await?;
@@ -210,7 +220,7 @@ impl<'a> Attempt<'a> {
                 return Err(Kind::Config
                     .because(
                         "bad-key",
-                        "Salt has signed in with minion.pem, but it is no RSA key that saltward can read",
+                        "Salt has signed in with minion.pem, but it is not an RSA key that saltward can read",
                     )
                     .next("To have a new one made, move it away."));
             }
@@ -218,12 +228,12 @@ impl<'a> Attempt<'a> {
                 self.enrolled.clone().map_or_else(|| KeyPair::generate(self.salt.key_bits), Ok)?
             }
         };
-        // From here on the key would be sent to the master, whatever the server says of it.
+        // Once the key exists, the minion would send it to the master, even if the server refuses it.
         if matches!(found, Found::Nothing)
             && self.locked.state.enrolled.is_none()
             && self.machine.installation().is_certain
         {
-            bolt::close(self.machine)?;
+            gate::close(self.machine)?;
         }
         self.locked.state.restart_owed |= self.enrolled.is_some() || !matches!(found, Found::Nothing);
         self.locked.save()?;
@@ -240,11 +250,11 @@ impl<'a> Attempt<'a> {
         Ok(key)
     }
 
-    async fn check_rotation(&self) -> Result<()> {
+    async fn check_key_rotation(&self) -> Result<()> {
         restart::check_possible(self.machine)?;
         let client = Client::new(&self.contact, self.enrolled.as_ref())?;
-        let terms = match sign_in::exchange(&client, &self.id, None).await {
-            // The enrolment table has the reason, and the last word.
+        let terms = match sign_in::request_terms(&client, &self.id, None).await {
+            // Continue: the enrolment request that follows gets the server's decision, and its reason.
             Err(failure) if failure.code == "not-enrolled" => None,
             terms => terms?,
         };
@@ -252,13 +262,13 @@ impl<'a> Attempt<'a> {
     }
 
     async fn check_key_may_change(&self, terms: &Terms) -> Result<()> {
-        Neighbours::of(&self.salt).check_will_follow(self.machine, terms)?;
-        let examination =
-            Examination { salt: &self.salt, state: &self.locked.state, contact: &self.contact, terms };
-        if self.is_forced { Ok(()) } else { examination.check_key_may_change().await }
+        SaltDaemons::of(&self.salt).check_all_can_use_new_key(self.machine, terms)?;
+        let check =
+            SignInCheck { salt: &self.salt, state: &self.locked.state, contact: &self.contact, terms };
+        if self.is_forced { Ok(()) } else { check.check_key_may_change().await }
     }
 
-    /// Whether the key in Salt's folder may be one that an operator has had some master accept.
+    /// Whether an operator may have accepted the key in Salt's folder on some master.
     fn may_work_elsewhere(&self) -> bool {
         let (files, known) = (KeyFiles(&self.salt), self.locked.state.master.as_ref());
         let has_moved = known.is_some_and(|known| {
@@ -269,7 +279,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Nothing that goes wrong here may keep an enrolled minion from starting.
-    fn open_the_gate(&mut self, key: &KeyPair) -> Report {
+    fn let_minion_start(&mut self, key: &KeyPair) -> Report {
         self.locked.state.restart_owed = false;
         if let Err(failure) = self.salt.write_own_for(&self.id, None).and_then(|()| self.locked.save()) {
             tracing::warn!("{failure}");
@@ -288,7 +298,7 @@ impl<'a> Attempt<'a> {
         }
         state.id = Some(self.id.clone());
         state.contact = Some(self.contact.clone());
-        state.token = self.offered.clone().or(state.token.take());
+        state.token = self.new_token.clone().or(state.token.take());
     }
 
     fn candidate(&mut self) -> Result<KeyPair> {
@@ -301,18 +311,18 @@ impl<'a> Attempt<'a> {
         self.locked.save().map(|()| key)
     }
 
-    /// Asks without making a hold.
+    /// Uses a heartbeat, because an enrolment request could create a hold.
     async fn is_accepted(&self, key: &KeyPair) -> Result<bool> {
-        let question = Heartbeat { id: self.id.clone(), run: None, key_on_disk: None };
-        Ok(Client::new(&self.contact, Some(key))?.ask(&question).await?.enrolled)
+        let request = Heartbeat { id: self.id.clone(), run: None, key_on_disk: None };
+        Ok(Client::new(&self.contact, Some(key))?.send(&request).await?.enrolled)
     }
 
-    async fn ask(&self, key: &KeyPair) -> Result<(Enrolment, Client)> {
+    async fn send_request(&self, key: &KeyPair) -> Result<(Enrolment, Client)> {
         let predecessor = self.enrolled.as_ref().filter(|enrolled| enrolled.id() != key.id());
-        // A successor gets in by its predecessor's word alone. With the stored token too, a machine
-        // whose key an operator deleted could come back just by changing it.
+        // A new key is accepted only on the old key's endorsement. If the stored token were sent too, a
+        // machine whose key an operator deleted could come back just by changing its key.
         let token =
-            self.offered.as_ref().or(self.locked.state.token.as_ref().filter(|_| predecessor.is_none()));
+            self.new_token.as_ref().or(self.locked.state.token.as_ref().filter(|_| predecessor.is_none()));
         let request = Enroll {
             id: self.id.clone(),
             public_key: key.public().as_str().to_owned(),
@@ -325,10 +335,11 @@ impl<'a> Attempt<'a> {
             is_repeat: self.is_enrolled_key(key) && token == self.locked.state.token.as_ref(),
         };
         let client = Client::new(&self.contact, Some(key))?;
-        Ok((client.ask(&request).await?, client))
+        Ok((client.send(&request).await?, client))
     }
 
-    /// If something put a key in Salt's folder that the master will not have, the working one goes back.
+    /// If something put a key in Salt's folder that the master does not accept, this puts the working key
+    /// back.
     async fn fall_back(&mut self, on_disk: &KeyPair) -> Result<()> {
         let Some(enrolled) = self
             .enrolled
@@ -342,7 +353,7 @@ impl<'a> Attempt<'a> {
 
     /// The other key stays as the candidate, in case the master has it after all.
     fn put_back(&mut self, enrolled: &KeyPair, on_disk: &KeyPair) -> Result<()> {
-        if !matches!(KeyFiles(&self.salt).inspect()?, Found::Sound(key) if key.id() != enrolled.id()) {
+        if !matches!(KeyFiles(&self.salt).inspect()?, Found::Valid(key) if key.id() != enrolled.id()) {
             return Ok(());
         }
         if self.locked.state.candidate.is_none() {

@@ -1,7 +1,7 @@
-//! Enrolment: asking until there is an answer. One try is an [`attempt::Attempt`].
+//! Enrolment, with retries. One try is an [`attempt::Attempt`].
 
 mod attempt;
-mod settle;
+mod configure;
 
 use std::time::Duration;
 
@@ -13,20 +13,20 @@ use saltward_salt::Fingerprint;
 use serde::Serialize;
 
 use crate::machine::Machine;
-use crate::patience::Patience;
+use crate::retry::Retry;
 
-/// How long to wait for a server, or for an id to come free, unless told.
+/// How long to wait for a server, or for an id to become free, without `--wait`.
 pub const USUAL_WAIT: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Debug, Default)]
-pub struct Wish {
+pub struct EnrolRequest {
     pub id: Option<MinionId>,
-    /// A token that was given for this very enrolment.
+    /// A token that was given for this enrolment.
     pub token: Option<Token>,
     pub purpose: Purpose,
-    /// A minion that has worked is waiting to start, so the server gets only moments.
-    pub is_hurried: bool,
-    /// Rotate even if some master may not learn of the new key.
+    /// A minion that has worked is waiting to start, so the server gets only a few seconds.
+    pub has_short_timeout: bool,
+    /// Rotate the key even if some master may not learn of the new one.
     pub is_forced: bool,
 }
 
@@ -37,8 +37,8 @@ pub enum Purpose {
     /// The minion is about to start. If this id and key have enrolled before, no server is needed.
     Gate,
     Rotate,
-    /// The running agent mends what has changed. It uses only what is in the state.
-    Mend,
+    /// The running agent fixes what has changed. It uses only what is in the state.
+    Fix,
 }
 
 #[derive(Debug, Serialize)]
@@ -52,26 +52,26 @@ pub struct Report {
     pub retry_after: Duration,
 }
 
-pub async fn once(machine: &Machine, wish: &Wish) -> Result<Report> {
-    Attempt::begin(machine, wish).await?.make().await
+pub async fn once(machine: &Machine, request: &EnrolRequest) -> Result<Report> {
+    Attempt::begin(machine, request).await?.run().await
 }
 
-/// Keeps trying for as long as `wait`. A hold returns at once, unless the caller `waits_out_holds`.
-pub async fn patiently(
+/// Keeps trying for as long as `wait`. A hold returns at once, unless `waits_while_held` is set.
+pub async fn with_retries(
     machine: &Machine,
-    wish: &Wish,
+    request: &EnrolRequest,
     wait: Duration,
-    waits_out_holds: bool,
+    waits_while_held: bool,
 ) -> Result<Report> {
-    let mut patience = Patience::new(wait);
+    let mut retry = Retry::new(wait);
     loop {
-        let report = patience.insist(async || once(machine, wish).await).await?;
-        let may_change = report.outcome == Outcome::Waiting || waits_out_holds;
+        let report = retry.repeat(async || once(machine, request).await).await?;
+        let may_change = report.outcome == Outcome::Waiting || waits_while_held;
         match &report.obstacle {
             Some(obstacle)
                 if obstacle.kind == Kind::Held
                     && may_change
-                    && patience.outwait(obstacle, Some(report.retry_after)).await => {}
+                    && retry.pause_after(obstacle, Some(report.retry_after)).await => {}
             _ => return Ok(report),
         }
     }

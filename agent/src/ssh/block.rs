@@ -94,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn a_key_is_no_marker_whatever_its_names() {
+    fn a_key_is_not_a_marker_whatever_its_names() {
         let key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEBAQEB";
         let (host, user) = (format!("begin.saltward {key}"), format!("{key} deploy@end-saltward"));
         let own = format!("no-pty {key} back end saltward\n");

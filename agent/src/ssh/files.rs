@@ -19,7 +19,7 @@ const AUTHORIZED: &str = "authorized_keys";
 /// The comment of the keys that the agent makes, by which `seal` knows them.
 const OWN_COMMENT: &str = "made by saltward-agent";
 
-/// Each file is dealt with by itself, so that one user cannot hold up the others.
+/// Each file is handled separately, so that one user's fault does not block the others.
 pub struct Files<'a> {
     settings: &'a SshSettings,
     pub faults: Vec<Failure>,
@@ -30,7 +30,7 @@ enum Mode {
     Write,
     /// Remove the block, and make no folder for that.
     Clear,
-    /// Only see that the block could be changed.
+    /// Only check that the block could be changed.
     Check,
 }
 
@@ -49,11 +49,11 @@ impl<'a> Files<'a> {
     pub fn keys(&mut self, last: &Keys) -> Keys {
         let host = self.settings.host_keys.as_deref().map(host_keys).transpose();
         let mut keys = Keys {
-            host: self.note(host).map_or_else(|| last.host.clone(), Option::unwrap_or_default),
+            host: self.record_fault(host).map_or_else(|| last.host.clone(), Option::unwrap_or_default),
             ..Keys::default()
         };
         for (name, user) in &self.settings.users {
-            let key = self.note(user_folder(name, user).and_then(|folder| user_key(&folder)));
+            let key = self.record_fault(user_folder(name, user).and_then(|folder| user_key(&folder)));
             keys.users.extend(key.or_else(|| last.users.get(name).cloned()).map(|key| (name.clone(), key)));
         }
         keys
@@ -70,9 +70,9 @@ impl<'a> Files<'a> {
     /// Looks for faults, and makes no key.
     pub fn check(&mut self) {
         for (name, user) in &self.settings.users {
-            let Some(Some(folder)) = self.note(existing_user_folder(name, user)) else { continue };
-            if self.note(folder.read(PRIVATE)).flatten().is_some() {
-                self.note(user_key(&folder));
+            let Some(Some(folder)) = self.record_fault(existing_user_folder(name, user)) else { continue };
+            if self.record_fault(folder.read(PRIVATE)).flatten().is_some() {
+                self.record_fault(user_key(&folder));
             }
         }
         self.each_block(&[], Mode::Check);
@@ -86,16 +86,16 @@ impl<'a> Files<'a> {
                 Mode::Write => user_folder(name, user).map(Some),
                 Mode::Clear | Mode::Check => existing_user_folder(name, user),
             };
-            self.note(folder.and_then(|folder| {
-                folder.map_or(Ok(()), |folder| keep_block(&folder, AUTHORIZED, 0o600, &lines, mode))
+            self.record_fault(folder.and_then(|folder| {
+                folder.map_or(Ok(()), |folder| update_block(&folder, AUTHORIZED, 0o600, &lines, mode))
             }));
         }
         if let Some(path) = &self.settings.known_hosts {
             let lines: Vec<_> = members.iter().flat_map(|member| member.known_hosts_lines()).collect();
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            self.note(
+            self.record_fault(
                 Folder::open(path.parent().unwrap_or(path))
-                    .and_then(|folder| keep_block(&folder, &name, 0o644, &lines, mode)),
+                    .and_then(|folder| update_block(&folder, &name, 0o644, &lines, mode)),
             );
         }
     }
@@ -115,7 +115,7 @@ impl<'a> Files<'a> {
         Ok(removed)
     }
 
-    fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+    fn record_fault<T>(&mut self, result: Result<T>) -> Option<T> {
         result
             .map_err(|failure| self.faults.extend((!self.faults.contains(&failure)).then_some(failure)))
             .ok()
@@ -135,15 +135,15 @@ fn locate(name: &UserName, settings: &SshUser) -> Result<(PathBuf, Owner)> {
 }
 
 fn user_folder(name: &UserName, settings: &SshUser) -> Result<Folder> {
-    locate(name, settings).and_then(|(path, owner)| Folder::for_user(&path, owner))
+    locate(name, settings).and_then(|(path, owner)| Folder::prepare_for_user(&path, owner))
 }
 
 fn existing_user_folder(name: &UserName, settings: &SshUser) -> Result<Option<Folder>> {
     let (path, owner) = locate(name, settings)?;
-    path.symlink_metadata().ok().map(|_| Folder::of_user(&path, owner)).transpose()
+    path.symlink_metadata().ok().map(|_| Folder::open_for_user(&path, owner)).transpose()
 }
 
-/// Keys of a kind that is no longer safe, such as DSA, are passed over.
+/// Keys of a kind that is no longer safe, such as DSA, are skipped.
 fn host_keys(path: &Path) -> Result<std::collections::BTreeSet<SshKey>> {
     let names = Folder::open(path)?
         .names()?
@@ -155,7 +155,7 @@ fn host_keys(path: &Path) -> Result<std::collections::BTreeSet<SshKey>> {
     Ok(texts.into_iter().flatten().filter_map(|text| text.parse().ok()).collect())
 }
 
-/// The private file has the last word, since a `.pub` may be stale. Even an encrypted one shows its public half.
+/// The private file comes first, since a `.pub` may be stale. Even an encrypted one shows its public key.
 fn user_key(folder: &Folder) -> Result<SshKey> {
     let unusable = |name, cause: &dyn std::fmt::Display| {
         Kind::Failed
@@ -163,7 +163,7 @@ fn user_key(folder: &Folder) -> Result<SshKey> {
                 "ssh-bad-key",
                 format_args!("{} cannot be used: {cause}", folder.path_of(name).display()),
             )
-            .next("saltward never replaces a key. Mend it, or move it away to have a new one made.")
+            .next("saltward never replaces a key. Fix it, or move it away to have a new one made.")
     };
     let text = |name| {
         Ok::<_, Failure>(
@@ -173,7 +173,8 @@ fn user_key(folder: &Folder) -> Result<SshKey> {
         )
     };
     let (private, mut public) = (text(PRIVATE)?, text(PUBLIC)?);
-    // Deleting a key that the agent made asks for a new one. Another `.pub` alone may be a hardware key's.
+    // A user who deletes a key that the agent made gets a new one. Any other `.pub` without a private file
+    // may belong to a hardware key.
     if private.is_none() && public.take_if(|public| public.trim_end().ends_with(OWN_COMMENT)).is_some() {
         folder.remove(PUBLIC)?;
     }
@@ -202,7 +203,7 @@ fn user_key(folder: &Folder) -> Result<SshKey> {
     Ok(bare)
 }
 
-fn keep_block(folder: &Folder, name: &str, usual_mode: u32, lines: &[String], mode: Mode) -> Result<()> {
+fn update_block(folder: &Folder, name: &str, usual_mode: u32, lines: &[String], mode: Mode) -> Result<()> {
     let found = folder.read(name)?;
     let old = found.as_ref().map_or(&[][..], |found| &found.contents);
     let new = block::replace(old, lines).map_err(|fault| {
@@ -211,7 +212,7 @@ fn keep_block(folder: &Folder, name: &str, usual_mode: u32, lines: &[String], mo
                 "ssh-damaged-block",
                 format_args!("{} is not kept up to date: {fault}", folder.path_of(name).display()),
             )
-            .next("Delete saltward's block there, with both of its markers, and it is written anew.")
+            .next("Delete saltward's block there, with both of its markers, and the agent writes it again.")
     })?;
     match &found {
         _ if mode == Mode::Check => Ok(()),

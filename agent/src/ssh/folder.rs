@@ -17,7 +17,7 @@ use saltward_base::{Failure, IoContext, Kind, Result};
 /// The largest file that is read, in bytes. A user could otherwise fill the agent's memory.
 const MOST_BYTES: u64 = 32 << 20;
 
-const ROOTS_SECRET: &str = "belongs to root, and its user cannot read it";
+const ROOT_ONLY: &str = "belongs to root, and its user cannot read it";
 
 pub struct Folder {
     handle: File,
@@ -32,7 +32,7 @@ pub struct Found {
     handle: File,
 }
 
-fn through(folder: &File) -> PathBuf {
+fn fd_path(folder: &File) -> PathBuf {
     format!("/proc/self/fd/{}", folder.as_raw_fd()).into()
 }
 
@@ -52,7 +52,7 @@ fn walk(path: &Path) -> Result<File> {
     let (mut reached, mut folder) = (PathBuf::from("/"), File::open("/").or_cannot("open", Path::new("/"))?);
     for name in path.iter().skip(1) {
         reached.push(name);
-        let next = through(&folder).join(name);
+        let next = fd_path(&folder).join(name);
         let (found, parent) = (
             next.symlink_metadata().or_cannot("open", &reached)?,
             folder.metadata().or_cannot("open", &reached)?,
@@ -77,37 +77,37 @@ impl Folder {
     /// A folder that exists. Files made in it go to whoever owns it.
     pub fn open(path: &Path) -> Result<Self> {
         let handle = walk(path)?;
-        Ok(Self { owner: Owner::of(&through(&handle))?, handle, path: path.to_owned() })
+        Ok(Self { owner: Owner::of(&fd_path(&handle))?, handle, path: path.to_owned() })
     }
 
     /// A user's `.ssh` as it is.
-    pub fn of_user(path: &Path, owner: Owner) -> Result<Self> {
+    pub fn open_for_user(path: &Path, owner: Owner) -> Result<Self> {
         let (parent, name) = parent_of(path)?;
-        let place = through(&parent).join(name);
+        let place = fd_path(&parent).join(name);
         if place.is_symlink() {
             return Err(unsafe_path(path, "is a link"));
         }
         let handle = open(&place, OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW).or_cannot("open", path)?;
-        if ![0, owner.uid].contains(&Owner::of(&through(&handle))?.uid) {
+        if ![0, owner.uid].contains(&Owner::of(&fd_path(&handle))?.uid) {
             return Err(unsafe_path(path, "belongs to another user"));
         }
         Ok(Self { handle, path: path.to_owned(), owner })
     }
 
-    /// The same, made if need be, and with the owner and mode that sshd demands.
-    pub fn for_user(path: &Path, owner: Owner) -> Result<Self> {
+    /// The same, but makes it if it is missing, and gives it the owner and mode that sshd requires.
+    pub fn prepare_for_user(path: &Path, owner: Owner) -> Result<Self> {
         let (parent, name) = parent_of(path)?;
-        match DirBuilder::new().mode(0o700).create(through(&parent).join(name)) {
+        match DirBuilder::new().mode(0o700).create(fd_path(&parent).join(name)) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
             made => made.or_cannot("create", path)?,
         }
-        let folder = Self::of_user(path, owner)?;
+        let folder = Self::open_for_user(path, owner)?;
         let (handle, found) = (&folder.handle, folder.handle.metadata().or_cannot("open", path)?);
         // A folder of root's that the user can read is an administrator's choice, and sshd allows it.
         if found.uid() != owner.uid && found.mode() & 0o005 != 0o005 {
             // The user may have renamed any folder of root's to this name, so only an empty one is given away.
-            if fs::read_dir(through(handle)).or_cannot("list", path)?.next().is_some() {
-                return Err(unsafe_path(path, ROOTS_SECRET));
+            if fs::read_dir(fd_path(handle)).or_cannot("list", path)?.next().is_some() {
+                return Err(unsafe_path(path, ROOT_ONLY));
             }
             fchown(handle, Some(owner.uid), Some(owner.gid)).or_cannot("change the owner of", path)?;
         }
@@ -124,7 +124,7 @@ impl Folder {
     }
 
     pub fn read(&self, name: &str) -> Result<Option<Found>> {
-        let (place, path) = (through(&self.handle).join(name), self.path_of(name));
+        let (place, path) = (fd_path(&self.handle).join(name), self.path_of(name));
         if place.is_symlink() {
             return Err(unsafe_path(&path, "is a link"));
         }
@@ -136,7 +136,7 @@ impl Folder {
             () if !metadata.is_file() => "is not a plain file",
             () if metadata.nlink() > 1 => "is a hard link",
             () if ![0, self.owner.uid].contains(&metadata.uid()) => "belongs to another user",
-            () if metadata.uid() != self.owner.uid && metadata.mode() & 0o004 == 0 => ROOTS_SECRET,
+            () if metadata.uid() != self.owner.uid && metadata.mode() & 0o004 == 0 => ROOT_ONLY,
             () if metadata.len() > MOST_BYTES => "is larger than 32 MiB",
             () => {
                 let mut contents = Vec::new();
@@ -148,7 +148,7 @@ impl Folder {
     }
 
     pub fn write(&self, name: &str, file: NewFile<'_>, contents: &[u8]) -> Result<()> {
-        self.at(name, |place| file.owned_by(self.owner).write(place, contents))
+        self.with_path(name, |place| file.owned_by(self.owner).write(place, contents))
     }
 
     /// Keeps the mode of the `old` file, and root as its owner, which sshd allows.
@@ -159,11 +159,11 @@ impl Folder {
         } else {
             self.owner
         };
-        self.at(name, |place| file.owned_by(owner).write(place, contents))
+        self.with_path(name, |place| file.owned_by(owner).write(place, contents))
     }
 
     pub fn remove(&self, name: &str) -> Result<bool> {
-        self.at(name, durable::remove)
+        self.with_path(name, durable::remove)
     }
 
     /// Takes away others' right to write a file that needs no rewriting.
@@ -178,13 +178,13 @@ impl Folder {
     }
 
     pub fn names(&self) -> Result<Vec<String>> {
-        let entries = fs::read_dir(through(&self.handle)).or_cannot("list", &self.path)?;
+        let entries = fs::read_dir(fd_path(&self.handle)).or_cannot("list", &self.path)?;
         Ok(entries.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect())
     }
 
-    /// Runs `work` on the file's place, and has its errors name the path that people know.
-    fn at<T>(&self, name: &str, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
-        let inside = through(&self.handle);
+    /// Runs `work` on the file's path under `/proc/self/fd`. Errors name the usual path instead.
+    fn with_path<T>(&self, name: &str, work: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+        let inside = fd_path(&self.handle);
         let rename =
             |message: &str| message.replace(&*inside.to_string_lossy(), &self.path.to_string_lossy());
         work(&inside.join(name)).map_err(|failure| Failure { message: rename(&failure.message), ..failure })
@@ -192,7 +192,7 @@ impl Folder {
 }
 
 impl Found {
-    /// Its mode, less what sshd forbids.
+    /// Its mode, without the bits that sshd forbids.
     fn mode(&self) -> u32 {
         self.metadata.mode() & 0o644
     }

@@ -1,4 +1,4 @@
-//! Sharing SSH keys with the pool: publishing this machine's, and following the others'.
+//! Sharing SSH keys with the pool: publishing this machine's, and receiving the others'.
 
 mod block;
 mod files;
@@ -18,75 +18,76 @@ use saltward_proto::pace::Backoff;
 use saltward_proto::ssh::{AwaitChanges, Changes, Keys, Publish};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
-use trust::Trust;
+use trust::TrustList;
 
+use crate::file_watcher::FileWatcher;
 use crate::machine::Machine;
 use crate::session::Session;
 use crate::settings::SshSettings;
-use crate::watch::Watch;
 
 /// How soon unchanged keys are published again when the server has others. Clones would otherwise
 /// overwrite each other's as fast as they could, and wake the whole pool each time.
-const REPUBLISH: Duration = Duration::from_secs(60);
+const REPUBLISH_INTERVAL: Duration = Duration::from_secs(60);
 
-/// How long to wait for an enrolment or a user to appear, should no watch report it.
-const LOOK_AGAIN: Duration = Duration::from_secs(30);
+/// How often to check for an enrolment or a new user, in case the file watcher misses it.
+const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 
-struct Sharer<'a> {
+struct KeySharing<'a> {
     machine: &'a Machine,
     settings: &'a SshSettings,
     session: Option<Arc<Session>>,
     keys: Keys,
     published: Option<(KeyId, Vec<IpAddr>, Instant)>,
-    trust: Option<Trust>,
-    /// Whether the server has answered since `trust` was loaded. Until then it could roll the blocks back.
-    has_heard: bool,
+    trust: Option<TrustList>,
+    /// Whether the server has answered since `trust` was loaded. Until then `trust` may be older than the
+    /// blocks.
+    has_server_answered: bool,
     is_saved: bool,
-    /// The request that is waiting for changes. It outlives looks at the files.
+    /// The request that is waiting for changes. It stays open while the files are checked.
     waiting: JoinSet<Result<Changes>>,
-    told: Vec<Failure>,
+    logged_faults: Vec<Failure>,
 }
 
 pub async fn share(machine: &Machine) -> Infallible {
     let Some(settings) = &machine.settings.ssh else { return std::future::pending().await };
-    let mut sharer = Sharer {
+    let mut sharing = KeySharing {
         machine,
         settings,
         session: None,
         keys: Keys::default(),
         published: None,
         trust: None,
-        has_heard: false,
+        has_server_answered: false,
         is_saved: true,
         waiting: JoinSet::new(),
-        told: Vec::new(),
+        logged_faults: Vec::new(),
     };
-    let (mut watch, mut backoff) = (Watch::new(), Backoff::default());
+    let (mut watcher, mut backoff) = (FileWatcher::new(), Backoff::default());
     let mut last_failure = None;
     loop {
         let mut files = Files::new(settings);
-        files.folders().iter().chain([&machine.state_dir]).for_each(|folder| watch.cover(folder));
-        let stepped = sharer.step(&mut files).await;
-        sharer.tell(
-            files.faults.into_iter().chain(stepped.clone().err()).chain(last_failure.clone()).collect(),
+        files.folders().iter().chain([&machine.state_dir]).for_each(|folder| watcher.watch(folder));
+        let result = sharing.step(&mut files).await;
+        sharing.log_new_faults(
+            files.faults.into_iter().chain(result.clone().err()).chain(last_failure.clone()).collect(),
         );
 
-        let pause = if stepped.is_err() { backoff.next_pause() } else { LOOK_AGAIN };
+        let pause = if result.is_err() { backoff.next_pause() } else { CHECK_INTERVAL };
         tokio::select! {
-            Some(Ok(reply)) = sharer.waiting.join_next() => {
+            Some(Ok(reply)) = sharing.waiting.join_next() => {
                 last_failure = match reply {
-                    Ok(changes) => sharer.take(changes).await.err(),
+                    Ok(changes) => sharing.apply_changes(changes).await.err(),
                     Err(failure) => Some(failure),
                 };
                 if last_failure.is_some() { sleep(backoff.next_pause()).await } else { backoff.reset() }
             }
-            () = watch.changed() => {}
+            () = watcher.changed() => {}
             () = sleep(pause) => {}
         }
     }
 }
 
-impl Sharer<'_> {
+impl KeySharing<'_> {
     async fn step(&mut self, files: &mut Files<'_>) -> Result<()> {
         // Under the lock, so that nothing is made again just after `seal` has removed it.
         let locked = self.machine.lock().await?;
@@ -94,14 +95,17 @@ impl Sharer<'_> {
         Session::renew(&mut self.session, &locked.state)?;
         if !old.zip(self.session.as_ref()).is_some_and(|(old, new)| Arc::ptr_eq(&old, new)) {
             (self.waiting, self.published, self.trust) =
-                (JoinSet::new(), None, Trust::load(&self.machine.state_dir));
-            (self.has_heard, self.is_saved) = (false, true);
+                (JoinSet::new(), None, TrustList::load(&self.machine.state_dir));
+            (self.has_server_answered, self.is_saved) = (false, true);
         }
         let Some(session) = self.session.clone() else { return Ok(()) };
         // Just after a start, a key that cannot be read stays as the pool knows it.
         let known = self.trust.as_ref().and_then(|trust| trust.keys_of(&session.id));
         self.keys = files.keys(known.filter(|_| self.keys.count() == 0).unwrap_or(&self.keys));
-        self.trust.iter().filter(|_| self.has_heard).for_each(|trust| files.write_blocks(&trust.members()));
+        self.trust
+            .iter()
+            .filter(|_| self.has_server_answered)
+            .for_each(|trust| files.write_blocks(&trust.members()));
         drop(locked);
 
         let (digest, addresses) = (self.keys.digest(), own_addresses());
@@ -113,7 +117,7 @@ impl Sharer<'_> {
                     Publish { id: session.id.clone(), keys: self.keys.clone(), addresses: addresses.clone() };
                 session
                     .client
-                    .ask(&request)
+                    .send(&request)
                     .await
                     .map(|_| self.published = Some((digest, addresses, Instant::now())))
             };
@@ -123,23 +127,23 @@ impl Sharer<'_> {
                 id: session.id.clone(),
                 cursor: self.trust.as_ref().and_then(|trust| trust.cursor.clone()),
                 has_published: self.published.is_some(),
-                is_first: !self.has_heard,
+                is_first: !self.has_server_answered,
             };
-            self.waiting.spawn(async move { session.client.ask(&request).await });
+            self.waiting.spawn(async move { session.client.send(&request).await });
         }
         published
     }
 
-    async fn take(&mut self, changes: Changes) -> Result<()> {
+    async fn apply_changes(&mut self, changes: Changes) -> Result<()> {
         self.published.take_if(|(digest, _, at)| {
-            changes.published.is_none_or(|theirs| theirs != *digest && at.elapsed() >= REPUBLISH)
+            changes.published.is_none_or(|theirs| theirs != *digest && at.elapsed() >= REPUBLISH_INTERVAL)
         });
         let locked = self.machine.lock().await?;
-        // What is said to a key that was rotated meanwhile is no news of this machine.
-        if !self.session.as_ref().is_some_and(|session| session.fits(&locked.state)) {
+        // Ignore a reply to the old key, if the key was rotated meanwhile.
+        if !self.session.as_ref().is_some_and(|session| session.matches(&locked.state)) {
             return Ok(());
         }
-        self.has_heard = true;
+        self.has_server_answered = true;
         if !changes.reset && changes.changes.is_empty() && self.is_saved {
             return Ok(());
         }
@@ -154,11 +158,11 @@ impl Sharer<'_> {
     }
 
     /// Logs each fault once.
-    fn tell(&mut self, faults: Vec<Failure>) {
-        for fault in faults.iter().filter(|fault| !self.told.contains(fault)) {
+    fn log_new_faults(&mut self, faults: Vec<Failure>) {
+        for fault in faults.iter().filter(|fault| !self.logged_faults.contains(fault)) {
             tracing::warn!(code = fault.code, "SSH keys: {fault}");
         }
-        self.told = faults;
+        self.logged_faults = faults;
     }
 }
 
@@ -186,7 +190,7 @@ pub fn faults(machine: &Machine) -> Vec<Failure> {
 
 /// Stops trusting the pool. The caller holds the lock.
 pub fn forget_pool(machine: &Machine) -> Result<()> {
-    durable::remove(&Trust::path(&machine.state_dir))?;
+    durable::remove(&TrustList::path(&machine.state_dir))?;
     let Some(settings) = &machine.settings.ssh else { return Ok(()) };
     let mut files = Files::new(settings);
     files.clear_blocks();

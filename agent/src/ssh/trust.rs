@@ -11,18 +11,18 @@ use saltward_proto::{KeyId, MinionId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Trust {
+pub struct TrustList {
     pub cursor: Option<Cursor>,
     members: BTreeMap<KeyId, Arc<Member>>,
 }
 
-impl Trust {
+impl TrustList {
     /// In a folder of its own, so that saving it does not look like a change of the agent's state.
     pub fn path(state_dir: &Path) -> PathBuf {
         state_dir.join("ssh/trust.json")
     }
 
-    /// `None` if the server has never said, or what it said is lost. The blocks then stay as they are.
+    /// `None` if the server has never sent the list, or the file is lost. The blocks then stay as they are.
     pub fn load(state_dir: &Path) -> Option<Self> {
         serde_json::from_slice(&std::fs::read(Self::path(state_dir)).ok()?).ok()
     }
@@ -42,7 +42,7 @@ impl Trust {
             let gone = self.members.remove(&key);
             match member {
                 Some(member) => {
-                    // An id has one incarnation, even if a restored registry never heard of its last.
+                    // An id has only one key, even if a restored registry does not know the previous one.
                     self.members.retain(|_, other| other.id != member.id);
                     self.members.insert(key, member);
                 }

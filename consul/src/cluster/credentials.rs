@@ -11,12 +11,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::plugin::{self, Attendance};
+use super::plugin::{self, Interaction};
 use crate::endpoint::{bad_config, could_be_secret, read_file};
 use crate::errand::reading;
 
 /// A cached token that ends sooner than this is not used.
-const LEAST_LIFE: SignedDuration = SignedDuration::from_secs(60);
+const SHORTEST_LIFETIME: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Deserialize)]
 struct ExecCredential {
@@ -32,7 +32,7 @@ struct Issued {
 }
 
 /// Leaves nothing in `user` that kube would run, or read twice. The order is kube's own.
-pub(super) async fn settle(user: &mut AuthInfo, attendance: Attendance) -> Result<()> {
+pub(super) async fn resolve(user: &mut AuthInfo, interaction: Interaction) -> Result<()> {
     let token = match (user.auth_provider.take(), user.token.take(), user.token_file.take(), user.exec.take())
     {
         (Some(provider), ..) => {
@@ -42,7 +42,7 @@ pub(super) async fn settle(user: &mut AuthInfo, attendance: Attendance) -> Resul
         _ if user.username.is_some() && user.password.is_some() => return Ok(()),
         (_, Some(token), ..) => secrecy::ExposeSecret::expose_secret(&token).to_owned(),
         (_, _, Some(path), _) => reading(path.clone(), move || read_file(path.as_ref())).await?,
-        (.., Some(exec)) => match from_exec(&exec, attendance).await? {
+        (.., Some(exec)) => match from_exec(&exec, interaction).await? {
             Issued { client_certificate_data: Some(certificate), client_key_data: Some(key), .. }
                 if !key.is_empty() =>
             {
@@ -66,13 +66,13 @@ pub(super) async fn settle(user: &mut AuthInfo, attendance: Attendance) -> Resul
     Ok(())
 }
 
-async fn from_exec(exec: &ExecConfig, attendance: Attendance) -> Result<Issued> {
+async fn from_exec(exec: &ExecConfig, interaction: Interaction) -> Result<Issued> {
     let program = exec.command.as_ref().ok_or_else(|| bad_config("its credential plugin has no command"))?;
-    let attendance = match exec.interactive_mode {
-        Some(ExecInteractiveMode::Never) => Attendance::Nobody,
-        _ => attendance,
+    let interaction = match exec.interactive_mode {
+        Some(ExecInteractiveMode::Never) => Interaction::Never,
+        _ => interaction,
     };
-    let mut spec = json!({"interactive": attendance == Attendance::Terminal});
+    let mut spec = json!({"interactive": interaction == Interaction::Terminal});
     if let Some(cluster) = &exec.cluster {
         spec["cluster"] = json!(cluster);
     }
@@ -82,7 +82,7 @@ async fn from_exec(exec: &ExecConfig, attendance: Attendance) -> Result<Issued> 
     command.envs(exec.env.iter().flatten().filter_map(|it| it.get("name").zip(it.get("value"))));
     command.env("KUBERNETES_EXEC_INFO", request.to_string());
     // kubectl takes YAML as well as JSON.
-    let printed = serde_saphyr::from_slice::<ExecCredential>(&plugin::run(command, attendance).await?);
+    let printed = serde_saphyr::from_slice::<ExecCredential>(&plugin::run(command, interaction).await?);
     printed.map(|credential| credential.status).map_err(|_| no_credential())
 }
 
@@ -98,7 +98,7 @@ async fn from_provider(provider: &AuthProviderConfig) -> Result<String> {
 
 async fn from_gcp(config: &HashMap<String, String>) -> Result<String> {
     let expiry = config.get("expiry").and_then(|time| time.parse::<Timestamp>().ok());
-    let is_fresh = expiry.is_some_and(|expiry| expiry.duration_since(Timestamp::now()) > LEAST_LIFE);
+    let is_fresh = expiry.is_some_and(|expiry| expiry.duration_since(Timestamp::now()) > SHORTEST_LIFETIME);
     if let Some(token) = config.get("access-token").filter(|_| is_fresh) {
         return Ok(token.clone());
     }
@@ -110,7 +110,7 @@ async fn from_gcp(config: &HashMap<String, String>) -> Result<String> {
     for name in words("cmd-drop-env") {
         command.env_remove(name);
     }
-    let printed = plugin::run(command, Attendance::Nobody).await?;
+    let printed = plugin::run(command, Interaction::Never).await?;
     let token = match config.get("token-key") {
         Some(path) => serde_json::from_slice(&printed).ok().and_then(|json| text_at(&json, path)),
         None => String::from_utf8(printed).ok(),

@@ -7,7 +7,7 @@ mod credentials;
 mod plugin;
 
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-pub(crate) use plugin::Attendance;
+pub(crate) use plugin::Interaction;
 use saltward_base::{Failure, Result};
 use tokio::runtime::Handle;
 
@@ -20,16 +20,16 @@ use crate::settings::Cluster;
 pub(crate) async fn connect(
     method: &str,
     cluster: &Cluster,
-    attendance: Attendance,
+    interaction: Interaction,
 ) -> Result<(kube::Client, String)> {
-    open(cluster, attendance).await.map_err(|failure| Failure {
+    open(cluster, interaction).await.map_err(|failure| Failure {
         message: format!("cannot use the cluster of auth method {method}: {}", failure.message),
         next: failure.next.or(Some(format!("Check the settings under [consul.auth-methods.{method}]."))),
         ..failure
     })
 }
 
-async fn open(cluster: &Cluster, attendance: Attendance) -> Result<(kube::Client, String)> {
+async fn open(cluster: &Cluster, interaction: Interaction) -> Result<(kube::Client, String)> {
     choose_tls_provider();
     let files = match cluster {
         Cluster::Kubeconfig { path, .. } => format!("{} or a file that it names", path.display()),
@@ -37,7 +37,7 @@ async fn open(cluster: &Cluster, attendance: Attendance) -> Result<(kube::Client
     };
     let cluster = cluster.clone();
     let mut config = reading(files.clone(), move || configure(&cluster)).await?;
-    credentials::settle(&mut config.auth_info, attendance).await?;
+    credentials::resolve(&mut config.auth_info, interaction).await?;
     // kube would read it again each minute. It is in `root_cert` too.
     config.root_cert_file = None;
     let address = config.cluster_url.to_string();

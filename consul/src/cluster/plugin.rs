@@ -12,38 +12,38 @@ use tokio::process::{Child, Command};
 use crate::endpoint::bad_config;
 use crate::errand::reading;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Time to type a code, or to sign in with a browser.
-const PATIENCE_AT_A_TERMINAL: Duration = Duration::from_secs(300);
+const TIMEOUT_AT_A_TERMINAL: Duration = Duration::from_secs(300);
 
 const MOST_BYTES: u64 = 1 << 20;
 
-/// Who could answer a plugin's questions.
+/// Whether a plugin can ask a person questions.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Attendance {
-    Nobody,
+pub(crate) enum Interaction {
+    Never,
     Terminal,
 }
 
-impl Attendance {
+impl Interaction {
     pub fn of_this_process() -> Self {
-        if io::stdin().is_terminal() { Self::Terminal } else { Self::Nobody }
+        if io::stdin().is_terminal() { Self::Terminal } else { Self::Never }
     }
 }
 
 /// Returns its output. The plugin is killed if it takes too long, or if this future is dropped.
-pub(super) async fn run(mut command: Command, attendance: Attendance) -> Result<Vec<u8>> {
+pub(super) async fn run(mut command: Command, interaction: Interaction) -> Result<Vec<u8>> {
     let program = command.as_std().get_program().display().to_string();
     let title = format!("its credential plugin {program}");
     // Starting a program reads its file.
-    let started = reading(program, move || Ok(start(&mut command, attendance))).await?;
+    let started = reading(program, move || Ok(start(&mut command, interaction))).await?;
     let (child, guard) =
         started.map_err(|error| bad_config(format_args!("{title} cannot be run: {error}")))?;
-    let patience = if attendance == Attendance::Terminal { PATIENCE_AT_A_TERMINAL } else { PATIENCE };
+    let timeout = if interaction == Interaction::Terminal { TIMEOUT_AT_A_TERMINAL } else { TIMEOUT };
     let next = "Run it by hand, as saltward's user, to see why.";
-    let Ok(result) = tokio::time::timeout(patience, output(child)).await else {
-        let cause = format!("{title} gave no answer within {}, and was killed", Span(patience));
+    let Ok(result) = tokio::time::timeout(timeout, output(child)).await else {
+        let cause = format!("{title} gave no answer within {}, and was killed", Span(timeout));
         return Err(Kind::Unreachable.because("kubernetes-unreachable", cause).next(next));
     };
     let printed = result.map_err(|error| bad_config(format_args!("{title} failed ({error})")).next(next))?;
@@ -55,10 +55,10 @@ pub(super) async fn run(mut command: Command, attendance: Attendance) -> Result<
 }
 
 /// Returns the plugin and its guard.
-fn start(command: &mut Command, attendance: Attendance) -> io::Result<(Child, Option<Child>)> {
+fn start(command: &mut Command, interaction: Interaction) -> io::Result<(Child, Option<Child>)> {
     let mut guard = None;
     // Only the terminal's own process group may read from it.
-    if attendance == Attendance::Nobody {
+    if interaction == Interaction::Never {
         command.stdin(Stdio::null()).stderr(Stdio::null());
         guard = start_guard().ok();
         if let Some(leader) = guard.as_ref().and_then(Child::id) {

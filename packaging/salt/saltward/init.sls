@@ -100,7 +100,7 @@ saltward-public-token:
     - dir_mode: '0755'
     - show_changes: false
 
-# With --if-needed the agent restarts nothing, and lets a working minion pass, so `status` has the last word.
+# With --if-needed the agent restarts nothing, and lets a working minion pass, so `status` decides the result.
 saltward-enrolled:
   cmd.run:
     - name: |

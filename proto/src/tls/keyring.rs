@@ -1,4 +1,4 @@
-//! A server's keys. With several, each client is shown one that it pins, so a rotation strands nobody.
+//! A server's TLS keys. Each client is shown one that it pins, so a TLS key rotation locks no client out.
 
 use std::sync::{Arc, PoisonError, RwLock};
 

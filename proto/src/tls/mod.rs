@@ -1,4 +1,4 @@
-//! Mutual TLS 1.3 in which a certificate is only an envelope for a key.
+//! Mutual TLS 1.3 in which a certificate only carries a key.
 //!
 //! Names, issuers and dates are never looked at, so a minion needs no CA and no correct clock.
 //! The handshake's signature, which proves that the peer holds the key, is always checked.
@@ -121,7 +121,7 @@ pub fn is_wrong_pin(error: &(dyn std::error::Error + 'static)) -> bool {
 
 const WRONG_PIN: Error = Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure);
 
-/// The part that both verifier traits spell alike.
+/// The methods that both verifier traits have in common.
 macro_rules! verify_handshake_signatures {
     () => {
         fn verify_tls12_signature(
@@ -216,7 +216,7 @@ mod tests {
         keyring.into()
     }
 
-    /// Shakes hands in memory, and returns the key that the server takes the client to hold.
+    /// Does a handshake in memory, and returns the client's key as the server sees it.
     fn handshake(client: ClientConfig, server: &Arc<Keyring>) -> Result<Option<KeyId>, Error> {
         let name = ServerName::try_from("any").unwrap();
         let mut from = Connection::from(ClientConnection::new(Arc::new(client), name)?);

@@ -57,7 +57,7 @@ impl Decoder {
                 _ => {
                     return Err(io::Error::new(
                         ErrorKind::InvalidData,
-                        "Salt's event bus sent something that is no frame",
+                        "Salt's event bus sent something that is not a frame",
                     ));
                 }
             };

@@ -59,7 +59,8 @@ pub fn forget_cached_files(master: &MasterConfig, ids: &[MinionId]) -> Vec<Resul
             paths.extend([format!("minions/{name}"), format!("syndics/{name}")]);
             paths.extend(["grains", "mine"].map(|bank| format!("{bank}/{name}.p")));
         }
-        // What is preserved is there to be looked at, not to be sent to another machine.
+        // `preserve_minion_cache` keeps data for operators to read. Pillar must still go if another machine
+        // would get it.
         if !master.preserve_minion_cache || master.cache.serves_pillar {
             paths.extend([format!("pillar/{name}.p"), format!("pillar_cache/{name}")]);
         }
@@ -72,7 +73,8 @@ pub fn forget_cached_files(master: &MasterConfig, ids: &[MinionId]) -> Vec<Resul
     ids.iter().map(forget).collect()
 }
 
-/// The files `ID:ENV.p` of Salt 3008, by id. Only `pillar_cache` reads them, so only then are they sought.
+/// The files `ID:ENV.p` of Salt 3008, by id. Only `pillar_cache` reads them, so they are listed only if it is
+/// on.
 fn pillar_by_environment(master: &MasterConfig) -> Result<HashMap<String, Vec<String>>> {
     let (folder, mut files) = (master.cache_dir.join("pillar"), HashMap::<_, Vec<_>>::new());
     if master.cache.serves_pillar {

@@ -62,35 +62,36 @@ impl<'a> Commands<'a> {
             .ok_or_else(|| cannot_ask("salt-run config.get id printed no id"))
     }
 
-    /// Pings `ids` and returns those that answered within `patience` of the last publication.
+    /// Pings `ids` and returns those that answered within `wait` of the last publication.
     ///
-    /// Silence means something only if the question was really put, so anything else is an error.
-    pub async fn ping(&self, ids: &[MinionId], patience: Duration) -> Result<HashSet<MinionId>> {
+    /// A missing answer counts only if the master really published the ping. Otherwise this returns an error.
+    pub async fn ping(&self, ids: &[MinionId], wait: Duration) -> Result<HashSet<MinionId>> {
         let source = &self.master.event_source;
         let lost = |error| cannot_ask(format_args!("its event bus at {source} cannot be read: {error}"));
         let mut bus = Subscriber::connect(source).await.map_err(lost)?;
-        let mut tally = Tally { unanswered: ids.iter().map(MinionId::as_str).collect(), ..Tally::default() };
+        let mut answers =
+            PingAnswers { unanswered: ids.iter().map(MinionId::as_str).collect(), ..PingAnswers::default() };
 
         let mut publishing = std::pin::pin!(self.publish_pings(ids));
         let jobs = loop {
             tokio::select! {
                 published = &mut publishing => break published?.0,
-                event = bus.next() => tally.note(&event.map_err(lost)?),
+                event = bus.next() => answers.note(&event.map_err(lost)?),
             }
         };
-        let deadline = Instant::now() + patience;
-        while !tally.unanswered.is_empty() {
+        let deadline = Instant::now() + wait;
+        while !answers.unanswered.is_empty() {
             tokio::select! {
                 // What has arrived is read first: a stalled reader must not count answers as silence.
                 biased;
-                event = bus.next(), if Instant::now() < deadline + patience => tally.note(&event.map_err(lost)?),
+                event = bus.next(), if Instant::now() < deadline + wait => answers.note(&event.map_err(lost)?),
                 () = sleep_until(deadline) => break,
             }
         }
-        if !tally.unanswered.is_empty() && !jobs.iter().all(|job| tally.announced.contains(job)) {
+        if !answers.unanswered.is_empty() && !jobs.iter().all(|job| answers.announced.contains(job)) {
             return Err(cannot_ask("it never announced the ping on its event bus"));
         }
-        Ok(ids.iter().filter(|id| !tally.unanswered.contains(id.as_str())).cloned().collect())
+        Ok(ids.iter().filter(|id| !answers.unanswered.contains(id.as_str())).cloned().collect())
     }
 
     /// Pings every minion, those below syndics too, and waits for no answer.
@@ -98,7 +99,7 @@ impl<'a> Commands<'a> {
         self.run("salt", &["--async", "*", "test.ping"]).await.map(drop)
     }
 
-    /// Pings `ids` for a caller that hears the answers on the bus, and then gives the master its rest.
+    /// Pings `ids` for a caller that reads the answers from the bus, and then pauses to spare the master.
     pub async fn ping_without_waiting(&self, ids: &[MinionId]) -> Result<()> {
         sleep(self.publish_pings(ids).await?.1).await;
         Ok(())
@@ -134,7 +135,7 @@ impl<'a> Commands<'a> {
         }
     }
 
-    /// Returns the jobs, and the rest that is due after the last.
+    /// Returns the jobs, and the pause that is due after the last.
     async fn publish_pings(&self, ids: &[MinionId]) -> Result<(Vec<String>, Duration)> {
         let avoid_lists = targets::are_many(ids.len(), self.keys) && self.major_version().await? < 3008;
         let (mut jobs, mut rest) = (Vec::new(), Duration::ZERO);
@@ -208,12 +209,12 @@ fn cannot_ask(cause: impl Display) -> Failure {
 }
 
 #[derive(Default)]
-struct Tally<'a> {
+struct PingAnswers<'a> {
     unanswered: HashSet<&'a str>,
     announced: HashSet<String>,
 }
 
-impl Tally<'_> {
+impl PingAnswers<'_> {
     /// The return of any job will do as an answer, since only a minion that is signed in can send one.
     fn note(&mut self, event: &Event) {
         let Some((job, what)) = event.tag.strip_prefix("salt/job/").and_then(|rest| rest.split_once('/'))

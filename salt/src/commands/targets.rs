@@ -8,7 +8,7 @@ use std::fmt::Write;
 use saltward_proto::MinionId;
 
 /// The longest target in one command, in bytes. Linux allows an argument 128 KiB.
-const LONGEST: usize = 100_000;
+const LONGEST_TARGET: usize = 100_000;
 
 /// The most ids in one list, and in one pattern. Either costs a worker about half a second.
 const MOST_LISTED: usize = 1000;
@@ -35,16 +35,17 @@ pub fn targets(ids: &[MinionId], avoid_lists: bool) -> Vec<(&'static str, String
         ids.iter().map(MinionId::as_str).partition(|id| !avoid_lists && is_plain(id));
     odd.sort_unstable();
     odd.dedup();
-    let lists = plain.chunks(MOST_LISTED).flat_map(|ids| fitted(ids, |ids| ids.join(",")));
-    let patterns =
-        odd.chunks(MOST_IN_PATTERN).flat_map(|ids| fitted(ids, |ids| format!(r"(?:{})\Z", pattern(ids, 0))));
+    let lists = plain.chunks(MOST_LISTED).flat_map(|ids| split_to_fit(ids, |ids| ids.join(",")));
+    let patterns = odd
+        .chunks(MOST_IN_PATTERN)
+        .flat_map(|ids| split_to_fit(ids, |ids| format!(r"(?:{})\Z", pattern(ids, 0))));
     lists.map(|list| ("--list", list)).chain(patterns.map(|pattern| ("--pcre", pattern))).collect()
 }
 
-fn fitted(ids: &[&str], target: fn(&[&str]) -> String) -> Vec<String> {
+fn split_to_fit(ids: &[&str], target: fn(&[&str]) -> String) -> Vec<String> {
     match target(ids) {
-        whole if whole.len() <= LONGEST => vec![whole],
-        _ => ids.chunks(ids.len().div_ceil(2)).flat_map(|half| fitted(half, target)).collect(),
+        whole if whole.len() <= LONGEST_TARGET => vec![whole],
+        _ => ids.chunks(ids.len().div_ceil(2)).flat_map(|half| split_to_fit(half, target)).collect(),
     }
 }
 
@@ -108,7 +109,7 @@ mod tests {
     fn long_ids_are_split_without_loss() {
         let ids = ids((0..1000).map(|n| format!("{n:x>255}")));
         let targets = targets(&ids, false);
-        assert!(targets.iter().all(|(_, list)| list.len() <= LONGEST));
+        assert!(targets.iter().all(|(_, list)| list.len() <= LONGEST_TARGET));
         assert!(targets.iter().flat_map(|(_, list)| list.split(',')).eq(ids.iter().map(MinionId::as_str)));
     }
 

@@ -1,6 +1,7 @@
 use super::options::Options;
 
-/// How a master caches what it knows of minions. A value that only Salt can work out is taken at its worst.
+/// How a master caches what it knows of minions. If only Salt can work a value out, the worst case is
+/// assumed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CacheOptions {
     /// Some of it is not in plain files, so only Salt can remove it.

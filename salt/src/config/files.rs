@@ -23,7 +23,7 @@ const AS_PYTHON_GLOBS: glob::MatchOptions = glob::MatchOptions {
 /// What the files of one role say together.
 pub(super) struct Loaded {
     pub options: Options,
-    /// Why each included file that Salt cannot read was passed over.
+    /// Why each included file that Salt cannot read was skipped.
     pub skipped: Vec<Failure>,
     /// Whether Salt would read the file that was left out, if it were there.
     pub would_read_exception: bool,
@@ -34,7 +34,7 @@ pub(super) fn load(folder: &Path, role: &str, except: Option<&Path>) -> Result<L
     let path = folder.join(role);
     let text = match read(&path)? {
         Some(text) => text,
-        // Salt makes a missing file from its template, less the first line.
+        // Salt makes a missing file from its template, without the first line.
         None => read(&folder.join(format!("{role}.template")))?
             .and_then(|template| Some(template.split_once('\n')?.1.to_owned()))
             .unwrap_or_default(),
@@ -72,7 +72,7 @@ impl Reader<'_> {
     fn include(&mut self, patterns: &[String], from: &Path, depth: usize) -> Result<Options> {
         let mut merged = Options::default();
         for pattern in patterns {
-            let pattern = in_full(pattern, from);
+            let pattern = absolute_pattern(pattern, from);
             self.would_read_exception |= self
                 .except
                 .zip(glob::Pattern::new(&pattern).ok())
@@ -118,7 +118,7 @@ impl Reader<'_> {
 }
 
 /// As an absolute pattern. To Python's `glob`, `**` is the same as `*`.
-fn in_full(pattern: &str, from: &Path) -> String {
+fn absolute_pattern(pattern: &str, from: &Path) -> String {
     let at_home = pattern.strip_prefix('~').and_then(|rest| {
         let (name, rest) = rest.split_once('/').unwrap_or((rest, ""));
         let home =

@@ -89,7 +89,7 @@ impl MasterConfig {
             cluster_id,
             cache_dir: options.under_root(&cache_dir)?,
             user: options.text("user")?.map(str::to_owned),
-            // Salt is asked for one that it looks up.
+            // If the id is looked up, Salt is asked for it.
             id: options.id()?.filter(|id| !is_looked_up(id)).map(|id| domain.qualify(&id)),
             hash_type: options.hash_type()?,
             port: options.number("ret_port")?.unwrap_or(USUAL_PORT),
@@ -193,7 +193,7 @@ pub(super) fn check_keys_are_files(options: &Options, role: &str) -> Result<()> 
     }
 }
 
-/// Whether the mode bits let `owner` write. Asked only about another user: the kernel answers for this one.
+/// Whether the mode bits let `owner` write. Only for another user: for this process, the kernel is asked.
 fn may_write(owner: Owner, path: &Path) -> bool {
     let Ok(metadata) = fs::metadata(path) else { return false };
     let in_group = || {

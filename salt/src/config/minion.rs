@@ -175,7 +175,7 @@ impl MinionConfig {
         self.set_by_operator.contains(&"master") || self.has_own_master
     }
 
-    /// Whether the `master` that the minion goes by is one that saltward wrote.
+    /// Whether the `master` that the minion uses is one that saltward wrote.
     pub fn has_own_master(&self) -> bool {
         self.has_own_master
     }
@@ -220,7 +220,7 @@ impl MinionConfig {
     }
 }
 
-/// Damage to saltward's own file is no reason to stop, since it is written anew.
+/// Damage to saltward's own file is not an error, since the file is written again.
 fn own_options(path: &Path, set_by_operator: &[&str]) -> Option<Options> {
     let text = text::read(path).ok()??;
     let mut entries = own_file::entries(&text);

@@ -93,7 +93,7 @@ impl Options {
         number
             .and_then(|number| number.try_into().ok())
             .map(Some)
-            .ok_or_else(|| unusable(name, "is no usable number"))
+            .ok_or_else(|| unusable(name, "is not a usable number"))
     }
 
     /// Any value that Python counts as true, such as the text `'False'`.
@@ -161,7 +161,7 @@ impl Options {
     }
 }
 
-/// Python's `normpath`, which takes `..` by the letter.
+/// Python's `normpath`, which resolves `..` without following links.
 fn normal(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();
     for part in path.components() {

@@ -38,7 +38,7 @@ impl MinionConfig {
     pub fn write_own_for(&self, id: &MinionId, masters: Option<(&[&str], u16)>) -> Result<()> {
         let old = text::read(&self.own_file)?.unwrap_or_default();
         let mut lines = vec![HEADING.to_owned()];
-        // What someone has added stays, since the minion may need it. Damage does not.
+        // Lines that someone added stay, since the minion may need them. Damaged lines are dropped.
         let (own, added): (Vec<_>, Vec<_>) = entries(&old)
             .into_iter()
             .partition(|entry| entry.starts_with(HEADING) || OPTIONS.contains(&name_of(entry)));
@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn damage_goes() {
+    fn damaged_text_is_dropped() {
         for damage in ["grains: [", "words", "\0\0", "{a: b}", "a: 1\na: 2", "a: 1\n...", "a: 1\n---"] {
             assert_eq!(rewritten("id: web1", damage), ["rejected_retry: True"], "{damage:?}");
         }

@@ -8,7 +8,7 @@ use super::yaml::Value;
 
 pub(super) const USUAL_PORT: u16 = 4506;
 
-/// The options that take one of a few words, with any other of which the minion does not start.
+/// The options that take one of a few words. With any other value the minion does not start.
 const CHOICES: [(&str, &[&str]); 3] = [
     ("encryption_algorithm", &["OAEP-SHA1", "OAEP-SHA224"]),
     ("signing_algorithm", &["PKCS1v15-SHA1", "PKCS1v15-SHA224"]),

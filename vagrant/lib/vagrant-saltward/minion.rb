@@ -68,7 +68,7 @@ module VagrantPlugins
               .select { |other| Config.of(other)&.master == @machine.name }
       end
 
-      # The machine knows best, since its key may have been rotated.
+      # Asks the machine first, since its key may have been rotated.
       def fingerprint
         (ask_fingerprint if record.any? && @guest.up?) || recorded_fingerprint
       rescue StandardError

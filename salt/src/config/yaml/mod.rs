@@ -33,7 +33,7 @@ pub(super) enum Value {
     Map {
         is_empty: bool,
     },
-    /// Salt can build it, and saltward does not know as what.
+    /// Salt can load it, but saltward does not know its value.
     Unknown,
 }
 

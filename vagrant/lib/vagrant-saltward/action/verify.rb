@@ -15,21 +15,21 @@ module VagrantPlugins
           @app.call(env)
           return unless (minion = Minion.of(env[:machine])) && Guest.new(env[:machine]).up?
 
-          settle(minion)
-          minion.dependants.each { |other| Turns.take_if_free(other) { adopt(other) } }
+          enrol_and_verify(minion)
+          minion.dependants.each { |other| Turns.take_if_free(other) { enrol_again(other) } }
         end
 
         private
 
-        def settle(minion)
+        def enrol_and_verify(minion)
           minion.enrol if minion.orphaned?
           minion.verify
         end
 
         # A halted one is enrolled when it next comes up.
-        def adopt(machine)
+        def enrol_again(machine)
           minion = Minion.of(machine)
-          settle(minion) if minion.orphaned? && Guest.new(machine).up?
+          enrol_and_verify(minion) if minion.orphaned? && Guest.new(machine).up?
         end
       end
     end

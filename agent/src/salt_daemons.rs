@@ -1,4 +1,4 @@
-//! The other Salt daemons of this machine: a syndic, proxies and more minions. Any may use the same key file.
+//! The Salt daemons of this machine: minions, a syndic and proxies. Any of them may use the same key file.
 
 use std::fmt::Display;
 use std::fs;
@@ -16,7 +16,7 @@ use crate::key_files::{KeyFiles, PRIVATE, SYNDIC_MASTER};
 use crate::machine::Machine;
 
 /// How long a minion that is starting has to make its key. One that cannot find its master makes none.
-const KEY_PATIENCE: Duration = Duration::from_secs(10);
+const KEY_WAIT: Duration = Duration::from_secs(10);
 const KEY_POLL: Duration = Duration::from_millis(50);
 
 /// A running process of Salt's.
@@ -28,7 +28,7 @@ struct Daemon {
 }
 
 /// Leaves out the daemons of containers, whose paths mean other files.
-fn daemons() -> Vec<Daemon> {
+fn running_daemons() -> Vec<Daemon> {
     let depth = |process: &Path| {
         let status = fs::read_to_string(process.join("status")).unwrap_or_default();
         status.lines().find(|line| line.starts_with("NSpid:")).map(|line| line.split_whitespace().count())
@@ -57,14 +57,14 @@ fn is_same(a: &Path, b: &Path) -> bool {
     a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }
 
-pub struct Neighbours<'a> {
+pub struct SaltDaemons<'a> {
     salt: &'a MinionConfig,
     daemons: Vec<Daemon>,
 }
 
-impl<'a> Neighbours<'a> {
+impl<'a> SaltDaemons<'a> {
     pub fn of(salt: &'a MinionConfig) -> Self {
-        Self { salt, daemons: daemons() }
+        Self { salt, daemons: running_daemons() }
     }
 
     fn running(&self, program: &'static str) -> impl Iterator<Item = &Daemon> {
@@ -77,7 +77,7 @@ impl<'a> Neighbours<'a> {
         let beside = beside.into_iter().flatten().flatten().map(|entry| entry.path());
         let mut folders: Vec<_> = beside.filter(|folder| folder.join("minion").is_file()).collect();
         folders.extend(self.running("salt-minion").map(|daemon| daemon.config_dir.clone()));
-        folders.extend(KeyFiles(self.salt).noted_users());
+        folders.extend(KeyFiles(self.salt).recorded_config_dirs());
         folders.retain(|folder| !is_same(folder, &self.salt.config_dir));
         folders.sort();
         folders
@@ -107,7 +107,7 @@ impl<'a> Neighbours<'a> {
         Some(machine.settings.restart_syndic.clone().or_else(usual).unwrap_or_default())
     }
 
-    /// Salt's deb starts the minion, and Salt 3008 writes its first key over one that appears while it makes that.
+    /// Salt's deb starts the minion. While Salt 3008 makes its first key, it overwrites any key that appears.
     pub async fn let_minion_make_its_key(&self) {
         let has_key = || KeyFiles(self.salt).path(PRIVATE).exists();
         let is_own = |daemon: &Daemon| is_same(&daemon.config_dir, &self.salt.config_dir);
@@ -115,13 +115,13 @@ impl<'a> Neighbours<'a> {
             return;
         }
         tracing::info!("waiting for the running minion to make its key");
-        let deadline = Instant::now() + KEY_PATIENCE;
+        let deadline = Instant::now() + KEY_WAIT;
         while !has_key() && Instant::now() < deadline {
             sleep(KEY_POLL).await;
         }
     }
 
-    /// Refuses to make a first key beside a minion that runs, and whose config folder is not known.
+    /// Refuses to make a first key while a minion runs whose config folder is not known.
     pub fn check_no_minion_runs(&self) -> Result<()> {
         if self.running("salt-minion").next().is_none() {
             return Ok(());
@@ -135,7 +135,7 @@ impl<'a> Neighbours<'a> {
     }
 
     /// Refuses an id that a proxy of this machine has, since the master can accept only one key for it.
-    pub fn check_id_is_no_proxys(&self, id: &MinionId) -> Result<()> {
+    pub fn check_no_proxy_has_id(&self, id: &MinionId) -> Result<()> {
         let runs_here = |daemon: &Daemon| {
             daemon.proxy_id.as_deref() == Some(id.as_str())
                 && is_same(&daemon.config_dir, &self.salt.config_dir)
@@ -159,13 +159,14 @@ impl<'a> Neighbours<'a> {
         is_same(&pki_dir.join(PRIVATE), &KeyFiles(self.salt).path(PRIVATE))
     }
 
-    fn shared(&self, user: impl Display, next: &str) -> Result<()> {
+    fn refuse_shared_key(&self, user: impl Display, next: &str) -> Result<()> {
         let path = KeyFiles(self.salt).path(PRIVATE);
         let cause = format!("{user} also uses {}, so it stays as it is", path.display());
         Err(Kind::Config.because("shared-key-file", cause).next(next))
     }
 
-    /// Refuses to remove the key from under another minion, or a proxy. In an image they have all been stopped.
+    /// Refuses to remove a key that another running minion or proxy uses. For an image they have all been
+    /// stopped.
     pub fn check_none_runs_with_this_key(&self) -> Result<()> {
         let pki_dir = |daemon: &Daemon| match daemon.program.as_str() {
             "salt-proxy" => ProxyConfig::load(&daemon.config_dir).ok().map(|proxy| proxy.pki_dir),
@@ -173,7 +174,7 @@ impl<'a> Neighbours<'a> {
             _ => MinionConfig::load(&daemon.config_dir).ok().map(|minion| minion.pki_dir),
         };
         match self.daemons.iter().find(|daemon| pki_dir(daemon).is_some_and(|dir| self.is_this_key(&dir))) {
-            Some(Daemon { program, config_dir, .. }) => self.shared(
+            Some(Daemon { program, config_dir, .. }) => self.refuse_shared_key(
                 format_args!("the running {program} in {}", config_dir.display()),
                 "Give that one a pki_dir of its own, with a copy of the key. For an image, stop it.",
             ),
@@ -181,15 +182,15 @@ impl<'a> Neighbours<'a> {
         }
     }
 
-    /// Refuses to change the key under a daemon that would then be locked out.
-    pub fn check_will_follow(&self, machine: &Machine, terms: &Terms) -> Result<()> {
+    /// Refuses to change the key if another daemon would then be locked out.
+    pub fn check_all_can_use_new_key(&self, machine: &Machine, terms: &Terms) -> Result<()> {
         let files = KeyFiles(self.salt);
         if let Some(folder) = self.minion_with_this_key() {
             let user = format!("the minion in {}", folder.display());
-            return self.shared(user, "Give each minion a pki_dir of its own.");
+            return self.refuse_shared_key(user, "Give each minion a pki_dir of its own.");
         }
         if self.proxies().any(|proxy| self.is_this_key(&proxy.pki_dir)) {
-            return self.shared("a proxy minion", "Give the proxies a pki_dir of their own.");
+            return self.refuse_shared_key("a proxy minion", "Give the proxies a pki_dir of their own.");
         }
         let restart = self.syndic_restart(machine);
         if restart.is_none() && !files.path(SYNDIC_MASTER).exists() {
@@ -199,13 +200,14 @@ impl<'a> Neighbours<'a> {
         let is_only_here = files.syndic_trusts(terms) && masters.is_some_and(|count| terms.covers(count));
         match restart {
             None if masters == Some(0) => Ok(()),
-            _ if !is_only_here => self.shared(
+            _ if !is_only_here => self.refuse_shared_key(
                 "a syndic, whose master would not learn of a new key,",
                 "Change that key by hand, on each master that accepts it.",
             ),
-            Some(command) if command.is_empty() => {
-                self.shared("a running syndic", "Set restart-syndic in agent.toml, or stop the syndic first.")
-            }
+            Some(command) if command.is_empty() => self.refuse_shared_key(
+                "a running syndic",
+                "Set restart-syndic in agent.toml, or stop the syndic first.",
+            ),
             _ => Ok(()),
         }
     }

@@ -18,7 +18,7 @@ pub fn is_closed(machine: &Machine) -> bool {
     fs::read_dir(folder(machine)).is_ok_and(|mut files| files.next().is_some())
 }
 
-/// Where the minion's unit is not known, the file has a name that stops none.
+/// If the minion's unit is not known, the file gets a name that matches no unit.
 pub fn close(machine: &Machine) -> Result<()> {
     let path = folder(machine).join(machine.installation().unit.as_deref().unwrap_or("minion"));
     if path.exists() {
@@ -29,7 +29,8 @@ pub fn close(machine: &Machine) -> Result<()> {
     NewFile::with_mode(0o600).staged_in(&machine.state_dir).write(&path, "")
 }
 
-/// For every unit, since a bootstrap script closes it before it knows which Salt will be installed.
+/// Opens the gate for every unit, since a bootstrap script closes it before it knows which Salt will be
+/// installed.
 pub fn open(machine: &Machine) -> Result<()> {
     let folder = folder(machine);
     match fs::remove_dir_all(&folder).if_present("remove", &folder)? {

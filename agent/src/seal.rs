@@ -1,49 +1,24 @@
-//! `leave` and `seal`: the two ways in which a machine stops being a minion.
+//! `saltward-agent seal`: prepares the machine to become an image.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use saltward_base::{IoContext, Result, durable};
-use saltward_proto::messages::Leave;
-use saltward_proto::{MinionId, Token, TokenKind};
+use saltward_proto::{Token, TokenKind};
 
-use crate::client::Client;
-use crate::gate::bolt;
 use crate::key_files::{MASTER, PRIVATE, PUBLIC};
 use crate::machine::Machine;
-use crate::neighbours::Neighbours;
-use crate::patience::Patience;
-use crate::state::{self, State, not_enrolled};
-use crate::{run_id, ssh, tokens};
+use crate::salt_daemons::SaltDaemons;
+use crate::{gate, ssh, state, tokens};
 
-/// Retires this incarnation on the master. Says whether it still had its id.
-pub async fn leave(machine: &Machine, wait: Duration) -> Result<(MinionId, bool)> {
-    let ask = async || {
-        // Under the lock, or a running agent would find itself unknown and ask to come back.
-        let mut locked = machine.lock().await?;
-        let State { id: Some(id), enrolled: Some(key), contact: Some(contact), .. } = locked.state.clone()
-        else {
-            return Err(not_enrolled());
-        };
-        let request = Leave { id: id.clone(), run: run_id::latest(&machine.state_dir) };
-        let reply = Client::new(&contact, Some(&key.load()?))?.ask(&request).await?;
-        locked.state.left = true;
-        locked.save()?;
-        bolt::close(machine)?;
-        ssh::forget_pool(machine).map(|()| (id, reply.retired))
-    };
-    Patience::new(wait).insist(ask).await
-}
-
-/// Removes all that makes this machine one particular minion, and returns what that was.
+/// Removes all that makes this machine one particular minion, and returns the paths that were removed.
 pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
     let salt = machine.salt()?;
     let mut locked = machine.lock().await?;
     let _keys = machine.lock_keys(&salt).await?;
-    let neighbours = Neighbours::of(&salt);
-    neighbours.check_none_runs_with_this_key()?;
-    if let Some(folder) = neighbours.minion_with_this_key() {
+    let daemons = SaltDaemons::of(&salt);
+    daemons.check_none_runs_with_this_key()?;
+    if let Some(folder) = daemons.minion_with_this_key() {
         tracing::warn!(
             "warning: the minion in {} has the same key file, and loses its key too",
             folder.display()
@@ -56,7 +31,7 @@ pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
     locked.state.token = old.token.filter(is_reusable);
     locked.state.contact = old.contact.filter(|_| locked.state.token.is_some());
     locked.save()?;
-    bolt::close(machine)?;
+    gate::close(machine)?;
 
     let mut paths = vec![salt.id_cache.clone(), salt.own_file.clone()];
     paths.extend(files_named_like(&salt.pki_dir, &[PRIVATE, PUBLIC, MASTER])?);

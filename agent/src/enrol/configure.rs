@@ -7,15 +7,14 @@ use saltward_salt::{KeyPair, KeyText, MasterAddress};
 use super::Purpose;
 use super::attempt::Attempt;
 use crate::client::Client;
-use crate::gate::bolt;
 use crate::key_files::{Found, KeyFiles, MASTER, SYNDIC_MASTER};
-use crate::sign_in::{self, Examination};
+use crate::sign_in::{self, SignInCheck};
 use crate::state::SavedKey;
-use crate::tokens;
+use crate::{gate, tokens};
 
 impl Attempt<'_> {
-    /// Returns what keeps the minion from signing in all the same.
-    pub(super) async fn settle_in(
+    /// Returns the faults that still keep the minion from signing in.
+    pub(super) async fn configure_minion(
         &mut self,
         key: &KeyPair,
         on_disk: &KeyPair,
@@ -42,16 +41,16 @@ impl Attempt<'_> {
         self.salt = salt;
 
         let contact = client.updated_contact(reply.contact);
-        let examination =
-            Examination { salt: &self.salt, state: &self.locked.state, contact: &contact, terms: &terms };
-        let findings = examination.findings().await?;
+        let check =
+            SignInCheck { salt: &self.salt, state: &self.locked.state, contact: &contact, terms: &terms };
+        let findings = check.findings().await?;
         let master_key = terms.public_key.as_deref().filter(|_| findings.should_install_master_key);
         let was_stale = master_key
             .map(|key| KeyFiles(&self.salt).install_master_key(&KeyText::parse(key)?))
             .transpose()?;
-        let known_master = examination.known_master();
+        let known_master = check.known_master();
 
-        bolt::open(self.machine)?;
+        gate::open(self.machine)?;
         self.remember_request();
         let state = &mut self.locked.state;
         state.contact = Some(contact);
@@ -67,14 +66,15 @@ impl Attempt<'_> {
         }
         self.locked.save()?;
         if !findings.faults.is_empty() || reply.outcome == Outcome::Unchanged {
-            sign_in::exchange(client, &self.id, Some(&findings.faults)).await.ok();
+            sign_in::request_terms(client, &self.id, Some(&findings.faults)).await.ok();
         }
         Ok(findings.faults)
     }
 
-    /// The key is accepted by now, so only a minion that has yet to learn where its master is waits for them.
+    /// The key is already accepted, so a failed request matters only to a minion that does not know its
+    /// master yet.
     async fn terms(&self, reply: &Enrolment, client: &Client) -> Result<Terms> {
-        match sign_in::exchange(client, &self.id, None).await {
+        match sign_in::request_terms(client, &self.id, None).await {
             Ok(Some(terms)) => return Ok(terms),
             Err(failure) if self.enrolled.is_none() && !self.salt.has_master() => return Err(failure),
             Ok(None) | Err(_) => {}
@@ -102,7 +102,8 @@ impl Attempt<'_> {
         outcome: Outcome,
         client: &Client,
     ) -> Option<Vec<String>> {
-        let is_told = self.enrolled.is_none() || self.purpose == Purpose::Enrol || self.offered.is_some();
+        let may_set_master =
+            self.enrolled.is_none() || self.purpose == Purpose::Enrol || self.new_token.is_some();
         let is_wanted = if self.salt.has_master() {
             let old = self.locked.state.contact.as_ref();
             let has_moved = old.is_some_and(|old| old.servers != self.contact.servers);
@@ -115,19 +116,20 @@ impl Attempt<'_> {
                     || (has_signed_in && sign_in::default_name_resolves(&self.salt).await));
             !finds_one && self.salt.sign_in.masters.is_some()
         };
-        if !is_told || !is_wanted {
+        if !may_set_master || !is_wanted {
             return None;
         } else if !terms.hosts.is_empty() {
             return Some(terms.hosts.clone());
         }
-        // The server's address may be a load balancer's that carries no other port.
+        // The server's address may belong to a load balancer that does not forward Salt's ports.
         let master = MasterAddress { host: client.server()?.host().to_owned(), port: terms.port? };
-        (!terms.is_up || sign_in::answers(&master).await).then(|| vec![master.host])
+        (!terms.is_up || sign_in::port_answers(&master).await).then(|| vec![master.host])
     }
 
     fn install(&self, key: &KeyPair, on_disk: &KeyPair) -> Result<()> {
         let files = KeyFiles(&self.salt);
-        // The master archives the old key, and restoring it there is of use only with its private half.
+        // The master archives the old public key. Restoring it there helps only if the private key still
+        // exists.
         let old = self.enrolled.as_ref().unwrap_or(on_disk);
         if old.id() != key.id() {
             files.keep_as_previous(old)?;

@@ -1,4 +1,5 @@
-//! The running agent's look at whether the minion can sign in. It is taken again only when something has changed.
+//! The running agent's check that the minion can sign in. After a pass, it is repeated only when something
+//! changes.
 
 use saltward_base::{Failure, Result};
 use saltward_proto::KeyId;
@@ -8,23 +9,23 @@ use saltward_salt::{MinionConfig, SignInOptions};
 use crate::key_files::{KeyFiles, MASTER};
 use crate::machine::Machine;
 use crate::session::Session;
-use crate::sign_in::{self, Examination, Findings};
+use crate::sign_in::{self, Findings, SignInCheck};
 use crate::state::State;
 
 #[derive(Default)]
-pub struct Review {
-    /// The options, the cached master key and the master's own, when they were last found in order.
+pub struct SignInMonitor {
+    /// The options, the cached master key and the master's own key, when the check last passed.
     in_order: Option<(SignInOptions, Option<String>, Option<KeyId>)>,
     /// What the server was last told, for `saltward show`.
     faults: Vec<Failure>,
-    /// Why the agent could not mend the minion's files.
-    trouble: Option<Failure>,
+    /// Why the agent could not fix the minion's files.
+    fix_failure: Option<Failure>,
 }
 
-impl Review {
-    pub fn note_trouble(&mut self, trouble: Option<&Failure>) {
-        if self.trouble.as_ref() != trouble {
-            (self.trouble, self.in_order) = (trouble.cloned(), None);
+impl SignInMonitor {
+    pub fn set_fix_failure(&mut self, fix_failure: Option<&Failure>) {
+        if self.fix_failure.as_ref() != fix_failure {
+            (self.fix_failure, self.in_order) = (fix_failure.cloned(), None);
         }
     }
 
@@ -40,21 +41,21 @@ impl Review {
         if situation == self.in_order {
             return Ok(Findings { should_install_master_key: false, faults: Vec::new() });
         }
-        let terms = sign_in::exchange(client, id, Some(&self.faults)).await?;
+        let terms = sign_in::request_terms(client, id, Some(&self.faults)).await?;
         let terms = terms.unwrap_or_else(|| Terms::assumed(pulse.master_key, contact));
-        let examination = Examination { salt, state, contact, terms: &terms };
-        let findings = examination.findings().await?;
-        let faults: Vec<_> = findings.faults.iter().chain(&self.trouble).cloned().collect();
+        let check = SignInCheck { salt, state, contact, terms: &terms };
+        let findings = check.findings().await?;
+        let faults: Vec<_> = findings.faults.iter().chain(&self.fix_failure).cloned().collect();
         if faults != self.faults {
             self.faults = faults;
-            sign_in::exchange(client, id, Some(&self.faults)).await?;
+            sign_in::request_terms(client, id, Some(&self.faults)).await?;
         }
         // Other addresses are not taken for this master's, since its key may have been copied to another.
-        if let Some(known) = examination.known_master()
+        if let Some(known) = check.known_master()
             && state.master.as_ref().is_none_or(|old| old.key != known.key)
         {
             let mut locked = machine.lock().await?;
-            locked.state.master = locked.state.membership().map(|_| known);
+            locked.state.master = locked.state.enrolment().map(|_| known);
             locked.save()?;
         }
         self.in_order =

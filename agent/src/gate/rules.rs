@@ -1,4 +1,4 @@
-//! Has this minion ever worked? Only one that has not is held back.
+//! Whether the minion may start. Only one that has never worked, or has left, is kept down.
 
 use saltward_salt::MinionConfig;
 
@@ -13,19 +13,19 @@ pub struct Facts {
     /// Its config keeps it from sending any key.
     pub is_masterless: bool,
     /// `None` if Salt's config cannot be read, or may not be the one that the minion uses.
-    pub traces: Option<Traces>,
+    pub evidence: Option<Evidence>,
 }
 
 /// What Salt's files show.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Traces {
+pub struct Evidence {
     pub has_key: bool,
     /// With any key, at any time.
     pub has_signed_in: bool,
     pub has_signed_in_with_this_key: bool,
 }
 
-impl Traces {
+impl Evidence {
     pub fn of(salt: &MinionConfig) -> Self {
         let files = KeyFiles(salt);
         // Operators delete the master's key from working minions. Salt writes the schedule after a sign-in too.
@@ -43,11 +43,12 @@ pub fn may_start(facts: Facts) -> bool {
     match facts {
         Facts { has_left: true, .. } => false,
         Facts { is_enrolled: true, .. } | Facts { is_masterless: true, .. } => true,
-        Facts { traces: None, is_closed, .. } => !is_closed,
-        // The traces may be an image's, and the key one that the agent made for a token that was refused.
-        Facts { traces: Some(traces), is_closed: true, .. } => traces.has_signed_in_with_this_key,
-        Facts { traces: Some(traces), has_token, .. } => {
-            traces.has_signed_in && (traces.has_key || !has_token)
+        Facts { evidence: None, is_closed, .. } => !is_closed,
+        // Salt's files may come from an image, and the agent may have made the key for a token that was
+        // refused.
+        Facts { evidence: Some(evidence), is_closed: true, .. } => evidence.has_signed_in_with_this_key,
+        Facts { evidence: Some(evidence), has_token, .. } => {
+            evidence.has_signed_in && (evidence.has_key || !has_token)
         }
     }
 }
@@ -57,7 +58,10 @@ mod tests {
     use super::*;
 
     fn with(has_key: bool, has_signed_in: bool) -> Facts {
-        Facts { traces: Some(Traces { has_key, has_signed_in, ..Traces::default() }), ..Facts::default() }
+        Facts {
+            evidence: Some(Evidence { has_key, has_signed_in, ..Evidence::default() }),
+            ..Facts::default()
+        }
     }
 
     #[test]
@@ -78,9 +82,9 @@ mod tests {
 
     #[test]
     fn a_closed_gate_opens_for_a_sign_in_with_the_present_key() {
-        let closed = |traces| may_start(Facts { is_closed: true, traces, ..Facts::default() });
-        let signed_in = Traces { has_key: true, has_signed_in: true, has_signed_in_with_this_key: true };
-        assert_eq!([None, with(true, true).traces, Some(signed_in)].map(closed), [false, false, true]);
-        assert!(!may_start(Facts { has_left: true, traces: Some(signed_in), ..Facts::default() }));
+        let closed = |evidence| may_start(Facts { is_closed: true, evidence, ..Facts::default() });
+        let signed_in = Evidence { has_key: true, has_signed_in: true, has_signed_in_with_this_key: true };
+        assert_eq!([None, with(true, true).evidence, Some(signed_in)].map(closed), [false, false, true]);
+        assert!(!may_start(Facts { has_left: true, evidence: Some(signed_in), ..Facts::default() }));
     }
 }

@@ -8,19 +8,19 @@ use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-/// Files count as changed once they have been left alone for this long, since a key is two of them.
-const QUIET: Duration = Duration::from_millis(750);
+/// A change is reported only after this long without another, since a key is two files.
+const QUIET_TIME: Duration = Duration::from_millis(750);
 
-/// Past this many changes in a row, the agent looks anyway.
+/// After this many changes in a row, the change is reported anyway.
 const MOST_WAITS: usize = 8;
 
-/// Without a watch, as when the kernel has none to spare, changes are found at the next heartbeat.
-pub struct Watch {
+/// If the kernel cannot watch more files, changes are found at the next heartbeat.
+pub struct FileWatcher {
     changed: Arc<Notify>,
     watcher: Option<RecommendedWatcher>,
 }
 
-impl Watch {
+impl FileWatcher {
     pub fn new() -> Self {
         let changed = Arc::new(Notify::new());
         let wake = changed.clone();
@@ -34,8 +34,8 @@ impl Watch {
         }
     }
 
-    /// Call it before each look, since a folder that was replaced has lost its watch.
-    pub fn cover(&mut self, folder: &Path) {
+    /// Call it before each read of the files, since a folder that was replaced is no longer watched.
+    pub fn watch(&mut self, folder: &Path) {
         if let Some(watcher) = &mut self.watcher {
             watcher.watch(folder, RecursiveMode::NonRecursive).ok();
         }
@@ -44,7 +44,7 @@ impl Watch {
     pub async fn changed(&self) {
         self.changed.notified().await;
         for _ in 0..MOST_WAITS {
-            if timeout(QUIET, self.changed.notified()).await.is_err() {
+            if timeout(QUIET_TIME, self.changed.notified()).await.is_err() {
                 break;
             }
         }

@@ -6,26 +6,26 @@ use saltward_base::{Failure, Kind};
 use saltward_proto::pace::{Backoff, FIRST_PAUSE, LONGEST_PAUSE, jittered};
 use tokio::time::{Instant, sleep_until};
 
-/// How long a command keeps trying.
-pub struct Patience {
+/// A command's deadline, and the pauses between its tries.
+pub struct Retry {
     deadline: Instant,
     backoff: Backoff,
-    last_told: String,
+    last_logged_code: String,
 }
 
-impl Patience {
+impl Retry {
     pub fn new(wait: Duration) -> Self {
-        Self { deadline: Instant::now() + wait, backoff: Backoff::default(), last_told: String::new() }
+        Self { deadline: Instant::now() + wait, backoff: Backoff::default(), last_logged_code: String::new() }
     }
 
-    /// Says what is in the way, and pauses. Returns false at once if the time is up.
-    pub async fn outwait(&mut self, obstacle: &Failure, retry_after: Option<Duration>) -> bool {
+    /// Logs the obstacle, and pauses. Returns false at once if the time is up.
+    pub async fn pause_after(&mut self, obstacle: &Failure, retry_after: Option<Duration>) -> bool {
         if Instant::now() >= self.deadline {
             return false;
         }
-        if self.last_told != obstacle.code {
+        if self.last_logged_code != obstacle.code {
             tracing::info!("still trying: {obstacle}");
-            self.last_told.clone_from(&obstacle.code);
+            self.last_logged_code.clone_from(&obstacle.code);
         }
         let pause = retry_after.map_or_else(
             || self.backoff.next_pause(),
@@ -36,7 +36,7 @@ impl Patience {
     }
 
     /// Repeats `request` for as long as no server can be reached, or one says to wait.
-    pub async fn insist<T>(
+    pub async fn repeat<T>(
         &mut self,
         mut request: impl AsyncFnMut() -> Result<T, Failure>,
     ) -> Result<T, Failure> {
@@ -44,7 +44,7 @@ impl Patience {
             match request().await {
                 Err(failure)
                     if (failure.kind == Kind::Unreachable || failure.code == "waiting")
-                        && self.outwait(&failure, None).await => {}
+                        && self.pause_after(&failure, None).await => {}
                 result => return result,
             }
         }
