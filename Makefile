@@ -30,6 +30,7 @@ test-install:
 
 lint:
 	cargo fmt --all --check
+	tests/bin/lint_layers.py
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
 	tests/bin/lint-python

@@ -2,6 +2,9 @@
 
 mod api;
 mod cli;
+mod cluster;
+mod commands;
+mod consul;
 mod daemon;
 mod doctor;
 mod guardian;
@@ -13,5 +16,6 @@ mod roster;
 mod settings;
 mod ssh;
 mod state_dir;
+mod views;
 
 pub use cli::{command, main};

@@ -13,7 +13,7 @@ const FAULTS: [(&str, Step, Step); 6] = [
     ("server-a", |pair| pair.a.server.kill(), |pair| pair.a.server.start()),
     ("server-b", |pair| pair.b.server.kill(), |pair| pair.b.server.start()),
     ("database", |pair| pair.database.crash(), |pair| pair.database.restart()),
-    ("link", |pair| pair.link.cut(), |pair| pair.link.mend()),
+    ("link", |pair| pair.link.cut(), |pair| pair.link.repair()),
     ("master-a", |pair| pair.a.master.stop(), |pair| pair.a.master.start()),
     ("master-b", |pair| pair.b.master.stop(), |pair| pair.b.master.start()),
 ];

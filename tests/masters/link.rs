@@ -46,7 +46,7 @@ impl Link {
         state.far.drain(..).for_each(|far| drop(far.shutdown(Shutdown::Both)));
     }
 
-    pub fn mend(&self) {
+    pub fn repair(&self) {
         let mut state = self.state.lock().unwrap();
         state.is_cut = false;
         state.near.drain(..).for_each(|near| drop(near.shutdown(Shutdown::Both)));

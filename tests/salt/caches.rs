@@ -104,7 +104,7 @@ fn a_ban_goes_through_though_the_cached_grains_cannot_be_deleted() {
     wait_until("the rotation", || bus.aes_rotations() == 1);
     assert_eq!(site.server.problem("cached-data").unwrap()["ids"][0], "web1");
 
-    disk.mend();
+    disk.repair();
     wait_until("the problem to go", || site.server.problem("cached-data").is_none());
     assert!(!site.master.cache_dir().join("grains/web1.p").exists());
 }
@@ -121,7 +121,7 @@ fn a_new_key_waits_for_pillar_that_would_be_sent_to_it_and_the_old_key_does_not(
         (None, &true.into())
     );
 
-    disk.mend();
+    disk.repair();
     wait_until("the new key", || site.master.accepted("web1") == Some(new.fingerprint()));
     assert!(!site.master.cache_dir().join("pillar/web1.p").exists());
 }

@@ -40,7 +40,7 @@ fn fails_on_the_minion_until_mended(fault: Fault) {
     fault.strike(&disk);
     fault.is_reported_by(machine.enroll(&grant, "")).says(text(&machine.root));
     assert_eq!(site.master.ids(Folder::Accepted), [""; 0], "the master has a key that was never saved");
-    disk.mend();
+    disk.repair();
     machine.enroll(&grant, "").outcome("accepted");
 
     let key = machine.minion.key();
@@ -72,7 +72,7 @@ fn fails_on_the_master_until_mended(fault: Fault, dir: fn(&Site) -> PathBuf) {
     fault.is_reported_by(new.enroll(&grant, "--wait 5s"));
     site.assert_accepts("web1", &old);
 
-    disk.mend();
+    disk.repair();
     new.enroll(&grant, "").succeeds();
     site.assert_accepts("web1", &new);
     assert_eq!(site.master.ids(Folder::Accepted), ["web1"]);

@@ -37,8 +37,8 @@ fn finds(master: &Master, code: &str, ids: &[&str]) {
 
     // This master is no service and has no /etc/salt, and nobody is there to answer a question.
     let stand_ins = r#"systemctl() { :; }; alias salt-key='"$0/bin/salt-key" -y -c "$1"'"#;
-    let mut mend = master.sandbox.command("sh");
-    run(mend.args(["-c", &format!("{stand_ins}\n{fix}")]).arg(&master.venv).arg(master.config_dir()))
+    let mut shell = master.sandbox.command("sh");
+    run(shell.args(["-c", &format!("{stand_ins}\n{fix}")]).arg(&master.venv).arg(master.config_dir()))
         .succeeds();
     assert!(!strings(&server.run("doctor --json").json(), "code").contains(&code.into()), "{fix}");
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use saltward_tests::{Master, Salt, Sandbox, Server, Site, files, run};
+use saltward_tests::{Folder, Master, Salt, Sandbox, Server, Site, files, public_key, run, wait_until};
 
 fn hang(master: &Master, path: &Path) {
     files::write(path, "");
@@ -36,4 +36,28 @@ fn on_one_core_the_server_serves_on_reports_it_and_stops_when_told() {
     }
     server.wait_for_heartbeats("web1", 2);
     site.server.stop();
+}
+
+#[test]
+fn views_answer_while_the_writer_hangs_and_status_says_that_it_is_stuck() {
+    let site = Site::offline("");
+    let (_web1, server) = (site.enrolled("web1", "default"), &site.server);
+    let cause = || _ = server.run("protect web1");
+    server.while_the_writer_hangs(cause, || {
+        assert_eq!(server.ids(""), ["web1"]);
+        for view in ["show web1", "log"] {
+            server.run(view).succeeds().says("web1");
+        }
+        for view in ["token list", "pool list", "master list"] {
+            server.run(view).succeeds();
+        }
+        site.master.place(Folder::Accepted, "late", &public_key(1));
+        server.run("show late").fails(69).says("while a write hangs");
+        server.wait_for_problem("stuck");
+        server.run("pause").fails(69).says("has not answered for 30s");
+        assert_eq!((server.ids(""), &server.status()["counts"]["pending"]), (vec!["web1".into()], &0.into()));
+    });
+    wait_until("the writer to go on", || server.problem("stuck").is_none());
+    server.run("ban web1").succeeds();
+    assert_eq!(site.master.accepted("web1"), None);
 }

@@ -120,7 +120,7 @@ on_salt!(keys_swapped_under_a_running_minion_are_mended: V3007);
 fn keys_swapped_under_a_running_minion_are_mended(salt: Salt) {
     let site = Site::live(salt, "");
     let machine = site.working("web1", "default");
-    let mended = |restarts| {
+    let wait_until_fixed = |restarts| {
         wait_until("the agent to restart the minion", || machine.minion.restarts() > restarts);
         site.master.wait_for_ping("web1");
         assert!(machine.minion.has_a_matching_pair());
@@ -128,12 +128,12 @@ fn keys_swapped_under_a_running_minion_are_mended(salt: Salt) {
     };
 
     machine.minion.install_key(&site.key());
-    mended(0);
+    wait_until_fixed(0);
 
     let restarts = machine.minion.restarts();
     files::remove(&machine.minion.pem_file());
     files::remove(&machine.minion.pub_file());
-    mended(restarts);
+    wait_until_fixed(restarts);
     site.server.wait_for_heartbeats("web1", 2);
     assert_eq!(site.server.ids("--state held"), [""; 0]);
 }

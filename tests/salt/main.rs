@@ -19,6 +19,7 @@ mod hangs;
 mod holds;
 mod ids;
 mod key_files;
+mod layers;
 mod lifecycle;
 mod limits;
 mod lockouts;

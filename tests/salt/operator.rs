@@ -122,3 +122,15 @@ fn the_log_can_be_followed() {
         wait_until("the entry to be printed", || files::count(&followed, id) > 0);
     }
 }
+
+#[test]
+fn show_says_since_when_a_key_has_not_been_seen() {
+    let mut site = Site::offline("");
+    let accept = |site: &Site, id| site.master.place(Folder::Accepted, id, &site.key().public);
+    site.server.stop();
+    accept(&site, "early");
+    site.server.start();
+    accept(&site, "late");
+    site.server.run("show early").succeeds().says("not seen since saltward started, ");
+    site.server.run("show late").succeeds().says("not seen since saltward noticed it, ");
+}

@@ -121,7 +121,7 @@ fn a_repair_that_fails_restarts_nothing_and_the_server_hears_of_it() {
     machine.run("enroll").fails(1).says("minion.pub");
     assert_eq!(machine.minion.restarts(), 0);
 
-    disk.mend();
+    disk.repair();
     wait_until("the repair", || machine.minion.restarts() > 0);
     assert!(machine.minion.has_a_matching_pair());
     wait_until("the server to hear that all is well", || site.server.problem("cannot-sign-in").is_none());

@@ -36,7 +36,7 @@ impl Disk {
     }
 
     /// Undoes either fault.
-    pub fn mend(&self) {
+    pub fn repair(&self) {
         self.remount("rw");
         if self.filler().exists() {
             files::remove(&self.filler());

@@ -121,6 +121,19 @@ impl Server {
         files::write(&self.root.join("failpoint"), &step.to_string());
     }
 
+    /// Has the writer hang in its next commit, which `cause` may bring about, for as long as `meanwhile` takes.
+    pub fn while_the_writer_hangs(&self, cause: impl FnOnce() + Send, meanwhile: impl FnOnce()) {
+        let path = self.root.join("failpoint");
+        run(self.sandbox.command("mkfifo").arg(&path)).succeeds();
+        std::thread::scope(|scope| {
+            scope.spawn(cause);
+            // Opening waits until the server reads, and the server then waits until the pipe is closed.
+            let _pipe = std::fs::File::options().write(true).open(&path).unwrap();
+            files::remove(&path);
+            meanwhile();
+        });
+    }
+
     /// Undoes [`Server::die_at_step`], and says whether the server has died.
     pub fn disarm(&mut self) -> bool {
         files::remove(&self.root.join("failpoint"));

@@ -39,6 +39,18 @@ pub enum Order {
     Resume,
 }
 
+impl Order {
+    pub fn target(&self) -> Option<&Target> {
+        use Order::*;
+        match self {
+            Approve(it) | Decline(it) | Retire(it) | Ban(it) | Unban(it) | Restore { target: it, .. } => {
+                Some(it)
+            }
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RestoreSince {
     pub since: Span,
@@ -63,6 +75,13 @@ pub struct Prune {
     pub exclude: Vec<IdGlob>,
     pub pool: Option<PoolName>,
     pub yes: bool,
+}
+
+impl Prune {
+    pub fn covers(&self, id: &MinionId) -> bool {
+        self.glob.as_ref().is_none_or(|glob| glob.matches(id))
+            && !self.exclude.iter().any(|it| it.matches(id))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -156,7 +156,7 @@ pub struct ReadLog {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GetStatus {}
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Status {
     pub ok: bool,
     pub version: String,

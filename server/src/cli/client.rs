@@ -92,16 +92,9 @@ impl Client {
         } else {
             "Start it with saltward serve, or check --state-dir."
         };
-        Kind::Unreachable
-            .because(
-                "unreachable",
-                format_args!(
-                    "no server answers in {}: {}",
-                    self.state_dir.display(),
-                    Failure::root_cause(error)
-                ),
-            )
-            .next(next)
+        let cause =
+            format!("no server answers in {}: {}", self.state_dir.display(), Failure::root_cause(error));
+        Kind::Unreachable.because("unreachable", cause).next(next)
     }
 }
 

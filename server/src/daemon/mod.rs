@@ -33,7 +33,7 @@ use tokio::task::JoinSet;
 use crate::guardian::Guardian;
 use crate::registry::Mark;
 use crate::settings::Settings;
-use crate::state_dir::{IdentityFile, Socket, StateDir};
+use crate::state_dir::{IdentityFile, REGISTRY, Socket, StateDir};
 
 pub async fn serve(options: Options, state_dir: &Path, salt_dir: &Path, config: Option<&Path>) -> Result<()> {
     options.log.start();
@@ -54,7 +54,8 @@ pub async fn serve(options: Options, state_dir: &Path, salt_dir: &Path, config: 
         let clock = Clock::resume_from(registry.mark(Mark::ListenTime)?.unwrap_or_default());
         let guardian = Guardian::start(registry, salt, settings, &host, options.dry_run, clock.now())?;
         let trust_list = guardian.trust_list().clone();
-        Ok::<_, Failure>((trust_list, Arc::new(Server::new(guardian, clock, identity, addresses))))
+        let server = Server::new(guardian, state_dir.join(REGISTRY), clock, identity, addresses);
+        Ok::<_, Failure>((trust_list, Arc::new(server)))
     })?;
     peers::refresh(server.clone()).await?;
     let watcher = FileWatcher::start(&server)?;
@@ -160,5 +161,5 @@ async fn reconfigure(
     server.set_settings(settings.clone(), options.addresses(&settings, listen)?);
     peers::refresh(server.clone()).await.ok();
     let publishers = server.writer.turn(|guardian| guardian.reconfigure(settings)).await?;
-    server.writer.in_batches(publishers, Guardian::review_ssh_shares).await.map(drop)
+    server.writer.in_batches(publishers, Guardian::touch).await
 }

@@ -15,7 +15,7 @@ pub struct Options {
     /// The address that agents are given; can be repeated [default: the listen address, or the host name]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Vec<Address>,
-    /// ListenTime and report, and write nothing of Salt's
+    /// Watch and report, and write nothing of Salt's
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]

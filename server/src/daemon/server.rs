@@ -1,26 +1,33 @@
 //! The parts that the server's routes and tasks share. Each keeps its own state.
 
+use std::path::PathBuf;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 
-use saltward_base::lock;
+use saltward_base::{Kind, Result, lock};
 use saltward_proto::Address;
 use saltward_salt::Commands;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 use super::parts::clock::Clock;
 use super::parts::deployment::Deployment;
 use super::parts::master::SaltMaster;
 use super::parts::progress::Progress;
+use super::parts::readers::Readers;
 use super::parts::troubles::Troubles;
-use super::parts::writer::Writer;
-use crate::guardian::Guardian;
+use super::parts::writer::{View, Writer};
+use crate::guardian::{CatchUp, Guardian, SETTLE_PATIENCE};
 use crate::keys::Hints;
 use crate::model::MasterState;
+use crate::registry::DOWN;
 use crate::roster::Roster;
 use crate::settings::Settings;
 use crate::state_dir::IdentityFile;
 
 pub struct Server {
     pub writer: Arc<Writer>,
+    readers: Readers,
     pub roster: Arc<Roster>,
     pub hints: Arc<Hints>,
     pub master: SaltMaster,
@@ -33,18 +40,66 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(guardian: Guardian, clock: Clock, identity: IdentityFile, addresses: Vec<Address>) -> Self {
+    /// `file` is where the registry is, unless it is in PostgreSQL.
+    pub fn new(
+        guardian: Guardian,
+        file: PathBuf,
+        clock: Clock,
+        identity: IdentityFile,
+        own: Vec<Address>,
+    ) -> Self {
+        let cx = guardian.context();
         Self {
-            roster: guardian.roster().clone(),
-            hints: guardian.hints().clone(),
-            master: SaltMaster::new(guardian.salt.clone()),
-            dry_run: guardian.dry_run,
-            settings: Mutex::new((guardian.settings.clone(), addresses)),
+            readers: Readers::new(cx.readers(file)),
+            roster: cx.roster.clone(),
+            hints: guardian.observer().hints().clone(),
+            master: SaltMaster::new(cx.salt.clone()),
+            dry_run: cx.dry_run,
+            settings: Mutex::new((cx.settings.clone(), own)),
             writer: Writer::new(guardian, clock).into(),
             identity,
             troubles: Troubles::default(),
             progress: Progress::default(),
             deployment: Mutex::default(),
+        }
+    }
+
+    pub async fn view<T: Send + 'static>(self: Arc<Self>, view: impl View<T>) -> Result<T> {
+        // Then it fails, or works, just as a change would.
+        if self.troubles.check_in_touch().is_err() {
+            return self.writer.look(view).await;
+        }
+        let writer = self.writer.clone();
+        let mut read = pin!(async {
+            let seat = self.readers.seat().await;
+            let read = move || (self.readers.read(&self.writer, self.settings(), view), seat).0;
+            spawn_blocking(read).await.map_err(|error| Kind::Failed.because("internal", error))?
+        });
+        // A long view is waited for, unless the writer shows that the registry's disk hangs.
+        match timeout(SETTLE_PATIENCE, &mut read).await {
+            Ok(answer) => answer,
+            Err(_) => writer.unless_stuck(read).await,
+        }
+    }
+
+    pub async fn fresh_view<T: Send + 'static>(self: Arc<Self>, view: impl View<T>) -> Result<T> {
+        self.catch_up().await;
+        self.view(view).await
+    }
+
+    /// Has recent changes judged, so that a view shows what `salt-key` or another server has just done.
+    pub async fn catch_up(&self) {
+        let has_other_sources = self.settings().database.is_some() || self.master.config.order_masters;
+        if !has_other_sources && self.hints.are_all_judged() {
+            return;
+        }
+        let judging = self.writer.in_turns(CatchUp::default(), CatchUp::advance);
+        // If judging fails, so does the duty that does it, and `status` must still work in order to say so.
+        // But while the writer is cut off, the roster is stale, even if a reader could connect.
+        if let Some(Ok((_, Err(failure)))) = self.writer.unless_hung(SETTLE_PATIENCE, judging).await
+            && failure.code == DOWN
+        {
+            self.troubles.report::<()>(DOWN, Err(failure));
         }
     }
 

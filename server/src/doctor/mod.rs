@@ -17,7 +17,7 @@ use saltward_salt::{Dropfile, Folder, KeyFiles, KeyStore, KeyText, MasterConfig,
 
 use crate::api::Problem;
 
-/// How long a rotation request may lie, beyond two of the master's loops, before it counts as stuck.
+/// How long a request for an AES rotation may wait, beyond two of the master's loops, before it counts as stuck.
 const DROPFILE_SLACK: Duration = Duration::from_secs(30);
 
 struct Examination<'a> {

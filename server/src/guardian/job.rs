@@ -9,35 +9,21 @@ use std::time::Duration;
 use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::MinionId;
 
-use super::catch_up::CatchUp;
-use super::read_back::Promise;
-use super::{Guardian, LastPing, UNSETTLED};
+use super::catch_up::{CatchUp, SETTLE_PATIENCE};
+use super::{Guardian, Next};
 use crate::api::{Changes, Note, Order, Prune};
+use crate::commands::read_back::Promise;
+use crate::commands::silence::LastPing;
+use crate::commands::{orders, prune};
+use crate::keys::{self, UNSETTLED};
 use crate::model::ListenTime;
+use crate::registry::Context;
 
-/// How long a job waits, with no progress, for someone else's write to settle.
-pub const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
-
-/// The same for Salt to clear its cache.
+/// How long to wait, with no progress, for Salt to clear its cache.
 pub const CACHE_PATIENCE: Duration = Duration::from_secs(40);
 
 /// The same for the other masters to write their stores.
-const SPREAD_PATIENCE: Duration = Duration::from_secs(15);
-
-/// What a piece of long work needs after one turn.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Next {
-    Turn,
-    /// Time has to pass first.
-    Pause,
-    Nothing,
-}
-
-impl Next {
-    pub fn turn_if(is_more: bool) -> Self {
-        if is_more { Self::Turn } else { Self::Nothing }
-    }
-}
+pub const REPLICATION_PATIENCE: Duration = Duration::from_secs(15);
 
 pub enum Task {
     Order(Order),
@@ -46,6 +32,22 @@ pub enum Task {
     FinishPrune(Prune),
     /// The timer's own retirement.
     Expire(LastPing),
+}
+
+impl Task {
+    /// The one id that an order names.
+    fn named(&self) -> Option<&MinionId> {
+        if let Self::Order(order) = self { order.target().map(|target| &target.id) } else { None }
+    }
+
+    /// It waits for nothing that concerns other ids.
+    fn is_urgent(&self) -> bool {
+        matches!(self, Self::Order(Order::Ban(_) | Order::Retire(_) | Order::Pause))
+    }
+
+    fn changes_keys(&self) -> bool {
+        !matches!(self, Self::Order(Order::Unban(_) | Order::Protect { .. } | Order::Move { .. }))
+    }
 }
 
 pub struct Job {
@@ -58,7 +60,7 @@ pub struct Job {
     /// What was decided and has yet to be read back, with the lines that will report it.
     unconfirmed: VecDeque<(Promise, Vec<Note>)>,
     /// What the other masters may have yet to write, and how much each has been given up on.
-    spreading: Vec<MinionId>,
+    replicating: Vec<MinionId>,
     behind: BTreeMap<String, usize>,
     waiting_since: Option<ListenTime>,
     changes: Changes,
@@ -68,13 +70,13 @@ impl Job {
     pub fn new(task: Task) -> Self {
         let dry_run = matches!(&task, Task::Prune(prune, _) if !prune.yes);
         Self {
-            catch_up: matches!(&task, Task::Order(order) if !order.is_urgent()).then(CatchUp::default),
+            catch_up: (matches!(task, Task::Order(_)) && !task.is_urgent()).then(CatchUp::default),
             task,
             ids: None,
             done: 0,
             is_concluded: false,
             unconfirmed: VecDeque::new(),
-            spreading: Vec::new(),
+            replicating: Vec::new(),
             behind: BTreeMap::new(),
             waiting_since: None,
             changes: Changes { dry_run, ..Changes::default() },
@@ -88,7 +90,7 @@ impl Job {
 
     /// `ended` is how its last turn went. With nothing else to tell, a failure is all that is told.
     pub fn report(mut self, ended: Result<()>) -> Result<Changes> {
-        let is_for_one = self.named().is_some() && self.done <= 1;
+        let is_for_one = self.task.named().is_some() && self.done <= 1;
         if let Err(failure) = ended {
             self.unconfirmed.iter().for_each(|(promise, _)| self.changes.fail(&promise.id, &failure));
             self.changes.error = Some(failure);
@@ -99,81 +101,61 @@ impl Job {
         }
     }
 
-    /// The one id that the order names.
-    fn named(&self) -> Option<&MinionId> {
-        if let Task::Order(order) = &self.task { order.target().map(|target| &target.id) } else { None }
-    }
-
-    fn may_wait(&mut self, patience: Duration, now: ListenTime) -> bool {
-        now - *self.waiting_since.get_or_insert(now) < patience
-    }
-}
-
-impl Guardian {
-    /// Takes one turn of `job`, for at most `batch` ids.
-    pub fn advance(&mut self, job: &mut Job, batch: usize) -> Result<Next> {
-        if let Some(catch_up) = &mut job.catch_up {
-            match self.catch_up(catch_up, batch)? {
-                Next::Nothing => job.catch_up = None,
-                next => return Ok(next),
-            }
+    /// Takes one turn, for at most `batch` ids.
+    pub fn advance(&mut self, guardian: &mut Guardian, batch: usize) -> Result<Next> {
+        match self.catch_up.as_mut().map_or(Ok(Next::Nothing), |it| it.advance(guardian, batch))? {
+            Next::Nothing => self.catch_up = None,
+            next => return Ok(next),
         }
-        let attempt = match &job.ids {
-            None => self.choose_ids(job).map(|ids| job.ids = Some(ids.into_iter().collect())),
-            Some(ids) if !ids.is_empty() => self.work_on(job, batch),
-            Some(_) => return self.wind_up(job, batch),
+        let attempt = match &self.ids {
+            None => self.choose_ids(guardian).map(|ids| self.ids = Some(ids.into_iter().collect())),
+            Some(ids) if !ids.is_empty() => self.work_on(guardian, batch),
+            Some(_) => return self.finish(guardian, batch),
         };
         match attempt {
-            Err(failure) if failure.code == UNSETTLED && job.may_wait(SETTLE_PATIENCE, self.now.listened) => {
-                job.catch_up = (job.ids.is_none() && job.named().is_none()).then(CatchUp::default);
+            Err(failure)
+                if failure.code == UNSETTLED && self.may_wait(guardian.context(), SETTLE_PATIENCE) =>
+            {
+                self.catch_up = (self.ids.is_none() && self.task.named().is_none()).then(CatchUp::default);
                 Ok(Next::Pause)
             }
-            attempt => attempt.map(|()| {
-                job.waiting_since = None;
-                Next::Turn
-            }),
+            attempt => attempt.map(|()| self.waiting_since = None).map(|()| Next::Turn),
         }
     }
 
-    fn choose_ids(&mut self, job: &mut Job) -> Result<BTreeSet<MinionId>> {
-        self.follow()?;
-        match &job.task {
-            Task::Order(order) => self.ids_for(order),
-            Task::FinishPrune(prune) => {
-                self.unfinished(false, |id| prune.covers(id)).map(BTreeSet::from_iter)
+    fn may_wait(&mut self, cx: &Context, patience: Duration) -> bool {
+        cx.now.listened - *self.waiting_since.get_or_insert(cx.now.listened) < patience
+    }
+
+    fn choose_ids(&self, guardian: &mut Guardian) -> Result<BTreeSet<MinionId>> {
+        let cx = guardian.synced()?;
+        match &self.task {
+            Task::Order(order @ Order::RestoreSince(_)) => guardian
+                .look_for_unreported_losses()
+                .and_then(|()| orders::ids_for(guardian.context(), order)),
+            Task::Order(order) => orders::ids_for(cx, order),
+            Task::FinishPrune(it) => {
+                Ok(orders::unfinished(cx, false)?.into_iter().filter(|id| it.covers(id)).collect())
             }
-            Task::Prune(_, ping) => self.take_in(ping).map(|()| ping.asked.clone()),
-            Task::Expire(ping) => {
-                self.take_in(ping)?;
-                self.check_brakes().map(|()| ping.asked.clone())
+            Task::Prune(_, ping) | Task::Expire(ping) => {
+                ping.answered.iter().for_each(|id| cx.roster.note_seen(id, true, cx.now));
+                guardian.protect_syndics()?;
+                guardian.check_brakes().map(|_| ping.asked.clone())
             }
         }
     }
 
-    /// The ids whose keys an earlier command could not write, or could not remove. Giving it again must say so.
-    pub(super) fn unfinished(
-        &self,
-        has_holder: bool,
-        covers: impl Fn(&MinionId) -> bool,
-    ) -> Result<Vec<MinionId>> {
-        let mut ids = self.registry.ids_with_work()?;
-        ids.retain(|id| covers(id) && self.roster.members().contains_key(id) == has_holder);
-        Ok(ids)
-    }
-
-    fn work_on(&mut self, job: &mut Job, batch: usize) -> Result<()> {
-        let mut ids: Vec<_> = job.ids.iter().flatten().take(batch).cloned().collect();
-        let (taken, mut changes) = (ids.len(), Changes::default());
-        let changes_keys = !matches!(&job.task, Task::Order(order) if !order.changes_keys());
-        if changes_keys {
-            self.settle_all(&ids)?;
-            let is_removal = matches!(&job.task, Task::Order(order) if order.is_urgent());
+    fn work_on(&mut self, guardian: &mut Guardian, batch: usize) -> Result<()> {
+        let mut ids: Vec<_> = self.ids.iter().flatten().take(batch).cloned().collect();
+        let (task, taken, mut changes) = (&self.task, ids.len(), Changes::default());
+        if task.changes_keys() {
+            guardian.settle_all(&ids)?;
             for id in std::mem::take(&mut ids) {
-                match self.check_settled(&id, is_removal) {
+                match keys::check_settled(guardian.context(), &id, task.is_urgent()) {
                     Ok(()) => ids.push(id),
-                    Err(failure) if job.named() == Some(&id) => return Err(failure),
+                    Err(failure) if task.named() == Some(&id) => return Err(failure),
                     // Its key has just been deleted, which spares the trouble.
-                    Err(failure) if failure.code == UNSETTLED && !matches!(job.task, Task::Order(_)) => {
+                    Err(failure) if failure.code == UNSETTLED && !matches!(task, Task::Order(_)) => {
                         ids.push(id)
                     }
                     Err(failure) => changes.fail(&id, &failure),
@@ -181,102 +163,106 @@ impl Guardian {
             }
         }
 
-        let (mut promises, mut more) = (Vec::new(), Vec::new());
-        self.transaction(|guardian| {
+        let (mut notes, mut more) = (Vec::new(), Vec::new());
+        let ((), promises) = guardian.decide(if task.changes_keys() { &ids } else { &[] }, |tx, pings| {
             for id in &ids {
-                let before = changes.changed.len();
-                match &job.task {
-                    Task::Order(order) => more.extend(guardian.obey(order, id, &mut changes)?),
-                    Task::Prune(prune, ping) => guardian.prune(prune, ping, id, &mut changes)?,
+                match task {
+                    Task::Order(order) => more.extend(orders::decide(tx, order, id, &mut changes)?),
+                    Task::Prune(request, ping) => prune::decide(tx, request, ping, id, &mut changes)?,
                     Task::FinishPrune(_) => {}
-                    Task::Expire(ping) => guardian.expire(ping, id)?,
+                    Task::Expire(ping) => pings.expire(tx, ping, id)?,
                 }
-                if changes_keys {
-                    promises.push((guardian.promise(id)?, changes.changed.split_off(before)));
-                }
+                notes.extend(task.changes_keys().then(|| std::mem::take(&mut changes.changed)));
             }
             Ok(())
         })?;
-        if let Some(left) = &mut job.ids {
+        if let Some(left) = &mut self.ids {
             left.drain(..taken);
             left.extend(more);
         }
-        job.done += taken;
-        job.changes.absorb(changes);
-        match self.reconcile(&ids) {
-            Ok(_) => self.confirm(job, promises, true),
-            Err(failure) => {
-                job.unconfirmed.extend(promises);
-                Err(failure)
-            }
-        }
+        self.done += taken;
+        self.changes.absorb(changes);
+        let mut promises: Vec<_> = promises.into_iter().zip(notes).collect();
+        guardian.reconcile(&ids).inspect_err(|_| self.unconfirmed.extend(promises.drain(..)))?;
+        self.confirm(guardian.context(), promises, true)
     }
 
     /// Those that are not kept yet go to the end of the line, if they `may_wait`.
-    fn confirm(&mut self, job: &mut Job, promises: Vec<(Promise, Vec<Note>)>, may_wait: bool) -> Result<()> {
+    fn confirm(&mut self, cx: &Context, promises: Vec<(Promise, Vec<Note>)>, may_wait: bool) -> Result<()> {
         for (promise, notes) in promises {
-            match self.read_back(&promise) {
-                Err(failure) if failure.code == UNSETTLED && may_wait => {
-                    job.unconfirmed.push_back((promise, notes))
-                }
-                Err(failure) => job.changes.fail(&promise.id, &failure),
+            match promise.read_back(cx) {
+                Err(it) if it.code == UNSETTLED && may_wait => self.unconfirmed.push_back((promise, notes)),
+                Err(failure) => self.changes.fail(&promise.id, &failure),
                 Ok(()) if notes.is_empty() => {}
                 Ok(()) => {
-                    job.changes.changed.extend(notes);
-                    if let Some(failure) =
-                        self.registry.stale_cache(&promise.id)?.and_then(|cache| cache.failure)
-                    {
-                        job.changes.left(Some(&promise.id), format!("its cached data: {}", failure.message));
+                    self.changes.changed.extend(notes);
+                    if let Some(failure) = cx.stale_cache(&promise.id)?.and_then(|cache| cache.failure) {
+                        self.changes.left(Some(&promise.id), format!("its cached data: {}", failure.message));
                     }
-                    job.spreading.extend(self.other_masters().next().map(|_| promise.id));
+                    self.replicating.extend(cx.other_masters().next().map(|_| promise.id));
                 }
             }
         }
         Ok(())
     }
 
-    fn wind_up(&mut self, job: &mut Job, batch: usize) -> Result<Next> {
-        let (now, waiting) = (self.now.listened, job.unconfirmed.len());
+    fn finish(&mut self, guardian: &mut Guardian, batch: usize) -> Result<Next> {
+        let waiting = self.unconfirmed.len();
         if waiting > 0 {
-            let may_wait = job.may_wait(CACHE_PATIENCE, now);
-            let promises = job.unconfirmed.drain(..batch.min(waiting)).collect();
-            self.confirm(job, promises, may_wait)?;
-            if job.unconfirmed.len() == waiting {
+            let may_wait = self.may_wait(guardian.context(), CACHE_PATIENCE);
+            let promises = self.unconfirmed.drain(..batch.min(waiting)).collect();
+            self.confirm(guardian.context(), promises, may_wait)?;
+            if self.unconfirmed.len() == waiting {
                 return Ok(Next::Pause);
             }
-            job.waiting_since = job.waiting_since.filter(|_| !may_wait && !job.unconfirmed.is_empty());
+            self.waiting_since = self.waiting_since.filter(|_| !may_wait && !self.unconfirmed.is_empty());
             return Ok(Next::Turn);
         }
-        if let Task::Order(order) = &job.task
-            && !std::mem::replace(&mut job.is_concluded, true)
-        {
-            self.conclude(order, &mut job.changes)?;
+        if !std::mem::replace(&mut self.is_concluded, true) {
+            self.conclude(guardian)?;
         }
-        if !job.spreading.is_empty() {
-            return self.await_other_masters(job, batch);
+        if !self.replicating.is_empty() {
+            return self.await_other_masters(guardian.context(), batch);
         }
-        for (master, ids) in std::mem::take(&mut job.behind) {
-            let ids = text::count(ids, "id");
-            job.changes.left(
-                None,
-                format!("the master {master} has yet to follow for {ids}; see: saltward master list"),
-            );
+        for (master, ids) in std::mem::take(&mut self.behind) {
+            let behind = format!("the master {master} has yet to follow for {}", text::count(ids, "id"));
+            self.changes.left(None, format!("{behind}; see: saltward master list"));
         }
         Ok(Next::Nothing)
     }
 
-    fn await_other_masters(&mut self, job: &mut Job, batch: usize) -> Result<Next> {
-        let may_wait = job.may_wait(SPREAD_PATIENCE, self.now.listened);
-        let absent = self.absent_masters()?;
+    /// The part of an order that concerns no id.
+    fn conclude(&mut self, guardian: &mut Guardian) -> Result<()> {
+        let (Task::Order(order), mut out) = (&self.task, Changes::default()) else { return Ok(()) };
+        match order {
+            Order::ForgetMaster(name) => guardian.transact(|tx| orders::forget_master(tx, name, &mut out))?,
+            Order::Pause => guardian.transact(|tx| orders::pause(tx, &mut out))?,
+            Order::Resume if self.changes.error.is_none() => {
+                let had_vanished = !self.changes.changed.is_empty();
+                guardian.decide(&[], |tx, pings| orders::resume(tx, pings, had_vanished, &mut out))?;
+                // What was left alone during the pause is judged again.
+                guardian.observer().hints().ask_for_rescan();
+                guardian.check_brakes()?;
+            }
+            _ => orders::advice(guardian.context(), order, &self.changes)?
+                .into_iter()
+                .for_each(|it| out.left(None, it)),
+        }
+        self.changes.absorb(out);
+        Ok(())
+    }
+
+    fn await_other_masters(&mut self, cx: &Context, batch: usize) -> Result<Next> {
+        let (may_wait, absent) = (self.may_wait(cx, REPLICATION_PATIENCE), cx.absent_masters()?);
         for _ in 0..batch {
-            let Some(id) = job.spreading.last() else { break };
-            let behind = self.masters_owed(id)?;
+            let Some(id) = self.replicating.last() else { break };
+            let behind = cx.masters_owed(id)?;
             if may_wait && behind.iter().any(|master| !absent.contains(master)) {
                 return Ok(Next::Pause);
             }
-            behind.into_iter().for_each(|master| *job.behind.entry(master.name.clone()).or_default() += 1);
-            job.waiting_since = job.waiting_since.filter(|_| !may_wait);
-            job.spreading.pop();
+            behind.into_iter().for_each(|master| *self.behind.entry(master.name.clone()).or_default() += 1);
+            self.waiting_since = self.waiting_since.filter(|_| !may_wait);
+            self.replicating.pop();
         }
         Ok(Next::Turn)
     }

@@ -1,124 +1,78 @@
-//! Where policy, registry and Salt's key store meet.
+//! Owns the parts that write, and orders their steps: settle, transact, reconcile.
 //!
-//! Every change goes the same way: facts are gathered, the policy decides, one transaction records
-//! the change with its log entry and the work it owes, and the reconciler does that work. The
-//! guardian is synchronous and is told the time, so a test can drive it through any history.
+//! The guardian is synchronous and is told the time, so a test can drive it through any history.
 
-mod caches;
 mod catch_up;
-mod consul;
-mod enrol;
-mod follow;
 mod job;
-mod judge;
-mod leave;
-mod lifecycle;
-mod listing;
-mod lookout;
-mod masters;
-mod observe;
-mod orders;
-mod problems;
-mod provisioner;
-mod prune;
-mod read_back;
-mod reconcile;
-mod relay;
-mod reliance;
-mod retire;
-mod show;
-mod spread;
-mod ssh;
-mod syndics;
-mod tokens;
-mod upkeep;
-mod wipes;
-mod wording;
+mod requests;
 
 #[cfg(test)]
-pub mod tests;
+mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::slice;
 use std::sync::Arc;
-use std::time::Duration;
 
-pub use catch_up::CatchUp;
-pub use enrol::{Answer, Ask};
-pub use job::{CACHE_PATIENCE, Job, Next, SETTLE_PATIENCE, Task};
-pub use observe::UNSETTLED;
-pub use retire::LastPing;
-use saltward_base::{Errands, Failure, Kind, Result, text};
-use saltward_proto::{KeyId, MinionId};
-use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
-pub use upkeep::Tidying;
+pub use catch_up::{CatchUp, SETTLE_PATIENCE};
+pub use job::{CACHE_PATIENCE, Job, REPLICATION_PATIENCE, Task};
+use saltward_base::{Failure, Result, durable, text};
+use saltward_proto::MinionId;
+use saltward_salt::{KeyFiles, KeyStore, MasterConfig};
 
-use crate::keys::Hints;
-use crate::model::{Entry, Event, Incarnation, ListenTime, Master, Now, Rule, Seq, Share};
-use crate::policy::liveness::Listening;
-use crate::registry::Registry;
-use crate::roster::Roster;
+use crate::cluster::{self, Cluster};
+use crate::commands::read_back::Promise;
+use crate::commands::silence::PingState;
+use crate::consul;
+use crate::keys::{self, Observer, Reconciler};
+use crate::model::{Announcement, Event, Now};
+use crate::registry::{Context, Mark, Registry, Transaction};
 use crate::settings::Settings;
-use crate::ssh::TrustList;
+use crate::ssh::{self, TrustList};
 
 /// How many ids share a transaction while nobody else waits for a turn. Tests have few ids, and must cross it.
 const BATCH_AT_START: usize = if cfg!(test) { 3 } else { 1000 };
 
-/// How long the writer waits for a file outside the key store and the registry.
-const FILE_PATIENCE: Duration = Duration::from_secs(2);
+/// The actor in the log when nobody has asked.
+const SALTWARD: &str = "saltward";
 
 pub struct Guardian {
-    registry: Registry,
-    store: KeyStore,
-    pub salt: Arc<MasterConfig>,
-    pub settings: Arc<Settings>,
-    roster: Arc<Roster>,
-    hints: Arc<Hints>,
-    trust_list: Arc<TrustList>,
-    pub dry_run: bool,
-    /// What a master that joins is called.
-    host: String,
-    masters: Vec<Master>,
-    /// The last revision of a shared registry that memory holds.
-    followed: u64,
-    /// What this server last committed as [`Mark::Saved`](crate::registry::Mark::Saved).
-    saved: Option<ListenTime>,
-    now: Now,
-    /// Who the log says is acting.
-    actor: String,
-    uncommitted: Uncommitted,
+    cx: Context,
+    parts: Parts,
     announcements: Vec<Announcement>,
-    lookout: lookout::Lookout,
-    vigil: retire::Vigil,
-    /// Ids whose files cannot be read or written. They trouble no other id.
-    faults: BTreeMap<MinionId, Failure>,
-    cache_folder: Errands,
-    autoreject_file: Errands,
 }
 
-/// What the open transaction has done that must also reach memory if it commits.
-#[derive(Default)]
-struct Uncommitted {
-    entries: Vec<Entry>,
-    touched: BTreeSet<MinionId>,
-    /// Ids whose denied key has been let in.
-    mended: Vec<MinionId>,
-    /// Vanished ids that were meant to go.
-    confirmed_gone: Vec<MinionId>,
-    ssh_shares: Vec<Share>,
+struct Parts {
+    observer: Observer,
+    cluster: Cluster,
+    pings: PingState,
+    trust_list: Arc<TrustList>,
 }
 
-/// Something to tell Salt's event bus.
-#[derive(Clone, Debug)]
-pub enum Announcement {
-    Logged(Entry),
-    KeyAccepted(MinionId),
-    KeyDeleted(MinionId),
+/// What a piece of long work needs after one turn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Turn,
+    /// Time has to pass first.
+    Pause,
+    Nothing,
 }
 
-pub fn not_enrolled(id: &MinionId) -> Failure {
-    Kind::Refused
-        .because("not-enrolled", format_args!("this machine's key is not enrolled as {id}"))
-        .next("Run saltward-agent enroll to learn why.")
+impl Next {
+    pub fn turn_if(is_more: bool) -> Self {
+        if is_more { Self::Turn } else { Self::Nothing }
+    }
+}
+
+impl Parts {
+    /// Takes in what other servers have changed, so that no decision rests on stale memory.
+    fn sync(&mut self, cx: &mut Context) -> Result<()> {
+        self.cluster.sync(cx, |cx, news| {
+            if news.went_back {
+                self.observer.note_unwatched(&keys::all_ids(cx, cx.key_store.ids()?)?, cx.now.listened);
+            }
+            ssh::follow(cx, &self.trust_list, news.ids)
+        })
+    }
 }
 
 impl Guardian {
@@ -131,205 +85,192 @@ impl Guardian {
         dry_run: bool,
         now: Now,
     ) -> Result<Self> {
-        let mut guardian = Self {
-            registry,
-            store: KeyStore::of(&salt)?,
-            roster: Roster::new(salt.hash_type).into(),
-            salt,
-            settings,
-            hints: Arc::default(),
-            trust_list: Arc::default(),
-            dry_run,
-            host: host.to_owned(),
-            masters: Vec::new(),
-            followed: 0,
-            saved: None,
-            now,
-            actor: String::new(),
-            uncommitted: Uncommitted::default(),
-            announcements: Vec::new(),
-            lookout: lookout::Lookout::default(),
-            vigil: retire::Vigil::default(),
-            faults: BTreeMap::new(),
-            cache_folder: Errands::new("Salt's cache folder", FILE_PATIENCE),
-            autoreject_file: Errands::new("the master's autoreject_file", FILE_PATIENCE),
-        };
-        guardian.at(now).load()?;
-        guardian.begin_to_listen()?;
+        let (observer, store) = (Observer::default(), KeyStore::of(&salt)?);
+        let cx = Context::new(registry, (salt, store), settings, observer.findings(), dry_run);
+        let (cluster, (pings, trust_list)) = (Cluster::start(&cx, host)?, Default::default());
+        let parts = Parts { observer, cluster, pings, trust_list };
+        let mut guardian = Self { cx, parts, announcements: Vec::new() };
+        ssh::follow(&guardian.cx, guardian.trust_list(), None)?;
+        guardian.at(now).transact(cluster::begin_to_listen)?;
         guardian.judge_all_at_start()?;
-        guardian
-            .registry
-            .publishers()?
-            .chunks(BATCH_AT_START)
-            .try_for_each(|ids| guardian.review_ssh_shares(ids))?;
-        Ok(guardian)
+        let publishers = guardian.cx.publishers()?;
+        publishers.chunks(BATCH_AT_START).try_for_each(|ids| guardian.touch(ids)).map(|()| guardian)
     }
 
-    /// Sets the time for the next call, which acts in saltward's own name.
-    pub fn at(&mut self, now: Now) -> &mut Self {
-        self.now = now;
-        self.on_behalf_of("saltward")
-    }
-
-    pub fn on_behalf_of(&mut self, actor: &str) -> &mut Self {
-        actor.clone_into(&mut self.actor);
-        self
-    }
-
-    /// Returns the ids whose [SSH shares](Self::review_ssh_shares) the new settings may change.
-    pub fn reconfigure(&mut self, settings: Arc<Settings>) -> Result<Vec<MinionId>> {
-        self.settings = settings;
-        self.hints.ask_for_rescan();
-        self.registry.publishers()
-    }
-
-    /// It may be later than it was told, where another server's watch is ahead.
-    pub fn watch(&self) -> ListenTime {
-        self.now.listened
-    }
-
-    pub fn roster(&self) -> &Arc<Roster> {
-        &self.roster
-    }
-
-    pub fn hints(&self) -> &Arc<Hints> {
-        &self.hints
-    }
-
-    pub fn trust_list(&self) -> &Arc<TrustList> {
-        &self.trust_list
-    }
-
-    pub fn registry(&self) -> &Registry {
-        &self.registry
-    }
-
-    pub fn take_announcements(&mut self) -> Vec<Announcement> {
-        std::mem::take(&mut self.announcements)
-    }
-
-    fn transaction<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.registry.begin()?;
-        let result = self.follow().and_then(|()| self.join_if_need_be()).and_then(|()| work(self));
-        let Uncommitted { entries, touched, mended, confirmed_gone, ssh_shares } =
-            std::mem::take(&mut self.uncommitted);
-        let read_back = |id: &MinionId| {
-            self.forget_settled_disagreements(id)?;
-            self.registry.note_change(id)?;
-            Ok((self.registry.holder(id)?, self.is_protected(id)?, id.clone()))
-        };
-        let ended = self.registry.end(result.and_then(|value| {
-            let holders = touched.iter().map(read_back).collect::<Result<Vec<_>>>()?;
-            Ok((value, holders, self.update_ssh_shares(&touched)?))
-        }));
-        if ended.is_err() && !self.registry.is_shared() {
-            // A shared registry's are read at each look anyway.
-            self.registry.masters().into_iter().for_each(|masters| self.masters = masters);
+    fn judge_all_at_start(&mut self) -> Result<()> {
+        // In a cluster's folder, another server may be writing.
+        if !self.cx.dry_run && self.cx.salt.cluster_id.is_none() {
+            durable::sweep_staged(self.cx.key_store.root());
         }
-        let (value, holders, ssh_news) = ended?;
-
-        self.followed = self.registry.taken_revision().unwrap_or(self.followed);
-        self.tell_ledger(ssh_shares, ssh_news);
-        for (holder, protected, id) in holders {
-            self.roster.update(&id, holder.as_ref(), protected);
-        }
-        confirmed_gone.iter().for_each(|id| self.lookout.forget(id));
-        mended.iter().for_each(|id| self.roster.lockout_fixed(id));
-        for entry in entries {
-            let (id, key) = (
-                entry.id.as_ref().map(ToString::to_string),
-                entry.fingerprint.as_ref().map(Fingerprint::short),
-            );
-            let event = text::name_of(&entry.event);
-            tracing::info!(event, id, key, actor = entry.actor, "{}", text::printable(&entry.message));
-            self.announcements.push(Announcement::Logged(entry));
-        }
-        Ok(value)
-    }
-
-    fn log(
-        &mut self,
-        event: Event,
-        id: Option<&MinionId>,
-        key: Option<&KeyText>,
-        message: impl Into<String>,
-    ) -> Result<Seq> {
-        let seq = self.registry.last_seq()? + 1;
-        let fingerprint = key.map(|key| self.fingerprint(key));
-        let (time, actor) = (self.now.wall, self.actor.clone());
-        let entry = Entry { seq, time, id: id.cloned(), event, fingerprint, actor, message: message.into() };
-        self.registry.append(&entry)?;
-        self.uncommitted.entries.push(entry);
-        Ok(seq)
-    }
-
-    /// Logs what is worked out again and again, unless it is already the last word on this id.
-    fn log_once(&mut self, event: Event, id: &MinionId, key: &KeyText, message: &str) -> Result<()> {
-        let fingerprint = Some(self.fingerprint(key));
-        let last = self.registry.recent_log(id, 1)?.pop();
-        if !last.is_some_and(|last| {
-            (last.event, &last.fingerprint, last.message.as_str()) == (event, &fingerprint, message)
-        }) {
-            self.log(event, Some(id), Some(key), message)?;
+        self.record_wipe(self.parts.observer.wiped_at_start(&self.cx)?)?;
+        self.cx.ids_with_work()?.chunks(BATCH_AT_START).try_for_each(|ids| self.reconcile(ids).map(drop))?;
+        for batch in keys::all_ids(&self.cx, self.cx.key_store.ids()?)?.chunks(BATCH_AT_START) {
+            self.parts.observer.note_unwatched(batch, self.cx.now.listened);
+            self.examine(batch)?;
         }
         Ok(())
     }
 
-    /// The incarnation that has `id`, with its latest signs of life.
-    fn holder(&self, id: &MinionId) -> Result<Option<Incarnation>> {
-        let mut holder = self.registry.holder(id)?;
-        if let Some((holder, member)) = holder.as_mut().zip(self.roster.get(id))
-            && holder.id == member.incarnation
-        {
-            holder.life.merge(&member.record.life);
+    /// Sets the time for the next call, which acts in saltward's own name.
+    pub fn at(&mut self, now: Now) -> &mut Self {
+        self.cx.now = now;
+        self.on_behalf_of(SALTWARD)
+    }
+
+    pub fn on_behalf_of(&mut self, actor: &str) -> &mut Self {
+        actor.clone_into(&mut self.cx.actor);
+        self
+    }
+
+    /// Returns the ids to [touch](Self::touch), since the settings say which pools share SSH keys.
+    pub fn reconfigure(&mut self, settings: Arc<Settings>) -> Result<Vec<MinionId>> {
+        self.cx.settings = settings;
+        self.parts.observer.hints().ask_for_rescan();
+        self.cx.publishers()
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.cx
+    }
+
+    /// The same, once it has what other servers have changed.
+    pub fn synced(&mut self) -> Result<&Context> {
+        self.parts.sync(&mut self.cx).map(|()| &self.cx)
+    }
+
+    pub fn observer(&self) -> &Observer {
+        &self.parts.observer
+    }
+
+    pub fn trust_list(&self) -> &Arc<TrustList> {
+        &self.parts.trust_list
+    }
+
+    /// Returns what the turn has to tell Salt's event bus.
+    pub fn end_turn(&mut self) -> Vec<Announcement> {
+        self.parts.observer.publish_progress();
+        std::mem::take(&mut self.announcements)
+    }
+
+    /// Brings the registry and the store up to date with each other for `ids`, before a decision on them.
+    fn settle_all(&mut self, ids: &[MinionId]) -> Result<()> {
+        self.synced()?;
+        self.reconcile(ids)?;
+        self.look_at(ids)
+    }
+
+    pub fn settle(&mut self, id: &MinionId, is_removal: bool) -> Result<()> {
+        self.settle_all(slice::from_ref(id))?;
+        keys::check_settled(&self.cx, id, is_removal)
+    }
+
+    pub fn transact<T>(&mut self, work: impl FnOnce(&mut Transaction) -> Result<T>) -> Result<T> {
+        Ok(self.commit(&[], |tx, _| work(tx))?.0)
+    }
+
+    /// A transaction that knows of pings, and returns what it promises for the files of `ids`.
+    fn decide<T>(
+        &mut self,
+        ids: &[MinionId],
+        work: impl FnOnce(&mut Transaction, &mut PingState) -> Result<T>,
+    ) -> Result<(T, Vec<Promise>)> {
+        self.commit(ids, |tx, parts| work(tx, &mut parts.pings))
+    }
+
+    fn commit<T>(
+        &mut self,
+        promised: &[MinionId],
+        work: impl FnOnce(&mut Transaction, &mut Parts) -> Result<T>,
+    ) -> Result<(T, Vec<Promise>)> {
+        let Self { cx, parts, announcements } = self;
+        let work = |tx: &mut Transaction| {
+            parts.sync(tx)?;
+            parts.cluster.join(tx, parts.observer.hints())?;
+            work(tx, parts)
+        };
+        let (value, (ssh_news, promises), touched) = Transaction::commit(cx, work, |tx, touched| {
+            cluster::react(tx, touched)?;
+            consul::react(tx, touched)?;
+            let promises = promised.iter().map(|id| Promise::of(tx, id)).collect::<Result<_>>()?;
+            Ok((ssh::react(tx, touched)?, promises))
+        })?;
+        ssh_news.tell(&parts.trust_list);
+        parts.cluster.note_commit(&touched);
+        parts.observer.react(&touched, cx.now.listened);
+        announcements.extend(touched.announcements);
+        Ok((value, promises))
+    }
+
+    /// Does the work that is owed for `ids`, and returns the first failure of a single id's.
+    pub fn reconcile(&mut self, ids: &[MinionId]) -> Result<Option<Failure>> {
+        let mut owed = Vec::new();
+        for id in ids.iter().filter(|_| !self.cx.dry_run) {
+            owed.extend(self.cx.work(id)?.map(|_| id));
         }
-        Ok(holder)
-    }
-
-    /// The holder of `id`, if an agent with `key` has enrolled as it.
-    fn proven_holder(&self, id: &MinionId, key: KeyId) -> Result<Incarnation> {
-        self.holder(id)?
-            .filter(|holder| holder.managed && holder.key.id() == key)
-            .ok_or_else(|| not_enrolled(id))
-    }
-
-    fn is_protected(&self, id: &MinionId) -> Result<bool> {
-        Ok(self.registry.rules(id)?.contains(&Rule::Protect))
-    }
-
-    fn is_autorejected(&self, id: &MinionId) -> Result<bool> {
-        if self.salt.autoreject_file.is_none() {
-            return Ok(false);
+        if owed.is_empty() {
+            return Ok(None);
         }
-        let (salt, id) = (self.salt.clone(), id.clone());
-        self.autoreject_file.wait(move || saltward_salt::is_autorejected(&salt, &id))
+        let mut reconciler = self.transact(|tx| Reconciler::prepare(tx, &owed))?;
+        self.transact(|tx| reconciler.carry_out(tx))?;
+        Ok(reconciler.report(&self.cx, &mut self.parts.observer))
     }
 
-    fn fingerprint(&self, key: &KeyText) -> Fingerprint {
-        key.fingerprint(self.salt.hash_type)
+    /// Takes in hints, judges what has settled, and goes on with a scan, each for at most `batch` ids.
+    pub fn observe(&mut self, batch: usize) -> Result<Next> {
+        let has_more_hints = self.parts.observer.take_hints(&self.cx, batch);
+        let due = self.parts.observer.due(&self.cx, batch);
+        self.examine(&due)?;
+        let next = self.parts.observer.to_scan().rchunks(batch).next().unwrap_or_default().to_vec();
+        self.examine(&next)?;
+        self.parts.observer.note_scanned(next.len());
+        Ok(Next::turn_if(has_more_hints || due.len() == batch || !self.parts.observer.to_scan().is_empty()))
     }
 
-    fn short(&self, key: &KeyText) -> String {
-        self.fingerprint(key).short().to_owned()
+    pub fn begin_scan(&mut self, listed: BTreeSet<MinionId>) -> Result<()> {
+        self.parts.observer.begin_scan(&self.cx, listed)
     }
 
-    /// `saltward VERB ID --fingerprint …`, for exactly this key.
-    fn command_for(&self, verb: &str, id: &MinionId, key: &KeyText) -> String {
-        id.command(verb, &format!("--fingerprint {}", self.short(key)))
+    fn look_for_unreported_losses(&mut self) -> Result<()> {
+        self.parts.observer.look_for_unreported_losses(&self.cx).map(drop)
     }
 
-    fn listening(&self) -> Listening {
-        let since = self.masters.iter().map(|master| master.listening_since).max();
-        Listening { now: self.now.listened, since: since.unwrap_or(self.now.listened) }
+    fn look_at(&mut self, ids: &[MinionId]) -> Result<()> {
+        self.parts.observer.take_hints_for(ids, self.cx.now.listened);
+        self.examine(ids)
     }
 
-    /// Refuses, before anything is recorded, a change that could not reach Salt's store.
-    pub fn check_may_write(&self) -> Result<()> {
-        if self.dry_run {
-            return Err(Kind::Failed
-                .because("dry-run", "the server runs with --dry-run, so it changes nothing of Salt's")
-                .next("Restart it without that flag."));
+    fn examine(&mut self, ids: &[MinionId]) -> Result<()> {
+        let changed = self.parts.observer.read(&self.cx, ids)?;
+        if changed.is_empty() {
+            return Ok(());
         }
-        self.store.check_writable()
+        let actor = std::mem::replace(&mut self.cx.actor, SALTWARD.into());
+        let judged = self.judge(&changed).and_then(|()| self.reconcile(ids));
+        self.cx.actor = actor;
+        judged.map(drop)
+    }
+
+    fn judge(&mut self, changed: &[(MinionId, KeyFiles)]) -> Result<()> {
+        let is_any_missing = changed.iter().any(|(id, _)| self.cx.findings().missing.contains(id));
+        let wiped = if is_any_missing { self.parts.observer.wiped(&self.cx)? } else { Some(Vec::new()) };
+        let is_too_early = wiped.is_none();
+        self.record_wipe(wiped.unwrap_or_default())?;
+        let (judged, _) = self.commit(&[], |tx, parts| {
+            changed.iter().map(|(id, files)| parts.observer.judge(tx, id, files, is_too_early)).collect()
+        })?;
+        self.parts.observer.take_over(judged);
+        Ok(())
+    }
+
+    fn record_wipe(&mut self, ids: Vec<MinionId>) -> Result<()> {
+        if !ids.is_empty() {
+            let message =
+                format!("{} vanished from the master at once", text::count(ids.len(), "accepted key"));
+            self.transact(|tx| {
+                tx.set_mark(Mark::Vanished).and_then(|()| tx.log(Event::Paused, None, None, message))
+            })?;
+            self.parts.observer.set_vanished(&self.cx, ids);
+        }
+        Ok(())
     }
 }

@@ -21,7 +21,7 @@ pub struct Hint {
     pub by_operator: bool,
     /// The master said that it made a key of this id pending.
     pub pended: bool,
-    /// The accepted file was unlinked, however briefly.
+    /// The accepted file was gone, however briefly.
     pub deleted: bool,
 }
 
@@ -45,11 +45,13 @@ pub struct Hints {
     ids: Mutex<HashMap<MinionId, Hint>>,
     syndics: Mutex<HashSet<MinionId>>,
     rescan: AtomicBool,
+    all_judged: AtomicBool,
 }
 
 impl Hints {
     pub fn add(&self, id: MinionId, hint: Hint) {
         let mut ids = lock(&self.ids);
+        self.all_judged.store(false, Ordering::Relaxed);
         if ids.len() < MOST_IDS {
             ids.entry(id).or_default().absorb(hint);
         } else {
@@ -72,6 +74,16 @@ impl Hints {
 
     pub fn wants_rescan(&self) -> bool {
         self.rescan.load(Ordering::Relaxed)
+    }
+
+    /// Whether every change that is known of has been judged.
+    pub fn are_all_judged(&self) -> bool {
+        self.all_judged.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_judged(&self, all_that_were_taken: bool) {
+        let ids = lock(&self.ids);
+        self.all_judged.store(all_that_were_taken && ids.is_empty(), Ordering::Relaxed);
     }
 
     pub fn ids(&self) -> Vec<MinionId> {

@@ -1,3 +1,11 @@
+//! Salt's key store: an observer that judges outside writes, and a reconciler that does owed work.
+
+pub mod caches;
 mod hints;
+pub mod lifecycle;
+mod observer;
+mod reconciler;
 
 pub use hints::{Hint, Hints};
+pub use observer::{Observer, UNSETTLED, all_ids, check_settled, unsettled};
+pub use reconciler::Reconciler;

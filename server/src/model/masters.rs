@@ -20,7 +20,7 @@ pub struct Master {
     /// Salt's `cluster_id`. Masters that have the same one share a store.
     pub cluster: Option<String>,
     pub listening_since: ListenTime,
-    /// When its server last gained a TLS key, on the watch and in the log.
+    /// When its server last gained a TLS key, in listen time and in the log.
     pub gained_key: (ListenTime, Seq),
     pub presence: Presence,
 }

@@ -1,12 +1,17 @@
 //! The things that the registry remembers.
 
+mod findings;
 mod masters;
 mod time;
+
+#[cfg(test)]
+pub mod tests;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use findings::{File, Findings};
 use jiff::Timestamp;
 pub use masters::{
     AesRotations, Master, MasterState, PingOutcome, PingRequest, Presence, StaleCache, Store, Urgency, Work,
@@ -208,6 +213,14 @@ pub struct Hold {
     pub origin: Option<String>,
 }
 
+impl Hold {
+    /// For a key that no machine has presented.
+    pub fn new(id: &MinionId, key: KeyText, reason: String, now: ListenTime) -> Self {
+        let (minion, [source, token, origin]) = (id.clone(), Default::default());
+        Self { minion, key, waiting: false, reason, source, token, first_asked: now, last_asked: now, origin }
+    }
+}
+
 /// An operator's standing decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -270,4 +283,12 @@ pub struct Entry {
     pub fingerprint: Option<Fingerprint>,
     pub actor: String,
     pub message: String,
+}
+
+/// Something to tell Salt's event bus.
+#[derive(Clone, Debug)]
+pub enum Announcement {
+    Logged(Entry),
+    KeyAccepted(MinionId),
+    KeyDeleted(MinionId),
 }

@@ -5,7 +5,7 @@ use saltward_proto::KeyId;
 use super::Pool;
 use super::liveness::Listening;
 use super::tokens::{Authority, TokenFault};
-use crate::model::{End, Ending, Incarnation, ListenTime};
+use crate::model::{End, Ending, File, Incarnation, ListenTime};
 
 /// An agent asks for an id with a key that it has proved to hold.
 #[derive(Clone, Debug)]
@@ -45,16 +45,6 @@ pub struct Holder {
     pub protected: bool,
     pub halt: Option<Halt>,
     pub ping: Option<Ping>,
-}
-
-/// What is in the holder's accepted file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum File {
-    Intact,
-    /// With another key, or with nothing.
-    Overwritten(Option<KeyId>),
-    /// Gone with many others, and no operator has said yet whether that was meant.
-    Vanished,
 }
 
 #[derive(Clone, Copy, Debug)]

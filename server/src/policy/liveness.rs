@@ -13,7 +13,7 @@ const CLONE_FLAG_BEATS: u32 = 10;
 /// A minion that does not heartbeat may be alive for this long after a sign of life: two hourly pings.
 const SIGN_OF_LIFE_LASTS: Duration = Duration::from_secs(2 * 3600);
 
-/// The present on the watch, and when this server began to listen.
+/// The present in listen time, and when this server began to listen.
 #[derive(Clone, Copy, Debug)]
 pub struct Listening {
     pub now: ListenTime,

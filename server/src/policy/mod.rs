@@ -1,16 +1,22 @@
 //! Every decision, as pure functions: state and time in, a decision and its reason out.
 //! Nothing here reads a file, a database or a clock.
 
+pub mod adoption;
 pub mod aes;
 pub mod consul;
 pub mod enrolment;
 pub mod holds;
+pub mod leaving;
 pub mod liveness;
+pub mod orders;
 pub mod outside;
+pub mod reconcile;
 pub mod sharing;
 pub mod silence;
 pub mod ssh;
 pub mod tokens;
+pub mod wipes;
+pub mod work;
 
 use std::time::Duration;
 

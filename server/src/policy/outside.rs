@@ -1,15 +1,21 @@
 //! What to make of writes to Salt's key store that saltward did not make.
 
+use std::time::Duration;
+
 use saltward_salt::KeyText;
 
 use crate::model::{Incarnation, ListenTime};
+
+/// How long a file must stay missing or blank before that is believed. Salt moves a key by
+/// deleting it and then writing it, and salt-cloud writes in place.
+pub const SETTLE: Duration = Duration::from_secs(2);
 
 /// The heartbeats that the holder must send after an overwrite to get its file back.
 const BEATS_TO_REPAIR: u32 = 2;
 
 /// An id's accepted file, once it has settled, beside what the registry expects there.
-#[derive(Clone, Copy, Debug)]
-pub struct Sight<'a> {
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Facts<'a> {
     pub holder: Option<&'a Incarnation>,
     pub has_file: bool,
     /// `None` for no file or a blank one.
@@ -17,54 +23,73 @@ pub struct Sight<'a> {
     pub key_is_banned: bool,
     /// A machine has shown this key to the master, or an operator was seen at work on this id.
     pub chosen: bool,
+    /// The file was seen missing, so whatever is there now was newly placed, and not written over it.
+    pub was_deleted: bool,
     /// Just after saltward wrote the file, the master made the key pending, with no operator in sight.
     pub raced_a_sign_in: bool,
     /// The change was made while no server was watching.
     pub unwatched: bool,
     /// How often the holder has heartbeated, with its own key on its disk, since the change.
     pub beats_since: u32,
+    /// By `on-overwrite`, a pause or a wipe.
+    pub repair_is_off: bool,
+    pub dry_run: bool,
+    pub has_other_stores: bool,
     pub now: ListenTime,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    Agrees,
+    Leave,
     /// The holder's key is gone, and its incarnation ends.
     Revoked,
     /// The key in the file is the id's from now on.
     Stands {
         unexplained: bool,
     },
-    Expel,
-    /// Probably an accident. The holder's next heartbeats will tell.
+    /// It stays in this store alone, since nothing unexplained may take a live minion's key from the others.
+    Diverges,
+    /// The holder's own key is banned.
+    BanHolder,
+    /// Another banned key goes. The holder's comes back only if it was written over, and not deleted first.
+    Expel {
+        revokes_holder: bool,
+    },
+    /// Probably an accident. The holder's next heartbeats, or an operator, will tell.
     Disputed,
     /// The holder's key goes back.
     Repair,
 }
 
-pub fn judge(sight: &Sight<'_>) -> Verdict {
-    let stands =
-        |unexplained| if sight.key.is_some() { Verdict::Stands { unexplained } } else { Verdict::Revoked };
-    match (sight.holder, sight.key) {
-        (_, Some(_)) if sight.key_is_banned => Verdict::Expel,
-        (None, None) => Verdict::Agrees,
-        (None, Some(_)) => stands(false),
-        (Some(holder), Some(key)) if key.id() == holder.key.id() => {
+pub fn judge(facts: &Facts) -> Verdict {
+    let may_repair = !facts.dry_run && (!facts.repair_is_off || facts.raced_a_sign_in);
+    let repair_or = |otherwise| if may_repair { Verdict::Repair } else { otherwise };
+    let stands = if facts.key.is_some() { Verdict::Stands { unexplained: false } } else { Verdict::Revoked };
+    match (facts.holder, facts.key) {
+        (Some(holder), Some(key)) if key.id() == holder.key.id() => match facts.key_is_banned {
+            true => Verdict::BanHolder,
             // Salt compares text, so the same key in another encoding locks its minion out.
-            if holder.managed && !key.reads_the_same(&holder.key) { Verdict::Repair } else { Verdict::Agrees }
-        }
+            false if holder.managed && !key.reads_the_same(&holder.key) => repair_or(Verdict::Leave),
+            false => Verdict::Leave,
+        },
+        (_, Some(_)) if facts.key_is_banned => Verdict::Expel { revokes_holder: facts.was_deleted },
+        (None, None) => Verdict::Leave,
+        (None, Some(_)) => stands,
         // Salt 3008 clears all of an id's files before it writes a pending one.
-        (Some(_), None) if sight.raced_a_sign_in => Verdict::Repair,
-        (Some(_), None) if !sight.has_file => Verdict::Revoked,
-        (Some(holder), _) if sight.chosen || !holder.life.is_beating(sight.now) => stands(false),
-        (Some(_), Some(_)) if sight.unwatched => stands(true),
-        (Some(_), _) if sight.beats_since >= BEATS_TO_REPAIR => Verdict::Repair,
+        (Some(_), None) if facts.raced_a_sign_in => repair_or(Verdict::Disputed),
+        (Some(_), None) if !facts.has_file => Verdict::Revoked,
+        (Some(holder), _) if facts.chosen || facts.was_deleted || !holder.life.is_beating(facts.now) => {
+            stands
+        }
+        (Some(_), Some(_)) if facts.unwatched && facts.has_other_stores => Verdict::Diverges,
+        (Some(_), Some(_)) if facts.unwatched => Verdict::Stands { unexplained: true },
+        (Some(_), _) if facts.beats_since >= BEATS_TO_REPAIR => repair_or(Verdict::Disputed),
         (Some(_), _) => Verdict::Disputed,
     }
 }
 
 /// A key in `minions_pre`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Pending {
     pub is_banned: bool,
     pub id_is_held: bool,
@@ -72,11 +97,15 @@ pub struct Pending {
     pub is_known: bool,
     /// The enrolment table would reinstate it.
     pub may_return: bool,
+    pub is_halted: bool,
+    pub dry_run: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PendingVerdict {
     Leave,
+    /// A dry run says that it would have acted.
+    Report,
     Expel,
     /// On Salt 3008 a pending file shadows the accepted one.
     Unshadow,
@@ -84,17 +113,18 @@ pub enum PendingVerdict {
 }
 
 pub fn judge_pending(pending: Pending) -> PendingVerdict {
-    match pending {
+    let verdict = match pending {
         Pending { is_banned: true, .. } => PendingVerdict::Expel,
         Pending { id_is_held: true, is_known: true, .. } => PendingVerdict::Unshadow,
         Pending { id_is_held: false, may_return: true, .. } => PendingVerdict::Reinstate,
-        _ => PendingVerdict::Leave,
+        _ => return PendingVerdict::Leave,
+    };
+    match verdict {
+        _ if pending.dry_run => PendingVerdict::Report,
+        PendingVerdict::Unshadow if pending.is_halted => PendingVerdict::Leave,
+        verdict => verdict,
     }
 }
 
-pub const FEWEST_IN_A_WIPE: usize = 10;
-
-/// Whether so many accepted keys went at once that a lost disk is likelier than a decision.
-pub fn is_mass_disappearance(gone: usize, accepted: usize) -> bool {
-    (gone >= FEWEST_IN_A_WIPE && gone * 2 > accepted) || (gone >= 2 && gone == accepted)
-}
+#[cfg(test)]
+mod tests;

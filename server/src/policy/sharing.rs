@@ -53,6 +53,11 @@ pub fn may_be_another_proxy(id: &MinionId, owners: &[Machine]) -> bool {
     !owners.contains(&Machine::Minion) && (owners.contains(&Machine::Proxy) || !is_host_name)
 }
 
+/// Whether an operator may approve such a key. One that Salt denied is likelier baked into an image.
+pub fn may_approve(id: &MinionId, owners: &[Machine], is_pending: bool) -> bool {
+    may_be_another_proxy(id, owners) && (is_pending || are_proxies(owners))
+}
+
 /// Who else has had the key that an id has.
 #[derive(Clone, Copy, Debug)]
 pub struct Sharing {

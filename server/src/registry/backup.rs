@@ -5,19 +5,13 @@ use std::path::Path;
 use saltward_base::Result;
 use saltward_proto::Secret;
 
-use super::postgres::Postgres;
-use super::sqlite::Sqlite;
-use super::{Engine, Mark, Registry};
+use super::{Mark, Registry};
 use crate::model::ListenTime;
 use crate::settings::Database;
 
 /// Writes a consistent copy to the new file `path`. It reads over a connection of its own, so no writer waits.
 pub fn back_up(file: &Path, database: Option<&Database>, path: &Path, identity_pem: &Secret) -> Result<()> {
-    let engine: Box<dyn Engine> = match database {
-        Some(database) => Box::new(Postgres::open(database, None)?),
-        None => Box::new(Sqlite::reader(file)?),
-    };
-    let (source, copy) = (Registry::unchecked(engine, 0), Registry::in_file(path, 0)?);
+    let (source, copy) = (Registry::reader(file, database, 0)?, Registry::in_file(path, 0)?);
     // Whoever keeps the copy syncs it.
     copy.engine.batch(
         "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; CREATE TABLE backed_up_identity (pem TEXT NOT NULL)",
@@ -38,7 +32,7 @@ impl Registry {
 
     /// Makes a backup the registry in use.
     pub fn forget_backed_up_identity(&self) -> Result<()> {
-        self.set_mark(Mark::Restored, Some(ListenTime(0)))?;
+        self.write_mark(Mark::Restored, Some(ListenTime(0)))?;
         self.engine
             .batch("PRAGMA secure_delete = ON; DROP TABLE backed_up_identity; PRAGMA secure_delete = OFF")
     }

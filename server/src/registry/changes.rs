@@ -6,40 +6,38 @@
 use saltward_base::Result;
 use saltward_proto::MinionId;
 
-use super::{Mark, Registry};
+use super::engine::upsert;
+use super::{Mark, Registry, Transaction};
 
-/// A server that is more revisions behind than this reads everything anew.
+/// A server that is more revisions behind than this reads everything again.
 pub const REVISIONS_KEPT: u64 = 10_000;
 
 impl Registry {
     pub fn revision(&self) -> Result<u64> {
-        Ok(self
-            .value("SELECT watch FROM marks WHERE name = ?1", &[&Mark::Revision.name(self.master)])?
-            .unwrap_or(0))
+        Ok(self.mark(Mark::Revision)?.unwrap_or_default().0)
     }
 
-    /// The revision of the open transaction, if it has needed one.
-    pub fn taken_revision(&self) -> Option<u64> {
-        self.revision.get()
+    pub fn changed_since(&self, revision: u64) -> Result<Vec<MinionId>> {
+        self.values("SELECT minion FROM changes WHERE revision > ?1", &[&revision])
     }
+}
 
+impl Transaction<'_> {
     /// Zero where there is nobody to tell.
     pub(super) fn take_revision(&self) -> Result<u64> {
-        if self.is_shared() && self.revision.get().is_none() {
+        if self.is_shared() && self.taken_revision.get().is_none() {
             let next = self.revision()? + 1;
-            self.set_mark(Mark::Revision, Some(crate::model::ListenTime(next)))?;
-            self.revision.set(Some(next));
+            self.write_mark(Mark::Revision, Some(crate::model::ListenTime(next)))?;
+            self.taken_revision.set(Some(next));
         }
-        Ok(self.revision.get().unwrap_or(0))
+        Ok(self.taken_revision.get().unwrap_or(0))
     }
 
     pub fn note_change(&self, id: &MinionId) -> Result<()> {
         if !self.is_shared() {
             return Ok(());
         }
-        let sql = "INSERT INTO changes (minion, revision) VALUES (?1, ?2) \
-            ON CONFLICT (minion) DO UPDATE SET revision = ?2";
-        self.run(sql, &[id, &self.take_revision()?])
+        self.run(&upsert("changes", "minion", "minion, revision"), &[id, &self.take_revision()?])
     }
 
     /// Says whether there may be more.
@@ -47,9 +45,5 @@ impl Registry {
         let sql =
             "DELETE FROM changes WHERE minion IN (SELECT minion FROM changes WHERE revision < ?1 LIMIT ?2)";
         self.changes(sql, &[&self.revision()?.saturating_sub(REVISIONS_KEPT), &(most as u64)])
-    }
-
-    pub fn changed_since(&self, revision: u64) -> Result<Vec<MinionId>> {
-        self.values("SELECT minion FROM changes WHERE revision > ?1", &[&revision])
     }
 }

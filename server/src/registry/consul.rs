@@ -6,8 +6,8 @@ use saltward_base::Result;
 use saltward_consul::{Accessor, LoginToken};
 use saltward_proto::MinionId;
 
-use super::Registry;
-use crate::model::{ListenTime, OwedToken, Seq};
+use super::{Registry, Transaction};
+use crate::model::{OwedToken, Seq};
 
 impl Registry {
     /// The incarnation's tokens, the oldest first.
@@ -24,6 +24,18 @@ impl Registry {
             .map(BTreeSet::from_iter)
     }
 
+    /// The tokens whose every claim has been given up, each with the last machine to do so.
+    pub fn owed_consul_tokens(&self) -> Result<Vec<OwedToken>> {
+        let source = "consul_claims AS claim JOIN incarnations ON id = incarnation WHERE owed_since IS NOT NULL AND NOT EXISTS \
+            (SELECT 1 FROM consul_claims AS other WHERE other.accessor = claim.accessor AND other.owed_since IS NULL) \
+            ORDER BY accessor, owed_since DESC";
+        let mut owed: Vec<OwedToken> = self.select(source, &[])?;
+        owed.dedup_by(|later, first| later.accessor == first.accessor);
+        Ok(owed)
+    }
+}
+
+impl Transaction<'_> {
     pub fn add_consul_claim(&self, incarnation: &str, token: &LoginToken, bound: Seq) -> Result<()> {
         self.run(
             "INSERT INTO consul_claims (accessor, incarnation, auth_method, bound, minion) \
@@ -50,34 +62,16 @@ impl Registry {
     }
 
     /// Gives up the claims of every incarnation of `id` that has ended. An older server records no `minion`.
-    pub fn release_consul_claims(&self, id: &MinionId, now: ListenTime) -> Result<()> {
+    pub fn release_consul_claims(&self, id: &MinionId) -> Result<()> {
         self.run(
             "UPDATE consul_claims SET owed_since = ?2 WHERE (minion = ?1 OR minion IS NULL) AND owed_since IS NULL \
              AND EXISTS (SELECT 1 FROM incarnations WHERE id = incarnation AND incarnations.minion = ?1 AND ending IS NOT NULL)",
-            &[id, &now],
+            &[id, &self.now.listened],
         )
     }
 
     pub fn renew_consul_claims(&self, incarnation: &str) -> Result<()> {
         self.run("UPDATE consul_claims SET owed_since = NULL WHERE incarnation = ?1", &[&incarnation])
-    }
-
-    /// The tokens whose every claim has been given up, each with the last machine to do so.
-    pub fn owed_consul_tokens(&self) -> Result<Vec<OwedToken>> {
-        let sql = "SELECT accessor, auth_method, incarnations.minion, owed_since FROM consul_claims AS claim \
-            JOIN incarnations ON id = incarnation WHERE owed_since IS NOT NULL AND NOT EXISTS \
-            (SELECT 1 FROM consul_claims AS other WHERE other.accessor = claim.accessor AND other.owed_since IS NULL) \
-            ORDER BY accessor, owed_since DESC";
-        let mut owed = self.rows(sql, &[], |row| {
-            Ok(OwedToken {
-                accessor: row.take()?,
-                auth_method: row.take()?,
-                minion: row.take()?,
-                since: row.take()?,
-            })
-        })?;
-        owed.dedup_by(|later, first| later.accessor == first.accessor);
-        Ok(owed)
     }
 
     pub fn forget_consul_token(&self, accessor: &Accessor) -> Result<()> {

@@ -3,6 +3,7 @@
 use saltward_base::Result;
 
 use super::Registry;
+use super::engine::insert;
 use super::sqlite::Sqlite;
 
 /// How many rows are in memory at once.
@@ -21,15 +22,10 @@ impl Registry {
     }
 
     fn copy_table(&self, table: &str, columns: &str, target: &Self) -> Result<usize> {
-        let (mut rows, mut copied) = (Vec::new(), 0);
-        let mut flush = |rows: Vec<Vec<_>>| {
-            let Some(first) = rows.first() else { return Ok(()) };
-            let places: Vec<_> = (1..=first.len()).map(|place| format!("?{place}")).collect();
-            let sql = format!("INSERT INTO {table} ({columns}) VALUES ({})", places.join(", "));
-            target.engine.execute(&sql, &rows).map(|rows| copied += rows)
-        };
+        let (sql, mut rows, mut copied) = (insert(table, columns), Vec::new(), 0);
+        let mut flush = |rows: Vec<Vec<_>>| target.engine.execute(&sql, &rows).map(|rows| copied += rows);
         self.engine.query(&format!("SELECT {columns} FROM {table}"), &[], &mut |row| {
-            rows.push(row.0.collect());
+            rows.push(row.collect());
             if rows.len() < BATCH { Ok(()) } else { flush(std::mem::take(&mut rows)) }
         })?;
         flush(rows).map(|()| copied)
@@ -42,5 +38,5 @@ fn tables() -> Result<Vec<(String, String)>> {
     blank.migrate()?;
     let sql = "SELECT own.name, group_concat(columns.name, ', ') FROM sqlite_master AS own, \
         pragma_table_info(own.name) AS columns WHERE own.type = 'table' GROUP BY own.name";
-    blank.rows(sql, &[], |row| Ok((row.take()?, row.take()?)))
+    blank.values(sql, &[])
 }

@@ -2,7 +2,7 @@
 
 use saltward_base::Result;
 
-use super::value::{Row, ToValue, Value};
+use super::value::{Row, Value};
 
 pub trait Engine: Send {
     /// Starts a transaction that has the registry to itself.
@@ -35,6 +35,14 @@ pub trait Sharing {
     fn leads(&self) -> Result<bool>;
 }
 
-pub fn values(parameters: &[&dyn ToValue]) -> Vec<Value> {
-    parameters.iter().map(|parameter| parameter.to_value()).collect()
+pub fn insert(table: &str, columns: &str) -> String {
+    let places: Vec<_> = (1..=columns.split(',').count()).map(|place| format!("?{place}")).collect();
+    format!("INSERT INTO {table} ({columns}) VALUES ({})", places.join(", "))
+}
+
+/// The same, but a row that has this `key` already gets the new values of its other columns.
+pub fn upsert(table: &str, key: &str, columns: &str) -> String {
+    let others = columns.split(", ").filter(|column| key.split(", ").all(|part| part != *column));
+    let changes: Vec<_> = others.map(|column| format!("{column} = excluded.{column}")).collect();
+    format!("{} ON CONFLICT ({key}) DO UPDATE SET {}", insert(table, columns), changes.join(", "))
 }

@@ -5,50 +5,26 @@ use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::KeyText;
 
-use super::value::{Row, ToValue};
-use super::{Registry, liveness};
-use crate::model::{End, Incarnation};
+use super::value::{FromValue, Record, ToValue};
+use super::{Registry, Transaction};
+use crate::model::Incarnation;
 
-fn select(condition: &str) -> String {
-    format!(
-        "SELECT id, minion, key_id, key_text, pool, token, managed, unexplained, began, since, {}, \
-         ending, ended, ended_at FROM incarnations JOIN liveness ON incarnation = id WHERE {condition}",
-        liveness::COLUMNS
-    )
-}
-
-fn read(row: &mut Row) -> Result<Incarnation> {
-    Ok(Incarnation {
-        id: row.take()?,
-        minion: row.take()?,
-        key: row.take_key()?,
-        pool: row.take()?,
-        token: row.take()?,
-        managed: row.take()?,
-        unexplained: row.take()?,
-        began: row.take()?,
-        since: row.take()?,
-        life: liveness::read(row)?,
-        end: match row.take()? {
-            Some(how) => Some(End { how, seq: row.take()?, at: row.take()? }),
-            None => None,
-        },
-    })
-}
+const JOINED: &str = "incarnations JOIN liveness ON incarnation = id";
 
 impl Registry {
     fn incarnations(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<Incarnation>> {
-        self.rows(&select(condition), parameters, read)
+        self.select(&format!("{JOINED} WHERE {condition}"), parameters)
     }
 
-    /// The incarnation that has `id` now.
-    pub fn holder(&self, id: &MinionId) -> Result<Option<Incarnation>> {
+    /// The incarnation that has `id` now, with the signs of life that were last saved.
+    pub fn stored_holder(&self, id: &MinionId) -> Result<Option<Incarnation>> {
         Ok(self.incarnations("minion = ?1 AND ending IS NULL", &[id])?.pop())
     }
 
     /// Hands over every current incarnation, without holding them all in memory.
     pub fn each_holder(&self, mut each: impl FnMut(Incarnation)) -> Result<()> {
-        self.engine.query(&select("ending IS NULL"), &[], &mut |mut row| read(&mut row).map(&mut each))
+        let sql = format!("SELECT {} FROM {JOINED} WHERE ending IS NULL", Incarnation::columns());
+        self.engine.query(&sql, &[], &mut |mut row| Incarnation::take(&mut row).map(&mut each))
     }
 
     pub fn has_incarnations(&self) -> Result<bool> {
@@ -105,31 +81,30 @@ impl Registry {
         self.values(sql, &[id, &id.as_str().to_ascii_lowercase()])
     }
 
+    pub fn archived(&self, id: &MinionId) -> Result<Vec<KeyText>> {
+        self.values("SELECT key_id, key_text FROM archive WHERE minion = ?1", &[id])
+    }
+}
+
+impl Transaction<'_> {
     pub fn save_incarnation(&self, incarnation: &Incarnation) -> Result<()> {
         let Incarnation { id, minion, key, pool, token, managed, unexplained, began, since, life, end } =
             incarnation;
-        let (how, seq, at) = (end.map(|end| end.how), end.map(|end| end.seq), end.map(|end| end.at));
         self.run(
             "INSERT INTO incarnations (id, minion, key_id, key_text, pool, token, managed, unexplained, began, \
              since, ending, ended, ended_at) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13) \
              ON CONFLICT (id) DO UPDATE SET key_text = ?4, pool = ?5, token = ?6, managed = ?7, unexplained = ?8, \
              began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13",
-            &[id, minion, &key.id(), &key.as_str(), pool, token, managed, unexplained, began, since, &how, &seq, &at],
+            &[id, minion, key, pool, token, managed, unexplained, began, since, end],
         )?;
-        self.run("UPDATE ssh_keys SET ended_at = ?2 WHERE incarnation = ?1", &[id, &at])?;
+        self.touch(minion);
+        self.run("UPDATE ssh_keys SET ended_at = ?2 WHERE incarnation = ?1", &[id, &end.map(|end| end.at)])?;
         self.save_liveness([(id.as_str(), life)])
     }
 
     /// Keeps a key that is about to leave the store. Says whether it was not kept already.
     pub fn archive(&self, id: &MinionId, key: &KeyText) -> Result<bool> {
-        Ok(self.incarnation(id, key.id())?.is_none()
-            && self.changes(
-                "INSERT INTO archive (minion, key_id, key_text) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING",
-                &[id, &key.id(), &key.as_str()],
-            )?)
-    }
-
-    pub fn archived(&self, id: &MinionId) -> Result<Vec<KeyText>> {
-        self.rows("SELECT key_id, key_text FROM archive WHERE minion = ?1", &[id], Row::take_key)
+        let sql = "INSERT INTO archive (minion, key_id, key_text) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING";
+        Ok(self.incarnation(id, key.id())?.is_none() && self.changes(sql, &[id, key])?)
     }
 }

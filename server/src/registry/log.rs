@@ -1,32 +1,16 @@
 use saltward_base::Result;
 use saltward_proto::MinionId;
+use saltward_salt::KeyText;
 
-use super::Registry;
-use super::value::{Row, ToValue};
-use crate::model::{Entry, Seq};
+use super::engine::insert;
+use super::value::Record;
+use super::{Registry, Transaction};
+use crate::model::{Announcement, Entry, Event, Incarnation, Seq};
 
 /// Entries that any stranger can cause. Only this many are kept; all others are kept for good.
 const MOST_FROM_STRANGERS: u64 = 10_000;
 
-const COLUMNS: &str = "seq, time, minion, event, fingerprint, actor, message";
-
-fn read(row: &mut Row) -> Result<Entry> {
-    Ok(Entry {
-        seq: row.take()?,
-        time: row.take()?,
-        id: row.take()?,
-        event: row.take()?,
-        fingerprint: row.take()?,
-        actor: row.take()?,
-        message: row.take()?,
-    })
-}
-
 impl Registry {
-    fn entries_where(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<Entry>> {
-        self.rows(&format!("SELECT {COLUMNS} FROM log WHERE {condition}"), parameters, read)
-    }
-
     pub fn last_seq(&self) -> Result<Seq> {
         Ok(self.value("SELECT seq FROM log ORDER BY seq DESC LIMIT 1", &[])?.unwrap_or(0))
     }
@@ -38,41 +22,59 @@ impl Registry {
             let entry = registry.log_after(None, last.saturating_sub(1), last.min(1))?.pop();
             Ok::<_, saltward_base::Failure>(entry.map(|entry| (entry.seq, entry.time, entry.message)))
         };
-        Ok(self.masters()?.iter().any(|master| master.number == earlier.master)
+        Ok(self.masters().iter().any(|master| master.number == earlier.master)
             && entry(self)? == entry(earlier)?)
-    }
-
-    pub fn append(&self, entry: &Entry) -> Result<()> {
-        let Entry { seq, time, id, event, fingerprint, actor, message } = entry;
-        self.run(
-            &format!("INSERT INTO log ({COLUMNS}) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"),
-            &[seq, time, id, event, fingerprint, actor, message],
-        )
     }
 
     /// The first `most` entries after `after`, of one id or of all.
     pub fn log_after(&self, id: Option<&MinionId>, after: Seq, most: u64) -> Result<Vec<Entry>> {
         match id {
             Some(id) => {
-                self.entries_where("minion = ?3 AND seq > ?1 ORDER BY seq LIMIT ?2", &[&after, &most, id])
+                self.select("log WHERE minion = ?3 AND seq > ?1 ORDER BY seq LIMIT ?2", &[&after, &most, id])
             }
-            None => self.entries_where("seq > ?1 ORDER BY seq LIMIT ?2", &[&after, &most]),
+            None => self.select("log WHERE seq > ?1 ORDER BY seq LIMIT ?2", &[&after, &most]),
         }
     }
 
     /// The last `most` entries of `id`, the newest first.
     pub fn recent_log(&self, id: &MinionId, most: u64) -> Result<Vec<Entry>> {
-        self.entries_where("minion = ?1 ORDER BY seq DESC LIMIT ?2", &[id, &most])
+        self.select("log WHERE minion = ?1 ORDER BY seq DESC LIMIT ?2", &[id, &most])
+    }
+}
+
+impl Transaction<'_> {
+    pub fn log(
+        &self,
+        event: Event,
+        id: Option<&MinionId>,
+        key: Option<&KeyText>,
+        message: impl Into<String>,
+    ) -> Result<Seq> {
+        let (seq, fingerprint) = (self.last_seq()? + 1, key.map(|key| self.fingerprint(key)));
+        let (time, id, actor, message) = (self.now.wall, id.cloned(), self.actor.clone(), message.into());
+        let entry = Entry { seq, time, id, event, fingerprint, actor, message };
+        self.run(once!(insert("log", Entry::columns())), &[&entry])?;
+        self.announce(Announcement::Logged(entry));
+        Ok(seq)
+    }
+
+    pub fn log_for(&self, incarnation: &Incarnation, event: Event, message: &str) -> Result<Seq> {
+        self.log(event, Some(&incarnation.minion), Some(&incarnation.key), message)
+    }
+
+    /// Logs what is worked out again and again, unless it is already the last entry of this id.
+    pub fn log_once(&self, event: Event, id: &MinionId, key: &KeyText, message: &str) -> Result<()> {
+        let last =
+            self.recent_log(id, 1)?.pop().filter(|last| last.event == event && last.message == message);
+        if last.is_none_or(|last| last.fingerprint != Some(self.fingerprint(key))) {
+            self.log(event, Some(id), Some(key), message)?;
+        }
+        Ok(())
     }
 
     pub fn trim_log(&self) -> Result<()> {
-        let of_strangers = "event IN ('waiting', 'held', 'refused')";
-        self.run(
-            &format!(
-                "DELETE FROM log WHERE {of_strangers} \
-                 AND seq <= (SELECT seq FROM log WHERE {of_strangers} ORDER BY seq DESC LIMIT 1 OFFSET ?1)"
-            ),
-            &[&MOST_FROM_STRANGERS],
-        )
+        let of_strangers = "FROM log WHERE event IN ('waiting', 'held', 'refused')";
+        let newest_to_go = format!("SELECT seq {of_strangers} ORDER BY seq DESC LIMIT 1 OFFSET ?1");
+        self.run(&format!("DELETE {of_strangers} AND seq <= ({newest_to_go})"), &[&MOST_FROM_STRANGERS])
     }
 }

@@ -2,42 +2,36 @@
 
 use saltward_base::Result;
 
-use super::Registry;
-use super::value::{Json, Row};
+use super::engine::{insert, upsert};
+use super::value::Record;
+use super::{Registry, Transaction};
 use crate::model::{AesRotations, ListenTime, Master, PingOutcome, PingRequest};
 
 impl Registry {
-    pub fn masters(&self) -> Result<Vec<Master>> {
-        let sql = "SELECT number, name, store, cluster, listening_since, gained_key_at, gained_key, presence \
-            FROM masters ORDER BY name";
-        self.rows(sql, &[], |row| {
-            Ok(Master {
-                number: row.take()?,
-                name: row.take()?,
-                store: row.take()?,
-                cluster: row.take()?,
-                listening_since: row.take()?,
-                gained_key: (row.take()?, row.take()?),
-                presence: row.take::<Json<_>>()?.0,
-            })
-        })
+    /// As they were last loaded, so this needs no database.
+    pub fn masters(&self) -> &[Master] {
+        &self.masters
     }
 
-    pub fn save_master(&self, master: &Master) -> Result<()> {
-        let Master { number, name, store, cluster, listening_since, gained_key: (at, seq), presence } =
-            master;
-        self.run(
-            "INSERT INTO masters (number, name, store, cluster, listening_since, gained_key_at, gained_key, presence, \
-             rotations_owed, rotations_urgent, rotations_done) \
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, 0, 0, 0) ON CONFLICT (number) DO UPDATE \
-             SET cluster = ?4, listening_since = ?5, gained_key_at = ?6, gained_key = ?7, presence = ?8",
-            &[number, name, store, cluster, listening_since, at, seq, &Json(presence)],
-        )
+    pub fn own_master(&self) -> Option<&Master> {
+        self.masters.iter().find(|master| master.number == self.master)
     }
 
-    pub fn forget_master(&self, number: u64) -> Result<()> {
-        self.run("DELETE FROM pings WHERE master = ?1", &[&number])?;
-        self.run("DELETE FROM masters WHERE number = ?1", &[&number])
+    pub fn other_masters(&self) -> impl Iterator<Item = &Master> {
+        self.masters.iter().filter(|master| master.number != self.master)
+    }
+
+    /// The masters whose servers are not connected. Whatever only they can hear goes unheard.
+    pub fn absent_masters(&self) -> Result<Vec<&Master>> {
+        let connected =
+            self.other_masters().next().map(|_| self.connected()).transpose()?.unwrap_or_default();
+        Ok(self.other_masters().filter(|master| !connected.contains(&master.number)).collect())
+    }
+
+    pub fn load_masters(&mut self) -> Result<()> {
+        self.masters = self.select("masters ORDER BY name", &[])?;
+        self.store = self.own_master().map_or(self.store, |own| own.store);
+        Ok(())
     }
 
     /// The numbers of the masters whose servers can be reached through this registry just now.
@@ -50,50 +44,50 @@ impl Registry {
         self.engine.sharing().map_or(Ok(true), |sharing| sharing.leads())
     }
 
-    pub fn rotations(&self) -> Result<AesRotations> {
-        let sql = "SELECT rotations_owed, rotations_urgent, rotations_done, rotated_at FROM masters WHERE number = ?1";
-        let read = |row: &mut Row| {
-            Ok(AesRotations {
-                owed: row.take()?,
-                urgent: row.take()?,
-                done: row.take()?,
-                done_at: row.take()?,
-            })
-        };
-        Ok(self.rows(sql, &[&self.master], read)?.pop().unwrap_or_default())
-    }
-
-    pub fn save_rotations(&self, rotations: &AesRotations) -> Result<()> {
-        let AesRotations { owed, urgent, done, done_at } = rotations;
-        self.run(
-            "UPDATE masters SET rotations_owed = ?2, rotations_urgent = ?3, rotations_done = ?4, rotated_at = ?5 WHERE number = ?1",
-            &[&self.master, owed, urgent, done, done_at],
-        )
-    }
-
-    pub fn ask_for_ping(&self, master: u64, request: &PingRequest, now: ListenTime) -> Result<()> {
-        self.run(
-            "INSERT INTO pings (id, master, asked_at, request) VALUES (?1, ?2, ?3, ?4)",
-            &[&request.id, &master, &now, &Json(request)],
-        )
+    pub fn aes_rotations(&self) -> Result<AesRotations> {
+        Ok(self.select("masters WHERE number = ?1", &[&self.master])?.pop().unwrap_or_default())
     }
 
     /// What this server's master has been asked, and has yet to answer.
     pub fn open_pings(&self) -> Result<Vec<PingRequest>> {
-        let sql = "SELECT request FROM pings WHERE master = ?1 AND outcome IS NULL";
-        self.rows(sql, &[&self.master], |row| Ok(row.take::<Json<_>>()?.0))
+        self.values("SELECT request FROM pings WHERE master = ?1 AND outcome IS NULL", &[&self.master])
+    }
+
+    pub fn ping_outcome(&self, ping: &str, master: u64) -> Result<Option<PingOutcome>> {
+        let sql = "SELECT outcome FROM pings WHERE id = ?1 AND master = ?2 AND outcome IS NOT NULL";
+        self.value(sql, &[&ping, &master])
+    }
+}
+
+impl Transaction<'_> {
+    pub fn save_own_master(&mut self, master: &Master) -> Result<()> {
+        let sql = upsert("masters", "number", &[Master::columns(), AesRotations::columns()].join(", "));
+        self.run(&sql, &[master, &self.aes_rotations()?])?;
+        self.load_masters()
+    }
+
+    pub fn forget_master(&mut self, number: u64) -> Result<()> {
+        self.run("DELETE FROM pings WHERE master = ?1", &[&number])?;
+        self.run("DELETE FROM masters WHERE number = ?1", &[&number])?;
+        self.load_masters()
+    }
+
+    pub fn save_aes_rotations(&self, rotations: &AesRotations) -> Result<()> {
+        let sql =
+            format!("UPDATE masters SET ({}) = (?2, ?3, ?4, ?5) WHERE number = ?1", AesRotations::columns());
+        self.run(&sql, &[&self.master, rotations])
+    }
+
+    pub fn ask_for_ping(&self, master: u64, request: &PingRequest) -> Result<()> {
+        let sql = insert("pings", "id, master, asked_at, request");
+        self.run(&sql, &[&request.id, &master, &self.now.listened, request])
     }
 
     pub fn answer_ping(&self, ping: &str, outcome: &PingOutcome) -> Result<()> {
         self.run(
             "UPDATE pings SET outcome = ?3 WHERE id = ?1 AND master = ?2",
-            &[&ping, &self.master, &Json(outcome)],
+            &[&ping, &self.master, outcome],
         )
-    }
-
-    pub fn ping_outcome(&self, ping: &str, master: u64) -> Result<Option<PingOutcome>> {
-        let sql = "SELECT outcome FROM pings WHERE id = ?1 AND master = ?2 AND outcome IS NOT NULL";
-        Ok(self.value::<Json<_>>(sql, &[&ping, &master])?.map(|outcome| outcome.0))
     }
 
     /// Forgets one ping, and any that a server left behind when it stopped.

@@ -3,8 +3,7 @@
 use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId};
 
-use super::Registry;
-use super::value::Row;
+use super::{Registry, Transaction};
 use crate::model::Rule;
 
 fn columns(rule: Rule) -> (&'static str, String) {
@@ -16,31 +15,44 @@ fn columns(rule: Rule) -> (&'static str, String) {
     }
 }
 
-fn read(row: &mut Row) -> Result<Rule> {
-    Ok(match (row.take::<String>()?.as_str(), row.take::<String>()?.parse()) {
+fn read((kind, key): (String, String)) -> Rule {
+    match (kind.as_str(), key.parse()) {
         ("protect", _) => Rule::Protect,
         ("decline", Ok(key)) => Rule::Decline(key),
         (_, Ok(key)) => Rule::BanKey(key),
         (_, Err(_)) => Rule::BanId,
-    })
+    }
 }
 
 impl Registry {
     pub fn rules(&self, id: &MinionId) -> Result<Vec<Rule>> {
-        self.rows("SELECT kind, key_id FROM rules WHERE minion = ?1", &[id], read)
+        Ok(self
+            .values("SELECT kind, key_id FROM rules WHERE minion = ?1", &[id])?
+            .into_iter()
+            .map(read)
+            .collect())
+    }
+
+    pub fn is_protected(&self, id: &MinionId) -> Result<bool> {
+        Ok(self.rules(id)?.contains(&Rule::Protect))
+    }
+
+    pub fn protected_ids(&self) -> Result<Vec<MinionId>> {
+        self.values("SELECT minion FROM rules WHERE kind = 'protect'", &[])
     }
 
     pub fn all_rules(&self) -> Result<Vec<(MinionId, Rule)>> {
-        self.rows("SELECT minion, kind, key_id FROM rules ORDER BY minion", &[], |row| {
-            Ok((row.take()?, read(row)?))
-        })
+        let rules = self.values("SELECT minion, kind, key_id FROM rules ORDER BY minion", &[])?;
+        Ok(rules.into_iter().map(|(id, rule)| (id, read(rule))).collect())
     }
 
     /// The id under which `key` was banned, if it was.
     pub fn key_banned_under(&self, key: KeyId) -> Result<Option<MinionId>> {
         self.value("SELECT minion FROM rules WHERE kind = 'ban' AND key_id = ?1", &[&key])
     }
+}
 
+impl Transaction<'_> {
     /// Adds or lifts a rule, and says whether that changed anything.
     pub fn set_rule(&self, id: &MinionId, rule: Rule, applies: bool) -> Result<bool> {
         let (kind, key) = columns(rule);
@@ -49,6 +61,10 @@ impl Registry {
         } else {
             "DELETE FROM rules WHERE minion = ?1 AND kind = ?2 AND key_id = ?3"
         };
-        self.changes(sql, &[id, &kind, &key])
+        let has_changed = self.changes(sql, &[id, &kind, &key])?;
+        if has_changed && rule == Rule::Protect {
+            self.touch(id);
+        }
+        Ok(has_changed)
     }
 }

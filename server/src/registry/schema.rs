@@ -13,12 +13,9 @@ impl Registry {
             self.values::<u64>("SELECT version FROM migrations", &[])?.into_iter().max().unwrap_or(0);
         let known = MIGRATIONS.len() as u64;
         if stored > known {
-            return Err(Kind::Config
-                .because(
-                    "registry-too-new",
-                    format_args!("the registry has schema {stored}, and this saltward knows only {known}"),
-                )
-                .next("Run the newer saltward that wrote it, or restore a backup made before the upgrade."));
+            let cause = format!("the registry has schema {stored}, and this saltward knows only {known}");
+            let next = "Run the newer saltward that wrote it, or restore a backup made before the upgrade.";
+            return Err(Kind::Config.because("registry-too-new", cause).next(next));
         }
         for (version, sql) in (1..).zip(MIGRATIONS).filter(|&(version, _): &(u64, _)| version > stored) {
             self.engine.batch(sql)?;

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use rusqlite::types::{Assign, ToSql, ValueRef};
-use rusqlite::{Connection, ErrorCode, params_from_iter};
+use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 use saltward_base::durable::{self, NewFile};
 use saltward_base::{Failure, IoContext, Kind, Result, failpoint};
 
@@ -37,8 +37,7 @@ impl Sqlite {
         }
         let engine = Self::connect(path, "BEGIN IMMEDIATE")?;
         // FULL, because an enrolment that was acknowledged must survive a power cut.
-        engine.batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY")?;
-        Ok(engine)
+        engine.batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL").map(|()| engine)
     }
 
     /// Beside the connection that has the file open. Each of its transactions is a snapshot.
@@ -47,9 +46,11 @@ impl Sqlite {
     }
 
     fn connect(path: &Path, begin: &'static str) -> Result<Self> {
-        let connection = Connection::open(path).map_err(|error| explain(path, &error))?;
+        let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_CREATE;
+        let connection = Connection::open_with_flags(path, flags).map_err(|error| explain(path, &error))?;
         connection.set_prepared_statement_cache_capacity(128);
-        Ok(Self { connection, path: path.to_owned(), begin, changes_before: Cell::default() })
+        let engine = Self { connection, path: path.to_owned(), begin, changes_before: Cell::default() };
+        engine.batch("PRAGMA temp_store = MEMORY").map(|()| engine)
     }
 }
 
@@ -108,7 +109,7 @@ impl Engine for Sqlite {
                 Ok(ValueRef::Text(bytes)) => Value::Text(String::from_utf8_lossy(bytes).into_owned()),
                 _ => Value::Null,
             };
-            each(Row((0..columns).map(value).collect::<Vec<_>>().into_iter()))?;
+            each((0..columns).map(value).collect::<Vec<_>>().into_iter())?;
         }
         Ok(())
     }

@@ -1,18 +1,18 @@
 //! One suite for both engines.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use saltward_base::{Kind, Result};
-use saltward_proto::{MinionId, Secret, TokenKind};
-use saltward_salt::{Folder, KeyFiles};
+use saltward_proto::{MinionId, Secret};
+use saltward_salt::{Folder, KeyFiles, KeyStore, MasterConfig};
 use saltward_tests::{Postgres, Sandbox};
 
-use super::{Mark, Registry};
-use crate::guardian::tests::world::{id, key};
+use super::{Context, Mark, Registry, Touched, Transaction};
+use crate::model::tests::{ended, grant, id, incarnation, key};
 use crate::model::{
-    End, Ending, Entry, Event, Hold, Incarnation, ListenTime, Liveness, Now, Publication, Rule, Share,
-    TokenRecord, Urgency, Work,
+    Ending, Event, Hold, Incarnation, ListenTime, Now, Publication, Rule, Share, Urgency, Work,
 };
 
 macro_rules! on_both_engines {
@@ -21,7 +21,7 @@ macro_rules! on_both_engines {
             $(#[test]
             fn $name() {
                 let folder = tempfile::tempdir().unwrap();
-                super::$name(&super::Registry::in_file(&folder.path().join("registry.db"), 1).unwrap()).unwrap();
+                super::check(super::Registry::in_file(&folder.path().join("registry.db"), 1).unwrap(), super::$name).unwrap();
             })+
         }
 
@@ -30,13 +30,14 @@ macro_rules! on_both_engines {
         fn postgres() {
             let Some(server) = Postgres::start(&Sandbox::default()) else { return };
             $(let database = server.create(stringify!($name)).parse().unwrap();
-            $name(&Registry::in_postgres(&database, 1).unwrap()).expect(stringify!($name));)+
+            check(Registry::in_postgres(&database, 1).unwrap(), $name).expect(stringify!($name));)+
         }
     };
 }
 
 on_both_engines![
     a_failed_transaction_leaves_nothing,
+    a_transaction_returns_what_it_touched,
     a_newer_schema_is_refused,
     ids_are_text_and_sort_by_their_bytes,
     an_id_has_one_holder_and_keeps_its_history,
@@ -54,48 +55,63 @@ impl Registry {
     }
 }
 
-fn incarnation(minion: &str, number: u64) -> Incarnation {
-    let life = Liveness {
-        beat_at: Some(ListenTime(7)),
-        interval: Duration::from_secs(30),
-        run: Some((ListenTime(7), 9)),
-        ..Liveness::default()
-    };
-    Incarnation {
-        id: format!("i{number}"),
-        minion: id(minion),
-        key: key(number as usize),
-        pool: "web".parse().unwrap(),
-        token: None,
-        managed: true,
-        unexplained: false,
-        began: number,
-        since: ListenTime(1),
-        life,
-        end: None,
+/// Outside a real transaction, so that each statement stands alone and may fail.
+fn check(registry: Registry, test: fn(&mut Transaction) -> Result<()>) -> Result<()> {
+    let root = tempfile::tempdir().unwrap();
+    std::fs::write(root.path().join("master"), format!("root_dir: {}\npki_dir: pki", root.path().display()))
+        .unwrap();
+    std::fs::create_dir_all(root.path().join("pki/minions")).unwrap();
+    let salt = Arc::new(MasterConfig::load(root.path())?);
+    let (store, (_, findings)) = (KeyStore::of(&salt)?, tokio::sync::watch::channel(Arc::default()));
+    test(&mut Transaction::within(&mut Context::new(
+        registry,
+        (salt, store),
+        Arc::default(),
+        findings,
+        false,
+    )))
+}
+
+fn silent(incarnation: Incarnation) -> Incarnation {
+    ended(incarnation, Ending::Silent)
+}
+
+fn a_failed_transaction_leaves_nothing(registry: &mut Transaction) -> Result<()> {
+    let failure = || Err(Kind::Failed.because("test", ""));
+    for (work, reaction) in [(failure(), Ok(())), (Ok(()), failure())] {
+        let work = |tx: &mut Transaction| tx.save_incarnation(&incarnation("web1", 1)).and(work);
+        let failed = Transaction::commit(registry, work, |tx, _| tx.set_mark(Mark::Paused).and(reaction));
+        assert_eq!(failed.err().map(|failure| failure.code).as_deref(), Some("test"));
+        assert_eq!((registry.mark(Mark::Paused)?, registry.has_incarnations()?), (None, false));
+        assert!(registry.roster.members().is_empty());
     }
-}
-
-fn ended(incarnation: Incarnation) -> Incarnation {
-    Incarnation { end: Some(End { how: Ending::Silent, seq: 9, at: Timestamp::UNIX_EPOCH }), ..incarnation }
-}
-
-fn a_failed_transaction_leaves_nothing(registry: &Registry) -> Result<()> {
-    let failed = registry.atomically(|registry| {
-        registry.set_mark(Mark::Paused, Some(ListenTime(1)))?;
-        Err::<(), _>(Kind::Failed.because("test", ""))
-    });
-    assert_eq!((failed.unwrap_err().code.as_str(), registry.mark(Mark::Paused)?), ("test", None));
     Ok(())
 }
 
-fn a_newer_schema_is_refused(registry: &Registry) -> Result<()> {
+fn a_transaction_returns_what_it_touched(registry: &mut Transaction) -> Result<()> {
+    let work = |tx: &mut Transaction| {
+        tx.save_incarnation(&incarnation("web1", 1))?;
+        tx.set_rule(&id("web2"), Rule::Protect, true)?;
+        tx.set_rule(&id("web3"), Rule::BanId, true)?;
+        tx.log(Event::Banned, None, None, "by the work")
+    };
+    let react = |tx: &Transaction, touched: &Touched| {
+        tx.log(Event::Moved, touched.ids.first(), None, "by a reaction")
+    };
+    let (first, second, touched) = Transaction::commit(registry, work, react)?;
+    assert_eq!((first, second, touched.announcements.len()), (1, 2, 2));
+    assert_eq!(Vec::from_iter(touched.ids), [id("web1"), id("web2")]);
+    assert_eq!(registry.roster.get(&id("web1")).map(|member| member.key), Some(key(1).id()));
+    Ok(())
+}
+
+fn a_newer_schema_is_refused(registry: &mut Transaction) -> Result<()> {
     registry.run("INSERT INTO migrations (version) VALUES (999)", &[])?;
     assert_eq!(registry.atomically(Registry::migrate).unwrap_err().code, "registry-too-new");
     Ok(())
 }
 
-fn ids_are_text_and_sort_by_their_bytes(registry: &Registry) -> Result<()> {
+fn ids_are_text_and_sort_by_their_bytes(registry: &mut Transaction) -> Result<()> {
     let names = ["$1", "'; --", "007", "7", "?1", "B", "a", "b", "É", "é"];
     for (number, name) in (1..).zip(names) {
         registry.save_incarnation(&incarnation(name, number))?;
@@ -106,13 +122,16 @@ fn ids_are_text_and_sort_by_their_bytes(registry: &Registry) -> Result<()> {
     Ok(())
 }
 
-fn an_id_has_one_holder_and_keeps_its_history(registry: &Registry) -> Result<()> {
+fn an_id_has_one_holder_and_keeps_its_history(registry: &mut Transaction) -> Result<()> {
     let (web1, first) = (id("web1"), incarnation("web1", 1));
     registry.save_incarnation(&first)?;
-    assert!(registry.atomically(|registry| registry.save_incarnation(&incarnation("web1", 2))).is_err());
-    assert_eq!(registry.holder(&web1)?.map(|holder| (holder.key, holder.life)), Some((key(1), first.life)));
+    assert!(registry.atomically(|_| registry.save_incarnation(&incarnation("web1", 2))).is_err());
+    assert_eq!(
+        registry.stored_holder(&web1)?.map(|holder| (holder.key, holder.life)),
+        Some((key(1), first.life))
+    );
 
-    registry.save_incarnation(&ended(first))?;
+    registry.save_incarnation(&silent(first))?;
     assert_eq!(registry.departed_since(Timestamp::MIN)?.len(), 1);
     registry.save_incarnation(&incarnation("web1", 2))?;
     assert_eq!(registry.history(&web1)?.into_iter().map(|old| old.key).collect::<Vec<_>>(), [key(2), key(1)]);
@@ -123,7 +142,7 @@ fn an_id_has_one_holder_and_keeps_its_history(registry: &Registry) -> Result<()>
     Ok(())
 }
 
-fn work_adds_up_for_each_store(registry: &Registry) -> Result<()> {
+fn work_adds_up_for_each_store(registry: &mut Transaction) -> Result<()> {
     let (web1, urgent) = (id("web1"), Work { rotation: Urgency::AtOnce, ..Work::reject(true) });
     registry.owe(&web1, urgent)?;
     registry.owe(&web1, Work { rejected: Some(false), ..Work::ACCEPT })?;
@@ -149,23 +168,7 @@ fn work_adds_up_for_each_store(registry: &Registry) -> Result<()> {
     Ok(())
 }
 
-fn grant(name: &str, made: u64, parent: Option<&str>) -> TokenRecord {
-    TokenRecord {
-        id: name.into(),
-        kind: TokenKind::Grant,
-        minion: Some(id(name)),
-        glob: None,
-        pool: Default::default(),
-        parent: parent.map(Into::into),
-        made,
-        expires: Some(Now::default()),
-        uses: 0,
-        max_uses: Some(1),
-        revoked: false,
-    }
-}
-
-fn tokens_are_found_by_secret_and_end_with_their_parent(registry: &Registry) -> Result<()> {
+fn tokens_are_found_by_secret_and_end_with_their_parent(registry: &mut Transaction) -> Result<()> {
     for token in
         [grant("parent", 1, None), grant("used", 2, Some("parent")), grant("unused", 3, Some("parent"))]
     {
@@ -178,35 +181,15 @@ fn tokens_are_found_by_secret_and_end_with_their_parent(registry: &Registry) -> 
     Ok(())
 }
 
-fn holds_rules_and_the_log_are_kept(registry: &Registry) -> Result<()> {
+fn holds_rules_and_the_log_are_kept(registry: &mut Transaction) -> Result<()> {
     let web1 = id("web1");
     for number in 1..=7 {
         let at = ListenTime(number);
-        let (minion, key) = (web1.clone(), key(number as usize));
-        registry.save_hold(&Hold {
-            minion,
-            key,
-            waiting: false,
-            reason: String::new(),
-            source: None,
-            token: None,
-            first_asked: at,
-            last_asked: at,
-            origin: None,
-        })?;
-        let (time, id) = (Timestamp::UNIX_EPOCH, Some(web1.clone()));
-        registry.append(&Entry {
-            seq: number,
-            time,
-            id,
-            event: Event::Held,
-            fingerprint: None,
-            actor: "\0".into(),
-            message: String::new(),
-        })?;
+        registry.save_hold(&Hold::new(&web1, key(number as usize), String::new(), at))?;
+        registry.log(Event::Held, Some(&web1), None, "\0")?;
     }
-    let crowd = registry.crowd(&web1, "nobody")?;
-    assert_eq!((crowd.own, crowd.for_id, crowd.all), (0, 7, 7));
+    let counts = registry.count_holds(&web1, "nobody")?;
+    assert_eq!((counts.own, counts.for_id, counts.all), (0, 7, 7));
     registry.expire_holds(ListenTime(4))?;
     registry.trim_log()?;
     assert_eq!(
@@ -228,7 +211,7 @@ fn holds_rules_and_the_log_are_kept(registry: &Registry) -> Result<()> {
     Ok(())
 }
 
-fn ssh_keys_and_consul_claims_follow_the_incarnation(registry: &Registry) -> Result<()> {
+fn ssh_keys_and_consul_claims_follow_the_incarnation(registry: &mut Transaction) -> Result<()> {
     let (web1, source) = (id("web1"), "192.0.2.1".parse().unwrap());
     registry.save_incarnation(&incarnation("web1", 1))?;
     let publication = Publication { keys: Default::default(), source: Some(source), source_is_own: true };
@@ -258,8 +241,9 @@ fn ssh_keys_and_consul_claims_follow_the_incarnation(registry: &Registry) -> Res
     )?;
     registry.hand_over_consul_claims("i0", "i1")?;
     assert_eq!((registry.claimed_consul_tokens()?.len(), registry.owed_consul_tokens()?.len()), (1, 0));
-    registry.save_incarnation(&ended(incarnation("web1", 1)))?;
-    registry.release_consul_claims(&web1, ListenTime(3))?;
+    registry.save_incarnation(&silent(incarnation("web1", 1)))?;
+    registry.now.listened = ListenTime(3);
+    registry.release_consul_claims(&web1)?;
     let owed = registry.owed_consul_tokens()?;
     assert_eq!((&owed[0].minion, owed[0].since), (&web1, ListenTime(3)));
     registry.forget_consul_token(&owed[0].accessor)?;
@@ -267,7 +251,7 @@ fn ssh_keys_and_consul_claims_follow_the_incarnation(registry: &Registry) -> Res
     Ok(())
 }
 
-fn dead_rows_go_when_they_are_old(registry: &Registry) -> Result<()> {
+fn dead_rows_go_when_they_are_old(registry: &mut Transaction) -> Result<()> {
     let (web1, epoch) = (id("web1"), Now::default());
     registry.add_token(&grant("spent", 1, None), &Secret::random())?;
     registry.save_incarnation(&incarnation("web1", 1))?;
@@ -275,7 +259,7 @@ fn dead_rows_go_when_they_are_old(registry: &Registry) -> Result<()> {
         "i1",
         &Publication { keys: Default::default(), source: None, source_is_own: false },
     )?;
-    registry.save_incarnation(&ended(incarnation("web1", 1)))?;
+    registry.save_incarnation(&silent(incarnation("web1", 1)))?;
     for stamp in [1, 2] {
         let key = key(stamp as usize).id();
         registry.save_share(&Share {
@@ -287,24 +271,23 @@ fn dead_rows_go_when_they_are_old(registry: &Registry) -> Result<()> {
         })?;
     }
     for (cutoff, left) in [(epoch, [1, 1, 2]), (epoch.after(Duration::from_secs(1)), [0, 0, 1])] {
-        assert_eq!(registry.forget_dead_tokens("", 5, cutoff.wall, cutoff)?.as_deref(), Some("spent"));
+        assert_eq!(registry.forget_dead_tokens("", 5, cutoff)?.as_deref(), Some("spent"));
         registry.forget_old_ssh_rows(cutoff.wall, 5)?;
         assert_eq!(["tokens", "ssh_keys", "ssh_shares"].map(|table| registry.count_rows(table)), left);
     }
     assert_eq!(registry.ssh_horizons()?, [(Default::default(), 1)]);
 
     registry.run("INSERT INTO changes (minion, revision) VALUES ('old', 1), ('kept', 2)", &[])?;
-    registry.set_mark(Mark::Revision, Some(ListenTime(super::REVISIONS_KEPT + 2)))?;
+    registry.write_mark(Mark::Revision, Some(ListenTime(super::REVISIONS_KEPT + 2)))?;
     registry.forget_old_changes(5)?;
     assert_eq!(registry.changed_since(0)?, [id("kept")]);
     Ok(())
 }
 
-fn a_copy_is_whole(registry: &Registry) -> Result<()> {
+fn a_copy_is_whole(registry: &mut Transaction) -> Result<()> {
     let ids: Vec<MinionId> = (0..1500).map(|number| id(&format!("web{number:04}"))).collect();
-    registry.atomically(|registry| {
-        ids.iter().try_for_each(|id| registry.set_rule(id, Rule::Protect, true).map(drop))
-    })?;
+    registry
+        .atomically(|_| ids.iter().try_for_each(|id| registry.set_rule(id, Rule::Protect, true).map(drop)))?;
     let folder = tempfile::tempdir().unwrap();
     let copy = Registry::in_file(&folder.path().join("copy.db"), 1)?;
     registry.copy_into(&copy)?;

@@ -1,15 +1,16 @@
-//! How the model's types are stored: each as an integer or a text.
+//! How the model's types are stored: each as one column or several, which hold integers and texts.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use saltward_base::{Kind, Result, text};
+use saltward_base::{Failure, Kind, Result, text};
 use saltward_consul::Accessor;
-use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind};
+use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind, ssh};
 use saltward_salt::{Fingerprint, Folder, KeyText};
 
-use crate::model::{Ending, Event, ListenTime, Urgency, millis};
+use crate::model::*;
 
 #[derive(Clone, Debug, Default)]
 pub enum Value {
@@ -20,88 +21,92 @@ pub enum Value {
 }
 
 pub trait ToValue {
-    fn to_value(&self) -> Value;
+    fn put(&self, row: &mut Vec<Value>);
 }
 
-pub trait FromValue: Sized {
-    fn from_value(value: Value) -> Option<Self>;
+pub trait FromValue: ToValue + Sized {
+    fn take(row: &mut Row) -> Result<Self>;
+
+    /// How many columns it takes.
+    fn width() -> usize {
+        1
+    }
+}
+
+/// A struct whose columns have the same names in every statement.
+pub trait Record: FromValue {
+    fn columns() -> &'static str;
 }
 
 /// One row of a result, read from left to right.
-pub struct Row(pub std::vec::IntoIter<Value>);
+pub type Row = std::vec::IntoIter<Value>;
 
-impl Row {
-    pub fn take<T: FromValue>(&mut self) -> Result<T> {
-        self.0.next().and_then(T::from_value).ok_or_else(|| {
-            let name =
-                std::any::type_name::<T>().rsplit("::").next().unwrap_or_default().trim_end_matches('>');
-            Kind::Failed
-                .because(
-                    "registry-damaged",
-                    format_args!("the registry holds something that is not a valid {name}"),
-                )
-                .next("Stop the server and restore the registry from a backup.")
-        })
-    }
-
-    /// Two columns: a key's identity and its text.
-    pub fn take_key(&mut self) -> Result<KeyText> {
-        Ok(KeyText::stored(self.take()?, &self.take::<String>()?))
-    }
+pub fn values(parameters: &[&dyn ToValue]) -> Vec<Value> {
+    let mut row = Vec::new();
+    parameters.iter().for_each(|parameter| parameter.put(&mut row));
+    row
 }
 
-impl<T: ToValue> ToValue for Option<T> {
-    fn to_value(&self) -> Value {
-        self.as_ref().map_or(Value::Null, T::to_value)
-    }
-}
-
-impl<T: FromValue> FromValue for Option<T> {
-    fn from_value(value: Value) -> Option<Self> {
-        match value {
-            Value::Null => Some(None),
-            value => T::from_value(value).map(Some),
-        }
-    }
-}
-
-/// Stored as its JSON.
-pub struct Json<T>(pub T);
-
-impl<T: serde::Serialize> ToValue for Json<T> {
-    fn to_value(&self) -> Value {
-        serde_json::to_string(&self.0).map_or(Value::Null, Value::Text)
-    }
-}
-
-impl<T: serde::de::DeserializeOwned> FromValue for Json<T> {
-    fn from_value(value: Value) -> Option<Self> {
-        serde_json::from_str(&String::from_value(value)?).ok().map(Self)
-    }
+fn damaged(name: &str) -> Failure {
+    let cause = format!("the registry holds something that is not a valid {name}");
+    Kind::Failed
+        .because("registry-damaged", cause)
+        .next("Stop the server and restore the registry from a backup.")
 }
 
 impl ToValue for &str {
-    fn to_value(&self) -> Value {
-        Value::Text((*self).to_owned())
+    fn put(&self, row: &mut Vec<Value>) {
+        row.push(Value::Text((*self).to_owned()));
     }
+}
+
+/// Implements both traits, from what a value of the type writes and how a row is read.
+macro_rules! stored {
+    (<$($generic:ident),*> $type:ty, $width:expr, $put:expr, $take:expr) => {
+        impl<$($generic: FromValue),*> ToValue for $type {
+            fn put(&self, row: &mut Vec<Value>) {
+                ($put as fn(&Self, &mut Vec<Value>))(self, row)
+            }
+        }
+
+        impl<$($generic: FromValue),*> FromValue for $type {
+            fn take(row: &mut Row) -> Result<Self> {
+                ($take as fn(&mut Row) -> Result<Self>)(row)
+            }
+
+            fn width() -> usize {
+                $width
+            }
+        }
+    };
 }
 
 macro_rules! stored_as {
     ($variant:ident, $($type:ty),+: $write:expr, $read:expr) => {$(
-        impl ToValue for $type {
-            fn to_value(&self) -> Value {
-                let write: fn(&Self) -> _ = $write;
-                Value::$variant(write(self))
-            }
-        }
-
-        impl FromValue for $type {
-            fn from_value(value: Value) -> Option<Self> {
-                let Value::$variant(stored) = value else { return None };
-                Some(stored).and_then($read)
-            }
-        }
+        stored!(<> $type, 1, |it, row| row.push(Value::$variant(($write as fn(&Self) -> _)(it))), |row| {
+            let stored = if let Some(Value::$variant(stored)) = row.next() { Some(stored) } else { None };
+            stored.and_then($read).ok_or_else(|| damaged(stringify!($type)))
+        });
     )+};
+}
+
+/// Each field is in the column of its name, or else `in` the columns that are given.
+macro_rules! record {
+    ($type:ident: $($field:ident $(in $columns:expr)?),+) => {
+        stored!(<> $type, 0 $(+ width_of(|it: &Self| &it.$field))+, |it, row| { $(it.$field.put(row);)+ }, |row| {
+            Ok(Self { $($field: FromValue::take(row)?),+ })
+        });
+
+        impl Record for $type {
+            fn columns() -> &'static str {
+                once!([$([$($columns,)? stringify!($field)][0]),+].join(", "))
+            }
+        }
+    };
+}
+
+fn width_of<R, T: FromValue>(_field: fn(&R) -> &T) -> usize {
+    T::width()
 }
 
 fn signed(number: u64) -> i64 {
@@ -115,9 +120,44 @@ stored_as!(Text, Fingerprint: ToString::to_string, |text| Some(text.into()));
 stored_as!(Text, Ending, Event, Folder, TokenKind: text::name_of, |name| text::named(&name).ok());
 stored_as!(Integer, u64: |&number| signed(number), |number| number.try_into().ok());
 stored_as!(Integer, bool: |&flag| flag.into(), |number| Some(number != 0));
-stored_as!(Integer, ListenTime: |watch| signed(watch.0), |number| number.try_into().ok().map(ListenTime));
+stored_as!(Integer, ListenTime: |time| signed(time.0), |number| number.try_into().ok().map(ListenTime));
 stored_as!(Integer, Timestamp: |time| time.as_second(), |second| Timestamp::from_second(second).ok());
 stored_as!(Integer, Duration: |&span| signed(millis(span)), |number| number.try_into().ok().map(Duration::from_millis));
 stored_as!(Integer, Urgency: |&urgency| urgency as i64, |number| {
     [Urgency::Never, Urgency::Batched, Urgency::AtOnce].into_iter().find(|&urgency| urgency as i64 == number)
 });
+stored_as!(Text, Failure, Presence, PingRequest, PingOutcome, ssh::Keys, Arc<ssh::Member>:
+    |it| serde_json::to_string(it).unwrap_or_default(), |json| serde_json::from_str(&json).ok());
+
+stored!(<T> Option<T>, T::width(), |it, row| match it {
+    Some(it) => it.put(row),
+    None => row.resize(row.len() + T::width(), Value::Null),
+}, |row| match row.as_slice() {
+    [Value::Null, ..] => Ok(row.nth(T::width() - 1).and(None)),
+    _ => T::take(row).map(Some),
+});
+stored!(<A, B> (A, B), A::width() + B::width(), |(a, b), row| _ = (a.put(row), b.put(row)), |row| {
+    Ok((A::take(row)?, B::take(row)?))
+});
+stored!(<> KeyText, 2, |key, row| row.extend(values(&[&key.id(), &key.as_str()])), |row| {
+    Ok(KeyText::stored(KeyId::take(row)?, &String::take(row)?))
+});
+
+record!(AesRotations: owed in "rotations_owed", urgent in "rotations_urgent", done in "rotations_done",
+    done_at in "rotated_at");
+record!(End: how in "ending", seq in "ended", at in "ended_at");
+record!(Entry: seq, time, id in "minion", event, fingerprint, actor, message);
+record!(Hold: minion, key in "key_id, key_text", waiting, reason, source, token, first_asked, last_asked, origin);
+record!(Incarnation: id, minion, key in "key_id, key_text", pool, token, managed, unexplained, began, since,
+    life in Liveness::columns(), end in End::columns());
+record!(Liveness: beat_at, interval in "beat_every", seen_at, last_seen, cloned_at, run in "run_at, run",
+    other_run_at, sound_at);
+record!(Master: number, name, store, cluster, listening_since, gained_key in "gained_key_at, gained_key", presence);
+record!(Now: wall in "expires_at", listened in "expires_watch");
+record!(OwedToken: accessor, auth_method, minion in "incarnations.minion", since in "owed_since");
+record!(Publication: keys, source, source_is_own);
+record!(Share: id in "minion", key in "key_id", pool, stamp, member);
+record!(StaleCache: minion, owed, failure);
+record!(TokenRecord: id, kind, minion, glob in "pattern", pool, parent, made, expires in Now::columns(),
+    uses, max_uses, revoked);
+record!(Work: set_accepted, clear_pending, clear_denied, forget_cache, rotation, rejected, attempted);

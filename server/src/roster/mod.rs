@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use saltward_base::{Failure, lock};
+use saltward_base::{Failure, Kind, lock};
 use saltward_proto::messages::Heartbeat;
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, HashType};
@@ -29,7 +29,7 @@ pub struct Member {
     /// What its agent says keeps the minion from signing in.
     pub fault: Option<Arc<str>>,
     runs: Runs,
-    /// Salt denied this key, that has been mended, and the agent has yet to hear of it.
+    /// Salt denied this key, that has been fixed, and the agent has yet to hear of it.
     restart_minion: bool,
     unsaved: bool,
     newly_cloned: bool,
@@ -80,6 +80,15 @@ impl Roster {
 
     pub fn get(&self, id: &MinionId) -> Option<Member> {
         self.members().get(id).cloned()
+    }
+
+    pub fn with_latest_life(&self, mut incarnation: Incarnation) -> Incarnation {
+        if let Some(member) =
+            self.members().get(&incarnation.minion).filter(|it| it.incarnation == incarnation.id)
+        {
+            incarnation.life.merge(&member.record.life);
+        }
+        incarnation
     }
 
     /// Takes over what the registry says of `id`, keeping any newer signs of life.
@@ -136,9 +145,9 @@ impl Roster {
     }
 
     /// Takes in the signs of life that other servers have saved.
-    pub fn heard_elsewhere(&self, lives: Vec<(MinionId, String, Liveness)>) {
+    pub fn heard_elsewhere(&self, lives: Vec<((MinionId, String), Liveness)>) {
         let mut members = self.members();
-        for (id, incarnation, life) in lives {
+        for ((id, incarnation), life) in lives {
             let Some(member) = members.get_mut(&id).filter(|member| member.incarnation == incarnation) else {
                 continue;
             };
@@ -209,4 +218,9 @@ impl Roster {
         member.unsaved = true;
         Some(change(member))
     }
+}
+
+pub fn not_enrolled(id: &MinionId) -> Failure {
+    let cause = format!("this machine's key is not enrolled as {id}");
+    Kind::Refused.because("not-enrolled", cause).next("Run saltward-agent enroll to learn why.")
 }

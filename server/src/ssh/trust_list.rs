@@ -92,7 +92,7 @@ impl TrustList {
         }
     }
 
-    /// For a server that has missed departures which are now forgotten, and so must read every share anew.
+    /// For a server that has missed departures which are now forgotten, and so must read every share again.
     pub fn clear(&self) {
         let all = &mut *lock(&self.all);
         (all.pools, all.last_stamp) = Default::default();

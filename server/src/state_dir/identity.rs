@@ -20,8 +20,7 @@ pub struct IdentityFile {
 
 impl IdentityFile {
     pub fn load_or_make(path: &Path, registry: &Registry) -> Result<Self> {
-        let (own, others): (Vec<_>, Vec<_>) =
-            registry.masters()?.into_iter().partition(|master| master.number == registry.master);
+        let others: Vec<_> = registry.other_masters().collect();
         let copy_it = |fault: &str| {
             Kind::Config
                 .because(
@@ -66,7 +65,8 @@ impl IdentityFile {
         let keyring = Arc::new(Keyring::default());
         keyring.set(pem.expose()).map_err(|failure| unusable(path, &failure))?;
         let known: Vec<_> = others.iter().flat_map(|master| &master.presence.pins).collect();
-        if own.is_empty() && !known.is_empty() && !keyring.pins().iter().any(|pin| known.contains(&pin)) {
+        let is_new = registry.own_master().is_none();
+        if is_new && !known.is_empty() && !keyring.pins().iter().any(|pin| known.contains(&pin)) {
             return Err(copy_it("holds another key than the other servers have"));
         }
         backed_up.map_or(Ok(()), |_| registry.forget_backed_up_identity())?;

@@ -12,11 +12,10 @@ use saltward_base::{IoContext, Kind, Result, text};
 use saltward_proto::Secret;
 pub use socket::Socket;
 
-use crate::model::ListenTime;
 use crate::registry::{self, Mark, Registry};
 use crate::settings::{Database, Settings};
 
-const REGISTRY: &str = "registry.db";
+pub const REGISTRY: &str = "registry.db";
 
 /// Holds this master's number, by which a shared registry knows it.
 const MASTER_ID: &str = "master-id";
@@ -59,7 +58,7 @@ impl StateDir {
         let file = self.path.join(REGISTRY).exists().then(|| self.file()).transpose()?;
         let shared = Registry::in_postgres(database, self.master_number(file.as_ref())?)?;
         if let Some(file) = file
-            && shared.masters()?.is_empty()
+            && shared.masters().is_empty()
             && file.last_seq()? > 0
         {
             return Err(Kind::Config
@@ -88,8 +87,8 @@ impl StateDir {
             std::os::unix::fs::chown(&path, Some(owner.uid), None).or_cannot("change the owner of", &path)?;
         }
         let shared = Registry::in_postgres(database, self.master_number(Some(&file))?)?;
-        let copied = if shared.masters()?.is_empty() {
-            file.atomically(|file| file.set_mark(Mark::Migrated, None))?;
+        let copied = if shared.masters().is_empty() {
+            file.set_migrated(false)?;
             Some(file.copy_into(&shared)?)
         } else if shared.continues(&file)? {
             None
@@ -98,7 +97,7 @@ impl StateDir {
                 .because("database-in-use", "that database holds another registry, and two cannot be merged")
                 .next("Name an empty database. To join that one instead, set database in server.toml."));
         };
-        file.atomically(|file| file.set_mark(Mark::Migrated, Some(ListenTime(0)))).map(|()| copied)
+        file.set_migrated(true).map(|()| copied)
     }
 
     /// The bytes of a backup of the registry that a server has open in `folder`.
@@ -114,7 +113,7 @@ impl StateDir {
         let registry =
             Registry::in_file(&self.path.join(REGISTRY), self.stored_number()?.unwrap_or_else(new_number))?;
         // Where a backup of several masters is restored, the next start must be the same one of them.
-        if registry.masters()?.len() > 1 {
+        if registry.masters().len() > 1 {
             self.master_number(Some(&registry))?;
         }
         Ok(registry)

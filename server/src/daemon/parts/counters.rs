@@ -5,7 +5,7 @@ use prometheus_client::metrics::family::Family;
 use saltward_base::text;
 use saltward_proto::messages::Outcome;
 
-use crate::guardian::Announcement;
+use crate::model::Announcement;
 
 pub type Label = [(&'static str, String); 1];
 

@@ -6,5 +6,6 @@ pub mod deployment;
 pub mod master;
 pub mod outbox;
 pub mod progress;
+pub mod readers;
 pub mod troubles;
 pub mod writer;

@@ -12,8 +12,7 @@ use saltward_proto::MinionId;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use crate::guardian::Announcement;
-use crate::model::Event;
+use crate::model::{Announcement, Event};
 
 /// A turn that has more to announce than this was bulk work.
 const MOST_PROMPT: usize = 8;

@@ -5,19 +5,25 @@ use std::time::{Duration, Instant};
 
 use saltward_base::span::Span;
 use saltward_base::{Failure, Kind, Result, lock};
-use tokio::time::sleep;
+use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio::time::{sleep, timeout};
 
 use super::clock::Clock;
 use super::counters::Counters;
 use super::outbox::Outbox;
-use crate::guardian::{CatchUp, Guardian, Next, SETTLE_PATIENCE, UNSETTLED};
+use crate::guardian::{Guardian, Next};
+use crate::keys::UNSETTLED;
 use crate::model::{ListenTime, Now};
+use crate::registry::{Context, Transaction};
 
 /// The code of the failure while one turn does not end.
 pub const STUCK: &str = "stuck";
 
 /// No turn takes this long unless a disk or the database hangs.
 const LONGEST_TURN: Duration = Duration::from_secs(30);
+
+/// How long a reader waits for the turn that is under way.
+const READER_PATIENCE: Duration = Duration::from_millis(250);
 
 /// How often work that waits for something looks again.
 pub const POLL: Duration = Duration::from_millis(50);
@@ -28,10 +34,16 @@ const BULK_TURN: Duration = Duration::from_millis(40);
 /// The smallest batch, which is also the first, and the largest. A run of cheap ids may end at any time.
 const BATCHES: [usize; 2] = [8, 200];
 
+/// Work that only reads, and can be sent to another thread.
+pub trait View<T>: FnOnce(&Context) -> Result<T> + Send + 'static {}
+impl<T, F: FnOnce(&Context) -> Result<T> + Send + 'static> View<T> for F {}
+
 pub struct Writer {
     /// Fair, so that a flood of requests cannot starve the timers.
     guardian: Arc<tokio::sync::Mutex<Guardian>>,
     turn_began: Mutex<Option<ListenTime>>,
+    /// Written during each turn. Unlike the guardian, it has no queue of turns.
+    in_turn: RwLock<()>,
     clock: Clock,
     /// What turns have to announce.
     pub outbox: Outbox,
@@ -40,8 +52,8 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(guardian: Guardian, clock: Clock) -> Self {
-        let (turn_began, outbox, counters) = Default::default();
-        Self { guardian: Arc::new(guardian.into()), turn_began, clock, outbox, counters }
+        let (turn_began, in_turn, outbox, counters) = Default::default();
+        Self { guardian: Arc::new(guardian.into()), turn_began, in_turn, clock, outbox, counters }
     }
 
     pub fn now(&self) -> Now {
@@ -56,48 +68,65 @@ impl Writer {
         let turn = async {
             let (writer, mut guardian) = (self.clone(), self.guardian.clone().lock_owned().await);
             let work = tokio::task::spawn_blocking(move || {
-                let now = writer.now();
-                *lock(&writer.turn_began) = Some(now.listened);
-                let result = work(guardian.at(now));
+                *lock(&writer.turn_began) = Some(writer.now().listened);
+                let _in_turn = writer.in_turn.blocking_write();
+                let result = work(guardian.at(writer.now()));
                 *lock(&writer.turn_began) = None;
-                writer.clock.catch_up(guardian.watch());
-                let announcements = guardian.take_announcements();
+                writer.clock.catch_up(guardian.context().now.listened);
+                let announcements = guardian.end_turn();
                 announcements.iter().for_each(|announcement| writer.counters.count(announcement));
-                if !guardian.dry_run {
+                if !guardian.context().dry_run {
                     writer.outbox.post(announcements);
                 }
                 result
             });
             work.await.map_err(|error| Kind::Failed.because("internal", error))?
         };
+        self.unless_stuck(turn).await
+    }
+
+    /// A turn that only reads.
+    pub async fn look<T: Send + 'static>(self: &Arc<Self>, read: impl View<T>) -> Result<T> {
+        self.turn(|guardian| read(guardian.context())).await
+    }
+
+    /// A turn that is one transaction.
+    pub async fn transact<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.turn(|guardian| guardian.transact(work)).await
+    }
+
+    /// No turn begins while the result is held. It is `None` if the turn that is under way is a slow one.
+    pub async fn between_turns(&self) -> Option<RwLockReadGuard<'_, ()>> {
+        timeout(READER_PATIENCE, self.in_turn.read()).await.ok()
+    }
+
+    /// Gives up on `work` once any one turn has lasted for `time`.
+    pub async fn unless_hung<T>(&self, time: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let hung = async {
+            while !self.has_turn_lasted(time) {
+                sleep(Duration::from_secs(1)).await;
+            }
+        };
         tokio::select! {
             biased;
-            result = turn => result,
-            () = self.until_a_turn_lasts(LONGEST_TURN) => Err(stuck()),
+            done = work => Some(done),
+            () = hung => None,
         }
+    }
+
+    pub async fn unless_stuck<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.unless_hung(LONGEST_TURN, work).await.unwrap_or_else(|| Err(stuck()))
+    }
+
+    pub fn check_not_stuck(&self) -> Result<()> {
+        if self.has_turn_lasted(LONGEST_TURN) { Err(stuck()) } else { Ok(()) }
     }
 
     fn has_turn_lasted(&self, time: Duration) -> bool {
         lock(&self.turn_began).is_some_and(|began| self.now().listened - began >= time)
-    }
-
-    async fn until_a_turn_lasts(&self, time: Duration) {
-        while !self.has_turn_lasted(time) {
-            sleep(Duration::from_secs(1)).await;
-        }
-    }
-
-    /// A turn in `actor`'s name, tried again while someone else's change to the store is settling.
-    pub async fn act<T, W>(self: &Arc<Self>, actor: &Arc<str>, work: W) -> Result<T>
-    where
-        T: Send + 'static,
-        W: FnOnce(&mut Guardian) -> Result<T> + Clone + Send + 'static,
-    {
-        until_settled(SETTLE_PATIENCE, || {
-            let (actor, work) = (actor.clone(), work.clone());
-            self.turn(move |guardian| work(guardian.on_behalf_of(&actor)))
-        })
-        .await
     }
 
     /// Takes turn after turn until `step` needs no more, and returns `state` with how the last one went.
@@ -105,14 +134,14 @@ impl Writer {
     pub async fn in_turns<S, F>(self: &Arc<Self>, mut state: S, step: F) -> Result<(S, Result<()>)>
     where
         S: Send + 'static,
-        F: Fn(&mut Guardian, &mut S, usize) -> Result<Next> + Clone + Send + 'static,
+        F: Fn(&mut S, &mut Guardian, usize) -> Result<Next> + Clone + Send + 'static,
     {
         let mut batch = BATCHES[0];
         loop {
             let step = step.clone();
             let turn = self.turn(move |guardian| {
                 let began = Instant::now();
-                Ok((step(guardian, &mut state, batch), began.elapsed(), state))
+                Ok((step(&mut state, guardian, batch), began.elapsed(), state))
             });
             let (next, took, rest) = turn.await?;
             state = rest;
@@ -124,41 +153,25 @@ impl Writer {
         }
     }
 
-    /// Does `work` for all of `items`, a batch in each turn, and returns the result of each batch.
-    pub async fn in_batches<I, T>(
+    /// Does `work` for all of `items`, a batch in each turn.
+    pub async fn in_batches<I: Send + 'static, T: 'static>(
         self: &Arc<Self>,
         items: Vec<I>,
         work: fn(&mut Guardian, &[I]) -> Result<T>,
-    ) -> Result<Vec<T>>
-    where
-        I: Send + 'static,
-        T: Send + 'static,
-    {
-        if items.is_empty() {
-            return Ok(Vec::new());
-        }
-        let step =
-            move |guardian: &mut Guardian, (items, results): &mut (std::vec::IntoIter<I>, Vec<T>), batch| {
-                results.push(work(guardian, &items.take(batch).collect::<Vec<_>>())?);
-                Ok(Next::turn_if(items.len() > 0))
-            };
-        let ((_, results), ended) = self.in_turns((items.into_iter(), Vec::new()), step).await?;
-        ended.map(|()| results)
+    ) -> Result<()> {
+        let step = move |items: &mut std::vec::IntoIter<I>, guardian: &mut Guardian, batch| {
+            work(guardian, &items.take(batch).collect::<Vec<_>>()).map(|_| Next::turn_if(items.len() > 0))
+        };
+        if items.is_empty() { Ok(()) } else { self.in_turns(items.into_iter(), step).await?.1 }
     }
 
-    pub async fn finish_owed_work(self: &Arc<Self>) -> Result<()> {
-        let ids = self.turn(Guardian::ids_with_work).await?;
-        self.in_batches(ids, Guardian::reconcile).await.map(drop)
-    }
-
-    /// Has recent changes to the store judged, so that what follows shows what `salt-key` just did.
-    pub async fn catch_up(self: &Arc<Self>) {
-        // If judging fails, so does the duty that does it, and `status` must still work in order to say so.
-        self.in_turns(CatchUp::default(), Guardian::catch_up).await.ok();
+    pub async fn finish_owed_work(self: Arc<Self>) -> Result<()> {
+        let ids = self.turn(|guardian| guardian.synced()?.ids_with_work()).await?;
+        self.in_batches(ids, Guardian::reconcile).await
     }
 }
 
-pub fn stuck() -> Failure {
+fn stuck() -> Failure {
     let cause = format!("Salt's key store or the registry has not answered for {}", Span(LONGEST_TURN));
     let next = "Check their disks and mounts. Heartbeats are still heard, and no key is changed meanwhile.";
     Kind::Unreachable.because(STUCK, cause).next(next)

@@ -12,10 +12,12 @@ use saltward_proto::messages::{
 use saltward_proto::pace::Backoff;
 use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
 use saltward_proto::{KeyId, MinionId};
-use saltward_salt::{FingerprintPrefix, KeyText, MasterConfig};
+use saltward_salt::{KeyText, MasterConfig};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::commands::enrol::{Answer, Request};
+use crate::commands::{consul, provisioner, read_back, ssh};
 use crate::daemon::net::budget::Budget;
 use crate::daemon::net::http::{Peer, Routes};
 use crate::daemon::net::limiter::{Limiter, network_of};
@@ -24,15 +26,13 @@ use crate::daemon::parts::writer::until_settled;
 use crate::daemon::server::Server;
 use crate::daemon::tasks::consul_tokens::ConsulTokens;
 use crate::daemon::tasks::pinger::Verifier;
-use crate::guardian::{Answer, Ask, CACHE_PATIENCE, Guardian, SETTLE_PATIENCE, not_enrolled};
+use crate::guardian::{CACHE_PATIENCE, Guardian, REPLICATION_PATIENCE, SETTLE_PATIENCE};
 use crate::model::{MasterState, millis};
+use crate::roster::not_enrolled;
 use crate::ssh::TrustList;
 
 /// How long a request waits for news before it is answered with none. NAT gateways forget idle connections.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
-
-/// How long an enrolment waits for the other masters to write its key.
-const SPREAD_PATIENCE: Duration = Duration::from_secs(15);
 
 /// What only the TLS port needs.
 struct Port {
@@ -73,44 +73,7 @@ pub fn routes(
 async fn enroll(port: Arc<Port>, peer: Peer, request: Enroll) -> Result<Enrolment> {
     let server = &port.server;
     let (deployment, id) = (server.deployment(), request.id.clone());
-    let answer = port
-        .within_rate(&peer, async {
-            let (proved, key) = (proved_key(&peer)?, KeyText::parse(&request.public_key)?);
-            key.check_usable()?;
-            if key.id() != proved {
-                return Err(Kind::Refused.because(
-                    "key-mismatch",
-                    "the key in the request is not the one that the connection proved",
-                ));
-            }
-            let endorsed_by = request
-                .endorsement
-                .and_then(|endorsement| endorsement.signer(&request.id, proved, &deployment.contact.pins));
-            let ask = Ask {
-                id: request.id,
-                key,
-                secret: request.secret,
-                endorsed_by,
-                run: request.run,
-                is_repeat: request.is_repeat,
-                source: peer.address.map(network_of),
-            };
-            // A machine can rotate its key, or ask again, as often as it likes.
-            let is_of_use = |answer: &Answer| {
-                answer.outcome.is_enrolled()
-                    && !matches!(answer.outcome, Outcome::Unchanged | Outcome::Rotated)
-            };
-            let asked = ask.clone();
-            let answer = port.act_for(&peer, is_of_use, move |guardian| guardian.enrol(&asked)).await?;
-            if answer.awaits_cache {
-                let check = |Ask { id, key, .. }| {
-                    server.writer.turn(move |guardian| guardian.check_accepted(&id, &key))
-                };
-                until_settled(CACHE_PATIENCE, || check(ask.clone())).await?;
-            }
-            Ok(answer)
-        })
-        .await?;
+    let answer = port.within_rate(&peer, decide_enrolment(&port, &peer, request)).await?;
     if answer.is_new_failure {
         port.limiter.count_failure(peer.address);
     }
@@ -120,21 +83,15 @@ async fn enroll(port: Arc<Port>, peer: Peer, request: Enroll) -> Result<Enrolmen
     if answer.outcome.is_enrolled() && server.settings().database.is_some() {
         warnings.extend(await_other_masters(server, id).await);
     }
-    let key = if answer.outcome.is_enrolled() {
-        Some(server.master.read_pki(MasterConfig::public_key).await)
-    } else {
-        None
-    };
-    let master = key.map(|key| {
-        let key = key.unwrap_or_else(|failure| {
-            warnings.push(format!("the master's public key is not installed: {}", failure.message));
-            None
-        });
-        Master {
-            public_key: key.filter(|_| !deployment.master_keys_differ).map(|key| key.as_str().to_owned()),
-            port: server.master.config.port,
-        }
-    });
+    let mut master = None;
+    if answer.outcome.is_enrolled() {
+        let key = server.master.read_pki(MasterConfig::public_key).await;
+        let failure = key.as_ref().err().map(|failure| &failure.message);
+        warnings.extend(failure.map(|cause| format!("the master's public key is not installed: {cause}")));
+        let key = key.unwrap_or_default().filter(|_| !deployment.master_keys_differ);
+        let public_key = key.map(|key| key.as_str().to_owned());
+        master = Some(Master { public_key, port: server.master.config.port });
+    }
     Ok(Enrolment {
         outcome: answer.outcome,
         obstacle: answer.obstacle,
@@ -146,14 +103,42 @@ async fn enroll(port: Arc<Port>, peer: Peer, request: Enroll) -> Result<Enrolmen
     })
 }
 
+async fn decide_enrolment(port: &Port, peer: &Peer, request: Enroll) -> Result<Answer> {
+    let Enroll { id, public_key, secret, endorsement, run, is_repeat, .. } = request;
+    let (proved, key) = (proved_key(peer)?, KeyText::parse(&public_key)?);
+    key.check_usable()?;
+    if key.id() != proved {
+        let cause = "the key in the request is not the one that the connection proved";
+        return Err(Kind::Refused.because("key-mismatch", cause));
+    }
+    let endorsed_by =
+        endorsement.and_then(|it| it.signer(&id, proved, &port.server.deployment().contact.pins));
+    let (source, own) = (peer.address.map(network_of), (id.clone(), key.clone()));
+    let request = Request { id, key, secret, endorsed_by, run, is_repeat, source };
+    // A machine can rotate its key, or ask again, as often as it likes.
+    let is_of_use = |it: &Answer| {
+        it.outcome.is_enrolled() && !matches!(it.outcome, Outcome::Unchanged | Outcome::Rotated)
+    };
+    let answer = port.act_for(peer, is_of_use, move |guardian| guardian.enrol(&request)).await?;
+    if answer.awaits_cache {
+        let check = |(id, key)| port.server.writer.look(move |cx| read_back::check_accepted(cx, &id, &key));
+        until_settled(CACHE_PATIENCE, || check(own.clone())).await?;
+    }
+    Ok(answer)
+}
+
 /// The minion may try any master first. Returns a warning if one has not taken its key in time.
 async fn await_other_masters(server: &Arc<Server>, id: MinionId) -> Option<String> {
-    let deadline = Instant::now() + SPREAD_PATIENCE;
+    let deadline = Instant::now() + REPLICATION_PATIENCE;
     let mut backoff = Backoff::between(Duration::from_millis(5), Duration::from_secs(1));
     loop {
         let id = id.clone();
-        let behind = server.writer.turn(move |guardian| guardian.masters_behind(&id)).await;
-        match behind {
+        let behind = server.writer.look(move |cx| {
+            let (absent, behind) = (cx.absent_masters()?, cx.masters_owed(&id)?);
+            let names: Vec<_> = behind.iter().map(|master| master.name.clone()).collect();
+            Ok((names, behind.iter().any(|master| !absent.contains(master))))
+        });
+        match behind.await {
             Ok((names, _)) if names.is_empty() => return None,
             Ok((names, is_connected)) if !is_connected || Instant::now() >= deadline => {
                 return Some(format!("the key has yet to reach the master {}", names.join(", ")));
@@ -223,27 +208,23 @@ async fn verify(port: Arc<Port>, peer: Peer, Verify { id }: Verify) -> Result<Ve
     Ok(Verified { signed_in: obstacle.is_none(), obstacle })
 }
 
-async fn grant(port: Arc<Port>, peer: Peer, Grant { credential, id, ttl }: Grant) -> Result<Granted> {
+async fn grant(port: Arc<Port>, peer: Peer, request: Grant) -> Result<Granted> {
     let contact = port.server.deployment().contact.clone();
-    let work = move |guardian: &mut Guardian| guardian.grant_for_provisioner(&credential, &id, ttl, contact);
+    let work =
+        move |guardian: &mut Guardian| guardian.transact(|tx| provisioner::grant(tx, request, contact));
     let new = port.within_rate(&peer, port.act_for(&peer, |_| true, work)).await?;
     Ok(Granted { token: new.token, token_id: new.token_id.unwrap_or_default() })
 }
 
-async fn retire(
-    port: Arc<Port>,
-    peer: Peer,
-    Retire { credential, id, fingerprint }: Retire,
-) -> Result<Retired> {
-    let fingerprint: FingerprintPrefix =
-        fingerprint.parse().map_err(|cause| Kind::Usage.because("bad-request", cause))?;
-    let work = move |guardian: &mut Guardian| guardian.retire_for_provisioner(&credential, &id, &fingerprint);
+async fn retire(port: Arc<Port>, peer: Peer, request: Retire) -> Result<Retired> {
+    let key = request.fingerprint.parse().map_err(|cause| Kind::Usage.because("bad-request", cause))?;
+    let work = move |guardian: &mut Guardian| guardian.retire(&request.credential, &request.id, &key);
     Ok(Retired { retired: port.within_rate(&peer, port.act_for(&peer, |&retired| retired, work)).await? })
 }
 
 async fn publish_ssh_keys(port: Arc<Port>, peer: Peer, request: Publish) -> Result<Published> {
     let (key, source) = (port.enrolled_key(&peer, &request.id)?, peer.address);
-    let work = move |guardian: &mut Guardian| guardian.publish_ssh_keys(key, source, request);
+    let work = move |guardian: &mut Guardian| guardian.transact(|tx| ssh::publish(tx, key, source, request));
     port.within_rate(&peer, port.act_for(&peer, |()| false, work)).await.map(|()| Published {})
 }
 
@@ -270,16 +251,13 @@ async fn await_ssh_changes(port: Arc<Port>, peer: Peer, request: AwaitChanges) -
     }
 }
 
-async fn bind_tokens(
-    port: Arc<Port>,
-    peer: Peer,
-    BindTokens { id, secrets }: BindTokens,
-) -> Result<BoundTokens> {
+async fn bind_tokens(port: Arc<Port>, peer: Peer, request: BindTokens) -> Result<BoundTokens> {
+    let BindTokens { id, secrets } = request;
     let key = port.enrolled_key(&peer, &id)?;
     let tokens = port.within_rate(&peer, port.consul_tokens.identify(&port.server, &secrets)).await?;
     let bound = tokens.len();
-    port.act_for(&peer, |()| false, move |guardian| guardian.bind_consul_tokens(&id, key, &tokens)).await?;
-    Ok(BoundTokens { bound })
+    let work = move |guardian: &mut Guardian| guardian.transact(|tx| consul::bind(tx, &id, key, &tokens));
+    port.act_for(&peer, |()| false, work).await.map(|()| BoundTokens { bound })
 }
 
 fn proved_key(peer: &Peer) -> Result<KeyId> {

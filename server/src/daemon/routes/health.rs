@@ -24,7 +24,7 @@ pub fn route(server: &Arc<Server>) -> MethodRouter {
         let look = async {
             let mut last = last_look.lock().await;
             if last.is_none_or(|(at, _)| at.elapsed() >= LASTS) {
-                let is_readable = server.writer.turn(|guardian| guardian.registry().last_seq()).await.is_ok();
+                let is_readable = server.writer.look(|cx| cx.last_seq()).await.is_ok();
                 *last = Some((Instant::now(), is_readable));
             }
             last.is_some_and(|(_, is_readable)| is_readable)

@@ -36,34 +36,22 @@ async fn render(server: &Arc<Server>) -> Result<String> {
     for problem in status.problems {
         problems.get_or_create(&[("code", problem.code)]).inc();
     }
-    let flag = |is_set: bool| ConstGauge::new(i64::from(is_set));
     let Counters { heartbeats, rate_limited, enrolments, events } = &server.writer.counters;
 
     let mut registry = Registry::with_prefix("saltward");
     registry.register("keys", "Keys and holds, by state", keys);
     registry.register("problems", "Things that need an operator, by code", problems);
-    registry.register(
-        "paused",
-        "1 while an operator or a mass disappearance has paused saltward",
-        flag(status.paused),
-    );
-    registry.register(
-        "salt_master_up",
-        "1 while Salt's event bus is connected",
-        flag(status.salt_master != MasterState::Down),
-    );
-    registry.register(
-        "aes_rotation_owed",
-        "1 while a removed key can still read broadcasts",
-        flag(status.aes_rotation_owed),
-    );
+    for (name, help, is_set) in [
+        ("paused", "1 while an operator or a mass disappearance has paused saltward", status.paused),
+        ("salt_master_up", "1 while Salt's event bus is connected", status.salt_master != MasterState::Down),
+        ("aes_rotation_owed", "1 while a removed key can still read broadcasts", status.aes_rotation_owed),
+    ] {
+        registry.register(name, help, ConstGauge::new(i64::from(is_set)));
+    }
     registry.register("heartbeats", "Heartbeats received", heartbeats.clone());
     registry.register("enrolments", "Enrolments answered, by outcome", enrolments.clone());
-    registry.register(
-        "rate_limited",
-        "Requests refused because their address failed too often",
-        rate_limited.clone(),
-    );
+    let refused = "Requests refused because their address failed too often";
+    registry.register("rate_limited", refused, rate_limited.clone());
     registry.register("events", "Log entries, by event", events.clone());
     let mut body = String::new();
     prometheus_client::encoding::text::encode(&mut body, &registry)

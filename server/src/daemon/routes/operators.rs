@@ -1,28 +1,24 @@
 //! The routes on the Unix socket.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use axum::Router;
 use axum::routing::post;
 use saltward_base::{Kind, Result};
-use saltward_consul::Accessor;
+use saltward_proto::Contact;
 
 use super::downloads;
-use crate::api::{
-    self, CreateToken, Explanation, ExtendToken, GetIdentity, GetProgress, GetStatus, IdentityState, KeyRow,
-    List, ListAgents, ListClaimedTokens, ListMasters, ListPools, ListSshMembers, ListTokens, NewToken,
-    ReadLog, RevokeToken, Show, SshMember, Status, TokenRow,
-};
+use crate::api::*;
+use crate::commands::tokens;
 use crate::daemon::net::http::{Peer, Routes, refusal};
-use crate::daemon::parts::writer::STUCK;
+use crate::daemon::parts::writer::{STUCK, until_settled};
 use crate::daemon::server::Server;
 use crate::daemon::tasks::{jobs, peers};
-use crate::guardian::Guardian;
-use crate::model::Entry;
-use crate::registry::DOWN;
+use crate::guardian::{Guardian, SETTLE_PATIENCE};
+use crate::registry::{DOWN, Transaction};
 use crate::state_dir::StateDir;
+use crate::views;
 
 /// How many log entries one reply holds.
 const LOG_PAGE: u64 = 2000;
@@ -30,129 +26,94 @@ const LOG_PAGE: u64 = 2000;
 pub fn routes(server: &Arc<Server>, state_dir: &Path) -> Router {
     let routes = Routes::new(server)
         .answer(create_token)
-        .answer(
-            |server, _, _: ListTokens| async move { server.writer.turn(|guardian| guardian.tokens()).await },
-        )
-        .answer(revoke_token)
-        .answer(extend_token)
+        .answer(|server, peer, it: RevokeToken| act(server, peer, move |tx| tokens::revoke(tx, &it.token_id)))
+        .answer(|server, peer, it: ExtendToken| {
+            act(server, peer, move |tx| tokens::extend(tx, &it.token_id, it.ttl))
+        })
         .answer(|server, _, _: ListAgents| downloads::architectures(server))
-        .answer(list)
+        .answer(|server, _, _: ListTokens| server.view(views::tokens::list))
+        .answer(|server, _, _: ListMasters| server.view(views::masters::list))
+        .answer(|server, _, _: ListClaimedTokens| server.view(|cx| cx.claimed_consul_tokens()))
+        .answer(|server, _, it: ReadLog| {
+            server.view(move |cx| cx.log_after(it.id.as_ref(), it.after, LOG_PAGE))
+        })
+        .answer(|server, _, filter: List| server.fresh_view(move |cx| views::list::keys(cx, &filter)))
+        .answer(|server, _, _: ListPools| server.fresh_view(views::pools::list))
+        .answer(|server, _, it: ListSshMembers| {
+            server.fresh_view(move |cx| views::list::ssh_members(cx, it.pool))
+        })
         .answer(show)
-        .answer(|server, _, _: ListPools| async move { up_to_date(&server, Guardian::pools).await })
-        .answer(list_ssh_members)
-        .answer(list_claimed_tokens)
-        .answer(read_log)
         .answer(get_status)
-        .answer(|server, _, _: ListMasters| async move { server.writer.turn(Guardian::list_masters).await })
         .answer(get_identity)
-        .answer(|server, peer, order| jobs::obey(server, peer.name, order))
+        .answer(|server, peer, order| jobs::order(server, peer.name, order))
         .answer(|server, peer, prune| jobs::prune(server, peer.name, prune))
         .answer(|server, _, _: GetProgress| async move { Ok(server.progress.step()) });
     let (server, folder) = (server.clone(), state_dir.to_owned());
-    routes
-        .finish()
-        .route(api::BACKUP_PATH, post(async move || back_up(&server, folder).await.map_err(refusal)))
+    routes.finish().route(BACKUP_PATH, post(async move || back_up(&server, folder).await.map_err(refusal)))
+}
+
+/// One transaction in the operator's name.
+async fn act<T: Send + 'static>(
+    server: Arc<Server>,
+    peer: Peer,
+    work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    server.writer.turn(move |guardian| guardian.on_behalf_of(&peer.name).transact(work)).await
 }
 
 async fn create_token(server: Arc<Server>, peer: Peer, request: CreateToken) -> Result<NewToken> {
     let contact = server.deployment().contact.clone();
-    server.writer.act(&peer.name, move |guardian| guardian.create_token(&request, contact)).await
+    act(server, peer, |tx| tokens::create(tx, request, None, contact)).await
 }
 
-async fn revoke_token(server: Arc<Server>, peer: Peer, request: RevokeToken) -> Result<TokenRow> {
-    server.writer.act(&peer.name, move |guardian| guardian.revoke_token(&request.token_id)).await
-}
-
-async fn extend_token(server: Arc<Server>, peer: Peer, request: ExtendToken) -> Result<TokenRow> {
-    server.writer.act(&peer.name, move |guardian| guardian.extend_token(&request.token_id, request.ttl)).await
-}
-
-async fn list(server: Arc<Server>, _: Peer, filter: List) -> Result<Vec<KeyRow>> {
-    up_to_date(&server, move |guardian| guardian.list(&filter)).await
-}
-
+/// It has the id's files read first, since a network file system gives no hints.
 async fn show(server: Arc<Server>, peer: Peer, Show { id }: Show) -> Result<Explanation> {
-    server.writer.act(&peer.name, move |guardian| guardian.show(&id)).await
-}
-
-async fn list_ssh_members(server: Arc<Server>, _: Peer, filter: ListSshMembers) -> Result<Vec<SshMember>> {
-    up_to_date(&server, move |guardian| guardian.ssh_members(filter.pool.as_ref())).await
-}
-
-async fn list_claimed_tokens(
-    server: Arc<Server>,
-    _: Peer,
-    _: ListClaimedTokens,
-) -> Result<BTreeSet<Accessor>> {
-    server.writer.turn(|guardian| guardian.registry().claimed_consul_tokens()).await
-}
-
-async fn read_log(server: Arc<Server>, _: Peer, ReadLog { id, after }: ReadLog) -> Result<Vec<Entry>> {
-    server.writer.turn(move |guardian| guardian.registry().log_after(id.as_ref(), after, LOG_PAGE)).await
+    let own = id.clone();
+    let settle = move |guardian: &mut Guardian| match guardian.on_behalf_of(&peer.name).settle(&own, false) {
+        // A file that cannot be read is one of the things to explain.
+        Err(_) if guardian.context().findings().faults.contains_key(&own) => Ok(()),
+        settled => settled,
+    };
+    let settled = until_settled(SETTLE_PATIENCE, || server.writer.turn(settle.clone()));
+    let was_read = server.writer.unless_hung(SETTLE_PATIENCE, settled).await.transpose()?.is_some();
+    server.view(move |cx| views::show::explain(cx, &id)).await.map_err(|failure| {
+        let cause =
+            "saltward does not know that id yet, and cannot look in Salt's key store while a write hangs";
+        let is_unsure = !was_read && failure.code == "not-found";
+        if is_unsure { Kind::Unreachable.because(STUCK, cause).next("Try again.") } else { failure }
+    })
 }
 
 async fn get_identity(server: Arc<Server>, _: Peer, _: GetIdentity) -> Result<IdentityState> {
     server.identity.reread().await?;
     peers::refresh(server.clone()).await?;
-    let pins = server.identity.keyring.pins();
-    let reliance = match *pins.as_slice() {
-        [newest, _, ..] => {
-            Some(server.writer.turn(move |guardian| guardian.reliance_on_old_keys(newest)).await?)
-        }
-        _ => None,
-    };
+    let (pins, mut reliance) = (server.identity.keyring.pins(), None);
+    if let [newest, _, ..] = *pins.as_slice() {
+        server.writer.turn(Guardian::save_liveness).await?;
+        reliance = Some(server.writer.look(move |cx| views::tls_key_users::without(cx, newest)).await?);
+    }
     Ok(IdentityState { file: server.identity.path.clone(), pins, reliance })
 }
 
 async fn get_status(server: Arc<Server>, _: Peer, _: GetStatus) -> Result<Status> {
-    server.writer.catch_up().await;
+    server.catch_up().await;
     status(&server).await
 }
 
-/// Runs `work` once recent changes to the store are judged, so that it shows what `salt-key` just did.
-async fn up_to_date<T: Send + 'static>(
-    server: &Arc<Server>,
-    work: impl FnOnce(&mut Guardian) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    server.writer.catch_up().await;
-    server.writer.turn(work).await
-}
-
 pub async fn status(server: &Arc<Server>) -> Result<Status> {
-    let read = |guardian: &mut Guardian| {
-        let (rotations, consul) = (guardian.registry().rotations()?, guardian.owed_consul_tokens()?.len());
-        Ok((guardian.problems()?, guardian.counts()?, guardian.is_paused()?, rotations, consul))
+    let known = match server.clone().view(views::status::overview).await {
+        Err(failure) if failure.code == DOWN => {
+            server.troubles.report(DOWN, Err(failure)).unwrap_or_default()
+        }
+        Err(failure) if failure.code == STUCK => Status::default(),
+        known => known?,
     };
-    let ((general, troubled), counts, paused, rotations, consul_tokens_owed) =
-        match server.writer.turn(read).await {
-            Err(failure) if failure.code == DOWN => {
-                server.troubles.report(DOWN, Err(failure)).unwrap_or_default()
-            }
-            Err(failure) if failure.code == STUCK => {
-                server.troubles.report(STUCK, Err(failure)).unwrap_or_default()
-            }
-            read => read.inspect(|_| _ = server.troubles.report(STUCK, Ok(())))?,
-        };
-    let of_ids = |guardian: &mut Guardian, ids: &[_]| {
-        ids.iter().map(|id| guardian.problems_of(id)).collect::<Result<Vec<_>>>().map(|each| each.concat())
-    };
-    let problems =
-        [server.troubles.problems(), general, server.writer.in_batches(troubled, of_ids).await?.concat()]
-            .concat();
-    let contact = server.deployment().contact.clone();
-    Ok(Status {
-        ok: problems.is_empty(),
-        version: env!("CARGO_PKG_VERSION").into(),
-        servers: contact.servers,
-        pins: contact.pins,
-        salt_master: server.master_state(),
-        paused,
-        dry_run: server.dry_run,
-        aes_rotation_owed: rotations.is_owed() && server.master.config.rotate_aes_key,
-        consul_tokens_owed,
-        counts,
-        problems,
-    })
+    server.troubles.report(STUCK, server.writer.check_not_stuck());
+    let (problems, version) =
+        ([server.troubles.problems(), known.problems].concat(), env!("CARGO_PKG_VERSION").into());
+    let Contact { servers, pins } = server.deployment().contact.clone();
+    let (salt_master, dry_run) = (server.master_state(), server.dry_run);
+    Ok(Status { ok: problems.is_empty(), version, servers, pins, salt_master, dry_run, problems, ..known })
 }
 
 /// The command writes the file, since a sandboxed server can write almost nowhere.

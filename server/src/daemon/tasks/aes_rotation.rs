@@ -8,10 +8,11 @@ use saltward_proto::pace::Backoff;
 use saltward_salt::{Dropfile, MasterConfig};
 use tokio::time::{Instant, sleep};
 
+use crate::commands::upkeep;
 use crate::daemon::parts::master::FILE_PATIENCE;
 use crate::daemon::server::Server;
-use crate::guardian::Guardian;
 use crate::model::MasterState;
+use crate::registry::Context;
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -32,20 +33,16 @@ pub async fn rotate_when_due(server: Arc<Server>) {
     loop {
         sleep(POLL).await;
         let shared = server.clone();
-        let due = move |guardian: &mut Guardian| guardian.rotation_due(shared.progress.has_jobs());
-        let Ok(Some(covered)) = server.writer.turn(due).await else { continue };
-        if server
-            .troubles
-            .report("aes-rotation-stuck", rotate(&server, covered, &mut master_id).await)
-            .is_none()
-        {
+        let due = move |cx: &Context| upkeep::aes_rotation_due(cx, shared.progress.has_jobs());
+        let Ok(Some(covered)) = server.writer.look(due).await else { continue };
+        let result = rotate(&server, covered, &mut master_id).await;
+        if server.troubles.report("aes-rotation-stuck", result).is_none() {
             master_id = None;
             let (until, master) = (Instant::now() + backoff.next_pause(), server.master.connection());
             // A master that has restarted may be fixed, and a new ban must not wait for hours.
             sleep(FIRST_PAUSE).await;
             while Instant::now() < until && server.master.connection() == master {
-                let urgent =
-                    server.writer.turn(|guardian| Ok(guardian.registry().rotations()?.urgent)).await.ok();
+                let urgent = server.writer.look(|cx| Ok(cx.aes_rotations()?.urgent)).await.ok();
                 if urgent > Some(covered) {
                     break;
                 }
@@ -73,15 +70,11 @@ async fn rotate(server: &Arc<Server>, mut covered: u64, master_id: &mut Option<S
         tracing::info!("asked Salt to rotate its AES key");
     }
 
-    let stuck = |cause: &str| {
-        Kind::Failed.because(
-            "aes-rotation-stuck",
-            format_args!("Salt {cause} {}", Dropfile::of(&server.master.config).path().display()),
-        )
-    };
+    let file = Dropfile::of(&server.master.config).path().display().to_string();
+    let stuck = |cause: &str| Kind::Failed.because("aes-rotation-stuck", format_args!("Salt {cause} {file}"));
     let mut waited = Duration::ZERO;
     loop {
-        let owed = server.writer.turn(|guardian| guardian.rotation_due(false)).await?;
+        let owed = server.writer.look(|cx| upkeep::aes_rotation_due(cx, false)).await?;
         if !is_waiting().await? {
             break;
         }
@@ -109,7 +102,7 @@ async fn rotate(server: &Arc<Server>, mut covered: u64, master_id: &mut Option<S
         }
         sleep(POLL).await;
     }
-    server.writer.turn(move |guardian| guardian.rotation_done(covered)).await
+    server.writer.transact(move |tx| upkeep::note_aes_rotation(tx, covered)).await
 }
 
 /// Takes back a request that is given up, as when the server stops: if it is wrong, it blocks all others.

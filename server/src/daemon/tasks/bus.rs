@@ -12,8 +12,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::daemon::parts::master::Connection;
 use crate::daemon::server::Server;
-use crate::guardian::Announcement;
 use crate::keys::Hint;
+use crate::model::Announcement;
 
 const RECONNECT: Duration = Duration::from_millis(500);
 

@@ -12,6 +12,7 @@ use crate::daemon::parts::master::BACKOFF;
 use crate::daemon::server::Server;
 use crate::guardian::Guardian;
 use crate::model::StaleCache;
+use crate::registry::Context;
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -62,10 +63,8 @@ pub async fn clear_when_owed(server: Arc<Server>) {
 
 /// Says whether any failed.
 async fn clear_all(server: &Arc<Server>, cleaner: &mut Cleaner, is_retry: bool) -> Result<bool> {
-    let owed = server.writer.turn(move |guardian| {
-        let failed = if is_retry { guardian.registry().failed_caches()? } else { Vec::new() };
-        Ok([guardian.registry().untried_caches()?, failed].concat())
-    });
+    let failed = move |cx: &Context| if is_retry { cx.failed_caches() } else { Ok(Vec::new()) };
+    let owed = server.writer.look(move |cx| Ok([cx.untried_caches()?, failed(cx)?].concat()));
     let mut has_failed = false;
     for caches in owed.await?.chunks(MOST_AT_ONCE) {
         let (salt, ids): (_, Vec<_>) =
@@ -79,9 +78,15 @@ async fn clear_all(server: &Arc<Server>, cleaner: &mut Cleaner, is_retry: bool) 
             .map(|(cache, files)| StaleCache { failure: driver.clone().and(files).err(), ..cache.clone() });
         let tried: Vec<_> = tried.collect();
         has_failed |= tried.iter().any(|cache| cache.failure.is_some());
-        server.writer.in_batches(tried, Guardian::caches_tried).await?;
+        server.writer.in_batches(tried, record).await?;
     }
     Ok(has_failed)
+}
+
+/// Records how each try went, and writes the keys that waited for it.
+fn record(guardian: &mut Guardian, tried: &[StaleCache]) -> Result<()> {
+    guardian.transact(|tx| tried.iter().try_for_each(|cache| tx.note_cache_tried(cache)))?;
+    guardian.reconcile(&tried.iter().map(|cache| cache.minion.clone()).collect::<Vec<_>>()).map(drop)
 }
 
 /// Before 3008, cached pillar does not pass through a worker's own memory.

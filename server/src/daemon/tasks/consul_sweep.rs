@@ -62,7 +62,7 @@ async fn sweep(server: &Arc<Server>, settings: &Settings) -> Result<()> {
     } else {
         Mode::Delete { cap: Some(settings.most_per_sweep), unattended: true }
     };
-    let claimed = || server.writer.turn(|guardian| guardian.registry().claimed_consul_tokens());
+    let claimed = || server.writer.look(|cx| cx.claimed_consul_tokens());
     let report = saltward_consul::sweep(settings, mode, claimed).await?;
     let Totals { kept, undecided, orphans, deleted, failed, deferred } = report.totals;
     tracing::info!(
@@ -93,5 +93,5 @@ async fn interruption(server: &Arc<Server>, settings: &Settings) -> &'static str
 
 /// Or another server does the timed work. A registry that cannot be read might hold a pause.
 async fn is_paused(server: &Arc<Server>) -> bool {
-    server.writer.turn(|guardian| guardian.may_do_timed_work()).await != Ok(true)
+    server.writer.look(|cx| cx.may_do_timed_work()).await != Ok(true)
 }

@@ -7,9 +7,11 @@ use saltward_consul::{Client, LoginToken, OWN_TOKEN};
 use saltward_proto::Secret;
 use saltward_proto::messages::MOST_CONSUL_TOKENS;
 
+use crate::commands::consul::note_deleted;
+use crate::consul::tokens_to_delete;
 use crate::daemon::server::Server;
-use crate::guardian::Guardian;
 use crate::model::ListenTime;
+use crate::registry::{Context, Mark};
 
 #[derive(Default)]
 pub struct ConsulTokens {
@@ -38,8 +40,9 @@ impl ConsulTokens {
         let found: Result<_> = look_up.await;
         if let Err(failure) = &found {
             *lock(&self.last_failed_claim) = Some((server.writer.now().listened, failure.clone()));
+            // The server that deletes tokens may be another.
             if settings.database.is_some() {
-                server.writer.turn(Guardian::note_failed_claim).await?;
+                server.writer.transact(|tx| tx.set_mark(Mark::FailedClaim)).await?;
             }
         }
         found
@@ -49,10 +52,9 @@ impl ConsulTokens {
         let settings = server.settings();
         let Some(consul) = &settings.consul else { return Ok(()) };
         let (failed_at, cause) = lock(&self.last_failed_claim).clone().unzip();
-        let look = move |guardian: &mut Guardian| {
-            Ok((guardian.consul_tokens_to_delete(None)?.len(), guardian.consul_tokens_to_delete(failed_at)?))
-        };
-        let (due, owed) = server.writer.turn(look).await?;
+        let look =
+            move |cx: &Context| Ok((tokens_to_delete(cx, None)?.len(), tokens_to_delete(cx, failed_at)?));
+        let (due, owed) = server.writer.look(look).await?;
         if owed.is_empty() {
             return cause.filter(|_| due > 0).map_or(Ok(()), |cause| Err(stuck(due, cause)));
         }
@@ -60,7 +62,7 @@ impl ConsulTokens {
         let results = Client::open(consul).await?.delete_all(&accessors).await;
         let (deleted, left): (Vec<_>, Vec<_>) =
             owed.into_iter().partition(|token| results.get(&token.accessor) == Some(&Ok(())));
-        server.writer.turn(move |guardian| guardian.consul_tokens_deleted(&deleted)).await?;
+        server.writer.transact(move |tx| deleted.iter().try_for_each(|it| note_deleted(tx, it))).await?;
         // saltward's own token is never deleted, and so is no reason to hold up the others.
         let failure = results.into_values().filter_map(Result::err).find(|failure| failure.code != OWN_TOKEN);
         failure.map_or(Ok(()), |cause| Err(stuck(left.len(), cause)))

@@ -11,11 +11,11 @@ use super::consul_tokens::ConsulTokens;
 use super::{jobs, peers, pinger, routine_ping};
 use crate::daemon::parts::master::BACKOFF;
 use crate::daemon::server::Server;
-use crate::guardian::{Guardian, Tidying};
+use crate::guardian::Guardian;
 use crate::settings::Settings;
 
 const TICK: Duration = Duration::from_millis(200);
-const SURVEY: Duration = Duration::from_secs(1);
+const SECOND: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(5);
 const TIDY: Duration = Duration::from_secs(60);
 
@@ -32,18 +32,12 @@ pub fn spawn(tasks: &mut JoinSet<()>, server: &Arc<Server>, consul_tokens: Arc<C
     let reached = Arc::default();
     let ping = move |server| routine_ping::ping_when_due(server, Arc::clone(&reached));
     tasks.spawn(keep_pinging(server.clone(), "cannot-ping", ping));
-    repeat(tasks, server, "consul-owed", |_| SURVEY, move |server| consul_tokens.clone().delete_owed(server));
-    repeat(tasks, server, "cannot-announce", |_| SURVEY, peers::refresh);
+    repeat(tasks, server, "consul-owed", |_| SECOND, move |server| consul_tokens.clone().delete_owed(server));
+    repeat(tasks, server, "cannot-announce", |_| SECOND, peers::refresh);
     if server.settings().database.is_some() {
         repeat(tasks, server, "cannot-relay", |_| TICK, pinger::answer_others);
     }
-    repeat(
-        tasks,
-        server,
-        "cannot-reconcile",
-        |_| RETRY,
-        |server| async move { server.writer.finish_owed_work().await },
-    );
+    repeat(tasks, server, "cannot-reconcile", |_| RETRY, |server| server.writer.clone().finish_owed_work());
     repeat(tasks, server, "cannot-tidy", |server| TIDY.min(server.settings().forget_after.0), tidy);
     let each_heartbeat = |server: &Server| match &*server.settings() {
         Settings { database: Some(_), heartbeat, .. } => (heartbeat.0 / 2).min(LONGEST_UNSHARED),
@@ -90,11 +84,11 @@ async fn keep_pinging<F: Future<Output = Result<()>>>(
         if !result.as_ref().is_err_and(|_| server.master.pings() != pings) {
             backoff.reset();
         }
-        let pause = server.troubles.report(code, result).map_or_else(|| backoff.next_pause(), |()| SURVEY);
+        let pause = server.troubles.report(code, result).map_or_else(|| backoff.next_pause(), |()| SECOND);
         let until = Instant::now() + pause;
-        sleep(SURVEY).await;
+        sleep(SECOND).await;
         while Instant::now() < until && master() == before && Arc::ptr_eq(&settings, &server.settings()) {
-            sleep(SURVEY).await;
+            sleep(SECOND).await;
         }
     }
 }
@@ -112,9 +106,9 @@ async fn observe(server: Arc<Server>) -> Result<()> {
         };
         scan.await.inspect_err(|_| server.hints.ask_for_rescan())?;
     }
-    server.writer.in_turns((), |guardian, (), batch| guardian.observe(batch)).await?.1
+    server.writer.in_turns((), |(), guardian, batch| guardian.observe(batch)).await?.1
 }
 
 async fn tidy(server: Arc<Server>) -> Result<()> {
-    server.writer.in_turns(Tidying::default(), Guardian::tidy).await?.1
+    server.writer.in_turns(String::new(), |last, guardian, batch| guardian.tidy(last, batch)).await?.1
 }

@@ -9,24 +9,26 @@ use saltward_proto::MinionId;
 
 use super::pinger::{self, MOST_AT_ONCE};
 use crate::api::{Changes, Order, Prune};
+use crate::commands::prune;
 use crate::daemon::server::Server;
 use crate::guardian::{Guardian, Job, Task};
 use crate::model::MasterState;
+use crate::registry::Context;
 
-pub async fn obey(server: Arc<Server>, actor: Arc<str>, order: Order) -> Result<Changes> {
+pub async fn order(server: Arc<Server>, actor: Arc<str>, order: Order) -> Result<Changes> {
     let _under_way = server.progress.begin_job();
     server.progress.show("working");
     run(&server, actor, Task::Order(order), true).await
 }
 
 pub async fn prune(server: Arc<Server>, actor: Arc<str>, request: Prune) -> Result<Changes> {
-    server.writer.catch_up().await;
+    server.catch_up().await;
     let filter = request.clone();
-    let mut plan = server.writer.turn(move |guardian| guardian.plan_prune(&filter)).await?;
+    let mut plan = server.writer.look(move |cx| prune::plan(cx, &filter)).await?;
     let ids: Vec<_> = plan.changed.iter().filter_map(|note| note.id.clone()).collect();
     let (grace, _under_way) = (server.settings().master_grace.0, server.progress.begin_job());
     if request.yes && !ids.is_empty() {
-        server.writer.turn(|guardian| guardian.check_may_write()).await?;
+        server.writer.look(Context::check_may_write).await?;
     } else if !ids.is_empty() && server.master_state() != MasterState::Up {
         plan.left(None, "The Salt master cannot be asked just now, so none of these was pinged.");
         return Ok(plan);
@@ -60,11 +62,11 @@ pub async fn prune(server: Arc<Server>, actor: Arc<str>, request: Prune) -> Resu
 pub async fn retire(server: Arc<Server>) -> Result<()> {
     let mut _under_way = None;
     loop {
-        let mut due: Vec<MinionId> = server.writer.turn(Guardian::survey).await?;
+        let mut due: Vec<MinionId> = server.writer.turn(Guardian::due_for_last_ping).await?;
         if due.is_empty() || server.master_state() == MasterState::Starting {
             return Ok(());
         }
-        // The others are surveyed anew, so that an enrolment that waits for a ping does not wait for them all.
+        // The others are chosen again, so that an enrolment that waits for a ping does not wait for them all.
         let is_more = due.len() > MOST_AT_ONCE;
         due.truncate(MOST_AT_ONCE);
         let ping = pinger::last_ping(&server, due).await?;
@@ -78,11 +80,11 @@ pub async fn retire(server: Arc<Server>) -> Result<()> {
 
 async fn run(server: &Arc<Server>, actor: Arc<str>, task: Task, shows_progress: bool) -> Result<Changes> {
     let watched = shows_progress.then(|| server.clone());
-    let step = move |guardian: &mut Guardian, job: &mut Job, batch| {
+    let step = move |job: &mut Job, guardian: &mut Guardian, batch| {
         if let (Some(server), (done, all @ 1000..)) = (&watched, job.progress()) {
             server.progress.show(&format!("working on {all} ids; {}% done", done * 10 / all * 10));
         }
-        guardian.on_behalf_of(&actor).advance(job, batch)
+        job.advance(guardian.on_behalf_of(&actor), batch)
     };
     let (job, ended) = server.writer.in_turns(Job::new(task), step).await?;
     job.report(ended)

@@ -8,6 +8,7 @@ use saltward_salt::MasterConfig;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use crate::cluster;
 use crate::daemon::parts::deployment::Deployment;
 use crate::daemon::server::Server;
 use crate::guardian::Guardian;
@@ -18,7 +19,7 @@ use crate::settings::Database;
 /// How often the registry is looked at, should no notification come.
 const POLL: Duration = Duration::from_secs(1);
 
-/// A listening connection says nothing when its network fails, so it is made anew this often.
+/// A listening connection says nothing when its network fails, so it is made again this often.
 const LISTEN_FOR: Duration = Duration::from_secs(300);
 
 pub async fn refresh(server: Arc<Server>) -> Result<()> {
@@ -36,8 +37,9 @@ pub async fn refresh(server: Arc<Server>) -> Result<()> {
     server.set_deployment(Deployment::of(&own, others));
     let told = own.clone();
     let exchange = |guardian: &mut Guardian| {
-        let result = guardian.tell_presence(told);
-        Ok((result, guardian.other_masters().map(|master| master.presence.clone()).collect()))
+        let is_news = guardian.context().own_master().is_none_or(|own| own.presence != told);
+        let result = if is_news { guardian.transact(|tx| cluster::set_presence(tx, told)) } else { Ok(()) };
+        Ok((result, guardian.context().other_masters().map(|master| master.presence.clone()).collect()))
     };
     let (result, others) = server.writer.turn(exchange).await?;
     server.set_deployment(Deployment::of(&own, others));
@@ -50,7 +52,7 @@ pub async fn follow(server: Arc<Server>, database: Database) {
     let follow = async {
         loop {
             timeout(POLL, news.notified()).await.ok();
-            server.troubles.report(DOWN, server.writer.finish_owed_work().await);
+            server.troubles.report(DOWN, server.writer.clone().finish_owed_work().await);
         }
     };
     let listen = async {

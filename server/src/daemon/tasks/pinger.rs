@@ -9,8 +9,10 @@ use saltward_proto::{MinionId, random_name};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
+use crate::cluster::ping as relay;
+use crate::commands::silence::LastPing;
 use crate::daemon::server::Server;
-use crate::guardian::LastPing;
+use crate::guardian::Guardian;
 use crate::model::{Master, MasterState, PingRequest};
 
 /// How long a sign-in check waits for an answer. The agent asks again for as long as it likes.
@@ -51,7 +53,7 @@ async fn ping_everywhere(
 ) -> Result<HashSet<MinionId>> {
     let request = Arc::new(PingRequest { id: random_name::<8>(), minions, is_last });
     let question = request.clone();
-    let others = match server.writer.turn(move |guardian| guardian.relay_ping(&question)).await {
+    let others = match server.writer.transact(move |tx| relay::ask_others(tx, &question)).await {
         Err(_) if !is_last => Vec::new(),
         others => others?,
     };
@@ -62,7 +64,7 @@ async fn ping_everywhere(
             outcomes.push(relayed(server, &request.id, master).await);
         }
         let id = request.id.clone();
-        server.writer.turn(move |guardian| guardian.forget_ping(&id)).await.ok();
+        server.writer.transact(move |tx| relay::forget(tx, &id)).await.ok();
     }
     let answered: HashSet<_> = outcomes.iter().flatten().flatten().cloned().collect();
     let failure = outcomes.into_iter().find_map(Result::err);
@@ -73,7 +75,7 @@ async fn relayed(server: &Arc<Server>, ping: &str, master: Master) -> Result<Vec
     let deadline = Instant::now() + RELAY_PATIENCE;
     while Instant::now() < deadline {
         let (ping, master) = (ping.to_owned(), master.clone());
-        match server.writer.turn(move |guardian| guardian.relayed_outcome(&ping, &master)).await? {
+        match server.writer.look(move |cx| relay::outcome(cx, &ping, &master)).await? {
             Some(outcome) => return outcome,
             None => sleep(RELAY_POLL).await,
         }
@@ -85,10 +87,13 @@ async fn relayed(server: &Arc<Server>, ping: &str, master: Master) -> Result<Vec
 
 /// Sends the pings that other servers have asked for.
 pub async fn answer_others(server: Arc<Server>) -> Result<()> {
-    let requests = server.writer.turn(|guardian| guardian.registry().open_pings()).await?;
+    let requests = server.writer.look(|cx| cx.open_pings()).await?;
     let answer = async |request: PingRequest| {
         let outcome = ping_here(&server, &request).await;
-        server.writer.turn(move |guardian| guardian.answer_ping(&request.id, &outcome)).await
+        // So that the asker has heard of every heartbeat and syndic that this server has.
+        server.writer.turn(Guardian::protect_syndics).await?;
+        server.writer.turn(Guardian::save_liveness).await?;
+        server.writer.transact(move |tx| tx.answer_ping(&request.id, &outcome)).await
     };
     futures_util::future::join_all(requests.into_iter().map(answer)).await.into_iter().collect()
 }
@@ -99,8 +104,8 @@ async fn ping_here(server: &Arc<Server>, request: &PingRequest) -> Result<Vec<Mi
     }
     let (connection, ids) = (server.master.connection(), request.minions.clone());
     check_master_is_up(server)?;
-    server.writer.finish_owed_work().await?;
-    let mut remaining = server.writer.turn(|guardian| guardian.pingable(ids)).await?;
+    server.writer.clone().finish_owed_work().await?;
+    let mut remaining = server.writer.look(|cx| relay::pingable(cx, ids)).await?;
     search_for_syndics(server).await?;
     let mut answered = Vec::new();
     // Twice, since a minion that is just reconnecting never gets what was published meanwhile.

@@ -6,9 +6,10 @@ use saltward_base::{Result, lock};
 use saltward_proto::MinionId;
 
 use super::pinger::MOST_AT_ONCE;
+use crate::commands::upkeep;
 use crate::daemon::server::Server;
-use crate::guardian::Guardian;
 use crate::model::MasterState;
+use crate::registry::Mark;
 
 /// Nothing waits for it, so it has the master for at most a fifth of the time.
 const REST: u32 = 4;
@@ -16,7 +17,7 @@ const REST: u32 = 4;
 /// The answers are heard on the bus. After a failure, the round goes on from the id that it has `reached`.
 pub async fn ping_when_due(server: Arc<Server>, reached: Arc<Mutex<Option<MinionId>>>) -> Result<()> {
     while server.master_state() == MasterState::Up
-        && let Some(mut ids) = server.writer.turn(|guardian| guardian.routine_ping()).await?
+        && let Some(mut ids) = server.writer.look(upkeep::routine_ping).await?
     {
         let pinged_up_to = lock(&reached).clone();
         ids.retain(|id| Some(id) > pinged_up_to.as_ref());
@@ -25,7 +26,7 @@ pub async fn ping_when_due(server: Arc<Server>, reached: Arc<Mutex<Option<Minion
         server.pings(REST).ping_without_waiting(&ids).await?;
         *lock(&reached) = ids.pop().filter(|_| is_more);
         if !is_more {
-            return server.writer.turn(Guardian::routine_ping_done).await;
+            return server.writer.transact(|tx| tx.set_mark(Mark::Pinged)).await;
         }
     }
     Ok(())

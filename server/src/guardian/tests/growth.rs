@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use saltward_proto::messages::Outcome;
+use saltward_proto::messages::{Grant, Outcome};
 use saltward_proto::ssh::Publish;
 use saltward_proto::{Contact, MinionId, Secret, Token};
 
 use super::world::{World, id, key};
 use crate::api::Scope;
+use crate::commands::{provisioner, ssh, tokens};
 
 const SETTINGS: &str = "heartbeat = '1s'\nforget-after = '1d'\n[pools.web]\nshare-ssh-keys = true";
 
@@ -21,7 +22,8 @@ fn tidy_after(world: &mut World, hours: u64) {
 
 fn grant(world: &mut World, credential: &Secret, id: &MinionId) -> Secret {
     let contact = Contact { servers: vec!["salt".parse().unwrap()], pins: vec![key(0).id()] };
-    let grant = world.guardian().grant_for_provisioner(credential, id, None, contact).unwrap();
+    let request = Grant { credential: credential.clone(), id: id.clone(), ttl: None };
+    let grant = world.guardian().transact(|tx| provisioner::grant(tx, request, contact)).unwrap();
     grant.token.expose().parse::<Token>().unwrap().secret.unwrap()
 }
 
@@ -40,13 +42,16 @@ fn autoscaling_leaves_nothing_but_the_archive_and_the_log() {
             let grant = world.token(Scope::Grant(id.clone()));
             assert_eq!(world.enrol(&id, &key, Some(&grant)), Outcome::Accepted);
             let publish = Publish { id: id.clone(), keys: Default::default(), addresses: Vec::new() };
-            world.guardian().publish_ssh_keys(key.id(), "192.0.2.1".parse().ok(), publish).unwrap();
+            world
+                .guardian()
+                .transact(|tx| ssh::publish(tx, key.id(), "192.0.2.1".parse().ok(), publish))
+                .unwrap();
             assert!(world.guardian().leave(&id, key.id(), Some(1)).unwrap());
             world.token(Scope::Grant(id));
         }
         tidy_after(&mut world, hours);
         ["tokens", "ssh_keys", "ssh_shares", "seen", "work", "stale_caches", "incarnations"]
-            .map(|table| world.guardian().registry.count_rows(table))
+            .map(|table| world.cx().count_rows(table))
     };
     assert_eq!(churn(0..7, 23), [21, 7, 7, 0, 0, 0, 7]);
     assert_eq!(churn(7..7, 3), [0, 0, 1, 0, 0, 0, 7]);
@@ -59,8 +64,8 @@ fn a_revocation_outlasts_the_tidying_of_its_token() {
     let token = world.pool_token();
     world.enrol(&web1, &key(0), Some(&token));
     prune(&mut world);
-    let token_id = world.guardian().tokens().unwrap().remove(0).token_id;
-    world.guardian().revoke_token(&token_id).unwrap();
+    let token_id = world.cx().tokens().unwrap().remove(0).id;
+    world.guardian().transact(|tx| tokens::revoke(tx, &token_id)).unwrap();
     tidy_after(&mut world, 48);
     assert_eq!(world.enrol(&web1, &key(0), None), Outcome::Held);
 }
@@ -73,13 +78,13 @@ fn revoking_a_credential_reaches_the_keys_of_its_forgotten_grants() {
         let grant = grant(&mut world, &credential, &web1);
         world.enrol(&web1, &key(0), Some(&grant));
         tidy_after(&mut world, 48);
-        assert_eq!(world.guardian().tokens().unwrap().len(), 2, "the grant of a key that is in use stays");
+        assert_eq!(world.cx().tokens().unwrap().len(), 2, "the grant of a key that is in use stays");
 
         prune(&mut world);
         world.tidy();
-        let [credential] = &world.guardian().tokens().unwrap()[..] else { panic!("the grant stays") };
+        let [credential] = &world.cx().tokens().unwrap()[..] else { panic!("the grant stays") };
         if is_revoked {
-            world.guardian().revoke_token(&credential.token_id).unwrap();
+            world.guardian().transact(|tx| tokens::revoke(tx, &credential.id)).unwrap();
         }
         tidy_after(&mut world, 48);
         assert_eq!(world.enrol(&web1, &key(0), None), outcome);

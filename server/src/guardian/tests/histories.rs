@@ -16,7 +16,8 @@ use saltward_salt::{Folder, KeyText};
 
 use super::world::{World, id, key};
 use crate::api::Scope;
-use crate::guardian::{Ask, Task};
+use crate::commands::enrol::Request;
+use crate::guardian::Task;
 
 const IDS: usize = 3;
 const KEYS_EACH: usize = 3;
@@ -115,7 +116,7 @@ struct Truth {
     /// The step at which an operator removed each key.
     removed_by_operator: HashMap<KeyId, usize>,
     retired_for_silence: Option<KeyId>,
-    /// For how many seconds a server has listened without listening from the holder.
+    /// For how many seconds a server has listened without hearing from the holder.
     silence: u64,
     /// The same when the server last saved. A kill forgets a sign of life since, and the time since too.
     saved_silence: u64,
@@ -183,7 +184,7 @@ impl History<'_> {
             Proof::Grant { .. } => (grant.map(|grant| truth.grants[grant].0.clone()), None),
             Proof::Endorsement { by } => (None, Some(truth.keys[by].id())),
         };
-        let ask = Ask {
+        let ask = Request {
             id: truth.id.clone(),
             key: truth.keys[key].clone(),
             secret,
@@ -255,7 +256,7 @@ impl History<'_> {
         self.unprompted(RETIRE_AFTER, |history| history.world.pass(1));
         self.heartbeats();
         self.unprompted(RETIRE_AFTER, |history| {
-            let due = history.world.guardian().survey().unwrap();
+            let due = history.world.guardian().due_for_last_ping().unwrap();
             if !history.master_down {
                 let answered = Truth::ping(&mut history.truths, &due);
                 history.world.run(Task::Expire(history.world.pinged(due, answered))).unwrap();

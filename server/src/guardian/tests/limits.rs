@@ -6,15 +6,16 @@ use saltward_salt::KeyText;
 
 use super::world::{World, id, key};
 use crate::api::{Order, Target};
-use crate::guardian::{Ask, Task};
+use crate::commands::enrol::Request;
+use crate::guardian::Task;
 
 fn ask_from(world: &mut World, source: &str, id: &MinionId, key: &KeyText) {
-    let ask = Ask { source: source.parse().ok(), ..World::asking(id, key, None) };
+    let ask = Request { source: source.parse().ok(), ..World::asking(id, key, None) };
     assert_eq!(world.ask(&ask), Some(Outcome::Held));
 }
 
 fn held(world: &mut World, id: &MinionId) -> Vec<KeyText> {
-    world.guardian().registry.holds(id).unwrap().into_iter().map(|hold| hold.key).collect()
+    world.cx().holds(id).unwrap().into_iter().map(|hold| hold.key).collect()
 }
 
 #[test]
@@ -37,7 +38,7 @@ fn a_strangers_thousand_holds_push_out_no_other_and_do_not_get_it_approved() {
     for number in 0..1001 {
         ask_from(&mut world, "192.0.2.66", &id(&format!("junk{number:04}")), &strange);
     }
-    assert_eq!(world.guardian().registry.all_holds().unwrap().len(), 1001);
+    assert_eq!(world.cx().all_holds().unwrap().len(), 1001);
     ask_from(&mut world, "192.0.2.66", &web1, &strange);
     ask_from(&mut world, "192.0.2.2", &web2, &late);
     assert_eq!((held(&mut world, &web1), held(&mut world, &web2)), (vec![honest, strange], vec![late]));

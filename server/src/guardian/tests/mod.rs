@@ -6,7 +6,7 @@ mod limits;
 mod order_histories;
 mod outside_writes;
 mod wipes;
-pub mod world;
+mod world;
 
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 

@@ -257,7 +257,7 @@ impl History<'_> {
     fn quieten(&mut self) {
         for world in &mut self.worlds {
             self.ids.iter().for_each(|id| drop(fs::remove_dir(world.store.path(Folder::Accepted, id))));
-            world.guardian().hints().ask_for_rescan();
+            world.hints().ask_for_rescan();
         }
         self.pass(6);
         for at in 0..self.worlds.len() {
@@ -265,7 +265,7 @@ impl History<'_> {
             for id in &self.ids {
                 let world = &mut self.worlds[at];
                 let accepted = world.file(Folder::Accepted, id);
-                let holder = world.guardian().registry.holder(id).unwrap().map(|holder| holder.key.id());
+                let holder = world.cx().stored_holder(id).unwrap().map(|holder| holder.key.id());
                 assert!(
                     accepted == holder || troubled.contains(id),
                     "the store and the registry differ on {id}"

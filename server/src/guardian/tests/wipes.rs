@@ -22,7 +22,7 @@ fn half_is_a_decision_and_one_more_is_a_disaster() {
         ids[..gone].iter().for_each(|id| world.put(Accepted, id, None));
         world.pass(4);
         assert_eq!(
-            (world.troubled().len(), world.guardian().roster.members().len()),
+            (world.troubled().len(), world.cx().roster.members().len()),
             (vanished, KEYS - gone + vanished)
         );
     }
@@ -54,7 +54,7 @@ fn one_deletion_asks_for_no_scan() {
     world.put(Accepted, &ids[0], None);
     for _ in 0..4 {
         world.pass(1);
-        assert!(!world.guardian().hints.wants_rescan());
+        assert!(!world.hints().wants_rescan());
     }
-    assert_eq!(world.guardian().roster.members().len(), KEYS - 1);
+    assert_eq!(world.cx().roster.members().len(), KEYS - 1);
 }

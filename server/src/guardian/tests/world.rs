@@ -3,8 +3,6 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rand::{RngExt, SeedableRng};
-use rsa::pkcs8::{EncodePublicKey, LineEnding};
 use saltward_base::Result;
 use saltward_base::span::Span;
 use saltward_proto::messages::{Heartbeat, Outcome};
@@ -13,32 +11,25 @@ use saltward_salt::{Folder, KeyStore, KeyText, MasterConfig};
 use tempfile::TempDir;
 
 use crate::api::{Changes, CreateToken, Problem, Prune, Scope};
-use crate::guardian::{Ask, Guardian, Job, LastPing, Next, Task, Tidying, UNSETTLED};
-use crate::keys::Hint;
+use crate::commands::enrol::Request;
+use crate::commands::silence::LastPing;
+use crate::commands::{prune, tokens};
+use crate::guardian::{Guardian, Job, Next, Task};
+use crate::keys::{Hint, Hints, UNSETTLED};
 use crate::model::Now;
-use crate::registry::{Mark, Registry};
+pub use crate::model::tests::{id, key};
+use crate::registry::{Context, Mark, Registry};
 use crate::settings::Settings;
+use crate::views;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
 /// So small that a few ids cross it.
 const BATCH: usize = 2;
 
-pub fn id(name: &str) -> MinionId {
-    name.parse().unwrap()
-}
-
-/// A well-formed public key. Nobody has its private half, and at this level nobody needs it.
-pub fn key(number: usize) -> KeyText {
-    let mut modulus = [0_u8; 256];
-    rand::rngs::StdRng::seed_from_u64(number as u64).fill(&mut modulus[..]);
-    (modulus[0], modulus[255]) = (modulus[0] | 0x80, modulus[255] | 1);
-    let key = rsa::PublicKey::new(rsa::BoxedUint::from_be_slice(&modulus, 2048).unwrap(), 65_537_u32.into());
-    KeyText::parse(&key.unwrap().to_public_key_pem(LineEnding::LF).unwrap()).unwrap()
-}
-
 pub struct World {
-    guardian: Guardian,
+    /// `None` only while it restarts.
+    guardian: Option<Guardian>,
     pub store: KeyStore,
     pub now: Now,
     settings: Arc<Settings>,
@@ -63,7 +54,7 @@ impl World {
             Arc::new(saltward_base::settings::parse(settings, root.path()).unwrap());
         let now = Now { wall: "2030-01-01T00:00:00Z".parse().unwrap(), ..Now::default() };
         let guardian = Self::boot(&root, &settings, master, now);
-        Self { store: guardian.store.clone(), guardian, now, settings, root }
+        Self { store: guardian.context().key_store.clone(), guardian: Some(guardian), now, settings, root }
     }
 
     fn boot(root: &TempDir, settings: &Arc<Settings>, master: u64, now: Now) -> Guardian {
@@ -86,22 +77,30 @@ impl World {
 
     /// As after a kill: whatever was only in memory is lost.
     pub fn restart(&mut self) {
-        let master = self.guardian.registry.master;
         // A shared registry takes no second connection for one master.
-        self.guardian.registry = Registry::in_file(&self.root.path().join("unused.db"), 1).unwrap();
-        self.guardian = Self::boot(&self.root, &self.settings, master, self.now);
-        self.now = self.guardian.now;
+        let master = self.guardian.take().unwrap().context().master;
+        let guardian = self.guardian.insert(Self::boot(&self.root, &self.settings, master, self.now));
+        self.now = guardian.context().now;
     }
 
     pub fn guardian(&mut self) -> &mut Guardian {
-        self.now.listened = self.now.listened.max(self.guardian.watch());
-        self.guardian.at(self.now)
+        let guardian = self.guardian.as_mut().unwrap();
+        self.now.listened = self.now.listened.max(guardian.context().now.listened);
+        guardian.at(self.now)
+    }
+
+    pub fn cx(&mut self) -> &Context {
+        self.guardian().context()
+    }
+
+    pub fn hints(&mut self) -> &Hints {
+        self.guardian().observer().hints()
     }
 
     pub fn pass(&mut self, seconds: u32) {
         for _ in 0..seconds {
             self.now = self.now.after(SECOND);
-            let owed = self.guardian().ids_with_work().unwrap();
+            let owed = self.guardian().synced().unwrap().ids_with_work().unwrap();
             owed.chunks(BATCH).for_each(|ids| drop(self.guardian().reconcile(ids).unwrap()));
             self.observe();
         }
@@ -109,7 +108,7 @@ impl World {
 
     /// One round of the daemon's duty.
     pub fn observe(&mut self) {
-        if self.guardian.hints.take_rescan() {
+        if self.hints().take_rescan() {
             let listed = self.store.ids().unwrap();
             self.guardian().begin_scan(listed).unwrap();
         }
@@ -119,7 +118,7 @@ impl World {
     pub fn run(&mut self, task: Task) -> Result<Changes> {
         let mut job = Job::new(task);
         loop {
-            match self.guardian().advance(&mut job, BATCH) {
+            match job.advance(self.guardian(), BATCH) {
                 Ok(Next::Turn) => {}
                 Ok(Next::Pause) => self.pass(1),
                 ended => return job.report(ended.map(drop)),
@@ -136,7 +135,7 @@ impl World {
             pool: None,
             yes: true,
         };
-        let plan = self.guardian().plan_prune(&prune)?;
+        let plan = prune::plan(self.cx(), &prune)?;
         let asked: Vec<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
         let Some(answered) = ping(&asked) else { return Ok(Changes::default()) };
         self.run(Task::Prune(prune, self.pinged(asked, answered)))
@@ -147,13 +146,12 @@ impl World {
     }
 
     pub fn tidy(&mut self) {
-        let mut state = Tidying::default();
+        let mut state = String::new();
         while self.guardian().tidy(&mut state, BATCH).unwrap() == Next::Turn {}
     }
 
     pub fn problems(&mut self) -> Vec<Problem> {
-        let (general, ids) = self.guardian().problems().unwrap();
-        general.into_iter().chain(ids.iter().flat_map(|id| self.guardian.problems_of(id).unwrap())).collect()
+        views::status::overview(self.cx()).unwrap().problems
     }
 
     /// The ids whose accepted key `status` has in doubt.
@@ -176,7 +174,7 @@ impl World {
     pub fn token(&mut self, scope: Scope) -> Secret {
         let contact = Contact { servers: vec!["salt".parse().unwrap()], pins: vec![KeyId::of(b"pin")] };
         let request = CreateToken { scope, pool: "web".parse().unwrap(), ttl: None };
-        let token = self.guardian().create_token(&request, contact).unwrap().token;
+        let token = self.guardian().transact(|tx| tokens::create(tx, request, None, contact)).unwrap().token;
         token.expose().parse::<Token>().unwrap().secret.unwrap()
     }
 
@@ -185,7 +183,7 @@ impl World {
     }
 
     /// `None` while the id's files are settling.
-    pub fn ask(&mut self, ask: &Ask) -> Option<Outcome> {
+    pub fn ask(&mut self, ask: &Request) -> Option<Outcome> {
         let answer: Result<_> = self.guardian().enrol(ask);
         answer
             .map(|answer| answer.outcome)
@@ -197,15 +195,16 @@ impl World {
         self.ask(&Self::asking(id, key, secret)).unwrap()
     }
 
-    pub fn asking(id: &MinionId, key: &KeyText, secret: Option<&Secret>) -> Ask {
+    pub fn asking(id: &MinionId, key: &KeyText, secret: Option<&Secret>) -> Request {
         let (id, key, secret) = (id.clone(), key.clone(), secret.cloned());
-        Ask { id, key, secret, endorsed_by: None, run: Some(1), is_repeat: false, source: None }
+        Request { id, key, secret, endorsed_by: None, run: Some(1), is_repeat: false, source: None }
     }
 
     /// Says whether the key is enrolled.
     pub fn heartbeat(&mut self, id: &MinionId, key: &KeyText) -> bool {
         let beat = Heartbeat { id: id.clone(), run: Some(1), key_on_disk: Some(key.id()) };
-        self.guardian.roster.heartbeat(key.id(), &beat, self.settings.heartbeat.0, self.now).is_some()
+        let cx = self.cx();
+        cx.roster.heartbeat(key.id(), &beat, cx.settings.heartbeat.0, cx.now).is_some()
     }
 
     pub fn file(&self, folder: Folder, id: &MinionId) -> Option<KeyId> {
@@ -222,11 +221,11 @@ impl World {
     }
 
     pub fn hint(&mut self, id: &MinionId, hint: Hint) {
-        self.guardian.hints.add(id.clone(), hint);
+        self.hints().add(id.clone(), hint);
     }
 
     pub fn is_archived(&self, id: &MinionId, key: KeyId) -> bool {
-        let registry = &self.guardian.registry;
+        let registry = self.guardian.as_ref().unwrap().context();
         registry.incarnation(id, key).unwrap().is_some()
             || registry.archived(id).unwrap().iter().any(|kept| kept.id() == key)
     }

@@ -19,7 +19,7 @@ use tokio_postgres::{AsyncMessage, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::engine::{Engine, Sharing};
-use super::value::{Row, Value};
+use super::value::{FromValue, Row, Value};
 use crate::settings::database::{CONNECT_TIMEOUT, Database, explain_tls, misconfigured};
 
 const WRITER_LOCK: u64 = u64::from_be_bytes(*b"saltwar1");
@@ -38,13 +38,13 @@ pub struct Postgres {
     master: Option<u64>,
     session: RefCell<Option<Session>>,
     failed: RefCell<Option<(Instant, Failure)>>,
-    transaction: Cell<Option<Transaction>>,
+    transaction: Cell<Option<Access>>,
     /// The guardian is synchronous. This is `None` only while it is dropped.
     runtime: Option<Runtime>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Transaction {
+enum Access {
     Reading,
     Writing,
 }
@@ -134,16 +134,16 @@ impl Engine for Postgres {
     fn begin(&self) -> Result<()> {
         if self.master.is_none() {
             self.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")?;
-            self.transaction.set(Some(Transaction::Reading));
+            self.transaction.set(Some(Access::Reading));
             return Ok(());
         }
         self.run("BEGIN")?;
-        self.transaction.set(Some(Transaction::Reading));
+        self.transaction.set(Some(Access::Reading));
         self.run(&format!("SELECT pg_advisory_xact_lock({WRITER_LOCK})")).inspect_err(|_| self.roll_back())
     }
 
     fn commit(&self) -> Result<()> {
-        let has_written = self.transaction.get() == Some(Transaction::Writing);
+        let has_written = self.transaction.get() == Some(Access::Writing);
         has_written.then(failpoint::pass);
         self.run(if has_written { "NOTIFY saltward; COMMIT" } else { "COMMIT" })?;
         has_written.then(failpoint::pass);
@@ -169,7 +169,7 @@ impl Engine for Postgres {
             changed += self.ask(async |session| session.execute(sql, rows).await)? as usize;
         }
         if changed > 0 {
-            self.transaction.set(self.transaction.get().map(|_| Transaction::Writing));
+            self.transaction.set(self.transaction.get().map(|_| Access::Writing));
         }
         Ok(changed)
     }
@@ -193,7 +193,7 @@ impl Sharing for Postgres {
             AND database = (SELECT oid FROM pg_database WHERE datname = current_database())";
         let mut locks = Vec::new();
         // Another program's lock may have a negative number.
-        self.query(sql, &[], &mut |mut row| row.take().map(|lock| locks.push(lock)).or(Ok(())))
+        self.query(sql, &[], &mut |mut row| u64::take(&mut row).map(|lock| locks.push(lock)).or(Ok(())))
             .map(|()| locks)
     }
 

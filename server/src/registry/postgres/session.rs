@@ -70,7 +70,7 @@ pub fn read(row: &tokio_postgres::Row) -> Row {
         Type::INT8 => row.try_get(column).map(Value::Integer),
         _ => row.try_get(column).map(Value::Text),
     };
-    Row((0..row.len()).map(|column| value(column).unwrap_or_default()).collect::<Vec<_>>().into_iter())
+    (0..row.len()).map(|column| value(column).unwrap_or_default()).collect::<Vec<_>>().into_iter()
 }
 
 impl ToSql for Value {

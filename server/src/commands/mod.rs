@@ -1,0 +1,14 @@
+//! One file for each thing that can be asked. Each gathers facts, asks the policy, and records the result.
+
+pub mod consul;
+pub mod enrol;
+pub mod leave;
+pub mod orders;
+pub mod provisioner;
+pub mod prune;
+pub mod read_back;
+pub mod silence;
+pub mod ssh;
+pub mod syndics;
+pub mod tokens;
+pub mod upkeep;

@@ -1,0 +1,162 @@
+//! Orders that let a key in.
+
+use saltward_base::{Kind, Result};
+use saltward_proto::MinionId;
+use saltward_salt::{Folder, KeyText};
+
+use super::target::{applicants, names, not_found, pick};
+use crate::api::{Changes, Target};
+use crate::keys::lifecycle::{self, Newcomer};
+use crate::model::{Event, File, Incarnation, Work};
+use crate::policy::enrolment::Refusal;
+use crate::policy::orders::{self, Candidate, Skip};
+use crate::policy::sharing;
+use crate::registry::{Change, Context, Transaction};
+use crate::views::{problems, wording};
+
+pub fn one(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
+    let (id, holder) = (&target.id, tx.holder(&target.id)?);
+    let is_other = |key: &KeyText| holder.as_ref().is_none_or(|holder| holder.key.id() != key.id());
+    // Between two keys that masters accept, neither is the obvious choice.
+    let is_contested = tx.disagreeing_keys(id)?.iter().any(|(_, key)| key.is_some());
+    let rival = holder.as_ref().map(|holder| holder.key.clone()).filter(|_| is_contested);
+    let keys = applicants(tx, id)?.into_iter().filter(is_other).chain(rival);
+    if let Some(key) = pick(tx, target, keys)?.filter(is_other) {
+        return approve_key(tx, id, &key, out);
+    }
+    let missing = || not_found(target, "held, pending or denied key");
+    let holder = holder.ok_or_else(missing)?;
+    // Each form of a key has a fingerprint of its own.
+    match problems::denied_form_of(tx, &holder)?.filter(|key| names(tx, target, key)) {
+        Some(key) => approve_form(tx, Incarnation { key, ..holder }, out),
+        None if names(tx, target, &holder.key) => confirm_holder(tx, holder, out),
+        None => Err(missing()),
+    }
+}
+
+pub fn if_free(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<()> {
+    let (approve, restore) = (id.command("approve", ""), id.command("restore", ""));
+    let why_not = match orders::skip_in_bulk(&candidate(tx, id)?) {
+        _ if applicants(tx, id)?.is_empty() => return Ok(()),
+        Some(Skip::Vanished) => format!("its key has vanished; to put it back, run: {restore}"),
+        Some(Skip::Taken) => format!("it has an accepted key; to replace that, run: {approve}"),
+        Some(Skip::KeyEnded(how)) => format!("its key {}; to undo that, run: {approve}", how.phrase()),
+        None => match one(tx, &Target { id: id.clone(), fingerprint: None }, out) {
+            Err(failure) if failure.kind != Kind::Failed || failure.code == "not-found" => {
+                failure.to_string()
+            }
+            result => return result,
+        },
+    };
+    out.left(Some(id), why_not);
+    Ok(())
+}
+
+pub fn if_only_missing(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<()> {
+    let (candidate, key) =
+        (candidate(tx, id)?, tx.disagreeing_keys(id)?.into_iter().find_map(|(_, key)| key));
+    match (orders::needs_no_choice(&candidate), tx.holder(id)?, key) {
+        _ if candidate.disagreeing.is_empty() => {}
+        (true, Some(holder), _) => confirm_holder(tx, holder, out)?,
+        (true, _, Some(key)) => skip_if_refused(approve_key(tx, id, &key, out), id, out)?,
+        _ => out.left(Some(id), format!("that needs a choice; see: {}", id.command("show", ""))),
+    }
+    Ok(())
+}
+
+/// In an order for many ids, one refusal stops no other.
+pub fn skip_if_refused(result: Result<()>, id: &MinionId, out: &mut Changes) -> Result<()> {
+    match result {
+        Err(failure) if failure.kind == Kind::Refused => out.left(Some(id), failure.to_string()),
+        result => result?,
+    }
+    Ok(())
+}
+
+fn candidate(cx: &Context, id: &MinionId) -> Result<Candidate> {
+    let (applicants, history) = (applicants(cx, id)?, cx.history(id)?);
+    let asking = history.iter().filter(|old| applicants.iter().any(|key| key.id() == old.key.id()));
+    Ok(Candidate {
+        file: cx.findings().file(id),
+        has_holder: history.iter().any(|it| it.end.is_none()),
+        disagreeing: cx.disagreeing_keys(id)?.iter().map(|(_, key)| key.as_ref().map(KeyText::id)).collect(),
+        applicant_ended: asking.filter_map(|old| Some(old.end?.how)).find(|how| !how.is_for_silence()),
+    })
+}
+
+fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes) -> Result<()> {
+    check_admissible(tx, id, key)?;
+    if key.is_well_formed() {
+        key.check_usable()?;
+    }
+    let owners = tx.sharing_ids(id, key.id())?;
+    let is_pending = tx.seen(id)?.key(Folder::Pending).map(KeyText::id) == Some(key.id());
+    let may_share = sharing::may_approve(id, &problems::machines_behind(tx, &owners), is_pending);
+    if let Some(owner) = owners.first().filter(|_| !may_share) {
+        let (cause, retire) =
+            (format!("this key is accepted already, as {owner}"), tx.command_for("retire", id, key));
+        return Err(Kind::Refused.because("shared-key", cause).next(format_args!(
+            "If it is a stray, run: {retire}. If two minions are meant to share it, accept it with salt-key."
+        )));
+    }
+    let (hold, latest) = (tx.hold(id, key.id())?, tx.latest_incarnation(id)?);
+    let token = tx.token(hold.as_ref().and_then(|hold| hold.token.as_deref()))?;
+    token.iter().try_for_each(|token| tx.spend_token(&token.id))?;
+    let (event, replaces) = match latest.as_ref().filter(|latest| latest.end.is_none()) {
+        Some(old) => (Event::Replaced, format!(", which replaces {}", tx.short(&old.key))),
+        None => (Event::Accepted, String::new()),
+    };
+    out.did(Some(id), format!("approved {}{replaces}", tx.short(key)));
+    let (token, pool) = token.map(|token| (token.id, token.pool)).unzip();
+    let pool = pool.or(latest.map(|latest| latest.pool)).unwrap_or_default();
+    let managed = hold.is_some_and(|hold| hold.source.is_some());
+    let newcomer = Newcomer { token, managed, ..Newcomer::unmanaged(id, key, pool) };
+    lifecycle::admit(tx, newcomer, event, "an operator approved it")
+}
+
+/// The machine is the same, so nothing of it ends.
+fn approve_form(tx: &Transaction, holder: Incarnation, out: &mut Changes) -> Result<()> {
+    let (id, key) = (&holder.minion, tx.short(&holder.key));
+    tx.check_may_write()?;
+    out.did(Some(id), format!("approved {key}, the form in which its minion sends its key"));
+    tx.log_for(&holder, Event::Repaired, "an operator approved this form of its key")?;
+    tx.save_incarnation(&holder)?;
+    tx.note(Change::FilesChanged(id.clone(), Work::ACCEPT));
+    tx.owe(id, Work::ACCEPT)
+}
+
+/// An operator names the key that has the id already, which settles any doubt about it.
+pub fn confirm_holder(tx: &Transaction, holder: Incarnation, out: &mut Changes) -> Result<()> {
+    let (id, key) = (&holder.minion.clone(), tx.short(&holder.key));
+    let masters_disagreed = lifecycle::choose_holder(tx, id, None)?;
+    if tx.findings().file(id) != File::Intact {
+        prepare_to_restore(tx)?;
+        out.did(Some(id), format!("put {key} back"));
+        lifecycle::repair(tx, &holder, tx.findings().overwriting_key(id))?;
+    } else if masters_disagreed {
+        out.did(Some(id), format!("chose {key} for every master"));
+        tx.log_for(&holder, Event::Accepted, "an operator chose it for every master")?;
+    } else if holder.unexplained {
+        out.did(Some(id), format!("confirmed {key}"));
+        tx.log_for(&holder, Event::Accepted, "an operator confirmed it")?;
+        tx.note(Change::Confirmed(id.clone()));
+        tx.save_incarnation(&Incarnation { unexplained: false, ..holder })?;
+    } else {
+        out.left(Some(id), format!("{key} is accepted already"));
+    }
+    Ok(())
+}
+
+pub fn check_admissible(cx: &Context, id: &MinionId, key: &KeyText) -> Result<()> {
+    match cx.bar(id, key.id())?.filter(|&bar| orders::stops_an_operator(bar)) {
+        Some(bar) => Err(wording::refusal(cx, Refusal::Barred(bar), id, key)?),
+        None => cx.check_may_write(),
+    }
+}
+
+pub fn prepare_to_restore(cx: &Context) -> Result<()> {
+    if !cx.dry_run {
+        cx.key_store.recreate()?;
+    }
+    cx.check_may_write()
+}

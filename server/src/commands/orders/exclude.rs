@@ -1,0 +1,143 @@
+//! Orders that take a key out, or keep it out.
+
+use saltward_base::{Kind, Result};
+use saltward_proto::{KeyId, MinionId};
+use saltward_salt::KeyText;
+
+use super::target::{UNACCEPTED, applicants, known_keys, named_key, names, not_found, pick, unfinished};
+use crate::api::{Changes, Target};
+use crate::keys::lifecycle;
+use crate::model::{Ending, Event, File, Rule, Work};
+use crate::policy::orders;
+use crate::registry::{Change, Transaction};
+
+pub fn decline(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
+    let (id, holder) = (&target.id, tx.holder(&target.id)?);
+    let is_other = |key: &KeyText| holder.as_ref().is_none_or(|holder| holder.key.id() != key.id());
+    let Some(key) = pick(tx, target, applicants(tx, id)?.into_iter().filter(is_other))? else {
+        let (rules, known) = (tx.rules(id)?, known_keys(tx, id)?);
+        let declined =
+            known.iter().find(|key| names(tx, target, key) && rules.contains(&Rule::Decline(key.id())));
+        let declined = declined.ok_or_else(|| not_found(target, "held, pending or denied key"))?;
+        out.left(Some(id), format!("{} is declined already", tx.short(declined)));
+        return Ok(());
+    };
+    if let Some(holder) = holder.filter(|_| tx.findings().file(id) == File::Overwritten(Some(key.id()))) {
+        tx.check_may_write().and_then(|()| lifecycle::repair(tx, &holder, None))?;
+    }
+    tx.set_rule(id, Rule::Decline(key.id()), true)?;
+    tx.log(Event::Declined, Some(id), Some(&key), "an operator declined it")?;
+    out.did(Some(id), format!("declined {}", tx.short(&key)));
+    turn_away(tx, id, Some(key.id())).map(drop)
+}
+
+/// Without a fingerprint, everything of the id goes but a rejected key, which is a decision of its own.
+pub fn retire(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
+    let id = &target.id;
+    if known_keys(tx, id)?.is_empty() && tx.seen(id)?.is_empty() {
+        return Err(not_found(target, "key"));
+    }
+    let key = named_key(tx, target)?.map(|key| key.id());
+    if let Some(it) = key.map_or_else(|| tx.latest_incarnation(id), |key| tx.incarnation(id, key))? {
+        let done = format!("retired {}", tx.short(&it.key));
+        if lifecycle::end_for_good(tx, it, Ending::Retired, "an operator retired it")? {
+            out.did(Some(id), done);
+        }
+    }
+    if turn_away(tx, id, key)? {
+        out.did(Some(id), "cleared what was held, pending or denied");
+    }
+    if out.changed.is_empty() {
+        out.left(Some(id), "it is retired already");
+    }
+    Ok(())
+}
+
+/// With a fingerprint only that key is banned. Without, the id is, and the key that it has.
+/// Returns the other ids that have that key.
+pub fn ban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<Vec<MinionId>> {
+    tx.check_may_write()?;
+    let (id, named) = (&target.id, named_key(tx, target)?);
+    // Anyone can show the master another minion's public key, under any id.
+    if let Some(key) = &named
+        && tx.incarnation(id, key.id())?.is_none()
+        && let Some(owner) = tx.sharing_ids(id, key.id())?.first()
+    {
+        let (decline, ban) = (tx.command_for("decline", id, key), owner.command("ban", ""));
+        return Err(Kind::Refused
+            .because("shared-key", format_args!("this is the key of {owner}, which would be removed"))
+            .next(format_args!("To keep it from {id} alone, run: {decline}. If it is stolen, run: {ban}")));
+    }
+    let mut is_news = named.is_none() && tx.set_rule(id, Rule::BanId, true)?;
+    turn_away(tx, id, named.as_ref().map(KeyText::id))?;
+
+    let what = named.as_ref().map_or_else(|| "the id".to_owned(), |key| format!("the key {}", tx.short(key)));
+    let key = named.or(tx.latest_incarnation(id)?.map(|latest| latest.key));
+    let (mut is_logged, mut others) = (false, Vec::new());
+    if let Some(key) = key.as_ref().map(KeyText::id) {
+        is_news |= tx.set_rule(id, Rule::BanKey(key), true)?;
+        if let Some(own) = tx.incarnation(id, key)? {
+            let why = format!("an operator banned {what} of {id}");
+            is_logged = lifecycle::end_for_good(tx, own, Ending::Banned, &why)?;
+        }
+        others = tx.sharing_ids(id, key)?;
+        others.iter().for_each(|other| tx.note(Change::SharesBannedKey(other.clone())));
+        for other in unfinished(tx, false)?.into_iter().filter(|other| other != id) {
+            others.extend(tx.incarnation(&other, key)?.map(|_| other));
+        }
+    }
+    if !is_news && !is_logged {
+        out.left(Some(id), format!("{what} is banned already"));
+        return Ok(others);
+    }
+    out.did(Some(id), format!("banned {what}"));
+    if !is_logged {
+        tx.log(Event::Banned, Some(id), key.as_ref(), format!("an operator banned {what}"))?;
+    }
+    Ok(others)
+}
+
+/// For an id that shares its key with the `banned` one.
+pub fn remove_if_banned(tx: &Transaction, id: &MinionId, banned: &MinionId, out: &mut Changes) -> Result<()> {
+    let Some(latest) = tx.latest_incarnation(id)? else { return Ok(()) };
+    if tx.is_banned(id, &latest.key)? {
+        let why = format!("an operator banned its key under the id {banned}");
+        lifecycle::end_for_good(tx, latest, Ending::Banned, &why)?;
+        out.did(Some(id), format!("removed, since it shares the key of {banned}"));
+    }
+    Ok(())
+}
+
+/// Lifts bans and declines. The key stays out until it is approved or restored.
+pub fn unban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
+    let (id, key) = (&target.id, named_key(tx, target)?);
+    let mut lifted = tx.rules(id)?;
+    lifted.retain(|&rule| orders::is_lifted(rule, key.as_ref().map(KeyText::id)));
+    if lifted.is_empty() {
+        out.left(Some(id), "it is not banned");
+        return Ok(());
+    }
+    lifted.into_iter().try_for_each(|rule| tx.set_rule(id, rule, false).map(drop))?;
+    out.did(Some(id), format!("unbanned; to bring its key back too, run: {}", id.command("restore", "")));
+    tx.log(Event::Unbanned, Some(id), key.as_ref(), "an operator lifted the ban").map(drop)
+}
+
+/// Clears the holds, and the files that the registry does not accept, of one key or of all.
+/// Says whether there were any.
+fn turn_away(tx: &Transaction, id: &MinionId, only: Option<KeyId>) -> Result<bool> {
+    let is_meant = |key: Option<&KeyText>| only.is_none() || key.map(KeyText::id) == only;
+    let mut found = false;
+    for hold in tx.holds(id)?.iter().filter(|hold| is_meant(Some(&hold.key))) {
+        tx.archive(id, &hold.key)?;
+        found |= tx.drop_hold(id, hold.key.id())?;
+    }
+    for store in tx.all_stores() {
+        let files = tx.seen_in(store, id)?;
+        for folder in UNACCEPTED.into_iter().filter(|&it| files.has(it) && is_meant(files.key(it))) {
+            tx.check_may_write()?;
+            tx.owe_to(store, id, Work::clear(folder))?;
+            found = true;
+        }
+    }
+    Ok(lifecycle::choose_holder(tx, id, only)? || found)
+}

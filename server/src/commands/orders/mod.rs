@@ -1,0 +1,127 @@
+//! What operators tell the server to do. Each order is safe to repeat.
+
+mod approve;
+mod exclude;
+mod pause;
+mod restore;
+mod target;
+
+use std::collections::BTreeSet;
+
+pub use pause::{pause, resume};
+use saltward_base::{Kind, Result};
+use saltward_proto::{MinionId, PoolName};
+pub use target::unfinished;
+
+use crate::api::{Changes, Order, Selection};
+use crate::cluster;
+use crate::model::{Event, Incarnation, Rule};
+use crate::registry::{Context, Mark, Transaction};
+use crate::views::pools;
+
+pub fn ids_for(cx: &Context, order: &Order) -> Result<BTreeSet<MinionId>> {
+    let (ids, glob) = match order {
+        Order::ApproveMatching(glob) => {
+            let held = cx.all_holds()?.into_iter().map(|hold| hold.minion);
+            (held.chain(cx.ids_with_applicants()?).collect(), Some(glob))
+        }
+        Order::ApproveMissing(glob) => (cx.disagreements()?.into_iter().map(|it| it.0).collect(), Some(glob)),
+        Order::RestoreSince(order) => (restore::lost_since(cx, order)?, order.glob.as_ref()),
+        Order::Protect { selection, protected } => return selected(cx, selection, !protected),
+        Order::Move { selection, .. } => return selected(cx, selection, false),
+        Order::Resume => return Ok(cx.findings().vanished.clone()),
+        _ => return Ok(order.target().map(|target| target.id.clone()).into_iter().collect()),
+    };
+    let covers = |id: &MinionId| glob.is_none_or(|glob| glob.matches(id));
+    Ok(Vec::into_iter(ids).chain(unfinished(cx, true)?).filter(covers).collect())
+}
+
+/// Decides what `order` means for `id`. Returns the further ids that it turns out to concern.
+pub fn decide(tx: &Transaction, order: &Order, id: &MinionId, out: &mut Changes) -> Result<Vec<MinionId>> {
+    match order {
+        Order::Approve(target) => approve::one(tx, target, out),
+        Order::ApproveMatching(_) => approve::if_free(tx, id, out),
+        Order::ApproveMissing(_) => approve::if_only_missing(tx, id, out),
+        Order::Restore { target, replace } => restore::one(tx, target, *replace, out),
+        Order::RestoreSince(order) => restore::if_lost(tx, order, id, out),
+        Order::Decline(target) => exclude::decline(tx, target, out),
+        Order::Retire(target) => exclude::retire(tx, target, out),
+        Order::Ban(target) if target.id == *id => return exclude::ban(tx, target, out),
+        Order::Ban(target) => exclude::remove_if_banned(tx, id, &target.id, out),
+        Order::Unban(target) => exclude::unban(tx, target, out),
+        Order::Protect { protected, .. } => protect(tx, id, *protected, out),
+        Order::Move { pool, .. } => move_to(tx, id, pool, out),
+        Order::Resume => pause::confirm_vanished(tx, id, out),
+        Order::ForgetMaster(_) | Order::Pause => Ok(()),
+    }
+    .map(|()| Vec::new())
+}
+
+/// What to tell the operator once every id has been dealt with.
+pub fn advice(cx: &Context, order: &Order, so_far: &Changes) -> Result<Option<String>> {
+    Ok(match order {
+        Order::Move { pool, .. } => pools::unconfigured(cx, pool),
+        Order::RestoreSince(_) if !so_far.changed.is_empty() && cx.mark(Mark::Restored)?.is_some() => {
+            Some("The registry is a backup. Retire or ban again whatever was since it was made.".into())
+        }
+        _ => None,
+    })
+}
+
+/// Protection belongs to the id, so it outlives a key, and `or_protected` finds it with none there.
+fn selected(cx: &Context, selection: &Selection, or_protected: bool) -> Result<BTreeSet<MinionId>> {
+    let covers = |id: &&MinionId| match selection {
+        Selection::Id(selected) => selected == *id,
+        Selection::Match(glob) => glob.matches(id),
+    };
+    let protected = if or_protected { cx.protected_ids()? } else { Vec::new() };
+    let ids: BTreeSet<_> = cx.roster.members().keys().chain(&protected).filter(covers).cloned().collect();
+    let cause = match selection {
+        _ if !ids.is_empty() => return Ok(ids),
+        Selection::Id(id) => format!("{id} has no accepted key"),
+        Selection::Match(glob) => format!("no accepted id matches {glob}"),
+    };
+    Err(Kind::Failed.because("not-found", cause).next("See what there is with: saltward list"))
+}
+
+fn protect(tx: &Transaction, id: &MinionId, protected: bool, out: &mut Changes) -> Result<()> {
+    let (event, word) =
+        if protected { (Event::Protected, "protected") } else { (Event::Unprotected, "not protected") };
+    if tx.set_rule(id, Rule::Protect, protected)? {
+        tx.log(event, Some(id), None, format!("it is {word} from retirement and replacement for silence"))?;
+        out.did(Some(id), word);
+    } else {
+        out.left(Some(id), format!("it is {word} already"));
+    }
+    Ok(())
+}
+
+fn move_to(tx: &Transaction, id: &MinionId, pool: &PoolName, out: &mut Changes) -> Result<()> {
+    match tx.holder(id)? {
+        Some(holder) if holder.pool != *pool => {
+            let message = format!("moved from pool {} to {pool}", holder.pool);
+            tx.log_for(&holder, Event::Moved, &message)?;
+            tx.save_incarnation(&Incarnation { pool: pool.clone(), ..holder })?;
+            out.did(Some(id), message);
+        }
+        Some(_) => out.left(Some(id), format!("it is in pool {pool} already")),
+        None => out.left(Some(id), "its key has gone meanwhile"),
+    }
+    Ok(())
+}
+
+pub fn forget_master(tx: &mut Transaction, name: &str, out: &mut Changes) -> Result<()> {
+    let Some(master) = tx.masters().iter().find(|master| master.name == name).cloned() else {
+        out.left(None, format!("there is no master called {name}"));
+        return Ok(());
+    };
+    if !tx.absent_masters()?.contains(&&master) {
+        let cause = format!("the server of {name} is running, and would join again");
+        let next = "Stop it first, and run this on another master.";
+        return Err(Kind::Refused.because("master-connected", cause).next(next));
+    }
+    cluster::drop_master(tx, &master)?;
+    let message = format!("the master {name} is forgotten: it is no longer pinged or kept up to date");
+    out.did(None, &message);
+    tx.log(Event::MasterForgotten, None, None, message).map(drop)
+}

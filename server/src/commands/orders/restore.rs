@@ -1,0 +1,87 @@
+//! Orders that put an archived key back.
+
+use saltward_base::{Kind, Result};
+use saltward_proto::{MinionId, PoolName};
+
+use super::approve::{check_admissible, confirm_holder, prepare_to_restore, skip_if_refused};
+use super::target::{not_found, pick};
+use crate::api::{Changes, RestoreSince, Target};
+use crate::keys::UNSETTLED;
+use crate::keys::lifecycle::{self, Newcomer};
+use crate::model::{Ending, Event, File, Incarnation};
+use crate::policy::enrolment::Refusal;
+use crate::policy::orders::{self, Restoring};
+use crate::registry::{Context, Transaction};
+use crate::views::wording;
+
+pub fn one(tx: &Transaction, target: &Target, replace: bool, out: &mut Changes) -> Result<()> {
+    let id = &target.id;
+    let (history, holder) = (tx.history(id)?, tx.holder(id)?);
+    let key = match (&target.fingerprint, &holder) {
+        (Some(_), _) => pick(tx, target, history.iter().map(|old| old.key.clone()).chain(tx.archived(id)?))?,
+        // Restoring again must not swap the two keys back.
+        (None, Some(it)) if tx.findings().file(id) != File::Intact || was_restored(tx, it)? => {
+            Some(it.key.clone())
+        }
+        (None, _) => history.iter().find(|old| old.end.is_some()).map(|old| old.key.clone()),
+    };
+    let key = key.ok_or_else(|| not_found(target, "archived key"))?;
+    match (holder, history.into_iter().find(|old| old.key.id() == key.id())) {
+        (Some(holder), _) if holder.key.id() == key.id() => confirm_holder(tx, holder, out),
+        (Some(holder), _) if !replace => {
+            let cause = format!("{id} belongs to the key {}", tx.short(&holder.key));
+            let command = id.command("restore", &format!("--fingerprint {} --replace", tx.short(&key)));
+            Err(Kind::Refused.because("occupied", cause).next(format_args!("To displace it, run: {command}")))
+        }
+        (_, Some(earlier)) => bring_back(tx, earlier.into(), out),
+        (_, None) => bring_back(tx, Newcomer::unmanaged(id, &key, PoolName::default()), out),
+    }
+}
+
+fn was_restored(cx: &Context, holder: &Incarnation) -> Result<bool> {
+    let beginning = cx.log_after(None, holder.began.saturating_sub(1), 1)?.pop();
+    Ok(beginning.is_some_and(|entry| entry.event == Event::Restored))
+}
+
+/// The ids that may have lost a key in that time.
+pub fn lost_since(cx: &Context, order: &RestoreSince) -> Result<Vec<MinionId>> {
+    // Those would be left out, though the operator saw them go.
+    if cx.findings().missing.iter().any(|id| order.glob.as_ref().is_none_or(|glob| glob.matches(id))) {
+        let cause = "keys are still being deleted from the master";
+        return Err(Kind::Unreachable.because(UNSETTLED, cause).next("Try again when that has stopped."));
+    }
+    let ended = cx.ids_ended_since(cx.now.before(order.since.0).wall)?;
+    Ok(ended.into_iter().chain(cx.findings().vanished.iter().cloned()).collect())
+}
+
+pub fn if_lost(tx: &Transaction, order: &RestoreSince, id: &MinionId, out: &mut Changes) -> Result<()> {
+    let Some(latest) = tx.latest_incarnation(id)? else { return Ok(()) };
+    let how = match latest.end {
+        None if tx.findings().vanished.contains(id) => Ending::Vanished,
+        Some(end) if end.at >= tx.now.before(order.since.0).wall => end.how,
+        _ => return Ok(()),
+    };
+    match (orders::restoring(order, how), tx.holder(id)?) {
+        (Restoring::BringBack, Some(holder)) => confirm_holder(tx, holder, out)?,
+        (Restoring::BringBack, None) => skip_if_refused(bring_back(tx, latest.into(), out), id, out)?,
+        (Restoring::Explain, _) => {
+            let or = if how == Ending::Revoked { ", or add --include-deleted" } else { "" };
+            let message = match tx.bar(id, latest.key.id())? {
+                Some(bar) => wording::refusal(tx, Refusal::Barred(bar), id, &latest.key)?.to_string(),
+                None => {
+                    format!("its key {}; to undo that, run: {}{or}", how.phrase(), id.command("restore", ""))
+                }
+            };
+            out.left(Some(id), message);
+        }
+        (Restoring::Ignore, _) => {}
+    }
+    Ok(())
+}
+
+fn bring_back(tx: &Transaction, newcomer: Newcomer, out: &mut Changes) -> Result<()> {
+    prepare_to_restore(tx)?;
+    check_admissible(tx, &newcomer.id, &newcomer.key)?;
+    out.did(Some(&newcomer.id), format!("restored {}", tx.short(&newcomer.key)));
+    lifecycle::admit(tx, newcomer, Event::Restored, "an operator restored it")
+}

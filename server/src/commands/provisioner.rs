@@ -1,0 +1,66 @@
+//! What a provisioner credential may do.
+
+use std::time::Duration;
+
+use saltward_base::span::Span;
+use saltward_base::{Kind, Result};
+use saltward_proto::messages::Grant;
+use saltward_proto::{Contact, MinionId, PoolName, Secret};
+use saltward_salt::FingerprintPrefix;
+
+use crate::api::{CreateToken, NewToken, Scope};
+use crate::model::{Incarnation, TokenRecord};
+use crate::policy::{leaving, tokens};
+use crate::registry::{Context, Transaction};
+use crate::views::wording;
+
+/// The longest that a provisioner may make a grant last.
+const LONGEST_GRANT: Duration = Duration::from_secs(86_400);
+
+/// A provisioner must name a key by at least this many hex digits, so that it cannot hit a successor.
+const FEWEST_DIGITS: usize = 16;
+
+/// Checks that `secret` is a credential for `id`, and acts in its name from then on.
+pub fn act_as(cx: &mut Context, secret: &Secret, id: &MinionId) -> Result<TokenRecord> {
+    let token = cx.token_for(secret)?;
+    let next = "Make a credential on the master: saltward token create --match GLOB --provisioner";
+    let credential = tokens::credential(token.as_ref(), id, cx.now);
+    let credential = credential.map_err(|fault| wording::token_fault(fault, id).next(next))?;
+    cx.actor = format!("provisioner {} ({})", credential.id, cx.actor);
+    Ok(credential.clone())
+}
+
+pub fn grant(tx: &mut Transaction, request: Grant, contact: Contact) -> Result<NewToken> {
+    let Grant { credential, id, ttl } = request;
+    if ttl.is_some_and(|ttl| ttl.0.is_none_or(|ttl| ttl > LONGEST_GRANT)) {
+        let cause = format!("a provisioner's grant lasts at most {}", Span(LONGEST_GRANT));
+        return Err(Kind::Usage.because("bad-request", cause).next("Give a shorter --ttl."));
+    }
+    let credential = act_as(tx, &credential, &id)?;
+    tx.spend_token(&credential.id)?;
+    let request = CreateToken { scope: Scope::Grant(id), pool: credential.pool, ttl };
+    super::tokens::create(tx, request, Some(credential.id), contact)
+}
+
+pub fn check_fingerprint(key: &FingerprintPrefix) -> Result<()> {
+    let too_short = Kind::Usage.because("bad-request", "that fingerprint is too short");
+    if key.digits() < FEWEST_DIGITS { Err(too_short.next("Give at least 8 bytes of it.")) } else { Ok(()) }
+}
+
+/// The incarnation to end, if `key` ever had the id. `pool` is the credential's.
+pub fn check(
+    cx: &Context,
+    id: &MinionId,
+    key: &FingerprintPrefix,
+    pool: &PoolName,
+) -> Result<Option<Incarnation>> {
+    let is_named = |old: &Incarnation| key.matches(&old.key, cx.salt.hash_type);
+    // An id that is used again and again has a long history.
+    let named = match cx.latest_incarnation(id)?.filter(is_named) {
+        None => cx.history(id)?.into_iter().find(is_named),
+        latest => latest,
+    };
+    named
+        .map(|it| super::leave::may_end(cx, it, false, |facts| leaving::for_provisioner(facts, pool)))
+        .transpose()
+}

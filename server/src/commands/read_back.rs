@@ -1,0 +1,76 @@
+//! Finding out from Salt's store whether what was decided has been done.
+
+use saltward_base::{Kind, Result};
+use saltward_proto::MinionId;
+use saltward_salt::Folder::{Accepted, Denied, Pending};
+use saltward_salt::KeyText;
+
+use crate::keys::{UNSETTLED, caches, unsettled};
+use crate::model::Work;
+use crate::registry::{Context, Transaction};
+use crate::views::masters::disagreement;
+
+/// What an id's files should be once the work that is owed for it is done.
+pub struct Promise {
+    pub id: MinionId,
+    work: Work,
+    key: Option<KeyText>,
+}
+
+impl Promise {
+    pub fn of(tx: &Transaction, id: &MinionId) -> Result<Self> {
+        let work = tx.work(id)?.filter(|_| !tx.dry_run).unwrap_or_default();
+        let holder = if work.set_accepted { tx.stored_holder(id)? } else { None };
+        Ok(Self { id: id.clone(), work, key: holder.map(|holder| holder.key) })
+    }
+
+    /// A failure that is [`UNSETTLED`] may yet turn into success.
+    pub fn read_back(&self, cx: &Context) -> Result<()> {
+        let Self { id, work, key } = self;
+        if *work == Work::NOTHING {
+            return Ok(());
+        }
+        check_nothing_owed(cx, id)?;
+        let (files, seen) = (cx.key_store.read(id)?, cx.seen(id)?);
+        let is_set = match (key, files.key(Accepted)) {
+            _ if !work.set_accepted => true,
+            (Some(key), Some(found)) => found.reads_the_same(key),
+            (key, _) => key.is_none() && !files.has(Accepted),
+        };
+        // A minion that still runs puts its key straight back, so for these the reconciler's word counts too.
+        let stays = |folder, is_owed| is_owed && files.has(folder) && seen.has(folder);
+        match disagreement(cx, id)? {
+            _ if is_set && key.is_some() && files.has(Pending) => Err(unsettled(id)),
+            _ if is_set && !stays(Pending, work.clear_pending) && !stays(Denied, work.clear_denied) => Ok(()),
+            Some(problem) => Err(Kind::Failed.because(&problem.code, problem.message).next(problem.fix)),
+            None => {
+                let cause = format!("something else changed the files of {id} first, so this was not done");
+                let next = format!("See what it has now with: {}", id.command("show", ""));
+                Err(Kind::Failed.because("overtaken", cause).next(next))
+            }
+        }
+    }
+}
+
+/// The same for an agent's key. The agent asks again, so every failure is one that may pass.
+pub fn check_accepted(cx: &Context, id: &MinionId, key: &KeyText) -> Result<()> {
+    let files = cx.key_store.read(id)?;
+    let is_in_place =
+        files.key(Accepted).is_some_and(|found| found.reads_the_same(key)) && !files.has(Pending);
+    match disagreement(cx, id)? {
+        _ if is_in_place || cx.dry_run => Ok(()),
+        Some(problem) => Err(Kind::Unreachable.because(&problem.code, problem.message).next(problem.fix)),
+        None => check_nothing_owed(cx, id).and(Err(unsettled(id))),
+    }
+}
+
+fn check_nothing_owed(cx: &Context, id: &MinionId) -> Result<()> {
+    match (cx.work(id)?, cx.findings().faults.get(id)) {
+        (None, _) => Ok(()),
+        (Some(_), Some(failure)) => Err(failure.clone()),
+        (Some(_), None) if caches::is_awaited(cx, id)? => Err(Kind::Unreachable
+            .because(UNSETTLED, format_args!("Salt has yet to forget what it cached for the last {id}"))
+            .next("The key is written as soon as it has. Try again.")),
+        (Some(_), None) => Err(unsettled(id)),
+    }
+}

@@ -1,0 +1,64 @@
+//! The server's small timed duties.
+
+use saltward_base::{Result, text};
+use saltward_proto::MinionId;
+
+use crate::model::Event;
+use crate::policy::holds;
+use crate::registry::{Context, Mark, Transaction};
+use crate::roster::Unsaved;
+
+/// Saves the listen time and the signs of life together, so that a crash adds no silence.
+pub fn save_liveness(tx: &Transaction, unsaved: &[Unsaved]) -> Result<()> {
+    tx.save_liveness(unsaved.iter().map(|member| (member.incarnation.as_str(), &member.life)))?;
+    for member in unsaved.iter().filter(|member| member.newly_cloned) {
+        tx.log(Event::Cloned, Some(&member.id), None, "two machines heartbeat with its key")?;
+    }
+    if tx.findings().vanished.is_empty() {
+        [Mark::Vanished, Mark::Restored].into_iter().try_for_each(|mark| tx.clear_mark(mark))?;
+    }
+    [Mark::Saved, Mark::ListenTime].into_iter().try_for_each(|mark| tx.set_mark(mark))
+}
+
+/// Drops a batch of what is of no more use, and says whether there may be more. Only the archive and the log
+/// grow for ever. `last_token` is how far this round has got, and starts empty.
+pub fn tidy(tx: &Transaction, last_token: &mut String, batch: usize) -> Result<bool> {
+    let cutoff = tx.now.before(tx.settings.forget_after.0);
+    if last_token.is_empty() {
+        tx.expire_holds(tx.now.before(holds::LASTS).listened)?;
+        tx.trim_log()?;
+    }
+    let has_tokens =
+        tx.forget_dead_tokens(last_token, batch, cutoff)?.map(|last| *last_token = last).is_some();
+    Ok(has_tokens | tx.forget_old_ssh_rows(cutoff.wall, batch)? | tx.forget_old_changes(batch)?)
+}
+
+/// If the routine ping is due, the minions whose only sign of life comes through Salt.
+pub fn routine_ping(cx: &Context) -> Result<Option<Vec<MinionId>>> {
+    let (now, last) = (cx.now.listened, cx.mark(Mark::Pinged)?);
+    if cx.settings.ping_interval.0.is_none_or(|interval| last.is_some_and(|last| now - last < interval)) {
+        return Ok(None);
+    }
+    let (disagreed, findings, members) = (cx.own_disagreements()?, cx.findings(), cx.roster.members());
+    let quiet = members.iter().filter(|(_, member)| !member.record.life.is_beating(now)).map(|(id, _)| id);
+    Ok(Some(quiet.filter(|id| !findings.vanished.contains(id) && !disagreed.contains(id)).cloned().collect()))
+}
+
+/// If an AES rotation should be asked for now, the number of the last removal that it would cover.
+/// While more keys are about to go, only an urgent one should.
+pub fn aes_rotation_due(cx: &Context, more_will_go: bool) -> Result<Option<u64>> {
+    let rotations = cx.aes_rotations()?;
+    let is_wanted = cx.salt.rotate_aes_key && !cx.dry_run && (!more_will_go || rotations.is_urgent());
+    let is_due = rotations.is_due(cx.settings.aes_rotation_interval.0, cx.now.listened);
+    Ok((is_wanted && is_due).then_some(rotations.owed))
+}
+
+pub fn note_aes_rotation(tx: &Transaction, covered: u64) -> Result<()> {
+    let mut rotations = tx.aes_rotations()?;
+    let removals = usize::try_from(covered.saturating_sub(rotations.done)).unwrap_or(usize::MAX);
+    (rotations.done, rotations.done_at) = (covered, Some(tx.now.listened));
+    tx.save_aes_rotations(&rotations)?;
+    let message =
+        format!("Salt changed its AES key, which locks out {}", text::count(removals, "removed key"));
+    tx.log(Event::AesRotated, None, None, message).map(drop)
+}

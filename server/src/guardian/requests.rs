@@ -1,0 +1,100 @@
+//! The order of steps for agents' requests and timed duties that need more than one transaction.
+
+use std::slice;
+
+use saltward_base::Result;
+use saltward_proto::{KeyId, MinionId, Secret};
+use saltward_salt::FingerprintPrefix;
+
+use super::{Guardian, Next};
+use crate::commands::enrol::{self, Answer};
+use crate::commands::{leave, provisioner, syndics, upkeep};
+use crate::keys::lifecycle;
+use crate::model::{Ending, Incarnation};
+use crate::registry::Transaction;
+
+impl Guardian {
+    /// A good answer is given only once the key has been read back from the store.
+    pub fn enrol(&mut self, request: &enrol::Request) -> Result<Answer> {
+        request.id.check_new()?;
+        self.settle(&request.id, false)?;
+        let (answer, _) = self.decide(&[], |tx, pings| enrol::decide(tx, pings, request))?;
+        if !answer.outcome.is_enrolled() {
+            return Ok(answer);
+        }
+        self.reconcile(slice::from_ref(&request.id))?.map_or(Ok(()), Err)?;
+        enrol::confirm(&self.cx, request, answer)
+    }
+
+    /// Says whether `key` had the id.
+    pub fn leave(&mut self, id: &MinionId, key: KeyId, run: Option<u64>) -> Result<bool> {
+        self.settle(id, true)?;
+        self.end_for_good(leave::check(&self.cx, id, key, run)?, Ending::Left, "its agent left")
+    }
+
+    /// The same for a provisioner.
+    pub fn retire(&mut self, credential: &Secret, id: &MinionId, key: &FingerprintPrefix) -> Result<bool> {
+        provisioner::check_fingerprint(key)?;
+        let pool = provisioner::act_as(&mut self.cx, credential, id)?.pool;
+        self.settle(id, true)?;
+        let named = provisioner::check(&self.cx, id, key, &pool)?;
+        self.end_for_good(named, Ending::Retired, "its provisioner destroyed the machine")
+    }
+
+    fn end_for_good(&mut self, old: Option<Incarnation>, how: Ending, why: &str) -> Result<bool> {
+        let Some(old) = old else { return Ok(false) };
+        let ids = [old.minion.clone()];
+        // Another server may have ended it meanwhile.
+        let current =
+            |tx: &Transaction| tx.incarnation(&old.minion, old.key.id()).map(|it| it.unwrap_or(old.clone()));
+        let (has_changed, promises) =
+            self.decide(&ids, |tx, _| lifecycle::end_for_good(tx, current(tx)?, how, why))?;
+        self.reconcile(&ids)?.map_or(Ok(()), Err)?;
+        promises.iter().try_for_each(|promise| promise.read_back(&self.cx)).map(|()| has_changed)
+    }
+
+    /// Has the parts react to `ids` as if they had changed.
+    pub fn touch(&mut self, ids: &[MinionId]) -> Result<()> {
+        self.transact(|tx| {
+            ids.iter().for_each(|id| tx.touch(id));
+            Ok(())
+        })
+    }
+
+    pub fn protect_syndics(&mut self) -> Result<()> {
+        let ids = syndics::unprotected(&self.cx, self.parts.observer.hints())?;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let protected = self.transact(|tx| ids.iter().try_for_each(|id| syndics::protect(tx, id)));
+        protected.inspect_err(|_| ids.into_iter().for_each(|id| self.parts.observer.hints().add_syndic(id)))
+    }
+
+    pub fn due_for_last_ping(&mut self) -> Result<Vec<MinionId>> {
+        self.synced()?;
+        self.protect_syndics()?;
+        self.parts.pings.due_for_last_ping(&self.cx)
+    }
+
+    pub(super) fn check_brakes(&mut self) -> Result<bool> {
+        self.parts.pings.check_brakes(&self.cx)
+    }
+
+    pub fn save_liveness(&mut self) -> Result<()> {
+        let mut unsaved = Vec::new();
+        let saved = self.transact(|tx| {
+            // Only now does the roster hold all that other servers have saved.
+            unsaved = tx.roster.take_unsaved();
+            upkeep::save_liveness(tx, &unsaved)
+        });
+        saved.inspect_err(|_| self.cx.roster.put_back(&unsaved))?;
+        self.parts.cluster.note_saved(self.cx.now.listened);
+        Ok(())
+    }
+
+    pub fn tidy(&mut self, last_token: &mut String, batch: usize) -> Result<Next> {
+        let is_more = self.cx.leads()? && self.transact(|tx| upkeep::tidy(tx, last_token, batch))?;
+        self.parts.trust_list.forget_departures(self.cx.ssh_horizons()?);
+        Ok(Next::turn_if(is_more))
+    }
+}

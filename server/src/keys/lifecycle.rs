@@ -1,0 +1,151 @@
+//! How incarnations begin and end.
+
+use std::time::Duration;
+
+use saltward_base::Result;
+use saltward_proto::{KeyId, MinionId, PoolName, random_name};
+use saltward_salt::KeyText;
+
+use super::caches;
+use crate::model::{End, Ending, Event, Hold, Incarnation, Liveness, Rule, Seq, Urgency, Work};
+use crate::policy::{aes, work};
+use crate::registry::{Change, Context, Mark, Transaction};
+
+/// A key that is about to have an id.
+pub struct Newcomer {
+    pub id: MinionId,
+    pub key: KeyText,
+    pub pool: PoolName,
+    pub token: Option<String>,
+    pub managed: bool,
+    /// It may have displaced a live machine by accident.
+    pub unexplained: bool,
+    /// A minion brought this about with what it has itself, and so can do it again.
+    pub is_repeatable: bool,
+}
+
+impl Newcomer {
+    pub fn unmanaged(id: &MinionId, key: &KeyText, pool: PoolName) -> Self {
+        let (id, key) = (id.clone(), key.clone());
+        Self { id, key, pool, token: None, managed: false, unexplained: false, is_repeatable: false }
+    }
+}
+
+impl From<Incarnation> for Newcomer {
+    fn from(Incarnation { minion, key, pool, token, managed, .. }: Incarnation) -> Self {
+        Self { id: minion, key, pool, token, managed, unexplained: false, is_repeatable: false }
+    }
+}
+
+/// Gives the id to `newcomer`, whose key has yet to be written.
+pub fn admit(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> Result<()> {
+    let (new, work) = begin(tx, newcomer, event, why)?;
+    tx.owe(&new.minion, work)?;
+    choose_holder(tx, &new.minion, None).map(drop)
+}
+
+/// Records that `newcomer` has the id, and that its holder has ended. Also returns what that takes in a store.
+pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> Result<(Incarnation, Work)> {
+    let Newcomer { id, key, pool, token, managed, unexplained, is_repeatable } = newcomer;
+    let how = if event == Event::Rotated { Ending::Rotated } else { Ending::Replaced };
+    let (old, now) = (tx.holder(&id)?, tx.now.listened);
+    let is_back = tx.latest_incarnation(&id)?.is_some_and(|latest| latest.key.id() == key.id());
+    let mut work = work::for_new_key(old.as_ref().map(|old| &old.life), how, is_back, now);
+    if is_repeatable {
+        work.rotation = limit_repeats(tx, work.rotation)?;
+        if how == Ending::Rotated || work.rotation == Urgency::AtOnce {
+            tx.set_mark(Mark::MinionCausedAesRotation)?;
+        }
+    }
+    tx.note(Change::FilesChanged(id.clone(), work));
+    let archived = old.as_ref().map(|old| format!("; the old key, {}, is archived", tx.short(&old.key)));
+    let began = tx.log(event, Some(&id), Some(&key), why.to_owned() + &archived.unwrap_or_default())?;
+    let rotated_from = old.as_ref().filter(|_| how == Ending::Rotated).map(|old| old.id.clone());
+    let is_in_doubt = unexplained || (!managed && old.as_ref().is_some_and(|old| old.unexplained));
+    old.map_or(Ok(()), |old| save_ending(tx, old, how, began))?;
+
+    // A key that comes back is the incarnation that it was, so whatever belongs to it comes back too.
+    let earlier = tx.incarnation(&id, key.id())?;
+    let last_seen = earlier.as_ref().and_then(|earlier| earlier.life.last_seen);
+    let interval = if managed { tx.settings.heartbeat.0 } else { Duration::ZERO };
+    let life = Liveness { interval, seen_at: now, last_seen, ..Liveness::default() };
+    tx.set_rule(&id, Rule::Decline(key.id()), false)?;
+    tx.drop_holds(&id)?;
+    let (minion, id, since) = (id, earlier.map_or_else(random_name::<16>, |earlier| earlier.id), now);
+    let new =
+        Incarnation { id, minion, key, pool, token, managed, unexplained, began, since, life, end: None };
+    tx.save_incarnation(&new)?;
+    tx.note(Change::Began { new: new.clone(), rotated_from, is_in_doubt });
+    Ok((new, work))
+}
+
+/// For a cause of an AES rotation that a minion can repeat at will.
+pub(super) fn limit_repeats(cx: &Context, urgency: Urgency) -> Result<Urgency> {
+    let last = cx.mark(Mark::MinionCausedAesRotation)?;
+    Ok(aes::limit_repeats(urgency, last, cx.settings.aes_rotation_interval.0, cx.now.listened))
+}
+
+/// Ends `holder`, whose key has yet to be removed.
+pub fn remove(tx: &Transaction, holder: Incarnation, how: Ending, why: &str) -> Result<()> {
+    tx.owe(&holder.minion, work::for_removal(&holder.life, how, tx.now.listened))?;
+    end(tx, holder, how, why)
+}
+
+/// Records that `old` has ended.
+pub fn end(tx: &Transaction, old: Incarnation, how: Ending, why: &str) -> Result<()> {
+    if old.end.is_none() {
+        tx.note(Change::FilesChanged(old.minion.clone(), work::for_removal(&old.life, how, tx.now.listened)));
+    }
+    let event = match how {
+        Ending::Revoked | Ending::Vanished => Event::Revoked,
+        Ending::Banned => Event::Banned,
+        _ => Event::Retired,
+    };
+    let seq = tx.log_for(&old, event, why)?;
+    save_ending(tx, old, how, seq)
+}
+
+/// Ends an incarnation so that it does not come back by itself. Says whether that changed anything.
+pub fn end_for_good(tx: &Transaction, old: Incarnation, how: Ending, why: &str) -> Result<bool> {
+    match (old.end, tx.holder(&old.minion)?) {
+        (None, Some(holder)) => tx.check_may_write().and_then(|()| remove(tx, holder, how, why))?,
+        (Some(earlier), _) if earlier.how.is_for_silence() => end(tx, old, how, why)?,
+        _ => return Ok(false),
+    }
+    Ok(true)
+}
+
+fn save_ending(tx: &Transaction, old: Incarnation, how: Ending, seq: Seq) -> Result<()> {
+    // Salt's own tools leave the cached pillar, and a file that was simply removed leaves everything.
+    if old.end.is_none()
+        && how != Ending::Rotated
+        && (tx.salt.cache.has_driver || tx.salt.cache.serves_pillar)
+    {
+        caches::clear_later(tx, &old.minion)?;
+    }
+    let ended = Incarnation { end: Some(End { how, seq, at: tx.now.wall }), ..old };
+    tx.save_incarnation(&ended).map(|()| tx.note(Change::Ended(ended, how)))
+}
+
+/// Puts the holder's key back. The key that was written over it becomes a hold, in case it was meant.
+pub fn repair(tx: &Transaction, holder: &Incarnation, found: Option<KeyText>) -> Result<()> {
+    let (id, now) = (&holder.minion, tx.now.listened);
+    if let Some(key) = found.filter(|key| key.id() != holder.key.id() && key.is_well_formed()) {
+        let reason =
+            format!("this key was written over the key of {id}, which is alive, and no machine has shown it");
+        tx.save_hold(&Hold::new(id, key, reason, now))?;
+    }
+    tx.log_for(holder, Event::Repaired, "its key is put back on the master")?;
+    tx.owe(id, Work::ACCEPT)
+}
+
+/// Decides for the holder, or for no key, `over` one key or any. Says whether some store had another view.
+pub fn choose_holder(tx: &Transaction, id: &MinionId, over: Option<KeyId>) -> Result<bool> {
+    let is_meant = |key: &Option<KeyText>| over.is_none() || key.as_ref().map(KeyText::id) == over;
+    let is_disputed = tx.disagreeing_keys(id)?.iter().any(|(_, key)| is_meant(key));
+    if is_disputed {
+        let holder = tx.stored_holder(id)?.map(|holder| holder.key.id());
+        tx.note(Change::Chosen { id: id.clone(), holder, over });
+    }
+    Ok(is_disputed)
+}

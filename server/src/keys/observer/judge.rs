@@ -1,0 +1,194 @@
+//! Asking the policy about what others have written to one id's files, and recording its verdict.
+
+use saltward_base::Result;
+use saltward_proto::{KeyId, MinionId};
+use saltward_salt::Folder::{Accepted, Denied, Pending, Rejected};
+use saltward_salt::{KeyFiles, KeyText};
+
+use super::{Observer, PendingChange, lacks_a_key};
+use crate::keys::hints::Hint;
+use crate::keys::lifecycle::{self, Newcomer};
+use crate::model::{Ending, Event, Urgency, Work};
+use crate::policy::outside::{self, Facts, PendingVerdict, SETTLE, Verdict};
+use crate::registry::{Change, Context, Mark, Transaction};
+use crate::settings::OnOverwrite;
+
+/// What is still open about one id. The observer takes it over once the verdict is committed.
+pub struct Judged(MinionId, Option<PendingChange>);
+
+impl Observer {
+    /// With `wait`, no missing key is believed yet.
+    pub fn judge(&self, tx: &Transaction, id: &MinionId, files: &KeyFiles, wait: bool) -> Result<Judged> {
+        let (now, mut change) = (tx.now.listened, self.pending.get(id).cloned().unwrap_or_default());
+        let later = |change| Ok(Judged(id.clone(), Some(PendingChange { due: now + SETTLE / 8, ..change })));
+        let done = |()| Judged(id.clone(), None);
+        // Another server may have changed the id, or a shared store, since its files were read.
+        if tx.is_shared() && (tx.work(id)?.is_some() || tx.key_store.read(id).as_ref() != Ok(files)) {
+            return later(change);
+        }
+        if tx.own_store_disagrees(id)? {
+            return note_disagreeing_files(tx, id, files).map(done);
+        }
+        if change.empty_since.is_some_and(|since| wait || now - since < SETTLE) {
+            return later(change);
+        }
+        let seen = save_files(tx, id, files)?;
+        if seen.has(Rejected) != files.has(Rejected) {
+            tx.note(Change::FilesChanged(id.clone(), Work::reject(files.has(Rejected))));
+        }
+        let had_vanished = tx.findings().vanished.contains(id);
+        if had_vanished && lacks_a_key(tx, id, files) && !files.has(Rejected) {
+            return Ok(done(()));
+        }
+        self.change_findings(|findings| findings.vanished.remove(id));
+
+        let (holder, key, hint) = (tx.holder(id)?, files.key(Accepted), &change.hint);
+        let beats = tx.roster.get(id).map_or(0, |member| member.matching_beats);
+        let is_same =
+            |(found, _): &(Option<KeyText>, _)| found.as_ref().map(KeyText::id) == key.map(KeyText::id);
+        let dispute = change.dispute.take().filter(is_same);
+        let presented = key.map_or(Ok(false), |key| was_presented(tx, id, key.id(), &seen, hint))?;
+        let verdict = outside::judge(&Facts {
+            holder: holder.as_ref(),
+            has_file: files.has(Accepted),
+            key,
+            key_is_banned: key.map_or(Ok(false), |key| tx.is_banned(id, key))?,
+            chosen: presented || hint.by_operator || had_vanished,
+            was_deleted: hint.deleted,
+            raced_a_sign_in: files.has(Pending) && hint.pended && !hint.by_operator,
+            unwatched: change.unwatched,
+            beats_since: dispute.as_ref().map_or(0, |&(_, before)| beats.wrapping_sub(before)),
+            repair_is_off: tx.halt()?.is_some() || tx.settings.on_overwrite != OnOverwrite::Repair,
+            dry_run: tx.dry_run,
+            has_other_stores: !tx.other_stores().is_empty(),
+            now,
+        });
+        if let (Verdict::Disputed, Some(holder)) = (verdict, &holder) {
+            if dispute.is_none() {
+                let message =
+                    format!("something wrote this over the key of a live minion, {}", tx.short(&holder.key));
+                tx.log(Event::Overwritten, Some(id), key, message)?;
+            }
+            change.hint.deleted |= had_vanished;
+            return later(PendingChange { dispute: dispute.or(Some((key.cloned(), beats))), ..change });
+        }
+        if matches!(verdict, Verdict::Stands { .. })
+            && seen.key(Denied).map(KeyText::id) == key.map(KeyText::id)
+        {
+            tx.note(Change::LetIn(id.clone()));
+        }
+        record(tx, verdict, id, files)?;
+        judge_other_files(tx, id, files).map(done)
+    }
+
+    pub fn take_over(&mut self, judged: Vec<Judged>) {
+        judged.into_iter().for_each(|Judged(id, open)| self.set_pending(&id, open));
+    }
+}
+
+/// Returns what they were before.
+fn save_files(tx: &Transaction, id: &MinionId, files: &KeyFiles) -> Result<KeyFiles> {
+    let seen = tx.seen(id)?;
+    if seen == *files { Ok(seen) } else { tx.save_seen(id, files).map(|()| seen) }
+}
+
+/// A store that disagrees is not believed, and only a banned key is taken out of it.
+fn note_disagreeing_files(tx: &Transaction, id: &MinionId, files: &KeyFiles) -> Result<()> {
+    save_files(tx, id, files)?;
+    let key = files.key(Accepted);
+    if key.map(KeyText::id) == tx.stored_holder(id)?.map(|holder| holder.key.id()) {
+        tx.touch(id);
+    }
+    match key {
+        Some(key) if tx.is_banned(id, key)? => lifecycle::choose_holder(tx, id, Some(key.id())).map(drop),
+        _ => Ok(()),
+    }
+}
+
+fn was_presented(cx: &Context, id: &MinionId, key: KeyId, seen: &KeyFiles, hint: &Hint) -> Result<bool> {
+    let unaccepted = seen.iter().filter(|(folder, _)| *folder != Accepted).filter_map(|(_, key)| key);
+    Ok(unaccepted.map(KeyText::id).chain(hint.presented.iter().copied()).any(|shown| shown == key)
+        || cx.hold(id, key)?.is_some_and(|hold| hold.source.is_some()))
+}
+
+fn record(tx: &Transaction, verdict: Verdict, id: &MinionId, files: &KeyFiles) -> Result<()> {
+    let revoke = |holder, what| {
+        lifecycle::end(tx, holder, Ending::Revoked, &format!("its key was {what} in Salt, and is archived"))
+    };
+    match (verdict, tx.holder(id)?, files.key(Accepted)) {
+        (Verdict::Repair, Some(holder), key) => lifecycle::repair(tx, &holder, key.cloned())?,
+        (Verdict::Revoked, Some(holder), _) if files.has(Rejected) => revoke(holder, "rejected")?,
+        (Verdict::Revoked, Some(holder), _) => revoke(holder, "deleted")?,
+        (Verdict::Diverges, _, key) => tx.note(Change::Diverged(id.clone(), key.cloned())),
+        (Verdict::Stands { unexplained }, _, Some(key)) => let_stand(tx, id, key, unexplained)?,
+        (Verdict::BanHolder | Verdict::Expel { .. }, _, Some(key)) if tx.dry_run => {
+            tx.log_once(Event::DryRun, id, key, "would remove this banned key")?
+        }
+        (Verdict::BanHolder, Some(holder), _) => {
+            lifecycle::remove(tx, holder, Ending::Banned, "its key is banned")?
+        }
+        (Verdict::Expel { revokes_holder }, holder, key) => {
+            holder.filter(|_| revokes_holder).map_or(Ok(()), |holder| revoke(holder, "deleted"))?;
+            let message = "this banned key was accepted in Salt, and is removed again";
+            tx.log(Event::Banned, Some(id), key, message)?;
+            // Where Salt accepts keys by itself, the banned minion brings this about at each sign-in.
+            let rotation = lifecycle::limit_repeats(tx, Urgency::AtOnce)?;
+            tx.set_mark(Mark::MinionCausedAesRotation)?;
+            tx.owe(id, Work { set_accepted: true, rotation, ..Work::NOTHING })?
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn let_stand(tx: &Transaction, id: &MinionId, key: &KeyText, unexplained: bool) -> Result<()> {
+    let pool = tx.incarnation(id, key.id())?.map(|earlier| earlier.pool).unwrap_or_default();
+    let accident = "it was written over a live minion's key while saltward was down, and is left as it is";
+    let (event, why) = match unexplained {
+        true => (Event::Overwritten, accident),
+        false => (Event::Noticed, "accepted in Salt; unmanaged until an agent proves it"),
+    };
+    lifecycle::begin(tx, Newcomer { unexplained, ..Newcomer::unmanaged(id, key, pool) }, event, why).map(drop)
+}
+
+fn judge_other_files(tx: &Transaction, id: &MinionId, files: &KeyFiles) -> Result<()> {
+    let past_of = |folder| files.key(folder).map_or(Ok(None), |key| tx.past(id, key.id()));
+    if let Some((_, earlier)) = past_of(Rejected)?.filter(|(past, _)| past.end.how.is_for_silence()) {
+        let why = "its retired key was rejected in Salt, and no longer comes back by itself";
+        lifecycle::end(tx, earlier, Ending::Revoked, why)?;
+    }
+    // Between a key rotation and its minion's restart, the old key can still sign in once.
+    if past_of(Denied)?.is_some_and(|(past, _)| past.end.how == Ending::Rotated)
+        && !tx.dry_run
+        && tx.halt()?.is_none()
+    {
+        tx.owe(id, Work::clear(Denied))?;
+    }
+    let (Some(key), past) = (files.key(Pending), past_of(Pending)?) else { return Ok(()) };
+    let pending = outside::Pending {
+        is_banned: tx.is_banned(id, key)?,
+        id_is_held: tx.stored_holder(id)?.is_some(),
+        is_known: tx.incarnation(id, key.id())?.is_some(),
+        may_return: past.as_ref().is_some_and(|(past, _)| past.may_return())
+            && tx.bar(id, key.id())?.is_none()
+            && tx.disagreeing(id)?.is_empty()
+            && tx.is_autorejected(id) == Ok(false),
+        is_halted: tx.halt()?.is_some(),
+        dry_run: tx.dry_run,
+    };
+    match (outside::judge_pending(pending), past) {
+        (PendingVerdict::Report, _) => {
+            tx.log_once(Event::DryRun, id, key, "would take this key out of minions_pre")
+        }
+        (PendingVerdict::Reinstate, Some((_, earlier))) => {
+            let newcomer = Newcomer { key: key.clone(), ..earlier.into() };
+            lifecycle::admit(tx, newcomer, Event::Reinstated, "its minion is signing in again")
+        }
+        (PendingVerdict::Unshadow, _) => {
+            let message = "this known key was pending beside the accepted one, and is cleared";
+            tx.log_once(Event::Repaired, id, key, message).and_then(|()| tx.owe(id, Work::clear(Pending)))
+        }
+        (PendingVerdict::Expel, _) => tx.owe(id, Work::clear(Pending)),
+        _ => Ok(()),
+    }
+}

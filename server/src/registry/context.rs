@@ -1,0 +1,171 @@
+//! All that a decision or a view may look at. Nothing here writes.
+
+use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use saltward_base::{Errands, Kind, Result};
+use saltward_proto::{KeyId, MinionId};
+use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
+use tokio::sync::watch;
+
+use super::Registry;
+use crate::model::{Findings, Incarnation, Now};
+use crate::policy::liveness::Listening;
+use crate::roster::{Roster, not_enrolled};
+use crate::settings::Settings;
+
+/// How long to wait for a file that may hang.
+const FILE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// One connection to the registry, which it dereferences to, with the time and the site around it.
+pub struct Context {
+    registry: Registry,
+    pub roster: Arc<Roster>,
+    pub key_store: KeyStore,
+    pub salt: Arc<MasterConfig>,
+    pub settings: Arc<Settings>,
+    pub dry_run: bool,
+    pub now: Now,
+    /// Who the log says is acting.
+    pub actor: String,
+    findings: watch::Receiver<Arc<Findings>>,
+    key_folder: Errands,
+    cache_folder: Errands,
+    autoreject_file: Errands,
+}
+
+impl Context {
+    pub fn new(
+        registry: Registry,
+        (salt, key_store): (Arc<MasterConfig>, KeyStore),
+        settings: Arc<Settings>,
+        findings: watch::Receiver<Arc<Findings>>,
+        dry_run: bool,
+    ) -> Self {
+        Self {
+            roster: Roster::new(salt.hash_type).into(),
+            registry,
+            key_store,
+            salt,
+            settings,
+            dry_run,
+            now: Now::default(),
+            actor: String::new(),
+            findings,
+            key_folder: Errands::new("Salt's key store", FILE_PATIENCE),
+            cache_folder: Errands::new("Salt's cache folder", FILE_PATIENCE),
+            autoreject_file: Errands::new("the master's autoreject_file", FILE_PATIENCE),
+        }
+    }
+
+    /// Returns what opens more contexts like this one, for [snapshots](Self::begin_snapshot). `file` is SQLite's.
+    pub fn readers(&self, file: PathBuf) -> impl Fn() -> Result<Self> + use<> {
+        let (salt, settings) = ((self.salt.clone(), self.key_store.clone()), self.settings.clone());
+        let (roster, findings) = (self.roster.clone(), self.findings.clone());
+        let (master, dry_run) = (self.master, self.dry_run);
+        move || {
+            let registry = Registry::reader(&file, settings.database.as_ref(), master)?;
+            let new = Self::new(registry, salt.clone(), settings.clone(), findings.clone(), dry_run);
+            Ok(Self { roster: roster.clone(), ..new })
+        }
+    }
+
+    /// Fixes the registry and the findings as they are while the result of `pause` is held.
+    pub fn begin_snapshot<G>(mut self, pause: impl FnOnce() -> G) -> Result<Snapshot> {
+        self.engine.begin()?;
+        let (_paused, live) = (pause(), self.findings.clone());
+        self.findings = watch::channel(self.findings()).1;
+        self.load_masters().map(|()| Snapshot(self, live))
+    }
+
+    pub fn findings(&self) -> Arc<Findings> {
+        self.findings.borrow().clone()
+    }
+
+    /// The incarnation that has `id`, with its latest signs of life.
+    pub fn holder(&self, id: &MinionId) -> Result<Option<Incarnation>> {
+        Ok(self.stored_holder(id)?.map(|holder| self.roster.with_latest_life(holder)))
+    }
+
+    /// The same, if an agent with `key` has enrolled as it.
+    pub fn proven_holder(&self, id: &MinionId, key: KeyId) -> Result<Incarnation> {
+        self.holder(id)?
+            .filter(|holder| holder.managed && holder.key.id() == key)
+            .ok_or_else(|| not_enrolled(id))
+    }
+
+    pub fn listening(&self) -> Listening {
+        let since = self.masters().iter().map(|master| master.listening_since).max();
+        Listening { now: self.now.listened, since: since.unwrap_or(self.now.listened) }
+    }
+
+    /// Refuses, before anything is recorded, a change that could not reach Salt's store.
+    pub fn check_may_write(&self) -> Result<()> {
+        if self.dry_run {
+            let cause = "the server runs with --dry-run, so it changes nothing of Salt's";
+            return Err(Kind::Failed.because("dry-run", cause).next("Restart it without that flag."));
+        }
+        self.key_store.check_writable()
+    }
+
+    /// For a view, which must answer even if that folder hangs.
+    pub fn check_key_dir(&self) -> Result<()> {
+        let salt = self.salt.clone();
+        self.key_folder.wait(move || salt.check_key_dir())
+    }
+
+    pub fn is_autorejected(&self, id: &MinionId) -> Result<bool> {
+        if self.salt.autoreject_file.is_none() {
+            return Ok(false);
+        }
+        let (salt, id) = (self.salt.clone(), id.clone());
+        self.autoreject_file.wait(move || saltward_salt::is_autorejected(&salt, &id))
+    }
+
+    /// Fails if that folder hangs.
+    pub fn in_cache_folder<T>(&self, work: impl FnOnce(&MasterConfig) -> T + Send + 'static) -> Result<T>
+    where
+        T: Send + 'static,
+    {
+        let salt = self.salt.clone();
+        self.cache_folder.wait(move || Ok(work(&salt)))
+    }
+
+    pub fn fingerprint(&self, key: &KeyText) -> Fingerprint {
+        key.fingerprint(self.salt.hash_type)
+    }
+
+    pub fn short(&self, key: &KeyText) -> String {
+        self.fingerprint(key).short().to_owned()
+    }
+
+    /// `saltward VERB ID --fingerprint …`, for exactly this key.
+    pub fn command_for(&self, verb: &str, id: &MinionId, key: &KeyText) -> String {
+        id.command(verb, &format!("--fingerprint {}", self.short(key)))
+    }
+}
+
+pub struct Snapshot(pub Context, watch::Receiver<Arc<Findings>>);
+
+impl Snapshot {
+    /// Returns the context, if it can be used again.
+    pub fn end(self) -> Option<Context> {
+        self.0.end(Ok(())).ok().map(|()| Context { findings: self.1, ..self.0 })
+    }
+}
+
+impl Deref for Context {
+    type Target = Registry;
+
+    fn deref(&self) -> &Registry {
+        &self.registry
+    }
+}
+
+impl DerefMut for Context {
+    fn deref_mut(&mut self) -> &mut Registry {
+        &mut self.registry
+    }
+}

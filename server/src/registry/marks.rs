@@ -1,0 +1,77 @@
+//! Moments in listen time that are worth remembering.
+
+use saltward_base::Result;
+
+use super::engine::upsert;
+use super::{Registry, Transaction};
+use crate::model::ListenTime;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Mark {
+    /// The clock's own last reading.
+    ListenTime,
+    Paused,
+    Resumed,
+    /// The last routine ping by this server's master.
+    Pinged,
+    /// When this server last saved its signs of life.
+    Saved,
+    /// Many keys vanished from this server's store, and that is not settled yet.
+    Vanished,
+    /// This registry is a backup, and this server has yet to find it in step with its store.
+    Restored,
+    /// A minion last gave cause for an urgent AES rotation.
+    MinionCausedAesRotation,
+    /// A machine showed a Consul token that could not be looked up.
+    FailedClaim,
+    /// This file's contents were copied to PostgreSQL.
+    Migrated,
+    /// Not a moment, but a count: see [`super::changes`].
+    Revision,
+}
+
+impl Mark {
+    fn name(self, master: u64) -> String {
+        match self {
+            Self::ListenTime => "watch".into(),
+            Self::Paused => "paused".into(),
+            Self::Resumed => "resumed".into(),
+            Self::Pinged => format!("pinged by {master}"),
+            Self::Saved => format!("saved by {master}"),
+            Self::Vanished => format!("vanished from {master}"),
+            Self::Restored => format!("restored by {master}"),
+            Self::MinionCausedAesRotation => "rotation for a minion".into(),
+            Self::FailedClaim => "failed claim".into(),
+            Self::Migrated => "migrated".into(),
+            Self::Revision => "revision".into(),
+        }
+    }
+}
+
+impl Registry {
+    pub fn mark(&self, mark: Mark) -> Result<Option<ListenTime>> {
+        self.value("SELECT watch FROM marks WHERE name = ?1", &[&mark.name(self.master)])
+    }
+
+    pub(super) fn write_mark(&self, mark: Mark, time: Option<ListenTime>) -> Result<()> {
+        let name = mark.name(self.master);
+        match time {
+            Some(time) => self.run(&upsert("marks", "name", "name, watch"), &[&name, &time]),
+            None => self.run("DELETE FROM marks WHERE name = ?1", &[&name]),
+        }
+    }
+
+    pub fn set_migrated(&self, is_migrated: bool) -> Result<()> {
+        self.atomically(|file| file.write_mark(Mark::Migrated, is_migrated.then_some(ListenTime(0))))
+    }
+}
+
+impl Transaction<'_> {
+    pub fn set_mark(&self, mark: Mark) -> Result<()> {
+        self.write_mark(mark, Some(self.now.listened))
+    }
+
+    pub fn clear_mark(&self, mark: Mark) -> Result<()> {
+        self.write_mark(mark, None)
+    }
+}

@@ -1,0 +1,11 @@
+//! What operators are shown, and the words for the policy's reasons. Views only read.
+
+pub mod list;
+pub mod masters;
+pub mod pools;
+pub mod problems;
+pub mod show;
+pub mod status;
+pub mod tls_key_users;
+pub mod tokens;
+pub mod wording;

@@ -1,0 +1,45 @@
+//! Pools, and their brakes.
+
+use std::collections::BTreeMap;
+
+use saltward_base::Result;
+use saltward_base::span::Limit;
+use saltward_proto::PoolName;
+
+use super::list::state_of;
+use crate::api::{PoolRow, State};
+use crate::policy::silence::{self, Record};
+use crate::registry::{Context, Mark};
+
+pub fn list(cx: &Context) -> Result<Vec<PoolRow>> {
+    let (brakes, named) = (brakes(cx)?, cx.settings.pools.keys().cloned().chain([PoolName::default()]));
+    let mut sizes: BTreeMap<_, (usize, usize)> = named.map(|pool| (pool, (0, 0))).collect();
+    for member in cx.roster.members().values() {
+        let (members, alive) = sizes.entry(member.pool.clone()).or_default();
+        *members += 1;
+        *alive += usize::from(state_of(cx, member) == State::Alive);
+    }
+    let row = |(pool, (members, alive))| {
+        let (policy, braked) = (cx.settings.pool(&pool), brakes.contains_key(&pool));
+        let (replace_after, retire_after) = (Limit(policy.replace_after), Limit(policy.retire_after));
+        PoolRow { pool, members, alive, replace_after, retire_after, braked }
+    };
+    Ok(sizes.into_iter().map(row).collect())
+}
+
+/// How many fell silent together, for each pool whose brake is on.
+pub fn brakes(cx: &Context) -> Result<BTreeMap<PoolName, usize>> {
+    let mut pools: BTreeMap<PoolName, Vec<Record>> = BTreeMap::new();
+    for member in cx.roster.members().values().filter(|member| member.record.managed) {
+        pools.entry(member.pool.clone()).or_default().push(member.record);
+    }
+    let (now, resumed_at) = (cx.now.listened, cx.mark(Mark::Resumed)?);
+    let pools = pools.into_iter().filter(|(pool, _)| cx.settings.pool(pool).brake);
+    Ok(pools.filter_map(|(pool, members)| Some((pool, silence::brake(&members, now, resumed_at)?))).collect())
+}
+
+/// A warning, since a pool that has no settings may be a typing mistake.
+pub fn unconfigured(cx: &Context, pool: &PoolName) -> Option<String> {
+    (!pool.is_default() && !cx.settings.pools.contains_key(pool))
+        .then(|| format!("server.toml has no [pools.{pool}], so that pool has the default settings"))
+}

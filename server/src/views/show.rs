@@ -1,0 +1,121 @@
+//! Everything about one id: what is so, why, and what fixes it.
+
+use saltward_base::span::roughly;
+use saltward_base::{Kind, Result};
+use saltward_proto::MinionId;
+use saltward_salt::Folder::{Accepted, Denied, Pending, Rejected};
+use saltward_salt::KeyText;
+
+use super::{list, problems};
+use crate::api::{Explanation, KeyDetail, Problem, State};
+use crate::model::{File, Incarnation, Rule};
+use crate::registry::Context;
+
+/// As much of the past as fits one screen.
+const LOG_LINES: u64 = 5;
+const PAST_KEYS: usize = 2;
+
+pub fn explain(cx: &Context, id: &MinionId) -> Result<Explanation> {
+    let log: Vec<_> = cx.recent_log(id, LOG_LINES)?.into_iter().rev().collect();
+    let consul_tokens =
+        cx.latest_incarnation(id)?.map_or(Ok(Vec::new()), |latest| cx.consul_claims(&latest.id))?;
+    let (keys, problems) = (key_details(cx, id)?, all_problems(cx, id)?);
+    if keys.is_empty() && problems.is_empty() && log.is_empty() {
+        let twin = cx.case_twins(id)?.pop().map(|twin| format!("Letter case counts: there is {twin}."));
+        let next = twin.unwrap_or_else(|| "See what there is with: saltward list".into());
+        return Err(Kind::Failed
+            .because("not-found", format!("neither Salt nor saltward knows the id {id}"))
+            .next(next));
+    }
+    Ok(Explanation { id: id.clone(), keys, problems, consul_tokens, log })
+}
+
+fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<KeyDetail>> {
+    let (files, mut keys) = (cx.seen(id)?, Vec::new());
+    let mut add = |row, key: Option<&KeyText>, detail| {
+        let file_fingerprint = key.map(|key| key.file_fingerprint(cx.salt.hash_type));
+        keys.push(KeyDetail { row, file_fingerprint, detail });
+    };
+    if let Some((holder, member)) = cx.holder(id)?.zip(cx.roster.get(id)) {
+        let row =
+            list::holder_row(cx, id, &member, cx.findings().file(id), cx.is_shared_key(id, member.key)?);
+        let file = files.key(Accepted).filter(|file| file.id() == member.key);
+        add(row, Some(file.unwrap_or(&holder.key)), life(cx, &holder));
+    }
+    for (folder, key) in files.iter().filter(|(folder, _)| *folder != Accepted) {
+        add(list::file_row(cx, id, folder, key), key, format!("in {}", folder.name()));
+    }
+    for hold in cx.holds(id)? {
+        let asker = hold.source.as_ref().map(|source| format!("; asked by {source}")).unwrap_or_default();
+        add(list::hold_row(cx, &hold)?, Some(&hold.key), hold.reason.clone() + &asker);
+    }
+    for (end, old) in cx.history(id)?.iter().filter_map(|old| Some((old.end?, old))).take(PAST_KEYS) {
+        let state = if cx.is_banned(id, &old.key)? { State::Banned } else { State::Retired };
+        add(list::past_row(cx, old, state), Some(&old.key), format!("{} at {}", end.how.phrase(), end.at));
+    }
+    Ok(keys)
+}
+
+fn life(cx: &Context, Incarnation { life, pool, .. }: &Incarnation) -> String {
+    let silence = roughly(life.silence(cx.now.listened));
+    let heard = match (life.beat_at, life.last_seen) {
+        (Some(beat), _) if beat >= life.seen_at => {
+            format!("last heartbeat {} ago", roughly(cx.now.listened - beat))
+        }
+        (_, Some(_)) => format!("unseen for {silence}"),
+        (_, None) if life.seen_at != cx.listening().since => {
+            format!("not seen since saltward noticed it, {silence} ago")
+        }
+        (_, None) => format!("not seen since saltward started, {silence} ago"),
+    };
+    format!("accepted, in pool {pool}; {heard}")
+}
+
+/// Also what `status` leaves out, because it is in order but keeps this id from signing in.
+fn all_problems(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
+    let mut found = problems::of(cx, id)?;
+    let mut add =
+        |code, message: String, fix: String| found.push(Problem::new(code, [id.clone()], message, fix));
+    let (files, holder, is_banned) = (cx.seen(id)?, cx.holder(id)?, cx.rules(id)?.contains(&Rule::BanId));
+    let (restore, remove) = (id.command("restore", ""), |folder| cx.key_store.command_to_remove(folder, id));
+    let approve = |key| cx.command_for("approve", id, key);
+    if is_banned {
+        add("banned", format!("{id} is banned"), id.command("unban", ""));
+    }
+    if files.has(Rejected) {
+        add("rejected", format!("Salt refuses every key for {id}, which is rejected"), remove(Rejected));
+    }
+    if cx.findings().file(id) == File::Vanished {
+        add("keys-vanished", format!("the key of {id} vanished with many others"), restore.clone());
+    }
+    if let Some(key) = files.key(Denied)
+        && let Some((past, _)) = cx.past(id, key.id())?
+    {
+        let (short, ended) = (cx.short(key), past.end.how.phrase());
+        let fix = format!("Stop that minion, or if it is the right one: {}", approve(key));
+        let message = format!("a machine still signs in with {short}, which {ended}, and is denied");
+        add("old-key-denied", message, fix);
+    }
+    match (&holder, files.key(Pending), cx.latest_incarnation(id)?.and_then(|latest| latest.end)) {
+        (None, ..) if files.has(Accepted) => add(
+            "empty-key",
+            format!("the accepted file of {id} is blank, so Salt denies every key"),
+            remove(Accepted),
+        ),
+        (None, Some(key), _) => {
+            add("pending", format!("{id} waits for its key to be accepted"), approve(key))
+        }
+        (None, None, Some(end)) if !is_banned => {
+            add("retired", format!("the last key of {id} {}", end.how.phrase()), restore)
+        }
+        _ => {}
+    }
+    let Some(holder) = holder else { return Ok(found) };
+    let others = cx.sharing_ids(id, holder.key.id())?;
+    if !others.is_empty() {
+        found.extend(problems::shared_key(cx, others.into_iter().chain([id.clone()]).collect()));
+    }
+    let is_agent_silent = holder.life.outlives_its_agent(cx.now.listened);
+    found.extend(is_agent_silent.then(|| problems::silent_agents([id.clone()].into())));
+    Ok(found)
+}

@@ -1,0 +1,115 @@
+//! The state of the whole fleet, and the problems that are not of one id.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use saltward_base::span::roughly;
+use saltward_base::{Failure, Result, text};
+use saltward_proto::MinionId;
+
+use super::{list, masters, pools, problems};
+use crate::api::{Problem, Status};
+use crate::model::{StaleCache, TokenRecord, TokenState};
+use crate::policy::tokens;
+use crate::registry::{Context, Mark};
+
+/// How long before a token that is in use expires, and for how long after, `status` says so.
+const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 86_400);
+
+/// All of it that the registry and the roster know.
+pub fn overview(cx: &Context) -> Result<Status> {
+    Ok(Status {
+        counts: list::counts(cx)?,
+        paused: cx.halt()?.is_some(),
+        aes_rotation_owed: cx.aes_rotations()?.is_owed() && cx.salt.rotate_aes_key,
+        consul_tokens_owed: crate::consul::owed_tokens(cx)?.len(),
+        problems: all_problems(cx)?,
+        ..Status::default()
+    })
+}
+
+fn all_problems(cx: &Context) -> Result<Vec<Problem>> {
+    let (findings, now) = (cx.findings(), cx.now.listened);
+    let mut troubled: BTreeSet<_> =
+        findings.overwritten.keys().chain(findings.faults.keys()).cloned().collect();
+    let mut agent_silent = BTreeSet::new();
+    for (id, member) in cx.roster.members().iter() {
+        let life = &member.record.life;
+        troubled
+            .extend((member.unexplained || member.fault.is_some() || life.is_clone(now)).then(|| id.clone()));
+        agent_silent.extend(life.outlives_its_agent(now).then(|| id.clone()));
+    }
+    troubled.extend(cx.all_holds()?.into_iter().map(|hold| hold.minion).chain(cx.ids_with_applicants()?));
+    troubled.extend(cx.disagreements()?.into_iter().map(|(id, _)| id));
+
+    let mut found = masters::problems(cx)?;
+    found.extend(cx.check_key_dir().err().map(|cause| Problem::from_failure("store-unusable", [], &cause)));
+    found.extend(halts(cx)?);
+    found.extend(cx.reusable_tokens()?.iter().filter_map(|token| expiring(cx, token)));
+    found.extend(stale_caches(cx)?);
+    found.extend(list::shared_keys(cx).into_values().filter_map(|ids| problems::shared_key(cx, ids)));
+    found.extend((!agent_silent.is_empty()).then(|| problems::silent_agents(agent_silent)));
+    troubled.iter().try_for_each(|id| problems::of(cx, id).map(|own| found.extend(own))).map(|()| found)
+}
+
+fn halts(cx: &Context) -> Result<Vec<Problem>> {
+    let (mut found, vanished) = (Vec::new(), &cx.findings().vanished);
+    let keys = text::count(vanished.len(), "accepted key");
+    let (message, fix) = match cx.mark(Mark::Restored)? {
+        Some(_) => (
+            format!(
+                "the registry is a backup, and the master lacks {keys} of it, so saltward has paused. \
+                 A backup cannot tell which were retired or banned after it was made"
+            ),
+            "Put back a newer copy of Salt's key folder. Or choose the machines that should be in, each with: \
+             saltward restore ID. For many, see \"Backup and restore\" in the manual. Then drop the rest: saltward resume",
+        ),
+        None => (
+            format!("{keys} vanished from the master at once, so saltward has paused"),
+            "To put them back: saltward restore --since 1h --only vanished. If they were meant to go: saltward resume",
+        ),
+    };
+    found.extend(
+        (!vanished.is_empty()).then(|| Problem::new("keys-vanished", vanished.clone(), message, fix)),
+    );
+    if let Some(since) = cx.mark(Mark::Paused)? {
+        let message = format!("an operator paused saltward {} ago", roughly(cx.now.listened - since));
+        found.push(Problem::new("paused", [], message, "saltward resume"));
+    }
+    for (pool, silent) in pools::brakes(cx)? {
+        let message = format!(
+            "{silent} members of pool {pool} fell silent together, so none there is retired or replaced"
+        );
+        let fix = "Check the network. If those machines are really gone: saltward resume";
+        found.push(Problem::new("brake", [], message, fix));
+    }
+    Ok(found)
+}
+
+fn expiring(cx: &Context, token: &TokenRecord) -> Option<Problem> {
+    let left = cx.now.wall.duration_until(token.expires?.wall).unsigned_abs();
+    let when = match tokens::state(token, cx.now) {
+        TokenState::Valid => format!("expires in {}", roughly(left)),
+        TokenState::Expired => "has expired".into(),
+        _ => return None,
+    };
+    let (id, message) = (&token.id, format!("{} is in use, and {when}", super::tokens::name(token)));
+    let fix =
+        format!("saltward token extend {id} --ttl 30d, or if it has served: saltward token revoke {id}");
+    (token.uses > 0 && left < EXPIRY_WARNING).then(|| Problem::new("token-expiring", [], message, fix))
+}
+
+/// One for each kind of cause, since a single one may be behind thousands.
+fn stale_caches(cx: &Context) -> Result<Vec<Problem>> {
+    let mut kinds: BTreeMap<String, (Failure, Vec<MinionId>)> = BTreeMap::new();
+    for StaleCache { minion, failure, .. } in cx.failed_caches()? {
+        let Some(failure) = failure else { continue };
+        kinds.entry(failure.code.clone()).or_insert((failure, Vec::new())).1.push(minion);
+    }
+    let problem = |(Failure { message, next, .. }, ids): (Failure, Vec<MinionId>)| {
+        let whose = if let [id] = &ids[..] { id.to_string() } else { text::count(ids.len(), "id") };
+        let message = format!("Salt still caches the old grains, pillar or mine data of {whose}: {message}");
+        Problem::new("cached-data", ids, message, next.unwrap_or_default())
+    };
+    Ok(kinds.into_values().map(problem).collect())
+}

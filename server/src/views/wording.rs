@@ -1,0 +1,170 @@
+//! The policy's reasons in words, each with what to do next.
+
+use saltward_base::span::{Span, roughly};
+use saltward_base::{Failure, Kind, Result};
+use saltward_proto::MinionId;
+use saltward_salt::{Folder, KeyText};
+
+use crate::model::Incarnation;
+use crate::policy::enrolment::{Bar, Halt, HoldReason, Refusal, Wait};
+use crate::policy::leaving::Obstacle;
+use crate::policy::tokens::TokenFault;
+use crate::registry::Context;
+
+pub fn refusal(cx: &Context, refusal: Refusal, id: &MinionId, key: &KeyText) -> Result<Failure> {
+    let (code, cause, undo) = match refusal {
+        Refusal::Barred(Bar::IdBanned) => ("banned", format!("{id} is banned"), id.command("unban", "")),
+        Refusal::Barred(Bar::KeyBanned) => {
+            let under = cx.key_banned_under(key.id())?.unwrap_or_else(|| id.clone());
+            ("banned", format!("the key {} is banned", cx.short(key)), cx.command_for("unban", &under, key))
+        }
+        Refusal::Barred(Bar::Declined) => {
+            ("declined", format!("an operator declined this key for {id}"), cx.command_for("unban", id, key))
+        }
+        Refusal::Barred(Bar::Rejected) => (
+            "rejected",
+            format!("{id} is rejected in Salt"),
+            cx.key_store.command_to_remove(Folder::Rejected, id),
+        ),
+        Refusal::Autorejected => {
+            let cause = format!("{id} matches the master's autoreject_file");
+            let next = "Use another id, or take that line out of the file.";
+            return Ok(Kind::Refused.because("autorejected", cause).next(next));
+        }
+        Refusal::Token(fault) => return Ok(token_fault(fault, id)),
+    };
+    Ok(Kind::Refused.because(code, cause).next(format_args!("To undo that, run on the master: {undo}")))
+}
+
+/// Why an agent, or else a provisioner, may not end `it`.
+pub fn obstacle(cx: &Context, obstacle: Obstacle, it: &Incarnation, is_agent: bool) -> Failure {
+    let id = &it.minion;
+    let (code, cause) = match obstacle {
+        Obstacle::Rival => {
+            let next = "If this machine is a copy, run: saltward-agent seal. If not, try again after two heartbeats.";
+            return Kind::Held.because("waiting", rival(id)).next(next);
+        }
+        Obstacle::Clone if is_agent => {
+            let cause = format!("another machine also runs as {id} with this key, and would lose it");
+            return Kind::Refused.because("clone", cause).next("On the copy, run: saltward-agent seal");
+        }
+        Obstacle::Clone => ("clone", format!("{id} has a clone, which would lose its key too")),
+        Obstacle::SharedKey => {
+            let cause = "this key is, or was, another id's too, so it does not show that this machine is";
+            ("shared-key", format!("{cause} {id}"))
+        }
+        Obstacle::OtherPool => ("other-pool", format!("{id} is in another pool than this credential's")),
+        Obstacle::Protected => ("protected", format!("{id} is protected")),
+    };
+    let command = cx.command_for("retire", id, &it.key);
+    Kind::Refused.because(code, cause).next(format_args!("An operator can run on the master: {command}"))
+}
+
+pub fn new_key_needed(id: &MinionId) -> Failure {
+    let cause = format!("this key is, or once was, another id's, so {id} cannot have it");
+    Kind::Refused.because("new-key-needed", cause).next("Run saltward-agent seal, and enrol again.")
+}
+
+/// The reason to store, which says nothing that changes by the second, and what to tell the agent.
+pub type Held = (String, Failure);
+
+pub fn hold(
+    cx: &Context,
+    why: HoldReason,
+    id: &MinionId,
+    key: &KeyText,
+    holder: Option<&Incarnation>,
+) -> Held {
+    let cause = match why {
+        HoldReason::KeyEnded(how) => {
+            format!("this key of {id} {}, and does not come back by itself", how.phrase())
+        }
+        HoldReason::Clone => format!("two machines run as {id} with one key, so neither may rotate it"),
+        HoldReason::SharedKey => {
+            format!("{id} shares its key with another id, or did, so that key cannot vouch for a new one")
+        }
+        HoldReason::OtherPool => format!("{id} is in another pool than this token's"),
+        HoldReason::HolderAlive => format!("{id} belongs to a live machine"),
+        HoldReason::HolderAnswers => format!("{id} belongs to a live machine, which answers Salt's ping"),
+        HoldReason::HolderHasNoAgent => {
+            format!("{id} belongs to a minion with no agent, whose silence proves nothing")
+        }
+        HoldReason::HolderProtected => format!("{id} is protected"),
+        HoldReason::NeverReplaced => {
+            format!("{id} is in a pool whose members are never replaced for silence")
+        }
+        HoldReason::FileInDoubt => {
+            format!("the master's copy of {id}'s key was overwritten or has vanished")
+        }
+        HoldReason::MastersDisagree => format!("the masters disagree about the key of {id}"),
+        HoldReason::Forgotten => format!(
+            "this key was once enrolled as {id}, and is gone from the master for a reason that the registry has lost"
+        ),
+        HoldReason::NoSecret if holder.is_some() => {
+            format!("{id} belongs to another key, and this one came with no secret")
+        }
+        HoldReason::NoSecret => format!("{id} is new, and came with no secret"),
+    };
+    // Whoever has no secret learns nothing about the holder.
+    let told = holder.filter(|_| why == HoldReason::HolderAlive);
+    let detail = told.and_then(|holder| {
+        let since = roughly(cx.now.listened - holder.life.beat_at?);
+        Some(format!(" (last heartbeat {since} ago, key {}…)", cx.short(&holder.key)))
+    });
+    let obstacle = Kind::Held.because("held", format_args!("{cause}{}", detail.unwrap_or_default()));
+    (cause, obstacle.next(how_to_approve(cx, id, key, holder)))
+}
+
+pub fn wait(cx: &Context, wait: Wait, id: &MinionId, key: &KeyText, holder: Option<&Incarnation>) -> Held {
+    let limit = holder.and_then(|holder| cx.settings.pool(&holder.pool).replace_after).unwrap_or_default();
+    let halted = |why| format!("{id} is taken, and nothing is replaced because {why}");
+    let cause = match wait {
+        Wait::ForSilence => {
+            format!("{id} is taken, until its holder has been silent for {}", Span(limit))
+        }
+        Wait::ForPing => {
+            format!("{id} is taken, until its holder has failed a ping from the Salt master")
+        }
+        Wait::ForRival => rival(id),
+        Wait::Halted(Halt::Paused) => halted("an operator has paused saltward"),
+        Wait::Halted(Halt::KeysVanished) => halted("many keys have vanished from the master"),
+        Wait::Halted(Halt::Brake) => halted("most of its pool fell silent together, which set the brake"),
+    };
+    let obstacle = Kind::Held.because("waiting", &cause).next(how_to_approve(cx, id, key, holder));
+    (cause, obstacle)
+}
+
+fn how_to_approve(cx: &Context, id: &MinionId, key: &KeyText, holder: Option<&Incarnation>) -> String {
+    let when = if holder.is_some() { "If this machine replaces it" } else { "To let this machine in" };
+    format!("{when}, run on the master: {}", cx.command_for("approve", id, key))
+}
+
+pub fn silence(cx: &Context, holder: &Incarnation) -> String {
+    format!("silent for {} and did not answer a ping", roughly(holder.life.silence(cx.now.listened)))
+}
+
+fn rival(id: &MinionId) -> String {
+    format!(
+        "another run of the agent has lately heartbeated as {id} with this key, perhaps on another machine"
+    )
+}
+
+pub fn token_fault(fault: TokenFault, id: &MinionId) -> Failure {
+    let (code, cause) = match fault {
+        TokenFault::Unknown => ("token-unknown", "this server did not make the token, or has lost it".into()),
+        TokenFault::Spent => ("token-spent", "the token is spent".into()),
+        TokenFault::Expired => ("token-expired", "the token has expired".into()),
+        TokenFault::Revoked => {
+            ("token-revoked", "the token was revoked, or cancelled by a newer grant".into())
+        }
+        TokenFault::OtherId => ("token-other-id", format!("the token is not meant for the id {id}")),
+        TokenFault::OtherPurpose => (
+            "token-other-purpose",
+            "a provisioner credential makes grants, and only other tokens enrol".into(),
+        ),
+    };
+    let id = saltward_base::text::shell_word(id.as_str());
+    Kind::Refused
+        .because(code, cause)
+        .next(format_args!("Make a new one on the master: saltward token create --id {id}"))
+}
