@@ -1,10 +1,11 @@
 //! Joining the other masters, leaving them, and what each says of itself.
 
 use saltward_base::Result;
-use saltward_salt::{Folder, KeyText};
+use saltward_salt::Folder;
 
 use super::replicate::replicate;
 use crate::model::{Event, Master, Presence, Work};
+use crate::policy::work::{self, Joining};
 use crate::registry::{Change, Mark, Transaction};
 
 /// Joins as `host` unless this master is a member, and says whether it has joined others.
@@ -38,7 +39,6 @@ pub(super) fn join(tx: &mut Transaction, host: &str) -> Result<bool> {
     Ok(!is_alone)
 }
 
-/// An empty store is filled. In any other, a difference may be someone's decision, and is left as it is.
 fn compare_new_store(tx: &Transaction) -> Result<()> {
     let mut ids = tx.key_store.ids_in(&[Folder::Accepted])?;
     let is_empty = ids.is_empty();
@@ -47,15 +47,13 @@ fn compare_new_store(tx: &Transaction) -> Result<()> {
         let files = tx.key_store.read(id).unwrap_or_default();
         let (key, holder) =
             (files.key(Folder::Accepted), tx.stored_holder(id)?.map(|holder| holder.key.id()));
-        if key.map(KeyText::id) == holder || key.map_or(Ok(false), |key| tx.is_banned(id, key))? {
-            continue;
+        let is_banned = key.map_or(Ok(false), |key| tx.is_banned(id, key))?;
+        match work::for_joining_store(&files, holder, is_banned, is_empty) {
+            Joining::Judge => continue,
+            Joining::Fill => tx.owe(id, Work::ACCEPT)?,
+            Joining::Diverge => replicate(tx, &Change::Diverged(id.clone(), key.cloned()))?,
         }
         tx.save_seen(id, &files)?;
-        if is_empty && !files.has(Folder::Rejected) {
-            tx.owe(id, Work::ACCEPT)?;
-        } else {
-            replicate(tx, &Change::Diverged(id.clone(), key.cloned()))?;
-        }
     }
     let rejected = tx.seen_unaccepted()?.into_iter().filter(|(_, (folder, _))| *folder == Folder::Rejected);
     rejected.filter(|(id, _)| !ids.contains(id)).try_for_each(|(id, _)| tx.owe(&id, Work::reject(true)))

@@ -4,10 +4,9 @@
 //! its file agrees again, or until an operator or an operator's grant chooses a key.
 
 use saltward_base::Result;
-use saltward_salt::KeyText;
 
 use crate::model::Event;
-use crate::policy::work;
+use crate::policy::{orders, work};
 use crate::registry::{Change, Touched, Transaction};
 
 pub fn react(tx: &Transaction, touched: &Touched) -> Result<()> {
@@ -39,10 +38,9 @@ pub(super) fn replicate(tx: &Transaction, change: &Change) -> Result<()> {
         }
         Change::Chosen { id, holder, over } => {
             for (store, key) in tx.disagreeing_keys(id)? {
-                let found = key.as_ref().map(KeyText::id);
-                if over.is_none() || found == *over {
+                if orders::concerns(*over, key.as_ref()) {
                     tx.set_disagreeing(store, id, false)?;
-                    tx.owe_to(store, id, work::for_overruled_store(found, *holder))?;
+                    tx.owe_to(store, id, work::for_overruled_store(key.map(|key| key.id()), *holder))?;
                 }
             }
         }

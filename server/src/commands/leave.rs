@@ -4,27 +4,23 @@ use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId};
 
 use crate::model::Incarnation;
-use crate::policy::leaving::{self, Facts, Obstacle};
+use crate::policy::leaving::{self, Asker, Facts};
 use crate::registry::Context;
 use crate::views::wording;
 
 /// The incarnation to end, if `key` ever had the id.
 pub fn check(cx: &Context, id: &MinionId, key: KeyId, run: Option<u64>) -> Result<Option<Incarnation>> {
     let own = cx.incarnation(id, key)?;
-    own.map(|own| may_end(cx, own, true, |facts| leaving::for_agent(facts, run))).transpose()
+    own.map(|own| may_end(cx, own, Asker::Agent(run))).transpose()
 }
 
-pub(super) fn may_end(
-    cx: &Context,
-    incarnation: Incarnation,
-    is_agent: bool,
-    rule: impl FnOnce(&Facts) -> Option<Obstacle>,
-) -> Result<Incarnation> {
+pub(super) fn may_end(cx: &Context, incarnation: Incarnation, asker: Asker) -> Result<Incarnation> {
     let it = cx.roster.with_latest_life(incarnation);
     let (key_is_ambiguous, protected) =
         (cx.is_ambiguous(&it.minion, it.key.id())?, cx.is_protected(&it.minion)?);
-    match rule(&Facts { incarnation: &it, key_is_ambiguous, protected, listening: cx.listening() }) {
-        Some(obstacle) => Err(wording::obstacle(cx, obstacle, &it, is_agent)),
+    let facts = Facts { incarnation: &it, key_is_ambiguous, protected, listening: cx.listening() };
+    match leaving::obstacle(&facts, asker) {
+        Some(obstacle) => Err(wording::obstacle(cx, obstacle, &it, asker)),
         None => Ok(it),
     }
 }

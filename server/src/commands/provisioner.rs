@@ -10,7 +10,8 @@ use saltward_salt::FingerprintPrefix;
 
 use crate::api::{CreateToken, NewToken, Scope};
 use crate::model::{Incarnation, TokenRecord};
-use crate::policy::{leaving, tokens};
+use crate::policy::leaving::Asker;
+use crate::policy::tokens;
 use crate::registry::{Context, Transaction};
 use crate::views::wording;
 
@@ -60,7 +61,5 @@ pub fn check(
         None => cx.history(id)?.into_iter().find(is_named),
         latest => latest,
     };
-    named
-        .map(|it| super::leave::may_end(cx, it, false, |facts| leaving::for_provisioner(facts, pool)))
-        .transpose()
+    named.map(|it| super::leave::may_end(cx, it, Asker::Provisioner(pool))).transpose()
 }

@@ -130,9 +130,10 @@ impl Job {
     fn choose_ids(&self, guardian: &mut Guardian) -> Result<BTreeSet<MinionId>> {
         let cx = guardian.synced()?;
         match &self.task {
-            Task::Order(order @ Order::RestoreSince(_)) => guardian
-                .look_for_unreported_losses()
-                .and_then(|()| orders::ids_for(guardian.context(), order)),
+            Task::Order(order @ Order::RestoreSince(_)) => {
+                guardian.parts.observer.look_for_unreported_losses(&guardian.cx)?;
+                orders::ids_for(&guardian.cx, order)
+            }
             Task::Order(order) => orders::ids_for(cx, order),
             Task::FinishPrune(it) => {
                 Ok(orders::unfinished(cx, false)?.into_iter().filter(|id| it.covers(id)).collect())

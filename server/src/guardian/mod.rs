@@ -90,7 +90,8 @@ impl Guardian {
         let (cluster, (pings, trust_list)) = (Cluster::start(&cx, host)?, Default::default());
         let parts = Parts { observer, cluster, pings, trust_list };
         let mut guardian = Self { cx, parts, announcements: Vec::new() };
-        ssh::follow(&guardian.cx, guardian.trust_list(), None)?;
+        // What each id has published is taken over at the end, when it is touched.
+        ssh::follow(&guardian.cx, guardian.trust_list(), Some(Vec::new()))?;
         guardian.at(now).transact(cluster::begin_to_listen)?;
         guardian.judge_all_at_start()?;
         let publishers = guardian.cx.publishers()?;
@@ -228,10 +229,6 @@ impl Guardian {
 
     pub fn begin_scan(&mut self, listed: BTreeSet<MinionId>) -> Result<()> {
         self.parts.observer.begin_scan(&self.cx, listed)
-    }
-
-    fn look_for_unreported_losses(&mut self) -> Result<()> {
-        self.parts.observer.look_for_unreported_losses(&self.cx).map(drop)
     }
 
     fn look_at(&mut self, ids: &[MinionId]) -> Result<()> {

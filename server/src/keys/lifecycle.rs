@@ -8,7 +8,7 @@ use saltward_salt::KeyText;
 
 use super::caches;
 use crate::model::{End, Ending, Event, Hold, Incarnation, Liveness, Rule, Seq, Urgency, Work};
-use crate::policy::{aes, work};
+use crate::policy::{aes, orders, work};
 use crate::registry::{Change, Context, Mark, Transaction};
 
 /// A key that is about to have an id.
@@ -141,8 +141,7 @@ pub fn repair(tx: &Transaction, holder: &Incarnation, found: Option<KeyText>) ->
 
 /// Decides for the holder, or for no key, `over` one key or any. Says whether some store had another view.
 pub fn choose_holder(tx: &Transaction, id: &MinionId, over: Option<KeyId>) -> Result<bool> {
-    let is_meant = |key: &Option<KeyText>| over.is_none() || key.as_ref().map(KeyText::id) == over;
-    let is_disputed = tx.disagreeing_keys(id)?.iter().any(|(_, key)| is_meant(key));
+    let is_disputed = tx.disagreeing_keys(id)?.iter().any(|(_, key)| orders::concerns(over, key.as_ref()));
     if is_disputed {
         let holder = tx.stored_holder(id)?.map(|holder| holder.key.id());
         tx.note(Change::Chosen { id: id.clone(), holder, over });

@@ -25,24 +25,23 @@ pub enum Obstacle {
     Protected,
 }
 
-/// `run` is the asking machine's own run of the agent.
-pub fn for_agent(facts: &Facts, run: Option<u64>) -> Option<Obstacle> {
-    let Incarnation { life, end, .. } = facts.incarnation;
-    match end {
-        None if life.is_clone(facts.listening.now) => Some(Obstacle::Clone),
-        Some(end) if !end.how.is_for_silence() => None,
-        _ if facts.key_is_ambiguous => Some(Obstacle::SharedKey),
-        None if life.has_rival(run, facts.listening) => Some(Obstacle::Rival),
-        _ => None,
-    }
+#[derive(Clone, Copy, Debug)]
+pub enum Asker<'a> {
+    /// With the asking machine's own run of the agent.
+    Agent(Option<u64>),
+    /// With the pool of its credential.
+    Provisioner(&'a PoolName),
 }
 
-/// `pool` is that of the provisioner's credential.
-pub fn for_provisioner(facts: &Facts, pool: &PoolName) -> Option<Obstacle> {
-    match facts.incarnation.end {
-        _ if facts.incarnation.pool != *pool => Some(Obstacle::OtherPool),
-        None if facts.protected => Some(Obstacle::Protected),
-        None if facts.incarnation.life.is_clone(facts.listening.now) => Some(Obstacle::Clone),
+pub fn obstacle(facts: &Facts, asker: Asker) -> Option<Obstacle> {
+    let Incarnation { life, end, pool, .. } = facts.incarnation;
+    match (asker, end) {
+        (Asker::Provisioner(own), _) if own != pool => Some(Obstacle::OtherPool),
+        (Asker::Provisioner(_), None) if facts.protected => Some(Obstacle::Protected),
+        (_, None) if life.is_clone(facts.listening.now) => Some(Obstacle::Clone),
+        (_, Some(end)) if !end.how.is_for_silence() => None,
+        (Asker::Agent(_), _) if facts.key_is_ambiguous => Some(Obstacle::SharedKey),
+        (Asker::Agent(run), None) if life.has_rival(run, facts.listening) => Some(Obstacle::Rival),
         _ => None,
     }
 }
@@ -85,11 +84,11 @@ mod tests {
             ("gone for good", Facts { incarnation: &left, ..doubtful }, 8, None, None),
         ] {
             assert_eq!(
-                (for_agent(&facts, Some(run)), for_provisioner(&facts, &live.pool)),
+                (obstacle(&facts, Asker::Agent(Some(run))), obstacle(&facts, Asker::Provisioner(&live.pool))),
                 (agent, provisioner),
                 "{case}"
             );
-            assert_eq!(for_provisioner(&facts, &PoolName::default()), Some(OtherPool), "{case}");
+            assert_eq!(obstacle(&facts, Asker::Provisioner(&PoolName::default())), Some(OtherPool), "{case}");
         }
     }
 }

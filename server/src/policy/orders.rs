@@ -1,10 +1,31 @@
 //! What an operator's order means for one id. An order for many ids never undoes a decision about one.
 
 use saltward_proto::KeyId;
+use saltward_salt::KeyText;
 
 use super::enrolment::Bar;
 use crate::api::{Loss, RestoreSince};
-use crate::model::{Ending, File, Rule};
+use crate::model::{Ending, File, Incarnation, Rule};
+
+/// An order that names a key concerns only that one. Without, it concerns any, and a missing one too.
+pub fn concerns(named: Option<KeyId>, key: Option<&KeyText>) -> bool {
+    named.is_none() || key.map(KeyText::id) == named
+}
+
+/// The keys that an operator chooses among. The holder's is one only if it `is_contested`: between two keys that
+/// masters accept, neither is the obvious choice.
+pub fn choices(mut applicants: Vec<KeyText>, holder: Option<&KeyText>, is_contested: bool) -> Vec<KeyText> {
+    applicants.retain(|key| Some(key.id()) != holder.map(KeyText::id));
+    applicants.into_iter().chain(holder.filter(|_| is_contested).cloned()).collect()
+}
+
+/// What `restore` with no fingerprint means in `history`, latest first. Restoring again must not swap two keys back.
+pub fn to_restore(history: &[Incarnation], file: File, holder_was_restored: bool) -> Option<&Incarnation> {
+    let holder = history.iter().find(|it| it.end.is_none());
+    holder
+        .filter(|_| file != File::Intact || holder_was_restored)
+        .or(history.iter().find(|it| it.end.is_some()))
+}
 
 /// An id for which some key waits, or about which the masters disagree.
 #[derive(Clone, Debug)]
@@ -89,9 +110,48 @@ mod tests {
 
     use super::Restoring::{BringBack, Explain, Ignore};
     use super::*;
+    use crate::model::tests::{ended, incarnation, key};
 
     fn keys() -> [Option<KeyId>; 2] {
         [b"a", b"b"].map(|bytes| Some(KeyId::of(bytes)))
+    }
+
+    #[test]
+    fn a_fingerprint_narrows_an_order_to_that_key() {
+        let (named, other) = (key(0), key(1));
+        let keys = [Some(&named), Some(&other), None];
+        assert_eq!(keys.map(|key| concerns(None, key)), [true; 3]);
+        assert_eq!(keys.map(|key| concerns(Some(named.id()), key)), [true, false, false]);
+    }
+
+    #[test]
+    fn the_holder_is_a_choice_only_when_masters_disagree() {
+        let (held, other) = (key(0), key(1));
+        for (holder, is_contested, expected) in [
+            (None, false, vec![0, 1]),
+            (None, true, vec![0, 1]),
+            (Some(&held), false, vec![1]),
+            (Some(&held), true, vec![1, 0]),
+        ] {
+            let chosen = choices(vec![held.clone(), other.clone()], holder, is_contested);
+            assert_eq!(chosen, expected.into_iter().map(key).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn restore_means_the_last_key_that_went_unless_the_holder_needs_it_or_just_had_it() {
+        let [third, second, first] = [3, 2, 1].map(|number| incarnation("web1", number));
+        let history = [third, ended(second, Ending::Replaced), ended(first, Ending::Replaced)];
+        for (history, file, was_restored, expected) in [
+            (&history[..], File::Intact, false, Some(2)),
+            (&history[..], File::Intact, true, Some(3)),
+            (&history[..], File::Vanished, false, Some(3)),
+            (&history[..], File::Overwritten(None), false, Some(3)),
+            (&history[1..], File::Intact, false, Some(2)),
+            (&history[..1], File::Intact, false, None),
+        ] {
+            assert_eq!(to_restore(history, file, was_restored).map(|it| it.began), expected, "{file:?}");
+        }
     }
 
     #[test]

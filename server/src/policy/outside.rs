@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use saltward_salt::KeyText;
 
-use crate::model::{Incarnation, ListenTime};
+use crate::model::{Ending, Incarnation, ListenTime};
 
 /// How long a file must stay missing or blank before that is believed. Salt moves a key by
 /// deleting it and then writing it, and salt-cloud writes in place.
@@ -86,6 +86,17 @@ pub fn judge(facts: &Facts) -> Verdict {
         (Some(_), _) if facts.beats_since >= BEATS_TO_REPAIR => repair_or(Verdict::Disputed),
         (Some(_), _) => Verdict::Disputed,
     }
+}
+
+/// Whether a key that ended `how` loses its right to come back once it is in `minions_rejected`.
+pub fn is_revoked_by_rejection(how: Ending) -> bool {
+    how.is_for_silence()
+}
+
+/// Whether a key that ended `how` is taken out of `minions_denied`. Between a key rotation and its minion's
+/// restart, the old key can still sign in once, which is no lockout.
+pub fn clears_denied(how: Ending, is_halted: bool, dry_run: bool) -> bool {
+    how == Ending::Rotated && !is_halted && !dry_run
 }
 
 /// A key in `minions_pre`.

@@ -1,6 +1,7 @@
-//! What a key store is owed when an id changes hands.
+//! What a key store is owed when an id changes hands, or when it joins others.
 
 use saltward_proto::KeyId;
+use saltward_salt::{Folder, KeyFiles, KeyText};
 
 use super::aes;
 use crate::model::{Ending, ListenTime, Liveness, Urgency, Work};
@@ -23,6 +24,29 @@ pub fn for_overruled_store(found: Option<KeyId>, holder: Option<KeyId>) -> Work 
     Work { forget_cache: is_displaced, rotation, rejected: holder.map(|_| false), ..Work::ACCEPT }
 }
 
+/// What becomes of one id in the store of a master that joins others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Joining {
+    /// The observer judges it as it does any file.
+    Judge,
+    Fill,
+    Diverge,
+}
+
+/// A store that accepts no key at all is filled. In any other, a difference may be someone's decision.
+pub fn for_joining_store(
+    files: &KeyFiles,
+    holder: Option<KeyId>,
+    is_banned: bool,
+    is_empty: bool,
+) -> Joining {
+    match files.key(Folder::Accepted).map(KeyText::id) {
+        found if found == holder || is_banned => Joining::Judge,
+        _ if is_empty && !files.has(Folder::Rejected) => Joining::Fill,
+        _ => Joining::Diverge,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
@@ -31,7 +55,7 @@ mod tests {
     use Urgency::{AtOnce, Batched, Never};
 
     use super::*;
-    use crate::model::tests::{NOW, incarnation};
+    use crate::model::tests::{NOW, files, incarnation, key};
 
     #[test]
     fn the_cache_goes_for_another_machine_and_the_aes_key_at_once_for_a_live_one() {
@@ -46,6 +70,23 @@ mod tests {
             (for_removal(&life, Ending::Banned, later), (true, AtOnce)),
         ] {
             assert_eq!((work.set_accepted, (work.forget_cache, work.rotation)), (true, expected));
+        }
+    }
+
+    #[test]
+    fn a_joining_store_is_written_only_where_it_has_no_view_of_its_own() {
+        let (ours, theirs, rejected) = ((Folder::Accepted, 0), (Folder::Accepted, 1), (Folder::Rejected, 0));
+        for (found, has_holder, is_banned, is_empty, expected) in [
+            (vec![ours], true, false, false, Joining::Judge),
+            (vec![theirs], true, true, false, Joining::Judge),
+            (vec![theirs], true, false, false, Joining::Diverge),
+            (vec![theirs], false, false, false, Joining::Diverge),
+            (vec![], true, false, false, Joining::Diverge),
+            (vec![], true, false, true, Joining::Fill),
+            (vec![rejected], true, false, true, Joining::Diverge),
+        ] {
+            let holder = has_holder.then(|| key(0).id());
+            assert_eq!(for_joining_store(&files(&found), holder, is_banned, is_empty), expected, "{found:?}");
         }
     }
 

@@ -23,8 +23,8 @@ impl Registry {
 
 impl Transaction<'_> {
     pub fn add_stale_cache(&self, id: &MinionId, failure: Option<Failure>) -> Result<()> {
-        let sql = upsert("stale_caches", "store, minion", "store, minion, owed, failure");
-        self.run(&sql, &[&self.store, id, &self.last_seq()?, &failure])
+        let sql = once!(upsert("stale_caches", "store, minion", "store, minion, owed, failure"));
+        self.run(sql, &[&self.store, id, &self.last_seq()?, &failure])
     }
 
     /// Records how a try went, unless another machine of that id has gone since it began.

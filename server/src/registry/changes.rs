@@ -37,7 +37,7 @@ impl Transaction<'_> {
         if !self.is_shared() {
             return Ok(());
         }
-        self.run(&upsert("changes", "minion", "minion, revision"), &[id, &self.take_revision()?])
+        self.run(once!(upsert("changes", "minion", "minion, revision")), &[id, &self.take_revision()?])
     }
 
     /// Says whether there may be more.

@@ -37,7 +37,7 @@ impl Registry {
 
 impl Transaction<'_> {
     pub fn save_hold(&self, hold: &Hold) -> Result<()> {
-        self.run(&upsert("holds", "minion, key_id", Hold::columns()), &[hold])
+        self.run(once!(upsert("holds", "minion, key_id", Hold::columns())), &[hold])
     }
 
     pub fn drop_hold(&self, id: &MinionId, key: KeyId) -> Result<bool> {

@@ -56,7 +56,7 @@ impl Registry {
     pub(super) fn write_mark(&self, mark: Mark, time: Option<ListenTime>) -> Result<()> {
         let name = mark.name(self.master);
         match time {
-            Some(time) => self.run(&upsert("marks", "name", "name, watch"), &[&name, &time]),
+            Some(time) => self.run(once!(upsert("marks", "name", "name, watch")), &[&name, &time]),
             None => self.run("DELETE FROM marks WHERE name = ?1", &[&name]),
         }
     }

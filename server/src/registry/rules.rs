@@ -6,31 +6,9 @@ use saltward_proto::{KeyId, MinionId};
 use super::{Registry, Transaction};
 use crate::model::Rule;
 
-fn columns(rule: Rule) -> (&'static str, String) {
-    match rule {
-        Rule::BanId => ("ban", String::new()),
-        Rule::BanKey(key) => ("ban", key.to_string()),
-        Rule::Decline(key) => ("decline", key.to_string()),
-        Rule::Protect => ("protect", String::new()),
-    }
-}
-
-fn read((kind, key): (String, String)) -> Rule {
-    match (kind.as_str(), key.parse()) {
-        ("protect", _) => Rule::Protect,
-        ("decline", Ok(key)) => Rule::Decline(key),
-        (_, Ok(key)) => Rule::BanKey(key),
-        (_, Err(_)) => Rule::BanId,
-    }
-}
-
 impl Registry {
     pub fn rules(&self, id: &MinionId) -> Result<Vec<Rule>> {
-        Ok(self
-            .values("SELECT kind, key_id FROM rules WHERE minion = ?1", &[id])?
-            .into_iter()
-            .map(read)
-            .collect())
+        self.values("SELECT kind, key_id FROM rules WHERE minion = ?1", &[id])
     }
 
     pub fn is_protected(&self, id: &MinionId) -> Result<bool> {
@@ -42,8 +20,7 @@ impl Registry {
     }
 
     pub fn all_rules(&self) -> Result<Vec<(MinionId, Rule)>> {
-        let rules = self.values("SELECT minion, kind, key_id FROM rules ORDER BY minion", &[])?;
-        Ok(rules.into_iter().map(|(id, rule)| (id, read(rule))).collect())
+        self.values("SELECT minion, kind, key_id FROM rules ORDER BY minion", &[])
     }
 
     /// The id under which `key` was banned, if it was.
@@ -55,13 +32,12 @@ impl Registry {
 impl Transaction<'_> {
     /// Adds or lifts a rule, and says whether that changed anything.
     pub fn set_rule(&self, id: &MinionId, rule: Rule, applies: bool) -> Result<bool> {
-        let (kind, key) = columns(rule);
         let sql = if applies {
             "INSERT INTO rules (minion, kind, key_id) VALUES (?1, ?2, ?3) ON CONFLICT DO NOTHING"
         } else {
             "DELETE FROM rules WHERE minion = ?1 AND kind = ?2 AND key_id = ?3"
         };
-        let has_changed = self.changes(sql, &[id, &kind, &key])?;
+        let has_changed = self.changes(sql, &[id, &rule])?;
         if has_changed && rule == Rule::Protect {
             self.touch(id);
         }

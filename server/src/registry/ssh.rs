@@ -75,6 +75,6 @@ impl Transaction<'_> {
     }
 
     pub fn save_share(&self, share: &Share) -> Result<()> {
-        self.run(&upsert("ssh_shares", "minion, key_id, pool", Share::columns()), &[share])
+        self.run(once!(upsert("ssh_shares", "minion, key_id, pool", Share::columns())), &[share])
     }
 }

@@ -142,6 +142,17 @@ stored!(<A, B> (A, B), A::width() + B::width(), |(a, b), row| _ = (a.put(row), b
 stored!(<> KeyText, 2, |key, row| row.extend(values(&[&key.id(), &key.as_str()])), |row| {
     Ok(KeyText::stored(KeyId::take(row)?, &String::take(row)?))
 });
+stored!(<> Rule, 2, |rule, row| row.extend(match rule {
+    Rule::BanId => values(&[&"ban", &""]),
+    Rule::BanKey(key) => values(&[&"ban", key]),
+    Rule::Decline(key) => values(&[&"decline", key]),
+    Rule::Protect => values(&[&"protect", &""]),
+}), |row| Ok(match (String::take(row)?.as_str(), String::take(row)?.parse()) {
+    ("protect", _) => Rule::Protect,
+    ("decline", Ok(key)) => Rule::Decline(key),
+    (_, Ok(key)) => Rule::BanKey(key),
+    (_, Err(_)) => Rule::BanId,
+}));
 
 record!(AesRotations: owed in "rotations_owed", urgent in "rotations_urgent", done in "rotations_done",
     done_at in "rotated_at");

@@ -24,6 +24,12 @@ pub struct Member {
     pub pool: PoolName,
     pub unexplained: bool,
     pub record: Record,
+    pub recent: Recent,
+}
+
+/// What only this server's memory has of a member. It lasts as long as the incarnation.
+#[derive(Clone, Debug, Default)]
+pub struct Recent {
     /// How many heartbeats have said that this key is also the one on the minion's disk.
     pub matching_beats: u32,
     /// What its agent says keeps the minion from signing in.
@@ -38,9 +44,9 @@ pub struct Member {
 impl Member {
     /// Says whether this heartbeat shows a clone.
     fn note_run(&mut self, run: u64, at: ListenTime) -> bool {
-        let (life, is_clone) = (&mut self.record.life, self.runs.alternate_with(run));
+        let (life, is_clone) = (&mut self.record.life, self.recent.runs.alternate_with(run));
         if is_clone {
-            self.newly_cloned |= !life.is_clone(at);
+            self.recent.newly_cloned |= !life.is_clone(at);
             life.cloned_at = Some(at);
         }
         is_clone
@@ -99,30 +105,18 @@ impl Roster {
         else {
             return;
         };
-        let mut member = Member {
+        let old = old.filter(|old| old.incarnation == *incarnation);
+        let mut record = Record { managed: *managed, protected, since: *since, life: *life };
+        old.iter().for_each(|old| record.life.merge(&old.record.life));
+        let member = Member {
             incarnation: incarnation.clone(),
             key: key.id(),
             fingerprint: key.fingerprint(self.hash_type),
             pool: pool.clone(),
             unexplained: *unexplained,
-            record: Record { managed: *managed, protected, since: *since, life: *life },
-            matching_beats: 0,
-            fault: None,
-            runs: Runs::default(),
-            restart_minion: false,
-            unsaved: false,
-            newly_cloned: false,
+            record,
+            recent: old.map(|old| old.recent).unwrap_or_default(),
         };
-        if let Some(old) = old.filter(|old| old.incarnation == *incarnation) {
-            member.record.life.merge(&old.record.life);
-            member = Member {
-                fingerprint: member.fingerprint,
-                pool: member.pool,
-                unexplained: member.unexplained,
-                record: member.record,
-                ..old
-            };
-        }
         members.insert(id.clone(), member);
     }
 
@@ -137,11 +131,11 @@ impl Roster {
         life.heard_from((now.listened, run));
         if beat.key_on_disk == Some(key) {
             life.sound_at = Some(now.listened);
-            member.matching_beats = member.matching_beats.wrapping_add(1);
+            member.recent.matching_beats = member.recent.matching_beats.wrapping_add(1);
         }
         member.note_run(run, now.listened);
-        member.unsaved = true;
-        Some(Heard { restart_minion: std::mem::take(&mut member.restart_minion) })
+        member.recent.unsaved = true;
+        Some(Heard { restart_minion: std::mem::take(&mut member.recent.restart_minion) })
     }
 
     /// Takes in the signs of life that other servers have saved.
@@ -153,10 +147,10 @@ impl Roster {
             };
             let known = member.record.life;
             member.record.life.merge(&life);
-            member.matching_beats =
-                member.matching_beats.wrapping_add((life.sound_at > known.sound_at).into());
+            member.recent.matching_beats =
+                member.recent.matching_beats.wrapping_add((life.sound_at > known.sound_at).into());
             if let Some((at, run)) = life.run.filter(|&run| Some(run) > known.run) {
-                member.unsaved |= member.note_run(run, at);
+                member.recent.unsaved |= member.note_run(run, at);
             }
         }
     }
@@ -165,7 +159,7 @@ impl Roster {
     pub fn enrolled(&self, id: &MinionId, interval: Duration, now: Now) -> Heard {
         self.change(id, |member| {
             member.record.life.beat(now, interval);
-            Heard { restart_minion: std::mem::take(&mut member.restart_minion) }
+            Heard { restart_minion: std::mem::take(&mut member.recent.restart_minion) }
         })
         .unwrap_or_default()
     }
@@ -174,28 +168,28 @@ impl Roster {
     pub fn note_seen(&self, id: &MinionId, works: bool, now: Now) {
         self.change(id, |member| {
             member.record.life.note_seen(now);
-            member.restart_minion &= !works;
+            member.recent.restart_minion &= !works;
         });
     }
 
     pub fn note_faults(&self, id: &MinionId, faults: &[Failure]) {
         let said = faults.iter().map(|fault| fault.message.as_str()).collect::<Vec<_>>().join("; ");
         if let Some(member) = self.members().get_mut(id) {
-            member.fault =
+            member.recent.fault =
                 (!faults.is_empty()).then(|| String::from_iter(said.chars().take(LONGEST_FAULT)).into());
         }
     }
 
     /// A minion that was denied has usually exited, so its agent is asked to start it again.
     pub fn lockout_fixed(&self, id: &MinionId) {
-        self.change(id, |member| member.restart_minion = true);
+        self.change(id, |member| member.recent.restart_minion = true);
     }
 
     pub fn take_unsaved(&self) -> Vec<Unsaved> {
         let mut members = self.members();
-        let unsaved = members.iter_mut().filter(|(_, member)| member.unsaved).map(|(id, member)| {
-            member.unsaved = false;
-            let newly_cloned = std::mem::take(&mut member.newly_cloned);
+        let unsaved = members.iter_mut().filter(|(_, member)| member.recent.unsaved).map(|(id, member)| {
+            member.recent.unsaved = false;
+            let newly_cloned = std::mem::take(&mut member.recent.newly_cloned);
             Unsaved {
                 id: id.clone(),
                 incarnation: member.incarnation.clone(),
@@ -208,14 +202,14 @@ impl Roster {
 
     pub fn put_back(&self, unsaved: &[Unsaved]) {
         for Unsaved { id, newly_cloned, .. } in unsaved {
-            self.change(id, |member| member.newly_cloned |= newly_cloned);
+            self.change(id, |member| member.recent.newly_cloned |= newly_cloned);
         }
     }
 
     fn change<T>(&self, id: &MinionId, change: impl FnOnce(&mut Member) -> T) -> Option<T> {
         let mut members = self.members();
         let member = members.get_mut(id)?;
-        member.unsaved = true;
+        member.recent.unsaved = true;
         Some(change(member))
     }
 }

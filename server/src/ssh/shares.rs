@@ -47,10 +47,9 @@ impl News {
     }
 
     fn update_shares(&mut self, tx: &Transaction, id: &MinionId) -> Result<()> {
-        self.published.push((id.clone(), published(tx, id)?));
-        let is_sharing =
-            |holder: &Incarnation| holder.managed && tx.settings.pool(&holder.pool).share_ssh_keys;
-        let holder = tx.stored_holder(id)?.filter(is_sharing);
+        let holder = tx.stored_holder(id)?;
+        self.published.push((id.clone(), published(tx, holder.as_ref())?));
+        let holder = holder.filter(|it| it.managed && tx.settings.pool(&it.pool).share_ssh_keys);
         let member = holder.as_ref().map_or(Ok(None), |holder| member(tx, holder))?;
         let mut wanted =
             holder.zip(member).map(|(holder, member)| share(&holder.pool, &holder, Some(member)));
@@ -95,7 +94,7 @@ fn share(pool: &PoolName, of: &Incarnation, member: Option<Member>) -> Share {
 pub fn follow(cx: &Context, trust_list: &TrustList, changed: Option<Vec<MinionId>>) -> Result<()> {
     let after = changed.as_ref().map_or(0, |_| trust_list.last_stamp());
     for id in changed.map_or_else(|| cx.publishers(), Ok)? {
-        trust_list.set_published(&id, published(cx, &id)?);
+        trust_list.set_published(&id, published(cx, cx.stored_holder(&id)?.as_ref())?);
     }
     let (mut shares, horizons) = (cx.shares_after(after)?, cx.ssh_horizons()?);
     if horizons.iter().any(|&(_, horizon)| horizon > trust_list.last_stamp()) {
@@ -107,9 +106,9 @@ pub fn follow(cx: &Context, trust_list: &TrustList, changed: Option<Vec<MinionId
     Ok(())
 }
 
-/// The Salt key of the incarnation that has `id`, and the digest of what it has published.
-fn published(cx: &Context, id: &MinionId) -> Result<Option<(KeyId, KeyId)>> {
-    let Some(holder) = cx.stored_holder(id)?.filter(|holder| holder.managed) else { return Ok(None) };
+/// The Salt key of `holder`, and the digest of what it has published.
+fn published(cx: &Context, holder: Option<&Incarnation>) -> Result<Option<(KeyId, KeyId)>> {
+    let Some(holder) = holder.filter(|holder| holder.managed) else { return Ok(None) };
     Ok(cx.publication(&holder.id)?.map(|publication| (holder.key.id(), publication.keys.digest())))
 }
 

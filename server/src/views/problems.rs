@@ -47,7 +47,7 @@ pub(super) fn of(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
         let message = format!("the accepted key of {id} has a blank line in it, so Salt cannot load it");
         add("locked-out", message, format!("On {id}, run: saltward-agent enroll"));
     }
-    if let Some(fault) = cx.roster.get(id).and_then(|member| member.fault) {
+    if let Some(fault) = cx.roster.get(id).and_then(|member| member.recent.fault) {
         let message = format!("the agent of {id} says that its minion cannot sign in here: {fault}");
         add("cannot-sign-in", message, format!("On {id}, run: saltward-agent status"));
     }

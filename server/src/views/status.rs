@@ -35,8 +35,8 @@ fn all_problems(cx: &Context) -> Result<Vec<Problem>> {
     let mut agent_silent = BTreeSet::new();
     for (id, member) in cx.roster.members().iter() {
         let life = &member.record.life;
-        troubled
-            .extend((member.unexplained || member.fault.is_some() || life.is_clone(now)).then(|| id.clone()));
+        let is_troubled = member.unexplained || member.recent.fault.is_some() || life.is_clone(now);
+        troubled.extend(is_troubled.then(|| id.clone()));
         agent_silent.extend(life.outlives_its_agent(now).then(|| id.clone()));
     }
     troubled.extend(cx.all_holds()?.into_iter().map(|hold| hold.minion).chain(cx.ids_with_applicants()?));

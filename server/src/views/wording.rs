@@ -7,7 +7,7 @@ use saltward_salt::{Folder, KeyText};
 
 use crate::model::Incarnation;
 use crate::policy::enrolment::{Bar, Halt, HoldReason, Refusal, Wait};
-use crate::policy::leaving::Obstacle;
+use crate::policy::leaving::{Asker, Obstacle};
 use crate::policy::tokens::TokenFault;
 use crate::registry::Context;
 
@@ -37,14 +37,14 @@ pub fn refusal(cx: &Context, refusal: Refusal, id: &MinionId, key: &KeyText) -> 
 }
 
 /// Why an agent, or else a provisioner, may not end `it`.
-pub fn obstacle(cx: &Context, obstacle: Obstacle, it: &Incarnation, is_agent: bool) -> Failure {
+pub fn obstacle(cx: &Context, obstacle: Obstacle, it: &Incarnation, asker: Asker) -> Failure {
     let id = &it.minion;
     let (code, cause) = match obstacle {
         Obstacle::Rival => {
             let next = "If this machine is a copy, run: saltward-agent seal. If not, try again after two heartbeats.";
             return Kind::Held.because("waiting", rival(id)).next(next);
         }
-        Obstacle::Clone if is_agent => {
+        Obstacle::Clone if matches!(asker, Asker::Agent(_)) => {
             let cause = format!("another machine also runs as {id} with this key, and would lose it");
             return Kind::Refused.because("clone", cause).next("On the copy, run: saltward-agent seal");
         }

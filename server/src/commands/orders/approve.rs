@@ -17,10 +17,8 @@ use crate::views::{problems, wording};
 pub fn one(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let (id, holder) = (&target.id, tx.holder(&target.id)?);
     let is_other = |key: &KeyText| holder.as_ref().is_none_or(|holder| holder.key.id() != key.id());
-    // Between two keys that masters accept, neither is the obvious choice.
     let is_contested = tx.disagreeing_keys(id)?.iter().any(|(_, key)| key.is_some());
-    let rival = holder.as_ref().map(|holder| holder.key.clone()).filter(|_| is_contested);
-    let keys = applicants(tx, id)?.into_iter().filter(is_other).chain(rival);
+    let keys = orders::choices(applicants(tx, id)?, holder.as_ref().map(|it| &it.key), is_contested);
     if let Some(key) = pick(tx, target, keys)?.filter(is_other) {
         return approve_key(tx, id, &key, out);
     }
@@ -35,12 +33,14 @@ pub fn one(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
 }
 
 pub fn if_free(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<()> {
-    let (approve, restore) = (id.command("approve", ""), id.command("restore", ""));
-    let why_not = match orders::skip_in_bulk(&candidate(tx, id)?) {
-        _ if applicants(tx, id)?.is_empty() => return Ok(()),
-        Some(Skip::Vanished) => format!("its key has vanished; to put it back, run: {restore}"),
-        Some(Skip::Taken) => format!("it has an accepted key; to replace that, run: {approve}"),
-        Some(Skip::KeyEnded(how)) => format!("its key {}; to undo that, run: {approve}", how.phrase()),
+    let (applicants, run) = (applicants(tx, id)?, |verb| id.command(verb, ""));
+    let why_not = match orders::skip_in_bulk(&candidate(tx, id, &applicants)?) {
+        _ if applicants.is_empty() => return Ok(()),
+        Some(Skip::Vanished) => format!("its key has vanished; to put it back, run: {}", run("restore")),
+        Some(Skip::Taken) => format!("it has an accepted key; to replace that, run: {}", run("approve")),
+        Some(Skip::KeyEnded(how)) => {
+            format!("its key {}; to undo that, run: {}", how.phrase(), run("approve"))
+        }
         None => match one(tx, &Target { id: id.clone(), fingerprint: None }, out) {
             Err(failure) if failure.kind != Kind::Failed || failure.code == "not-found" => {
                 failure.to_string()
@@ -53,8 +53,8 @@ pub fn if_free(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<()>
 }
 
 pub fn if_only_missing(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<()> {
-    let (candidate, key) =
-        (candidate(tx, id)?, tx.disagreeing_keys(id)?.into_iter().find_map(|(_, key)| key));
+    let candidate = candidate(tx, id, &applicants(tx, id)?)?;
+    let key = tx.disagreeing_keys(id)?.into_iter().find_map(|(_, key)| key);
     match (orders::needs_no_choice(&candidate), tx.holder(id)?, key) {
         _ if candidate.disagreeing.is_empty() => {}
         (true, Some(holder), _) => confirm_holder(tx, holder, out)?,
@@ -73,8 +73,8 @@ pub fn skip_if_refused(result: Result<()>, id: &MinionId, out: &mut Changes) -> 
     Ok(())
 }
 
-fn candidate(cx: &Context, id: &MinionId) -> Result<Candidate> {
-    let (applicants, history) = (applicants(cx, id)?, cx.history(id)?);
+fn candidate(cx: &Context, id: &MinionId, applicants: &[KeyText]) -> Result<Candidate> {
+    let history = cx.history(id)?;
     let asking = history.iter().filter(|old| applicants.iter().any(|key| key.id() == old.key.id()));
     Ok(Candidate {
         file: cx.findings().file(id),

@@ -13,8 +13,8 @@ use crate::registry::{Change, Transaction};
 
 pub fn decline(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let (id, holder) = (&target.id, tx.holder(&target.id)?);
-    let is_other = |key: &KeyText| holder.as_ref().is_none_or(|holder| holder.key.id() != key.id());
-    let Some(key) = pick(tx, target, applicants(tx, id)?.into_iter().filter(is_other))? else {
+    let keys = orders::choices(applicants(tx, id)?, holder.as_ref().map(|it| &it.key), false);
+    let Some(key) = pick(tx, target, keys)? else {
         let (rules, known) = (tx.rules(id)?, known_keys(tx, id)?);
         let declined =
             known.iter().find(|key| names(tx, target, key) && rules.contains(&Rule::Decline(key.id())));
@@ -125,15 +125,16 @@ pub fn unban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()>
 /// Clears the holds, and the files that the registry does not accept, of one key or of all.
 /// Says whether there were any.
 fn turn_away(tx: &Transaction, id: &MinionId, only: Option<KeyId>) -> Result<bool> {
-    let is_meant = |key: Option<&KeyText>| only.is_none() || key.map(KeyText::id) == only;
     let mut found = false;
-    for hold in tx.holds(id)?.iter().filter(|hold| is_meant(Some(&hold.key))) {
+    for hold in tx.holds(id)?.iter().filter(|hold| orders::concerns(only, Some(&hold.key))) {
         tx.archive(id, &hold.key)?;
         found |= tx.drop_hold(id, hold.key.id())?;
     }
     for store in tx.all_stores() {
         let files = tx.seen_in(store, id)?;
-        for folder in UNACCEPTED.into_iter().filter(|&it| files.has(it) && is_meant(files.key(it))) {
+        for folder in
+            UNACCEPTED.into_iter().filter(|&it| files.has(it) && orders::concerns(only, files.key(it)))
+        {
             tx.check_may_write()?;
             tx.owe_to(store, id, Work::clear(folder))?;
             found = true;

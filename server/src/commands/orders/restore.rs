@@ -8,7 +8,7 @@ use super::target::{not_found, pick};
 use crate::api::{Changes, RestoreSince, Target};
 use crate::keys::UNSETTLED;
 use crate::keys::lifecycle::{self, Newcomer};
-use crate::model::{Ending, Event, File, Incarnation};
+use crate::model::{Ending, Event, Incarnation};
 use crate::policy::enrolment::Refusal;
 use crate::policy::orders::{self, Restoring};
 use crate::registry::{Context, Transaction};
@@ -17,13 +17,11 @@ use crate::views::wording;
 pub fn one(tx: &Transaction, target: &Target, replace: bool, out: &mut Changes) -> Result<()> {
     let id = &target.id;
     let (history, holder) = (tx.history(id)?, tx.holder(id)?);
-    let key = match (&target.fingerprint, &holder) {
-        (Some(_), _) => pick(tx, target, history.iter().map(|old| old.key.clone()).chain(tx.archived(id)?))?,
-        // Restoring again must not swap the two keys back.
-        (None, Some(it)) if tx.findings().file(id) != File::Intact || was_restored(tx, it)? => {
-            Some(it.key.clone())
-        }
-        (None, _) => history.iter().find(|old| old.end.is_some()).map(|old| old.key.clone()),
+    let key = if target.fingerprint.is_some() {
+        pick(tx, target, history.iter().map(|old| old.key.clone()).chain(tx.archived(id)?).collect())?
+    } else {
+        let was_restored = holder.as_ref().map_or(Ok(false), |holder| was_restored(tx, holder))?;
+        orders::to_restore(&history, tx.findings().file(id), was_restored).map(|it| it.key.clone())
     };
     let key = key.ok_or_else(|| not_found(target, "archived key"))?;
     match (holder, history.into_iter().find(|old| old.key.id() == key.id())) {

@@ -15,9 +15,9 @@ pub fn names(cx: &Context, target: &Target, key: &KeyText) -> bool {
 }
 
 /// The one of `keys` that `target` names. Several are an error: an operator's choice is never guessed.
-pub fn pick(cx: &Context, target: &Target, keys: impl Iterator<Item = KeyText>) -> Result<Option<KeyText>> {
+pub fn pick(cx: &Context, target: &Target, keys: Vec<KeyText>) -> Result<Option<KeyText>> {
     let mut named: Vec<KeyText> = Vec::new();
-    for key in keys.filter(|key| names(cx, target, key)) {
+    for key in keys.into_iter().filter(|key| names(cx, target, key)) {
         named.extend(named.iter().all(|earlier| earlier.id() != key.id()).then_some(key));
     }
     if named.len() <= 1 {
@@ -30,8 +30,7 @@ pub fn pick(cx: &Context, target: &Target, keys: impl Iterator<Item = KeyText>) 
 
 /// The known key that the target's fingerprint names, which must exist, or `None` if it has no fingerprint.
 pub fn named_key(cx: &Context, target: &Target) -> Result<Option<KeyText>> {
-    let find =
-        || pick(cx, target, known_keys(cx, &target.id)?.into_iter())?.ok_or_else(|| not_found(target, "key"));
+    let find = || pick(cx, target, known_keys(cx, &target.id)?)?.ok_or_else(|| not_found(target, "key"));
     target.fingerprint.is_some().then(find).transpose()
 }
 

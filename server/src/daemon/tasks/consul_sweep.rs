@@ -65,16 +65,8 @@ async fn sweep(server: &Arc<Server>, settings: &Settings) -> Result<()> {
     let claimed = || server.writer.look(|cx| cx.claimed_consul_tokens());
     let report = saltward_consul::sweep(settings, mode, claimed).await?;
     let Totals { kept, undecided, orphans, deleted, failed, deferred } = report.totals;
-    tracing::info!(
-        kept,
-        undecided,
-        orphans,
-        deleted,
-        failed,
-        deferred,
-        dry_run = report.dry_run,
-        "swept Consul"
-    );
+    let dry_run = report.dry_run;
+    tracing::info!(kept, undecided, orphans, deleted, failed, deferred, dry_run, "swept Consul");
     report.error.map_or(Ok(()), Err)
 }
 

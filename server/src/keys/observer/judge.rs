@@ -8,7 +8,7 @@ use saltward_salt::{KeyFiles, KeyText};
 use super::{Observer, PendingChange, lacks_a_key};
 use crate::keys::hints::Hint;
 use crate::keys::lifecycle::{self, Newcomer};
-use crate::model::{Ending, Event, Urgency, Work};
+use crate::model::{Ending, Event, Incarnation, Urgency, Work};
 use crate::policy::outside::{self, Facts, PendingVerdict, SETTLE, Verdict};
 use crate::registry::{Change, Context, Mark, Transaction};
 use crate::settings::OnOverwrite;
@@ -40,10 +40,12 @@ impl Observer {
         if had_vanished && lacks_a_key(tx, id, files) && !files.has(Rejected) {
             return Ok(done(()));
         }
-        self.change_findings(|findings| findings.vanished.remove(id));
+        if had_vanished {
+            self.change_findings(|findings| findings.vanished.remove(id));
+        }
 
         let (holder, key, hint) = (tx.holder(id)?, files.key(Accepted), &change.hint);
-        let beats = tx.roster.get(id).map_or(0, |member| member.matching_beats);
+        let beats = tx.roster.get(id).map_or(0, |member| member.recent.matching_beats);
         let is_same =
             |(found, _): &(Option<KeyText>, _)| found.as_ref().map(KeyText::id) == key.map(KeyText::id);
         let dispute = change.dispute.take().filter(is_same);
@@ -77,7 +79,7 @@ impl Observer {
         {
             tx.note(Change::LetIn(id.clone()));
         }
-        record(tx, verdict, id, files)?;
+        record(tx, verdict, id, holder, files)?;
         judge_other_files(tx, id, files).map(done)
     }
 
@@ -111,11 +113,17 @@ fn was_presented(cx: &Context, id: &MinionId, key: KeyId, seen: &KeyFiles, hint:
         || cx.hold(id, key)?.is_some_and(|hold| hold.source.is_some()))
 }
 
-fn record(tx: &Transaction, verdict: Verdict, id: &MinionId, files: &KeyFiles) -> Result<()> {
+fn record(
+    tx: &Transaction,
+    verdict: Verdict,
+    id: &MinionId,
+    holder: Option<Incarnation>,
+    files: &KeyFiles,
+) -> Result<()> {
     let revoke = |holder, what| {
         lifecycle::end(tx, holder, Ending::Revoked, &format!("its key was {what} in Salt, and is archived"))
     };
-    match (verdict, tx.holder(id)?, files.key(Accepted)) {
+    match (verdict, holder, files.key(Accepted)) {
         (Verdict::Repair, Some(holder), key) => lifecycle::repair(tx, &holder, key.cloned())?,
         (Verdict::Revoked, Some(holder), _) if files.has(Rejected) => revoke(holder, "rejected")?,
         (Verdict::Revoked, Some(holder), _) => revoke(holder, "deleted")?,
@@ -153,14 +161,14 @@ fn let_stand(tx: &Transaction, id: &MinionId, key: &KeyText, unexplained: bool) 
 
 fn judge_other_files(tx: &Transaction, id: &MinionId, files: &KeyFiles) -> Result<()> {
     let past_of = |folder| files.key(folder).map_or(Ok(None), |key| tx.past(id, key.id()));
-    if let Some((_, earlier)) = past_of(Rejected)?.filter(|(past, _)| past.end.how.is_for_silence()) {
+    if let Some((past, earlier)) = past_of(Rejected)?
+        && outside::is_revoked_by_rejection(past.end.how)
+    {
         let why = "its retired key was rejected in Salt, and no longer comes back by itself";
         lifecycle::end(tx, earlier, Ending::Revoked, why)?;
     }
-    // Between a key rotation and its minion's restart, the old key can still sign in once.
-    if past_of(Denied)?.is_some_and(|(past, _)| past.end.how == Ending::Rotated)
-        && !tx.dry_run
-        && tx.halt()?.is_none()
+    if let Some((past, _)) = past_of(Denied)?
+        && outside::clears_denied(past.end.how, tx.halt()?.is_some(), tx.dry_run)
     {
         tx.owe(id, Work::clear(Denied))?;
     }

@@ -69,3 +69,21 @@ fn a_pending_key_is_touched_only_if_it_is_banned_or_known() {
         assert_eq!(judge_pending(pending), expected, "{pending:?}");
     }
 }
+
+#[test]
+fn an_old_key_that_salt_turns_away_matters_only_if_it_was_rotated_or_may_return() {
+    for (how, is_revoked, is_cleared) in [
+        (Ending::Silent, true, false),
+        (Ending::Pruned, true, false),
+        (Ending::Rotated, false, true),
+        (Ending::Replaced, false, false),
+        (Ending::Banned, false, false),
+    ] {
+        assert_eq!(
+            (is_revoked_by_rejection(how), clears_denied(how, false, false)),
+            (is_revoked, is_cleared),
+            "{how:?}"
+        );
+        assert!(!clears_denied(how, true, false) && !clears_denied(how, false, true), "{how:?}");
+    }
+}
