@@ -31,6 +31,8 @@ fn a_minion_that_looks_its_id_up_is_adopted_under_that_id_and_no_other(salt: Sal
         .minion
         .overrule(&format!("id: sdb://vars/NODE_NAME\nvars: {{driver: yaml, files: [{}]}}", names.display()));
     machine.minion.sign_in();
+    // Until it has noticed web1's key, the server cannot know that it is not db1's.
+    site.server.wait_for_state("web1", "unmanaged");
     let (key, token) = (machine.minion.key(), site.server.token("--public"));
 
     machine.run("enroll --if-needed").succeeds();
