@@ -24,16 +24,13 @@ use crate::commands::read_back::Promise;
 use crate::commands::silence::PingState;
 use crate::consul;
 use crate::keys::{self, Observer, Reconciler};
-use crate::model::{Announcement, Event, Now};
+use crate::model::{Announcement, Event, Now, SALTWARD};
 use crate::registry::{Context, Mark, Registry, Transaction};
 use crate::settings::Settings;
 use crate::ssh::{self, TrustList};
 
 /// How many ids share a transaction while nobody else waits for a turn. Tests have few ids, and must cross it.
 const BATCH_AT_START: usize = if cfg!(test) { 3 } else { 1000 };
-
-/// The actor in the log when nobody has asked.
-const SALTWARD: &str = "saltward";
 
 pub struct Guardian {
     cx: Context,

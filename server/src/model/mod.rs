@@ -273,6 +273,9 @@ pub enum Event {
     Unknown,
 }
 
+/// The actor in the log when nobody has asked.
+pub const SALTWARD: &str = "saltward";
+
 /// One line of the log.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {

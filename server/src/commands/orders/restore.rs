@@ -8,7 +8,7 @@ use super::target::{not_found, pick};
 use crate::api::{Changes, RestoreSince, Target};
 use crate::keys::UNSETTLED;
 use crate::keys::lifecycle::{self, Newcomer};
-use crate::model::{Ending, Event, Incarnation};
+use crate::model::{Ending, Event, Incarnation, SALTWARD};
 use crate::policy::enrolment::Refusal;
 use crate::policy::orders::{self, Restoring};
 use crate::registry::{Context, Transaction};
@@ -36,9 +36,10 @@ pub fn one(tx: &Transaction, target: &Target, replace: bool, out: &mut Changes) 
     }
 }
 
+/// Whether an operator has put its key in the store, from the archive or after its file was lost.
 fn was_restored(cx: &Context, holder: &Incarnation) -> Result<bool> {
-    let beginning = cx.log_after(None, holder.began.saturating_sub(1), 1)?.pop();
-    Ok(beginning.is_some_and(|entry| entry.event == Event::Restored))
+    let log = cx.log_after(Some(&holder.minion), holder.began.saturating_sub(1), u64::MAX)?;
+    Ok(log.iter().any(|it| matches!(it.event, Event::Restored | Event::Repaired) && it.actor != SALTWARD))
 }
 
 /// The ids that may have lost a key in that time.

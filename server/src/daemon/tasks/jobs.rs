@@ -12,7 +12,7 @@ use crate::api::{Changes, Order, Prune};
 use crate::commands::prune;
 use crate::daemon::server::Server;
 use crate::guardian::{Guardian, Job, Task};
-use crate::model::MasterState;
+use crate::model::{MasterState, SALTWARD};
 use crate::registry::Context;
 
 pub async fn order(server: Arc<Server>, actor: Arc<str>, order: Order) -> Result<Changes> {
@@ -71,7 +71,7 @@ pub async fn retire(server: Arc<Server>) -> Result<()> {
         due.truncate(MOST_AT_ONCE);
         let ping = pinger::last_ping(&server, due).await?;
         _under_way = Some(server.progress.begin_job());
-        run(&server, "saltward".into(), Task::Expire(ping), false).await?;
+        run(&server, SALTWARD.into(), Task::Expire(ping), false).await?;
         if !is_more {
             return Ok(());
         }

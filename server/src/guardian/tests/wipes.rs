@@ -4,6 +4,8 @@ use saltward_proto::MinionId;
 use saltward_salt::Folder::Accepted;
 
 use super::world::{World, id, key};
+use crate::api::{Order, Target};
+use crate::guardian::Task;
 
 const KEYS: usize = 100;
 
@@ -57,4 +59,23 @@ fn one_deletion_asks_for_no_scan() {
         assert!(!world.hints().wants_rescan());
     }
     assert_eq!(world.cx().roster.members().len(), KEYS - 1);
+}
+
+#[test]
+fn restoring_a_vanished_key_again_does_not_bring_back_the_one_before_it() {
+    for replace in [false, true] {
+        let (mut world, ids) = filled();
+        let (rebuilt, newest) = (&ids[0], key(KEYS));
+        world.put(Accepted, rebuilt, Some(&newest));
+        world.pass(3);
+        world.wipe(true);
+        world.pass(8);
+        for (id, key) in [(rebuilt, newest), (&ids[1], key(1))] {
+            for changes in [1, 0] {
+                let target = Target { id: id.clone(), fingerprint: None };
+                let done = world.run(Task::Order(Order::Restore { target, replace })).unwrap();
+                assert_eq!((done.changed.len(), world.file(Accepted, id)), (changes, Some(key.id())));
+            }
+        }
+    }
 }

@@ -118,7 +118,7 @@ impl World {
     pub fn run(&mut self, task: Task) -> Result<Changes> {
         let mut job = Job::new(task);
         loop {
-            match job.advance(self.guardian(), BATCH) {
+            match job.advance(self.guardian().on_behalf_of("operator root"), BATCH) {
                 Ok(Next::Turn) => {}
                 Ok(Next::Pause) => self.pass(1),
                 ended => return job.report(ended.map(drop)),
