@@ -8,9 +8,14 @@ use crate::policy::holds;
 use crate::registry::{Context, Mark, Transaction};
 use crate::roster::Unsaved;
 
+/// The rows of a whole fleet would take much memory, which the process then keeps.
+pub const SAVED_AT_ONCE: usize = 1000;
+
 /// Saves the listen time and the signs of life together, so that a crash adds no silence.
 pub fn save_liveness(tx: &Transaction, unsaved: &[Unsaved]) -> Result<()> {
-    tx.save_liveness(unsaved.iter().map(|member| (member.incarnation.as_str(), &member.life)))?;
+    for batch in unsaved.chunks(SAVED_AT_ONCE) {
+        tx.save_liveness(batch.iter().map(|member| (member.incarnation.as_str(), &member.life)))?;
+    }
     for member in unsaved.iter().filter(|member| member.newly_cloned) {
         tx.log(Event::Cloned, Some(&member.id), None, "two machines heartbeat with its key")?;
     }
