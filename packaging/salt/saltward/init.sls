@@ -38,12 +38,16 @@ saltward-old-download:
   file.absent:
     - name: {{ systemd }}/system/saltward-gate.service.d/fetch.conf
 
+# file.recurse would go by the master's cached list of files, which lacks a state that has just been put there.
 saltward-units:
-  file.recurse:
-    - name: {{ systemd }}/system
-    - source: salt://{{ tpldir }}/units
-    - maxdepth: 0
-    - file_mode: '0644'
+  file.managed:
+    - names:
+{%- for unit in ['saltward-agent.service', 'saltward-gate.service', 'saltward-gate-retry.service'] %}
+      - {{ systemd }}/system/{{ unit }}:
+        - source: salt://{{ tpldir }}/units/{{ unit }}
+{%- endfor %}
+    - mode: '0644'
+    - makedirs: true
     - require:
       - cmd: saltward-enrolled
   cmd.run:
