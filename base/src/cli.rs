@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
+use anstream::AutoStream;
 use anstyle::AnsiColor;
 use serde::Serialize;
 use tracing::level_filters::LevelFilter;
@@ -41,9 +42,11 @@ fn end_on_closed_output(error: &io::Error) {
     }
 }
 
-/// Writes progress or a warning to stderr.
+/// Writes progress or a warning to stderr, in one piece: stderr has no buffer, and a provisioner that relays
+/// it puts its own lines between the pieces.
 pub fn note(text: impl Display) {
-    writeln!(anstream::stderr().lock(), "{text}").ok();
+    let mut line = AutoStream::new(Vec::new(), AutoStream::choice(&io::stderr()));
+    writeln!(line, "{text}").and_then(|()| io::stderr().write_all(line.as_inner())).ok();
 }
 
 pub fn warn(text: impl Display) {

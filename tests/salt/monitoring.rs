@@ -2,6 +2,8 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Command;
 
@@ -101,4 +103,22 @@ fn colour_is_for_terminals_and_respects_no_color() {
     assert!(coloured(&mut in_terminal(&list)));
     assert!(!coloured(in_terminal(&list).env("NO_COLOR", "1")));
     assert!(!coloured(list.env("TERM", "xterm")));
+}
+
+/// salt-cloud and Vagrant put their own lines between the pieces of output that reach them.
+#[test]
+fn an_error_is_written_in_one_piece_with_or_without_colour() {
+    let site = Site::offline("");
+    for (variable, coloured) in [("NO_COLOR", false), ("CLICOLOR_FORCE", true)] {
+        let (stderr, writes) = UnixDatagram::pair().unwrap();
+        let mut show = site.server.command("show web1");
+        let status = show.env(variable, "1").stderr(OwnedFd::from(stderr)).status().unwrap();
+        assert_eq!(status.code(), Some(1));
+
+        let mut first = [0; 4096];
+        let length = writes.recv(&mut first).unwrap();
+        let first = String::from_utf8_lossy(&first[..length]);
+        assert!(first.contains("error[") && first.contains("web1") && first.ends_with('\n'), "{first:?}");
+        assert_eq!(first.contains('\x1b'), coloured, "{first:?}");
+    }
 }
