@@ -51,6 +51,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(escape).collect()
 }
 
+/// The same, in at most `most` characters.
+pub fn excerpt(text: &str, most: usize) -> String {
+    let text = printable(text);
+    match text.chars().nth(most) {
+        Some(_) => text.chars().take(most.saturating_sub(1)).chain(['…']).collect(),
+        None => text.into_owned(),
+    }
+}
+
 /// `text` as one word of a shell command that an operator can paste.
 pub fn shell_word(text: &str) -> String {
     if !text.contains(is_treacherous)

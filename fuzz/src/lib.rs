@@ -10,7 +10,7 @@ mod yaml;
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use saltward_proto::Token;
 use saltward_salt::bus::Decoder;
-use saltward_salt::{FingerprintPrefix, HashType, KeyText};
+use saltward_salt::{FingerprintPrefix, Grains, HashType, KeyText};
 use sha2::{Digest, Sha256};
 
 /// A token that is read can be written and read again. The input is also tried as a token's
@@ -75,17 +75,30 @@ pub fn salt_config(input: &[u8]) {
     options(&String::from_utf8_lossy(input));
 }
 
+/// Whatever a minion has sent, its facts are short and safe to print, and both layouts give the same.
+pub fn grains(input: &[u8]) {
+    let grains = Grains::read(input);
+    assert_eq!(Grains::read_beside_pillar(&*[b"\x82\xa6pillar\xc0\xa6grains", input].concat()), grains);
+    Grains::read_beside_pillar(input);
+    let Some(Grains { os, host_name, salt_version, addresses, .. }) = grains else { return };
+    assert!(addresses.len() <= Grains::MOST_ADDRESSES);
+    for text in [os, host_name, salt_version].into_iter().flatten() {
+        assert!(text.chars().count() <= Grains::LONGEST_TEXT && !text.contains(char::is_control));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
     fn every_kept_case_passes() {
         type Target = fn(&[u8]);
-        let targets: [(&str, Target); 5] = [
+        let targets: [(&str, Target); 6] = [
             ("token", super::token),
             ("key_text", super::key_text),
             ("event_frames", super::event_frames),
             ("ssh_block", super::ssh_block),
             ("salt_config", super::salt_config),
+            ("grains", super::grains),
         ];
         for (name, target) in targets {
             let cases = std::fs::read_dir(format!("{}/cases/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();

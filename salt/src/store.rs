@@ -7,6 +7,7 @@ use std::os::unix::fs::{OpenOptionsExt, chown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
 use nix::fcntl::OFlag;
 use nix::unistd::{AccessFlags, access};
 use saltward_base::durable::{self, NewFile, Owner};
@@ -159,6 +160,11 @@ impl KeyStore {
         Ok(read_file(&path).if_present("read", &path)?.map(|text| KeyText::found(&text)))
     }
 
+    /// `salt-key -a` keeps the time at which the key became pending.
+    pub fn written(&self, folder: Folder, id: &MinionId) -> Option<Timestamp> {
+        written(&self.path(folder, id))
+    }
+
     /// Finds out whether a key could be written now, before anything is promised.
     pub fn check_writable(&self) -> Result<()> {
         let accepted = self.folder(Folder::Accepted);
@@ -216,6 +222,10 @@ impl KeyStore {
         }
         Ok(())
     }
+}
+
+pub(crate) fn written(path: &Path) -> Option<Timestamp> {
+    fs::metadata(path).ok()?.modified().ok()?.try_into().ok()
 }
 
 fn read_file(path: &Path) -> io::Result<String> {

@@ -1,23 +1,20 @@
 //! What a master keeps of each id in its cache: grains, pillar and mine data, and which ids are syndics.
 
+mod grains;
+mod msgpack;
+mod traces;
+
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{BufReader, ErrorKind, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
-use nix::fcntl::OFlag;
+pub use grains::Grains;
 use saltward_base::{IoContext, Result};
 use saltward_proto::MinionId;
+pub use traces::{Traces, last_job_returns};
 
 use crate::MasterConfig;
-
-/// A minion chooses its grains, so these are the most bytes that are read of them, and the deepest nesting.
-const MOST_GRAIN_BYTES: u64 = 4 << 20;
-const DEEPEST: usize = 128;
-
-/// Salt gives a proxy minion the value `proxy` in these grains. Its module may replace some.
-const PROXY_GRAINS: [&str; 4] = ["kernel", "kernelrelease", "os_family", "osfullname"];
 
 /// The program with which Salt itself forgets what a driver holds.
 pub(crate) const FORGET: &str = include_str!("forget.py");
@@ -30,19 +27,7 @@ pub fn known_syndics(master: &MasterConfig) -> Vec<MinionId> {
 
 /// Whether the cached grains of `id` are a proxy minion's. `None` if there are none.
 pub fn is_proxy(master: &MasterConfig, id: &MinionId) -> Option<bool> {
-    let read = |path: String| {
-        let file = File::options()
-            .read(true)
-            .custom_flags(OFlag::O_NONBLOCK.bits())
-            .open(master.cache_dir.join(path))
-            .ok()?;
-        rmpv::decode::read_value_with_max_depth(&mut BufReader::new(file.take(MOST_GRAIN_BYTES)), DEEPEST)
-            .ok()
-    };
-    let before_3008 = || Some(read(format!("minions/{}/data.p", id.as_str()))?["grains"].clone());
-    let grains =
-        read(format!("grains/{}.p", id.as_str())).or_else(before_3008).filter(rmpv::Value::is_map)?;
-    Some(PROXY_GRAINS.iter().any(|&grain| grains[grain].as_str() == Some("proxy")))
+    Some(Traces::of(master, id).read_grains()?.is_proxy)
 }
 
 /// Removes what was cached for an id's last machine, so that the next is not targeted by its grains.

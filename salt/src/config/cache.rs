@@ -10,6 +10,8 @@ pub struct CacheOptions {
     pub serves_pillar: bool,
     /// With `memcache_expire_seconds`, each worker keeps a copy that nothing else can reach.
     pub is_in_workers: bool,
+    /// Why the cache's files say nothing of minions, if that is so.
+    pub lacks_history: Option<&'static str>,
 }
 
 impl CacheOptions {
@@ -20,6 +22,11 @@ impl CacheOptions {
             has_driver: !is_files("cache") || !is_files("pillar.cache_driver"),
             serves_pillar: is_set("pillar_cache"),
             is_in_workers: is_set("memcache_expire_seconds"),
+            lacks_history: match options.flag("minion_data_cache", true) {
+                _ if !is_files("cache") => Some("the master's cache has another driver than localfs"),
+                Ok(true) => None,
+                _ => Some("the master's minion_data_cache is off"),
+            },
         }
     }
 }
