@@ -1,6 +1,7 @@
 //! The agent: it makes a minion's key on the minion, enrols it, and heartbeats.
 
 mod args;
+mod asked_rotation;
 mod cli;
 mod client;
 mod consul;

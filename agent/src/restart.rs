@@ -11,7 +11,7 @@ use tokio::process::Command;
 
 use crate::key_files::{Found, KeyFiles};
 use crate::machine::Machine;
-use crate::salt_daemons::SaltDaemons;
+use crate::salt_daemons::{MinionProcess, SaltDaemons};
 
 const RESTART_TIMEOUT: Duration = Duration::from_secs(180);
 
@@ -53,6 +53,18 @@ pub fn check_possible(machine: &Machine) -> Result<()> {
         return Err(Kind::Config
             .because("restart-failed", "the usual unit runs another minion, so this one cannot be restarted")
             .next("Set minion-unit or restart-minion in agent.toml."));
+    }
+    Ok(())
+}
+
+/// Refuses too where the agent could only say that a restart is due, since nobody may be there to read that.
+pub fn check_unattended(machine: &Machine) -> Result<()> {
+    let has_command =
+        machine.settings.restart_minion.as_ref().map_or_else(is_under_systemd, |it| !it.is_empty());
+    if !has_command && MinionProcess::default().runs(&machine.salt()?) {
+        return Err(Kind::Config
+            .because("restart-failed", "its agent has no way to restart the minion")
+            .next("Set restart-minion in agent.toml."));
     }
     Ok(())
 }

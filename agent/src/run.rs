@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use saltward_base::{Failure, Kind, Result, cli, text};
-use saltward_proto::messages::{Heartbeat, Outcome, Pulse};
+use saltward_proto::messages::{FullHeartbeat, Heartbeat, Outcome, Pulse};
 use saltward_proto::pace::{Backoff, jittered};
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::MinionConfig;
@@ -14,14 +14,16 @@ use tokio::runtime::Builder;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
+use crate::asked_rotation::AskedRotation;
 use crate::enrol::{self, EnrolRequest, Purpose};
 use crate::file_watcher::FileWatcher;
 use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
 use crate::machine::Machine;
+use crate::salt_daemons::MinionProcess;
 use crate::session::Session;
 use crate::sign_in_monitor::SignInMonitor;
 use crate::state::{SavedKey, State, not_enrolled};
-use crate::{consul, restart, run_id, ssh};
+use crate::{consul, restart, run_id, ssh, status};
 
 /// The interval until a server has named one, and the bounds of what it may name.
 const FIRST_INTERVAL: Duration = Duration::from_secs(5);
@@ -41,6 +43,8 @@ struct Agent {
     /// The texts of the key files when they were last found to be a valid pair, and that pair's key.
     known_files: Option<([Option<String>; 2], KeyId)>,
     sign_in_monitor: SignInMonitor,
+    minion: MinionProcess,
+    rotation: AskedRotation,
     restart: Option<JoinHandle<()>>,
     condition: String,
 }
@@ -68,6 +72,8 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
         session: None,
         known_files: None,
         sign_in_monitor: SignInMonitor::default(),
+        minion: MinionProcess::default(),
+        rotation: AskedRotation::default(),
         restart: None,
         condition: String::new(),
     };
@@ -109,7 +115,9 @@ impl Agent {
         let state = self.machine.state()?;
         let id = state.id.clone().filter(|_| !state.left).ok_or_else(not_enrolled)?;
         let key_on_disk = salt.and_then(|salt| self.key_on_disk(salt));
-        let pulse = self.heartbeat(&state, key_on_disk).await;
+        let has_rotated = self.rotation.collect();
+        let minion_runs = salt.map(|salt| self.minion.runs(salt));
+        let pulse = self.heartbeat(&state, key_on_disk, minion_runs).await;
 
         let keys_changed = salt.is_some() && key_on_disk != state.enrolled.as_ref().and_then(SavedKey::id);
         if let Some(salt) = salt.filter(|_| state.enrolment().is_some()) {
@@ -137,23 +145,35 @@ impl Agent {
         // A fix that fails is tried again at each heartbeat. A restart now would only stop the minion.
         let fix_failure = fixed.as_ref().err().filter(|failure| failure.kind == Kind::Failed);
         self.sign_in_monitor.set_fix_failure(fix_failure);
-        let may_be_owed = keys_changed || needs_enrolling || was_locked_out;
+        let may_be_owed = keys_changed || needs_enrolling || was_locked_out || has_rotated;
         if fix_failure.is_some() {
             // Forget the finished task, so that an owed restart starts once the fix succeeds.
             self.restart.take_if(|restart| restart.is_finished());
         } else if may_be_owed || (state.restart_owed && self.restart.is_none()) {
             self.restart_in_background();
         }
-        fixed.and(pulse)?;
+        let pulse = fixed.and(pulse)?;
+        if pulse.as_ref().is_some_and(|pulse| pulse.rotate) {
+            self.rotation.begin(&self.machine);
+        }
         let fault = findings.transpose()?.and_then(|findings| findings.faults.into_iter().next());
-        fault.map_or(Ok(id), Err)
+        fault.or(pulse.filter(|pulse| pulse.minion_down).map(|_| status::minion_down())).map_or(Ok(id), Err)
     }
 
     /// `None` if there is no enrolled key to heartbeat with.
-    async fn heartbeat(&mut self, state: &State, key_on_disk: Option<KeyId>) -> Result<Option<Pulse>> {
+    async fn heartbeat(
+        &mut self,
+        state: &State,
+        key_on_disk: Option<KeyId>,
+        minion_runs: Option<bool>,
+    ) -> Result<Option<Pulse>> {
         Session::renew(&mut self.session, state)?;
         let Some(Session { id, contact, client, .. }) = self.session.as_deref() else { return Ok(None) };
-        let pulse = client.send(&Heartbeat { id: id.clone(), run: Some(self.run), key_on_disk }).await?;
+        let beat = Heartbeat { id: id.clone(), run: Some(self.run), key_on_disk };
+        let (rotation, rotation_fault) =
+            (Some(self.rotation.state()), self.rotation.fault.as_ref().map(ToString::to_string));
+        let pulse = client.send(&FullHeartbeat { beat, minion_runs, rotation, rotation_fault }).await?;
+        self.rotation.fault = None;
         self.interval = Duration::from_millis(pulse.interval_ms).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
 
         let updated = client.updated_contact(pulse.contact.clone());

@@ -21,20 +21,16 @@ const KEY_POLL: Duration = Duration::from_millis(50);
 
 /// A running process of Salt's.
 struct Daemon {
+    process: PathBuf,
     program: String,
     config_dir: PathBuf,
     proxy_id: Option<String>,
     cgroups: String,
 }
 
-/// Leaves out the daemons of containers, whose paths mean other files.
-fn running_daemons() -> Vec<Daemon> {
-    let depth = |process: &Path| {
-        let status = fs::read_to_string(process.join("status")).unwrap_or_default();
-        status.lines().find(|line| line.starts_with("NSpid:")).map(|line| line.split_whitespace().count())
-    };
-    let own_depth = depth(Path::new("/proc/self"));
-    let daemon = |process: PathBuf| {
+impl Daemon {
+    /// `process` is its folder in /proc. It leaves out the daemons of containers, whose paths mean other files.
+    fn at(process: PathBuf) -> Option<Self> {
         // Salt rewrites its command line with spaces between the words.
         let line = fs::read_to_string(process.join("cmdline")).ok()?;
         let words: Vec<_> = line.split(['\0', ' ']).collect();
@@ -42,15 +38,44 @@ fn running_daemons() -> Vec<Daemon> {
         let path = words.iter().skip(is_python.into()).find(|word| !word.starts_with('-'))?;
         let program = path.rsplit('/').next()?.trim_start_matches("venv-");
         let build = if path.contains(Build::Bundle.minion()) { Build::Bundle } else { Build::Usual };
-        (["salt-minion", "salt-proxy", "salt-syndic"].contains(&program) && depth(&process) == own_depth)
-            .then(|| Daemon {
-                program: program.to_owned(),
-                config_dir: config_dir_in(&words).unwrap_or_else(|| build.config_dir()),
-                proxy_id: option_in(&words, "--proxyid").map(str::to_owned),
-                cgroups: fs::read_to_string(process.join("cgroup")).unwrap_or_default(),
-            })
-    };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| daemon(entry.path())).collect()
+        let depth = |process: &Path| status_of(process, "NSpid:").map(|pids| pids.split_whitespace().count());
+        let is_salts = ["salt-minion", "salt-proxy", "salt-syndic"].contains(&program);
+        (is_salts && depth(&process) == depth(Path::new("/proc/self"))).then(|| Daemon {
+            program: program.to_owned(),
+            config_dir: config_dir_in(&words).unwrap_or_else(|| build.config_dir()),
+            proxy_id: option_in(&words, "--proxyid").map(str::to_owned),
+            cgroups: fs::read_to_string(process.join("cgroup")).unwrap_or_default(),
+            process,
+        })
+    }
+
+    /// A syndic counts, since its host needs no minion.
+    fn works_for(&self, salt: &MinionConfig) -> bool {
+        let is_stopped = status_of(&self.process, "State:").is_some_and(|state| state.starts_with('T'));
+        self.program != "salt-proxy" && is_same(&self.config_dir, &salt.config_dir) && !is_stopped
+    }
+}
+
+fn status_of(process: &Path, field: &str) -> Option<String> {
+    let status = fs::read_to_string(process.join("status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix(field)).map(|value| value.trim().to_owned())
+}
+
+fn running_daemons() -> impl Iterator<Item = Daemon> {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| Daemon::at(entry.path()))
+}
+
+/// Remembers the minion's process, so that all others are gone over only while there is none.
+#[derive(Default)]
+pub struct MinionProcess(Option<PathBuf>);
+
+impl MinionProcess {
+    pub fn runs(&mut self, salt: &MinionConfig) -> bool {
+        let known = self.0.take().and_then(Daemon::at).filter(|daemon| daemon.works_for(salt));
+        self.0 =
+            known.or_else(|| running_daemons().find(|daemon| daemon.works_for(salt))).map(|it| it.process);
+        self.0.is_some()
+    }
 }
 
 fn is_same(a: &Path, b: &Path) -> bool {
@@ -64,7 +89,7 @@ pub struct SaltDaemons<'a> {
 
 impl<'a> SaltDaemons<'a> {
     pub fn of(salt: &'a MinionConfig) -> Self {
-        Self { salt, daemons: running_daemons() }
+        Self { salt, daemons: running_daemons().collect() }
     }
 
     fn running(&self, program: &'static str) -> impl Iterator<Item = &Daemon> {

@@ -62,6 +62,7 @@ pub async fn status(machine: &Machine) -> Result<Status> {
                     sign_in_faults(&SignInCheck { salt: &salt, state: &state, contact, terms: &terms })
                         .await?,
                 );
+                faults.extend(pulse.minion_down.then(minion_down));
             }
             Err(failure) => faults.extend(salt.sign_in.faults.iter().cloned().chain([failure])),
         }
@@ -92,6 +93,12 @@ async fn sign_in_faults(check: &SignInCheck<'_>) -> Result<Vec<Failure>> {
         ));
     }
     Ok(faults)
+}
+
+pub fn minion_down() -> Failure {
+    Kind::Failed
+        .because("minion-down", "salt-minion has stopped, and does not answer the master's ping")
+        .next("Read its log, and run: systemctl restart salt-minion")
 }
 
 fn fault(code: &str, message: String) -> Failure {

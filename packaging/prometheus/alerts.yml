@@ -15,11 +15,17 @@ groups:
         annotations:
           summary: "saltward has stopped itself: {{ $labels.code }}. Run saltward status."
       - alert: SaltwardNeedsAnOperator
-        expr: saltward_problems{code!~"keys-vanished|brake|store-unusable|master-down"} > 0
+        expr: saltward_problems{code!~"keys-vanished|brake|store-unusable|master-down|minion-down"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "saltward reports {{ $labels.code }}. Run saltward status."
+      - alert: SaltMinionDown
+        expr: saltward_minions_down > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "salt-minion has stopped on {{ $value }} machines that are up. Run saltward status."
       - alert: SaltwardCannotSeeTheMaster
         expr: saltward_salt_master_up == 0
         for: 5m

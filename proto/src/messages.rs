@@ -1,5 +1,7 @@
 //! The JSON bodies under `/v1`. Unknown fields are ignored, and unknown values read as `Unknown`.
 
+use std::ops::Not;
+
 use saltward_base::Failure;
 use saltward_base::span::Limit;
 use serde::de::DeserializeOwned;
@@ -27,6 +29,7 @@ macro_rules! routes {
 routes! {
     "/v1/enroll": Enroll => Enrolment;
     "/v1/heartbeat": Heartbeat => Pulse;
+    "/v1/heartbeat": FullHeartbeat => Pulse;
     "/v1/sign-in": SignIn => Terms;
     "/v1/leave": Leave => Retired;
     "/v1/verify": Verify => Verified;
@@ -124,6 +127,30 @@ pub struct Heartbeat {
     pub key_on_disk: Option<KeyId>,
 }
 
+/// A heartbeat with what the agent knows of its machine. Each `Option` is `None` from an agent that cannot tell.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FullHeartbeat {
+    #[serde(flatten)]
+    pub beat: Heartbeat,
+    #[serde(default)]
+    pub minion_runs: Option<bool>,
+    #[serde(default)]
+    pub rotation: Option<Rotation>,
+    /// Why the rotation that the server last asked for has failed. It is sent once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotation_fault: Option<String>,
+}
+
+/// Whether the agent can be asked for a new key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Rotation {
+    Ready,
+    UnderWay,
+    #[serde(other)]
+    Unknown,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pulse {
     /// If not, the agent enrols again to learn why.
@@ -133,6 +160,12 @@ pub struct Pulse {
     pub restart_minion: bool,
     #[serde(default)]
     pub master_key: Option<KeyId>,
+    /// The minion does not run, and has failed a ping.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub minion_down: bool,
+    /// It is this machine's turn to make a new key.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub rotate: bool,
     pub contact: Contact,
 }
 

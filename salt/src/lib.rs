@@ -12,7 +12,9 @@ mod key_text;
 mod store;
 
 pub use autoreject::is_autorejected;
-pub use cache::{Grains, Traces, forget_cached_data, forget_cached_files, is_proxy, known_syndics, last_job_returns};
+pub use cache::{
+    Grains, Traces, forget_cached_data, forget_cached_files, is_proxy, known_syndics, last_job_returns,
+};
 pub use commands::Commands;
 pub use config::{
     Build, CacheOptions, MasterAddress, MasterConfig, MasterFinger, MinionConfig, OwnSettings, ProxyConfig,

@@ -84,6 +84,10 @@ impl Postgres {
         run(&mut self.psql(database, sql)).succeeds().stdout.trim().to_owned()
     }
 
+    pub fn allows(&self, database: &str, sql: &str) -> bool {
+        run(&mut self.psql(database, sql)).code == Some(0)
+    }
+
     /// Runs `script` in [`Postgres::dir`], as its owner.
     #[track_caller]
     pub fn shell(&self, script: &str) -> Output {

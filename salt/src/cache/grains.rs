@@ -144,7 +144,8 @@ mod tests {
             "ipv4": ["127.0.0.1", "192.0.2.7", 5, "no address"], "ipv6": ["::1", "2001:db8::7", "fe80::1"],
         }));
         let addresses = ["192.0.2.7", "2001:db8::7"];
-        let facts = json!({"os": "Debian 12", "host_name": "web1", "salt_version": "3008.4", "addresses": addresses});
+        let facts =
+            json!({"os": "Debian 12", "host_name": "web1", "salt_version": "3008.4", "addresses": addresses});
         assert_eq!(json!(grains), facts);
         assert_eq!(json!(read(&json!({ "ipv4": ["127.0.0.1"] })).addresses), json!(["127.0.0.1"]));
     }

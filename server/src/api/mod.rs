@@ -2,12 +2,14 @@
 //! The replies are also what `--json` prints.
 
 mod orders;
+mod rotations;
 mod tokens;
 mod views;
 
 use std::collections::BTreeSet;
 
 pub use orders::*;
+pub use rotations::*;
 use saltward_consul::Accessor;
 use saltward_proto::routes;
 pub use tokens::*;
@@ -33,7 +35,9 @@ routes! {
     "/v1/admin/status": GetStatus => Status;
     "/v1/admin/masters": ListMasters => Vec<MasterRow>;
     "/v1/admin/identity": GetIdentity => IdentityState;
-    "/v1/admin/order": Order => Changes;
-    "/v1/admin/prune": Prune => Changes;
+    "/v1/admin/history": ReadHistory => Option<String>;
+    "/v1/admin/order": Instruction<Order> => Changes;
+    "/v1/admin/prune": Instruction<Prune> => Changes;
+    "/v1/admin/rotation": FollowRotation => RotationProgress;
     "/v1/admin/progress": GetProgress => Option<String>;
 }

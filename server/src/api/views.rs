@@ -1,6 +1,7 @@
 //! Requests that only read, and their replies.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -8,18 +9,28 @@ use saltward_base::Failure;
 use saltward_base::span::{Limit, Span};
 use saltward_consul::Accessor;
 use saltward_proto::{Address, IdGlob, KeyId, MinionId, PoolName};
-use saltward_salt::Fingerprint;
+use saltward_salt::{Fingerprint, Folder, Grains};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Entry, MasterState, Seq};
+use crate::model::{Entry, Event, MasterState, Seq};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct List {
     pub glob: Option<IdGlob>,
     pub pool: Option<PoolName>,
-    pub state: Option<State>,
+    /// Any of these.
+    pub state: Vec<State>,
     pub unseen_for: Option<Span>,
+    pub seen_within: Option<Span>,
+    /// Salt's traces count too.
+    pub history: bool,
+    pub older_than: Option<Span>,
+    pub address: Option<IpAddr>,
 }
+
+/// Has Salt's cache read afresh. The reply is why it holds no history, if that is so.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReadHistory {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -40,6 +51,16 @@ impl State {
         use State::*;
         [Alive, Silent, Unmanaged, Pending, Denied, Rejected, Held, Banned, Retired]
     };
+
+    /// Of a file that saltward knows no more about.
+    pub fn of(folder: Folder) -> Self {
+        match folder {
+            Folder::Accepted => Self::Unmanaged,
+            Folder::Pending => Self::Pending,
+            Folder::Denied => Self::Denied,
+            Folder::Rejected => Self::Rejected,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +71,8 @@ pub enum Flag {
     Overwritten,
     Protected,
     AgentSilent,
+    MinionDown,
+    RotationOwed,
     Vanished,
     Waiting,
 }
@@ -63,6 +86,13 @@ pub struct KeyRow {
     pub pool: Option<PoolName>,
     pub last_seen: Option<Timestamp>,
     pub flags: Vec<Flag>,
+    pub accepted_at: Option<Timestamp>,
+    /// When a key that is not accepted was written or held.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_at: Option<Timestamp>,
+    pub last_seen_in_salt: Option<Timestamp>,
+    /// With the agent's own address first.
+    pub machine: Grains,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -77,6 +107,12 @@ pub struct Explanation {
     pub problems: Vec<Problem>,
     pub consul_tokens: Vec<Accessor>,
     pub log: Vec<Entry>,
+    /// Whether the log has earlier entries than those.
+    pub has_more_log: bool,
+    /// Why Salt's cache says nothing of the machine, if that is so.
+    pub no_history: Option<String>,
+    /// Such as 3008, if the master could be asked.
+    pub master_version: Option<u32>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -127,6 +163,7 @@ pub struct PoolRow {
     pub alive: usize,
     pub replace_after: Limit,
     pub retire_after: Limit,
+    pub rotate_after: Limit,
     pub braked: bool,
 }
 
@@ -150,6 +187,10 @@ pub struct ListClaimedTokens {}
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ReadLog {
     pub id: Option<MinionId>,
+    pub since: Option<Span>,
+    pub event: Option<Event>,
+    /// One or more whole words of it.
+    pub actor: Option<String>,
     pub after: Seq,
 }
 
@@ -167,6 +208,7 @@ pub struct Status {
     pub dry_run: bool,
     pub aes_rotation_owed: bool,
     pub consul_tokens_owed: usize,
+    pub key_rotations_owed: usize,
     pub counts: BTreeMap<State, usize>,
     pub problems: Vec<Problem>,
 }

@@ -1,22 +1,25 @@
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgGroup, Args, Parser, Subcommand};
+use saltward_base::Result;
 use saltward_base::span::Span;
-use saltward_base::{Kind, Result, text};
 use saltward_proto::{IdGlob, MinionId, PoolName};
 use saltward_salt::FingerprintPrefix;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use super::consul::ConsulCommand;
 use super::identity::IdentityCommand;
+use super::list::ListArgs;
 use super::masters::MasterCommand;
+use super::orders::Care;
+use super::parsers::{event, one_of, required};
+use super::prune::PruneArgs;
+use super::rotate::RotateArgs;
 use super::session::Session;
 use super::ssh::SshCommand;
 use super::token::TokenCommand;
-use crate::api::{Loss, Selection, State, Target};
+use crate::api::{Loss, Order, Selection, Target};
 use crate::daemon;
+use crate::model::Event;
 
 /// Keeps a Salt master's minion keys true to the machines that exist
 #[derive(Debug, Parser)]
@@ -36,20 +39,7 @@ pub enum Command {
     #[command(subcommand)]
     Token(TokenCommand),
     /// List every key in Salt's store, and every hold
-    List {
-        /// Only ids that match
-        #[arg(long = "match", value_name = "GLOB")]
-        glob: Option<IdGlob>,
-        /// Only this pool
-        #[arg(long)]
-        pool: Option<PoolName>,
-        /// Only this state
-        #[arg(long, value_parser = one_of(&State::ALL))]
-        state: Option<State>,
-        /// Only accepted keys with no sign of life for this long, such as 30d
-        #[arg(long, value_name = "TIME")]
-        unseen_for: Option<Span>,
-    },
+    List(ListArgs),
     /// Explain one id: what is so, why, and the command that fixes it
     Show {
         /// The minion's id, taken literally
@@ -69,11 +59,13 @@ pub enum Command {
         /// Instead, every such id whose one key some masters accept and others lack
         #[arg(long, conflicts_with = "id")]
         missing: bool,
+        #[command(flatten)]
+        care: Care,
     },
     /// Refuse a held, pending or denied key from now on
-    Decline(Key),
+    Decline(Keys),
     /// Remove an id's key for good, and archive it
-    Retire(Key),
+    Retire(Keys),
     /// Remove and refuse an id with its key, or with --fingerprint one key under any id
     Ban(Key),
     /// Lift an id's bans and declines
@@ -102,25 +94,13 @@ pub enum Command {
         /// With --since, also keys that were deleted outside saltward in that time
         #[arg(long, conflicts_with = "id")]
         include_deleted: bool,
+        #[command(flatten)]
+        care: Care,
     },
     /// Retire keys that have long been unseen and fail a last ping
-    Prune {
-        /// Keys with no sign of life for this long, such as 30d
-        #[arg(long, value_name = "TIME")]
-        unseen_for: Span,
-        /// Only ids that match
-        #[arg(long = "match", value_name = "GLOB")]
-        glob: Option<IdGlob>,
-        /// Leave ids that match; can be repeated
-        #[arg(long, value_name = "GLOB")]
-        exclude: Vec<IdGlob>,
-        /// Only this pool
-        #[arg(long)]
-        pool: Option<PoolName>,
-        /// Retire them. Without it, they are only pinged and listed
-        #[arg(long)]
-        yes: bool,
-    },
+    Prune(PruneArgs),
+    /// Have agents make new keys, a few at a time
+    Rotate(RotateArgs),
     /// Keep ids from being retired, pruned or replaced for silence
     Protect(Ids),
     /// Lift that protection
@@ -132,13 +112,28 @@ pub enum Command {
     #[command(subcommand)]
     Ssh(SshCommand),
     /// Stop all automatic retirement, replacement and repair
-    Pause,
+    Pause(Care),
     /// Lift a pause or a brake, and confirm that vanished keys were meant to go
-    Resume,
+    Resume {
+        /// Lift only this pool's brake
+        #[arg(long)]
+        pool: Option<PoolName>,
+        #[command(flatten)]
+        care: Care,
+    },
     /// Print what happened, and why
     Log {
         /// Only this id
         id: Option<MinionId>,
+        /// Only entries of this last stretch of time, such as 1h
+        #[arg(long, value_name = "TIME")]
+        since: Option<Span>,
+        /// Only this event, such as retired
+        #[arg(long, value_parser = event)]
+        event: Option<Event>,
+        /// Only this actor, or a word of it: root, agent, an address, saltward
+        #[arg(long)]
+        actor: Option<String>,
         /// Keep printing new entries
         #[arg(long, short)]
         follow: bool,
@@ -191,49 +186,54 @@ pub struct Key {
     /// Only the key whose fingerprint starts like this, as any version of Salt prints it
     #[arg(long, value_name = "PREFIX")]
     fingerprint: Option<FingerprintPrefix>,
+    #[command(flatten)]
+    care: Care,
 }
 
-impl From<Key> for Target {
-    fn from(Key { id, fingerprint }: Key) -> Self {
-        Self { id, fingerprint }
+impl Key {
+    pub fn order(self, order: fn(Target) -> Order) -> (Order, Care) {
+        (order(Target { id: self.id, fingerprint: self.fingerprint }), self.care)
     }
 }
 
 #[derive(Clone, Debug, Args)]
-#[group(required = true, multiple = false)]
+#[command(group(ArgGroup::new("which").args(["id", "glob"]).required(true)))]
+pub struct Keys {
+    /// The minion's id, taken literally
+    id: Option<MinionId>,
+    /// Only the key whose fingerprint starts like this, as any version of Salt prints it
+    #[arg(long, value_name = "PREFIX", conflicts_with = "glob")]
+    fingerprint: Option<FingerprintPrefix>,
+    /// Every id that matches. Without --yes, they are only listed
+    #[arg(long = "match", value_name = "GLOB")]
+    glob: Option<IdGlob>,
+    #[command(flatten)]
+    care: Care,
+}
+
+impl Keys {
+    pub fn order(self, one: fn(Target) -> Order, many: fn(IdGlob) -> Order) -> Result<(Order, Care)> {
+        Ok(match self.id {
+            Some(id) => (one(Target { id, fingerprint: self.fingerprint }), self.care),
+            None => (many(required(self.glob)?), self.care.only_if_sure()),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Args)]
+#[command(group(ArgGroup::new("which").args(["id", "glob"]).required(true)))]
 pub struct Ids {
     /// The minion's id, taken literally
     id: Option<MinionId>,
     /// Every accepted id that matches
     #[arg(long = "match", value_name = "GLOB")]
     glob: Option<IdGlob>,
+    #[command(flatten)]
+    care: Care,
 }
 
 impl Ids {
-    pub fn selection(self) -> Result<Selection> {
-        required(self.id.map(Selection::Id).or(self.glob.map(Selection::Match)))
-    }
-}
-
-/// Takes any of `values` by its name in JSON.
-fn one_of<T>(values: &[T]) -> impl TypedValueParser<Value = T>
-where
-    T: Clone + Serialize + DeserializeOwned + Send + Sync + 'static,
-{
-    PossibleValuesParser::new(values.iter().map(text::name_of)).try_map(|name| text::named(&name))
-}
-
-/// The member of a required group that is left when the others are absent.
-pub fn required<T>(value: Option<T>) -> Result<T> {
-    value.ok_or_else(|| Kind::Usage.because("usage", "an argument is missing").next("See --help."))
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    #[test]
-    fn the_command_line_is_consistent() {
-        super::Cli::command().debug_assert();
+    pub fn order(self, order: impl FnOnce(Selection) -> Order) -> Result<(Order, Care)> {
+        Ok((order(required(self.id.map(Selection::Id).or(self.glob.map(Selection::Match)))?), self.care))
     }
 }

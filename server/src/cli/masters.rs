@@ -3,6 +3,7 @@
 use clap::Subcommand;
 use saltward_base::{Kind, Result, text};
 
+use super::orders::Care;
 use super::render::Render;
 use super::session::Session;
 use super::table::{cell, optional, table};
@@ -18,6 +19,8 @@ pub enum MasterCommand {
     Forget {
         /// Its name in the list
         name: String,
+        #[command(flatten)]
+        care: Care,
     },
 }
 

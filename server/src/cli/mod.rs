@@ -4,9 +4,15 @@ mod args;
 mod client;
 mod consul;
 mod identity;
+mod list;
 mod masters;
+mod orders;
+mod parsers;
+mod prune;
 mod render;
+mod rotate;
 mod session;
+mod show;
 mod ssh;
 mod table;
 mod token;
@@ -15,17 +21,17 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use args::{Cli, Command, PoolCommand, required};
+use args::{Cli, Command, PoolCommand};
 use clap::{CommandFactory, Parser};
 use masters::MasterCommand;
+use parsers::required;
 use saltward_base::durable::NewFile;
 use saltward_base::{Kind, Result, cli};
-use saltward_proto::MinionId;
 use saltward_salt::MasterConfig;
 use session::Session;
 use tokio::runtime::Builder;
 
-use crate::api::{self, Order, Prune, RestoreSince, Target};
+use crate::api::{self, Order, RestoreSince, Target};
 use crate::{daemon, doctor};
 
 /// How often `log --follow` looks for more.
@@ -47,41 +53,44 @@ pub fn command() -> clap::Command {
 
 async fn run(session: &Session, command: Command) -> Result<ExitCode> {
     let done = |result: Result<()>| result.map(|()| ExitCode::SUCCESS);
-    let order = match command {
-        Command::Approve { id: Some(id), fingerprint, .. } => Order::Approve(Target { id, fingerprint }),
-        Command::Approve { glob, missing: true, .. } => Order::ApproveMissing(required(glob)?),
-        Command::Approve { glob, .. } => Order::ApproveMatching(required(glob)?),
-        Command::Decline(key) => Order::Decline(key.into()),
-        Command::Retire(key) => Order::Retire(key.into()),
-        Command::Ban(key) => Order::Ban(key.into()),
-        Command::Unban(key) => Order::Unban(key.into()),
-        Command::Restore { id: Some(id), fingerprint, replace, .. } => {
-            Order::Restore { target: Target { id, fingerprint }, replace }
+    let (order, care) = match command {
+        Command::Approve { id: Some(id), fingerprint, care, .. } => {
+            (Order::Approve(Target { id, fingerprint }), care)
         }
-        Command::Restore { since, glob, only, include_deleted, .. } => {
-            Order::RestoreSince(RestoreSince { since: required(since)?, glob, only, include_deleted })
+        Command::Approve { glob, missing: true, care, .. } => (Order::ApproveMissing(required(glob)?), care),
+        Command::Approve { glob, care, .. } => (Order::ApproveMatching(required(glob)?), care),
+        Command::Decline(keys) => keys.order(Order::Decline, Order::DeclineMatching)?,
+        Command::Retire(keys) => keys.order(Order::Retire, Order::RetireMatching)?,
+        Command::Ban(key) => key.order(Order::Ban),
+        Command::Unban(key) => key.order(Order::Unban),
+        Command::Restore { id: Some(id), fingerprint, replace, care, .. } => {
+            (Order::Restore { target: Target { id, fingerprint }, replace }, care)
         }
-        Command::Protect(ids) => Order::Protect { selection: ids.selection()?, protected: true },
-        Command::Unprotect(ids) => Order::Protect { selection: ids.selection()?, protected: false },
-        Command::Pool(PoolCommand::Set { pool, ids }) => Order::Move { selection: ids.selection()?, pool },
-        Command::Master(MasterCommand::Forget { name }) => Order::ForgetMaster(name),
-        Command::Pause => Order::Pause,
-        Command::Resume => Order::Resume,
+        Command::Restore { since, glob, only, include_deleted, care, .. } => {
+            (Order::RestoreSince(RestoreSince { since: required(since)?, glob, only, include_deleted }), care)
+        }
+        Command::Protect(ids) => ids.order(|selection| Order::Protect { selection, protected: true })?,
+        Command::Unprotect(ids) => ids.order(|selection| Order::Protect { selection, protected: false })?,
+        Command::Pool(PoolCommand::Set { pool, ids }) => {
+            ids.order(|selection| Order::Move { selection, pool })?
+        }
+        Command::Master(MasterCommand::Forget { name, care }) => (Order::ForgetMaster(name), care),
+        Command::Pause(care) => (Order::Pause, care),
+        Command::Resume { pool, care } => (pool.map_or(Order::Resume, Order::ResumePool), care),
 
-        Command::Prune { unseen_for, glob, exclude, pool, yes } => {
-            return session.order(Prune { unseen_for, glob, exclude, pool, yes }).await;
-        }
+        Command::Prune(args) => return prune::run(session, args).await,
+        Command::Rotate(args) => return rotate::run(session, args).await,
         Command::Serve(options) => {
             let Session { state_dir, salt_config_dir, config, .. } = session;
             return done(daemon::serve(options, state_dir, salt_config_dir, config.as_deref()).await);
         }
-        Command::List { glob, pool, state, unseen_for } => {
-            return done(list(session, api::List { glob, pool, state, unseen_for }).await);
-        }
+        Command::List(args) => return done(list::run(session, args).await),
         Command::Show { id } => return done(session.print_reply(api::Show { id }).await),
         Command::Pool(PoolCommand::List) => return done(session.print_reply(api::ListPools {}).await),
         Command::Master(MasterCommand::List) => return done(session.print_reply(api::ListMasters {}).await),
-        Command::Log { id, follow } => return done(log(session, id, follow).await),
+        Command::Log { id, since, event, actor, follow } => {
+            return done(log(session, api::ReadLog { id, since, event, actor, after: 0 }, follow).await);
+        }
         Command::Backup { file } => return done(back_up(session, &file).await),
         Command::Token(command) => return done(token::run(session, command).await),
         Command::Ssh(command) => return done(ssh::run(session, command).await),
@@ -98,15 +107,7 @@ async fn run(session: &Session, command: Command) -> Result<ExitCode> {
             return Ok(cli::verdict(status.ok));
         }
     };
-    session.order(order).await
-}
-
-async fn list(session: &Session, filter: api::List) -> Result<()> {
-    if session.json {
-        session.server().ask_raw(&filter).await.map(|reply| cli::print_raw(&reply))
-    } else {
-        session.print_reply(filter).await
-    }
+    orders::run(session, order, &care).await
 }
 
 fn examine(session: &Session) -> Result<ExitCode> {
@@ -116,12 +117,18 @@ fn examine(session: &Session) -> Result<ExitCode> {
     }
     let findings = doctor::examine(&salt)?;
     session.print(&findings);
+    let history = doctor::sum_up_history(&salt)?;
+    if session.json {
+        cli::note(history)
+    } else {
+        cli::print(format_args!("\n{history}"))
+    }
     Ok(cli::verdict(findings.is_empty()))
 }
 
 /// As JSON, the log is one array, or with `follow` one object on each line.
-async fn log(session: &Session, id: Option<MinionId>, follow: bool) -> Result<()> {
-    let (server, mut request, mut all) = (session.server(), api::ReadLog { id, after: 0 }, Vec::new());
+async fn log(session: &Session, mut request: api::ReadLog, follow: bool) -> Result<()> {
+    let (server, mut all) = (session.server(), Vec::new());
     loop {
         let page = server.ask(&request).await?;
         match page.last() {

@@ -4,17 +4,16 @@ use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
 use saltward_base::span::roughly;
 use saltward_base::text::{count, name_of, printable};
-use saltward_salt::Fingerprint;
 
 use super::table::{Cell, cell, optional, styled, table};
-use crate::api::{Changes, Explanation, KeyRow, NewToken, Note, PoolRow, Problem, State, Status, TokenRow};
+use crate::api::{KeyRow, NewToken, PoolRow, Problem, State, Status, TokenRow};
 use crate::model::{Entry, TokenState};
 
 const GOOD: Style = AnsiColor::Green.on_default();
-const NOTABLE: Style = AnsiColor::Yellow.on_default();
-const BAD: Style = AnsiColor::Red.on_default();
-const DIM: Style = Style::new().dimmed();
-const BOLD: Style = Style::new().bold();
+pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const DIM: Style = Style::new().dimmed();
+pub const BOLD: Style = Style::new().bold();
 
 /// How many problems `status` prints. `--json` has them all.
 const MOST_PROBLEMS: usize = 20;
@@ -23,7 +22,7 @@ pub trait Render {
     fn render(&self) -> String;
 }
 
-fn style_of(state: State) -> Style {
+pub fn style_of(state: State) -> Style {
     match state {
         State::Alive => GOOD,
         State::Unmanaged => Style::new(),
@@ -33,7 +32,7 @@ fn style_of(state: State) -> Style {
     }
 }
 
-fn relative(time: Timestamp) -> String {
+pub fn relative(time: Timestamp) -> String {
     let ahead = Timestamp::now().duration_until(time);
     if ahead.is_positive() {
         format!("in {}", roughly(ahead.unsigned_abs()))
@@ -42,52 +41,8 @@ fn relative(time: Timestamp) -> String {
     }
 }
 
-fn flags(row: &KeyRow) -> String {
+pub fn flags(row: &KeyRow) -> String {
     row.flags.iter().map(name_of).collect::<Vec<_>>().join(",")
-}
-
-impl Render for Vec<KeyRow> {
-    fn render(&self) -> String {
-        let row = |row: &KeyRow| {
-            [
-                cell(&row.id),
-                styled(name_of(&row.state), style_of(row.state)),
-                optional(row.pool.as_ref()),
-                optional(row.last_seen.map(relative)),
-                optional(row.fingerprint.as_ref().map(Fingerprint::short)),
-                styled(flags(row), if row.flags.is_empty() { Style::new() } else { NOTABLE }),
-            ]
-        };
-        table(["ID", "STATE", "POOL", "LAST SEEN", "FINGERPRINT", "FLAGS"], self.iter().map(row))
-    }
-}
-
-impl Render for Explanation {
-    fn render(&self) -> String {
-        let mut out = format!("{BOLD}{}{BOLD:#}\n", self.id);
-        for key in &self.keys {
-            let (style, flags) = (style_of(key.row.state), flags(&key.row));
-            let flags = if flags.is_empty() { flags } else { format!(" {NOTABLE}[{flags}]{NOTABLE:#}") };
-            out += &format!(
-                "  {style}{:<10}{style:#}{}{flags}\n",
-                name_of(&key.row.state),
-                printable(&key.detail)
-            );
-            if let Some((fingerprint, of_file)) =
-                key.row.fingerprint.as_ref().zip(key.file_fingerprint.as_ref())
-            {
-                out += &format!(
-                    "    {fingerprint}\n    {DIM}{}… in salt-key -f on Salt 3008, which hashes the whole file{DIM:#}\n",
-                    of_file.short()
-                );
-            }
-        }
-        self.consul_tokens.iter().for_each(|accessor| out += &format!("  Consul token {accessor}\n"));
-        if !self.problems.is_empty() {
-            out += &format!("\n{}", self.problems.render());
-        }
-        self.log.iter().fold(out + "\n", |out, entry| out + &log_line(entry, "") + "\n")
-    }
 }
 
 impl Render for Vec<Problem> {
@@ -108,15 +63,15 @@ impl Render for Status {
         let servers: Vec<_> = self.servers.iter().map(ToString::to_string).collect();
         let counts = self.counts.iter().filter(|(_, count)| **count > 0);
         let counts: Vec<_> = counts.map(|(state, count)| format!("{count} {}", name_of(state))).collect();
-        let consul = match self.consul_tokens_owed {
-            0 => String::new(),
-            owed => format!("Consul        {} to delete\n", count(owed, "token")),
-        };
+        let owed = |count: usize, line: String| if count > 0 { line } else { String::new() };
+        let (tokens, keys) = (self.consul_tokens_owed, self.key_rotations_owed);
+        let consul = owed(tokens, format!("Consul        {} to delete\n", count(tokens, "token")));
+        let rotations = owed(keys, format!("key rotation  owed by {}\n", count(keys, "machine")));
         let vanished = self.problems.iter().filter(|problem| problem.code == "keys-vanished");
         let vanished: usize = vanished.map(|problem| problem.ids.len()).sum();
         let mode = if self.dry_run { ", dry run" } else { "" };
         let mut out = format!(
-            "saltward      {} at {}{mode}\nSalt master   {}\nkeys          {}\nAES rotation  {}\n{consul}\n",
+            "saltward      {} at {}{mode}\nSalt master   {}\nkeys          {}\nAES rotation  {}\n{rotations}{consul}\n",
             self.version,
             servers.join(", "),
             name_of(&self.salt_master),
@@ -128,7 +83,15 @@ impl Render for Status {
             },
             if self.aes_rotation_owed { "owed" } else { "none owed" },
         );
+        let pending = self.counts.get(&State::Pending).copied().unwrap_or_default();
+        if pending > 0 {
+            let keys = count(pending, "key");
+            out += &format!(
+                "{NOTABLE}pending{NOTABLE:#}: {keys} to approve or decline\n  saltward list --state pending\n"
+            );
+        }
         match self.problems.split_at_checked(MOST_PROBLEMS) {
+            _ if pending > 0 && self.problems.is_empty() => {}
             Some((first, rest)) if !rest.is_empty() => {
                 out += &format!("{}and {} more: see --json", problem_lines(first), rest.len())
             }
@@ -144,32 +107,14 @@ impl Render for Entry {
     }
 }
 
-fn log_line(entry: &Entry, id: &str) -> String {
+pub fn log_line(entry: &Entry, id: &str) -> String {
     let key = entry.fingerprint.as_ref().map(|key| format!("{} ", key.short())).unwrap_or_default();
     let (event, message, actor) = (name_of(&entry.event), printable(&entry.message), printable(&entry.actor));
-    format!("{DIM}{}{DIM:#}  {event:<13} {id}{DIM}{key}{DIM:#}{message} {DIM}({actor}){DIM:#}", entry.time)
-}
-
-impl Render for Changes {
-    fn render(&self) -> String {
-        let line = |note: &Note, verb: &str| {
-            let id = note.id.as_ref().map(|id| format!("{id}: ")).unwrap_or_default();
-            format!("{id}{verb}{}\n", printable(&note.message))
-        };
-        let changed =
-            self.changed.iter().map(|note| line(note, if self.dry_run { "would be pruned: " } else { "" }));
-        let skipped =
-            self.skipped.iter().map(|note| line(note, if note.id.is_some() { "left alone: " } else { "" }));
-        let out: String =
-            changed.chain(skipped).chain(self.failed.iter().map(|note| line(note, "NOT DONE: "))).collect();
-        match self.changed.len() {
-            0 if out.is_empty() && self.error.is_none() => "nothing to do".into(),
-            keys @ 1.. if self.dry_run => {
-                out + &format!("This was a dry run. To retire {}, add --yes.", count(keys, "key"))
-            }
-            _ => out,
-        }
-    }
+    let reason = entry.reason.as_ref().map(|reason| format!(": {}", printable(reason))).unwrap_or_default();
+    format!(
+        "{DIM}{}{DIM:#}  {event:<13} {id}{DIM}{key}{DIM:#}{message} {DIM}({actor}{reason}){DIM:#}",
+        entry.time
+    )
 }
 
 impl Render for NewToken {
@@ -218,8 +163,12 @@ impl Render for Vec<PoolRow> {
                 cell(pool.replace_after),
                 cell(pool.retire_after),
                 brake,
+                cell(pool.rotate_after),
             ]
         };
-        table(["POOL", "MEMBERS", "ALIVE", "REPLACE AFTER", "RETIRE AFTER", "BRAKE"], self.iter().map(row))
+        table(
+            ["POOL", "MEMBERS", "ALIVE", "REPLACE AFTER", "RETIRE AFTER", "BRAKE", "ROTATE AFTER"],
+            self.iter().map(row),
+        )
     }
 }

@@ -1,7 +1,6 @@
 //! What every command has: the global options, the way to the server, and the way to print.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use saltward_base::{Result, cli};
 use saltward_proto::messages::Request;
@@ -9,7 +8,6 @@ use serde::Serialize;
 
 use super::client::Client;
 use super::render::Render;
-use crate::api::Changes;
 use crate::settings::Settings;
 
 #[derive(Debug, clap::Args)]
@@ -49,12 +47,5 @@ impl Session {
 
     pub async fn print_reply(&self, request: impl Request<Reply: Render>) -> Result<()> {
         self.server().ask(&request).await.map(|reply| self.print(&reply))
-    }
-
-    /// What was done is printed even if the rest failed.
-    pub async fn order(&self, order: impl Request<Reply = Changes>) -> Result<ExitCode> {
-        let changes = self.server().ask_with_progress(&order).await?;
-        self.print(&changes);
-        Ok(changes.error.as_ref().map_or(ExitCode::SUCCESS, cli::report))
     }
 }

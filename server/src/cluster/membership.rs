@@ -55,8 +55,8 @@ fn compare_new_store(tx: &Transaction) -> Result<()> {
         }
         tx.save_seen(id, &files)?;
     }
-    let rejected = tx.seen_unaccepted()?.into_iter().filter(|(_, (folder, _))| *folder == Folder::Rejected);
-    rejected.filter(|(id, _)| !ids.contains(id)).try_for_each(|(id, _)| tx.owe(&id, Work::reject(true)))
+    let rejected = tx.seen_unaccepted()?.into_iter().filter(|file| file.folder == Folder::Rejected);
+    rejected.filter(|it| !ids.contains(&it.minion)).try_for_each(|it| tx.owe(&it.minion, Work::reject(true)))
 }
 
 pub fn begin_to_listen(tx: &mut Transaction) -> Result<()> {

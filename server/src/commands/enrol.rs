@@ -36,6 +36,7 @@ pub struct Request {
     pub is_repeat: bool,
     /// The address or network whose allowance of holds this counts against.
     pub source: Option<IpAddr>,
+    pub address: Option<IpAddr>,
 }
 
 #[derive(Debug)]
@@ -80,12 +81,12 @@ pub fn decide(tx: &Transaction, pings: &mut PingState, request: &Request) -> Res
 }
 
 /// Completes a good answer, once the reconciler has had its turn.
-pub fn confirm(cx: &Context, Request { id, key, .. }: &Request, answer: Answer) -> Result<Answer> {
+pub fn confirm(cx: &Context, Request { id, key, address, .. }: &Request, answer: Answer) -> Result<Answer> {
     let awaits_cache = caches::is_awaited(cx, id)?;
     if !awaits_cache {
         read_back::check_accepted(cx, id, key)?;
     }
-    let restart_minion = cx.roster.enrolled(id, cx.settings.heartbeat.0, cx.now).restart_minion;
+    let restart_minion = cx.roster.enrolled(id, *address, cx.settings.heartbeat.0, cx.now).restart_minion;
     let why = format!("Salt takes it for another minion than {id}: they differ in letter case");
     let warnings =
         cx.case_twins(id)?.iter().map(|twin| format!("{twin} is accepted too, and {why}")).collect();

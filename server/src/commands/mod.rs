@@ -2,7 +2,9 @@
 
 pub mod consul;
 pub mod enrol;
+pub mod key_rotation;
 pub mod leave;
+pub mod machines;
 pub mod orders;
 pub mod provisioner;
 pub mod prune;

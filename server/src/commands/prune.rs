@@ -1,30 +1,54 @@
 //! Retiring for silence at an operator's word.
 
 use saltward_base::span::roughly;
-use saltward_base::{Kind, Result};
+use saltward_base::{Kind, Result, text};
 use saltward_proto::MinionId;
+use saltward_salt::{Folder, KeyText};
 
 use super::silence::LastPing;
 use crate::api::{Changes, Prune};
 use crate::keys::lifecycle;
-use crate::model::Ending;
+use crate::model::{Ending, Event, ListenTime, SeenFile, Work};
+use crate::policy::history::Evidence;
 use crate::policy::silence::{self, Spared};
 use crate::registry::{Context, Transaction};
 use crate::roster::Member;
-use crate::views::wording;
+use crate::views::{evidence, wording};
 
 /// What `prune` would retire if none of it answered a ping.
 pub fn plan(cx: &Context, prune: &Prune) -> Result<Changes> {
     check_nothing_vanished(cx)?;
     let mut plan = Changes { dry_run: true, ..Changes::default() };
     for (id, member) in cx.roster.members().iter().filter(|(id, member)| is_unseen(cx, prune, id, member)) {
-        let silence = roughly(member.record.life.silence(cx.now.listened));
-        match spared(cx, prune, member) {
+        let (life, machine) = (&member.record.life, &member.machine);
+        let unseen = format!("unseen for {}", roughly(evidence_of(cx, prune, member).unseen_for()));
+        match spared(cx, member) {
             Some(why) => plan.left(Some(id), why),
-            None => plan.did(Some(id), format!("unseen for {silence}")),
+            None => plan.did(Some(id), evidence::with_machine(cx, &unseen, life, machine)),
         }
     }
     Ok(plan)
+}
+
+/// Says so if `prune` knows less than the operator may think.
+pub fn caveat(cx: &Context, prune: &Prune) -> Result<Option<String>> {
+    let no_history = evidence::no_history(&cx.salt).filter(|_| prune.folders.is_empty());
+    if prune.history {
+        return Ok(no_history.map(|none| format!("Only saltward's own watch counts, since {none}.")));
+    }
+    let count = |prune: &Prune| match prune.folders[..] {
+        [] => plan(cx, prune).map(|plan| plan.changed.len()),
+        _ => unseen_files(cx, prune).map(|files| files.len()),
+    };
+    let more = count(&Prune { history: true, ..prune.clone() })?.saturating_sub(count(prune)?);
+    let (watched, time) = (cx.now.listened - ListenTime(0), prune.unseen_for);
+    let found = match no_history {
+        _ if watched >= time.0 && more == 0 => return Ok(None),
+        Some(none) => format!("--history would add nothing, since {none}"),
+        None if more == 0 => "--history would add nothing".into(),
+        None => format!("--history would add {} with no trace in Salt for {time}", text::count(more, "key")),
+    };
+    Ok(Some(format!("saltward has watched for {}, and counts only that. {found}.", roughly(watched))))
 }
 
 pub fn decide(
@@ -36,29 +60,79 @@ pub fn decide(
 ) -> Result<()> {
     check_nothing_vanished(tx)?;
     let member = ping.failed(tx, id)?.filter(|member| is_unseen(tx, prune, id, member));
-    match (member.map(|member| spared(tx, prune, &member)), tx.holder(id)?) {
-        (Some(Some(why)), _) => out.left(Some(id), why),
-        (Some(None), Some(holder)) if !prune.yes => out.did(Some(id), wording::silence(tx, &holder)),
-        (Some(None), Some(holder)) => {
-            let why = format!("pruned: {}", wording::silence(tx, &holder));
+    let Some((member, holder)) = member.zip(tx.holder(id)?) else {
+        let answered = ping.answered.contains(id);
+        out.left(
+            Some(id),
+            if answered { "it answered the ping" } else { "it showed life, or changed, during the ping" },
+        );
+        return Ok(());
+    };
+    let by_history = evidence_of(tx, prune, &member).unseen_for() > holder.life.silence(tx.now.listened);
+    let silence = if by_history { "did not answer a ping".into() } else { wording::silence(tx, &holder) };
+    let why = evidence::with_machine(tx, &silence, &holder.life, &holder.machine);
+    match spared(tx, &member) {
+        Some(why) => out.left(Some(id), why),
+        None if !prune.yes => out.did(Some(id), why),
+        None => {
+            let why = format!("pruned: {why}");
             tx.check_may_write()?;
             lifecycle::remove(tx, holder, Ending::Pruned, &why)?;
             out.did(Some(id), why);
         }
-        _ if ping.answered.contains(id) => out.left(Some(id), "it answered the ping"),
-        _ => out.left(Some(id), "it showed life, or changed, during the ping"),
     }
     Ok(())
+}
+
+/// The pending, denied or rejected keys to clear. They need no ping: a minion that still runs shows its key again.
+pub fn unseen_files(cx: &Context, prune: &Prune) -> Result<Vec<SeenFile>> {
+    Ok(cx.seen_unaccepted()?.into_iter().filter(|file| is_unseen_file(cx, prune, file)).collect())
+}
+
+pub fn clear_files(tx: &Transaction, prune: &Prune, id: &MinionId, out: &mut Changes) -> Result<()> {
+    for file in tx.unaccepted_files(id)?.iter().filter(|file| is_unseen_file(tx, prune, file)) {
+        let key = file.key.as_ref().map_or_else(|| "a blank file".into(), |key| tx.short(key));
+        let why = format!("{key} {}", evidence::of_file(tx.now, file));
+        if !prune.yes {
+            out.did(Some(id), why);
+            continue;
+        }
+        tx.check_may_write()?;
+        let work =
+            if file.folder == Folder::Rejected { Work::reject(false) } else { Work::clear(file.folder) };
+        for store in tx.all_stores() {
+            let files = tx.seen_in(store, id)?;
+            if files.has(file.folder)
+                && files.key(file.folder).map(KeyText::id) == file.key.as_ref().map(KeyText::id)
+            {
+                tx.owe_to(store, id, work)?;
+            }
+        }
+        file.key.iter().try_for_each(|key| tx.archive(id, key).map(drop))?;
+        tx.log(Event::Archived, Some(id), file.key.as_ref(), format!("pruned: {why}"))?;
+        out.did(Some(id), format!("pruned: {why}"));
+    }
+    Ok(())
+}
+
+fn is_unseen_file(cx: &Context, prune: &Prune, file: &SeenFile) -> bool {
+    prune.covers(&file.minion)
+        && prune.folders.contains(&file.folder)
+        && Evidence::of_file(file, prune.history, cx.now).unseen_for() >= prune.unseen_for.0
+}
+
+fn evidence_of(cx: &Context, prune: &Prune, member: &Member) -> Evidence {
+    Evidence::of_holder(&member.record.life, &member.machine, cx.has_history(prune.history), cx.now)
 }
 
 fn is_unseen(cx: &Context, prune: &Prune, id: &MinionId, member: &Member) -> bool {
     prune.covers(id)
         && prune.pool.as_ref().is_none_or(|pool| *pool == member.pool)
-        && member.record.life.silence(cx.now.listened) >= prune.unseen_for.0
+        && evidence_of(cx, prune, member).unseen_for() >= prune.unseen_for.0
 }
 
-fn spared(cx: &Context, prune: &Prune, member: &Member) -> Option<&'static str> {
-    silence::spared_from_prune(&member.record, prune.unseen_for.0, cx.listening()).map(|why| match why {
+fn spared(cx: &Context, member: &Member) -> Option<&'static str> {
+    silence::spared_from_prune(&member.record, cx.listening()).map(|why| match why {
         Spared::Protected => "it is protected",
         Spared::Heartbeats => "its agent heartbeats",
         Spared::ServerJustStarted => "its agent has not had time to find this server",

@@ -2,7 +2,7 @@
 
 use saltward_base::{Kind, Result};
 use saltward_proto::MinionId;
-use saltward_salt::Folder::{Accepted, Denied, Pending};
+use saltward_salt::Folder::{Accepted, Denied, Pending, Rejected};
 use saltward_salt::KeyText;
 
 use crate::keys::{UNSETTLED, caches, unsettled};
@@ -39,9 +39,12 @@ impl Promise {
         };
         // A minion that still runs puts its key straight back, so for these the reconciler's word counts too.
         let stays = |folder, is_owed| is_owed && files.has(folder) && seen.has(folder);
+        let is_cleared = !stays(Pending, work.clear_pending)
+            && !stays(Denied, work.clear_denied)
+            && !stays(Rejected, work.rejected == Some(false));
         match disagreement(cx, id)? {
             _ if is_set && key.is_some() && files.has(Pending) => Err(unsettled(id)),
-            _ if is_set && !stays(Pending, work.clear_pending) && !stays(Denied, work.clear_denied) => Ok(()),
+            _ if is_set && is_cleared => Ok(()),
             Some(problem) => Err(Kind::Failed.because(&problem.code, problem.message).next(problem.fix)),
             None => {
                 let cause = format!("something else changed the files of {id} first, so this was not done");

@@ -65,14 +65,14 @@ impl PingState {
         self.brakes.contains_key(pool).then_some(Halt::Brake)
     }
 
-    /// Works the brakes out again, and says whether any is on.
-    pub fn check_brakes(&mut self, cx: &Context) -> Result<bool> {
+    /// Works the brakes out again.
+    pub fn check_brakes(&mut self, cx: &Context) -> Result<()> {
         let brakes = pools::brakes(cx)?;
         for (pool, fallen) in brakes.iter().filter(|(pool, _)| !self.brakes.contains_key(pool)) {
             tracing::warn!(%pool, fallen, "most of this pool fell silent together, so none of it is retired or replaced");
         }
         self.brakes = brakes;
-        Ok(!self.brakes.is_empty())
+        Ok(())
     }
 
     /// The ids that stand to lose their key to silence. Those that a waiting enrolment needs come first.
@@ -134,7 +134,7 @@ impl LastPing {
 }
 
 /// Whether every master has its key. A deletion must not pass for silence, from which a key can return.
-fn could_answer(cx: &Context, id: &MinionId) -> Result<bool> {
+pub(super) fn could_answer(cx: &Context, id: &MinionId) -> Result<bool> {
     Ok(cx.findings().file(id) == File::Intact
         && !cx.findings().missing.contains(id)
         && cx.disagreeing(id)?.is_empty()

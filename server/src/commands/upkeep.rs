@@ -5,6 +5,7 @@ use saltward_proto::MinionId;
 
 use crate::model::Event;
 use crate::policy::holds;
+use crate::policy::key_rotation::RESUMABLE_FOR;
 use crate::registry::{Context, Mark, Transaction};
 use crate::roster::Unsaved;
 
@@ -35,7 +36,11 @@ pub fn tidy(tx: &Transaction, last_token: &mut String, batch: usize) -> Result<b
     }
     let has_tokens =
         tx.forget_dead_tokens(last_token, batch, cutoff)?.map(|last| *last_token = last).is_some();
-    Ok(has_tokens | tx.forget_old_ssh_rows(cutoff.wall, batch)? | tx.forget_old_changes(batch)?)
+    let has_rotations = tx.forget_key_rotations(tx.now.before(RESUMABLE_FOR).listened, batch)?;
+    Ok(has_tokens
+        | has_rotations
+        | tx.forget_old_ssh_rows(cutoff.wall, batch)?
+        | tx.forget_old_changes(batch)?)
 }
 
 /// If the routine ping is due, the minions whose only sign of life comes through Salt.
@@ -54,7 +59,10 @@ pub fn routine_ping(cx: &Context) -> Result<Option<Vec<MinionId>>> {
 pub fn aes_rotation_due(cx: &Context, more_will_go: bool) -> Result<Option<u64>> {
     let rotations = cx.aes_rotations()?;
     let is_wanted = cx.salt.rotate_aes_key && !cx.dry_run && (!more_will_go || rotations.is_urgent());
-    let is_due = rotations.is_due(cx.settings.aes_rotation_interval.0, cx.now.listened);
+    // An operator who has keys rotated wants the old ones locked out, and does not wait for the interval.
+    let is_due = rotations.is_due(cx.settings.aes_rotation_interval.0, cx.now.listened)
+        || (rotations.is_owed()
+            && cx.mark(Mark::KeyRotationAsked)?.is_some_and(|at| rotations.done_at < Some(at)));
     Ok((is_wanted && is_due).then_some(rotations.owed))
 }
 

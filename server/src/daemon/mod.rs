@@ -26,7 +26,7 @@ use sd_notify::NotifyState;
 use server::Server;
 use tasks::file_watcher::FileWatcher;
 use tasks::pinger::Verifier;
-use tasks::{aes_rotation, bus, caches, consul_sweep, duties, peers};
+use tasks::{aes_rotation, bus, caches, consul_sweep, duties, peers, survey};
 use tokio::signal::unix::SignalKind;
 use tokio::task::JoinSet;
 
@@ -117,6 +117,7 @@ fn spawn_tasks(tasks: &mut JoinSet<()>, server: &Arc<Server>) {
     if !server.dry_run {
         tasks.spawn(caches::clear_when_owed(server.clone()));
     }
+    tasks.spawn(survey::keep_up(server.clone()));
     tasks.spawn(bus::listen(server.clone()));
     tasks.spawn(bus::announce(server.clone()));
     tasks.spawn(aes_rotation::rotate_when_due(server.clone()));

@@ -12,7 +12,9 @@ use tokio::time::timeout;
 
 use super::parts::clock::Clock;
 use super::parts::deployment::Deployment;
+use super::parts::invitations::Invitations;
 use super::parts::master::SaltMaster;
+use super::parts::previews::Previews;
 use super::parts::progress::Progress;
 use super::parts::readers::Readers;
 use super::parts::troubles::Troubles;
@@ -34,6 +36,8 @@ pub struct Server {
     pub identity: IdentityFile,
     pub troubles: Troubles,
     pub progress: Progress,
+    pub previews: Previews,
+    pub invitations: Invitations,
     pub dry_run: bool,
     settings: Mutex<(Arc<Settings>, Vec<Address>)>,
     deployment: Mutex<Arc<Deployment>>,
@@ -60,6 +64,8 @@ impl Server {
             identity,
             troubles: Troubles::default(),
             progress: Progress::default(),
+            previews: Previews::default(),
+            invitations: Invitations::default(),
             deployment: Mutex::default(),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use saltward_base::text::{first_few, shell_path, shell_word};
 use saltward_proto::{KeyId, MinionId};
-use saltward_salt::{Folder, KeyFiles};
+use saltward_salt::{Folder, KeyFiles, KeyText};
 
 use super::Examination;
 use crate::policy::sharing::{self, Machine};
@@ -39,10 +39,10 @@ impl Examination<'_> {
         if let Some(denied) = files.key(Folder::Denied) {
             let (was, new, remove) =
                 (self.short(accepted), self.short(denied), self.store.command_to_remove(Folder::Denied, id));
-            let paths =
-                [Folder::Denied, Folder::Accepted].map(|folder| shell_path(&self.store.path(folder, id)));
-            let accept =
-                format!("mv {}  # if that machine is the right one; if not: {remove}", paths.join(" "));
+            let accept = format!(
+                "{}  # if that machine is the right one; if not: {remove}",
+                self.command_to_accept_denied(id, accepted)
+            );
             let denial = format!("{id} is accepted with {was}, and a machine with {new} was denied");
             let (message, fix) = if denied.reads_the_same(accepted) {
                 (format!("{id} is accepted, and a denial of the same key, {was}, is left over"), remove)
@@ -68,6 +68,15 @@ impl Examination<'_> {
             let fix = self.store.command_to_remove(Folder::Pending, id);
             self.find("pending-shadows-accepted", [id], message, fix);
         }
+    }
+
+    /// It keeps the accepted key, outside `minions/`, where any file could sign in.
+    fn command_to_accept_denied(&self, id: &MinionId, accepted: &KeyText) -> String {
+        let copy = self.store.root().join(format!("replaced-{}.pub", self.short(accepted).replace(':', "")));
+        let [copy, denied, accepted] =
+            [copy, self.store.path(Folder::Denied, id), self.store.path(Folder::Accepted, id)]
+                .map(|path| shell_path(&path));
+        format!("cp -p {accepted} {copy} && mv {denied} {accepted}")
     }
 
     fn accepted_twice(&mut self, ids: &[&MinionId]) {

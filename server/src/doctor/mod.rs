@@ -1,5 +1,6 @@
 //! `saltward doctor`: what is wrong in Salt's own files. It needs no server, and changes nothing.
 
+mod history;
 mod keys;
 
 use std::collections::BTreeMap;
@@ -8,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+pub use history::sum_up_history;
 use saltward_base::durable::Owner;
 use saltward_base::span::roughly;
 use saltward_base::text::{shell_path, shell_word};

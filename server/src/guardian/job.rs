@@ -10,14 +10,14 @@ use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::MinionId;
 
 use super::catch_up::{CatchUp, SETTLE_PATIENCE};
-use super::{Guardian, Next};
-use crate::api::{Changes, Note, Order, Prune};
+use super::{Guardian, Next, Task};
+use crate::api::{Changes, Note, Order};
+use crate::commands::orders::Preview;
 use crate::commands::read_back::Promise;
-use crate::commands::silence::LastPing;
 use crate::commands::{orders, prune};
 use crate::keys::{self, UNSETTLED};
 use crate::model::ListenTime;
-use crate::registry::Context;
+use crate::registry::{Context, Transaction};
 
 /// How long to wait, with no progress, for Salt to clear its cache.
 pub const CACHE_PATIENCE: Duration = Duration::from_secs(40);
@@ -25,40 +25,22 @@ pub const CACHE_PATIENCE: Duration = Duration::from_secs(40);
 /// The same for the other masters to write their stores.
 pub const REPLICATION_PATIENCE: Duration = Duration::from_secs(15);
 
-pub enum Task {
-    Order(Order),
-    Prune(Prune, LastPing),
-    /// What an earlier `prune` decided, and could not finish.
-    FinishPrune(Prune),
-    /// The timer's own retirement.
-    Expire(LastPing),
-}
-
-impl Task {
-    /// The one id that an order names.
-    fn named(&self) -> Option<&MinionId> {
-        if let Self::Order(order) = self { order.target().map(|target| &target.id) } else { None }
-    }
-
-    /// It waits for nothing that concerns other ids.
-    fn is_urgent(&self) -> bool {
-        matches!(self, Self::Order(Order::Ban(_) | Order::Retire(_) | Order::Pause))
-    }
-
-    fn changes_keys(&self) -> bool {
-        !matches!(self, Self::Order(Order::Unban(_) | Order::Protect { .. } | Order::Move { .. }))
-    }
-}
+/// What was decided for an id, with the lines that will report it.
+type Pledge = (Promise, Vec<Note>);
 
 pub struct Job {
     task: Task,
+    /// Every transaction is rolled back, and this is what they were about.
+    rehearsed: Option<Preview>,
+    /// What a person has agreed to.
+    confirmed: Option<Preview>,
     catch_up: Option<CatchUp>,
     /// `None` until they have been chosen.
     ids: Option<VecDeque<MinionId>>,
     done: usize,
     is_concluded: bool,
-    /// What was decided and has yet to be read back, with the lines that will report it.
-    unconfirmed: VecDeque<(Promise, Vec<Note>)>,
+    /// What has yet to be read back.
+    unconfirmed: VecDeque<Pledge>,
     /// What the other masters may have yet to write, and how much each has been given up on.
     replicating: Vec<MinionId>,
     behind: BTreeMap<String, usize>,
@@ -68,10 +50,12 @@ pub struct Job {
 
 impl Job {
     pub fn new(task: Task) -> Self {
-        let dry_run = matches!(&task, Task::Prune(prune, _) if !prune.yes);
+        let dry_run = matches!(&task, Task::Prune(prune, _) | Task::PruneFiles(prune) if !prune.yes);
         Self {
             catch_up: (matches!(task, Task::Order(_)) && !task.is_urgent()).then(CatchUp::default),
             task,
+            rehearsed: None,
+            confirmed: None,
             ids: None,
             done: 0,
             is_concluded: false,
@@ -81,6 +65,25 @@ impl Job {
             waiting_since: None,
             changes: Changes { dry_run, ..Changes::default() },
         }
+    }
+
+    /// It only reports what it would do.
+    #[must_use]
+    pub fn rehearsed(self) -> Self {
+        Self {
+            rehearsed: Some(Preview::default()),
+            changes: Changes { dry_run: true, ..self.changes },
+            ..self
+        }
+    }
+
+    #[must_use]
+    pub fn limited_to(self, preview: Preview) -> Self {
+        Self { confirmed: Some(preview), ..self }
+    }
+
+    pub fn take_preview(&mut self) -> Option<Preview> {
+        self.rehearsed.take()
     }
 
     /// How many ids it has dealt with, and how many there are.
@@ -135,61 +138,103 @@ impl Job {
                 orders::ids_for(&guardian.cx, order)
             }
             Task::Order(order) => orders::ids_for(cx, order),
+            Task::PruneFiles(it) => {
+                Ok(prune::unseen_files(cx, it)?.into_iter().map(|file| file.minion).collect())
+            }
             Task::FinishPrune(it) => {
                 Ok(orders::unfinished(cx, false)?.into_iter().filter(|id| it.covers(id)).collect())
             }
             Task::Prune(_, ping) | Task::Expire(ping) => {
                 ping.answered.iter().for_each(|id| cx.roster.note_seen(id, true, cx.now));
                 guardian.protect_syndics()?;
-                guardian.check_brakes().map(|_| ping.asked.clone())
+                guardian.check_brakes().map(|()| ping.asked.clone())
             }
         }
     }
 
     fn work_on(&mut self, guardian: &mut Guardian, batch: usize) -> Result<()> {
         let mut ids: Vec<_> = self.ids.iter().flatten().take(batch).cloned().collect();
-        let (task, taken, mut changes) = (&self.task, ids.len(), Changes::default());
-        if task.changes_keys() {
-            guardian.settle_all(&ids)?;
-            for id in std::mem::take(&mut ids) {
-                match keys::check_settled(guardian.context(), &id, task.is_urgent()) {
-                    Ok(()) => ids.push(id),
-                    Err(failure) if task.named() == Some(&id) => return Err(failure),
-                    // Its key has just been deleted, which spares the trouble.
-                    Err(failure) if failure.code == UNSETTLED && !matches!(task, Task::Order(_)) => {
-                        ids.push(id)
-                    }
-                    Err(failure) => changes.fail(&id, &failure),
-                }
-            }
+        let (taken, mut changes) = (ids.len(), Changes::default());
+        if self.task.writes_files() {
+            ids = self.settled(guardian, ids, &mut changes)?;
         }
-
-        let (mut notes, mut more) = (Vec::new(), Vec::new());
-        let ((), promises) = guardian.decide(if task.changes_keys() { &ids } else { &[] }, |tx, pings| {
-            for id in &ids {
-                match task {
-                    Task::Order(order) => more.extend(orders::decide(tx, order, id, &mut changes)?),
-                    Task::Prune(request, ping) => prune::decide(tx, request, ping, id, &mut changes)?,
-                    Task::FinishPrune(_) => {}
-                    Task::Expire(ping) => pings.expire(tx, ping, id)?,
-                }
-                notes.extend(task.changes_keys().then(|| std::mem::take(&mut changes.changed)));
-            }
-            Ok(())
-        })?;
+        let (more, mut promises) = match self.rehearsed {
+            Some(_) => self.rehearse(guardian, ids.clone(), &mut changes).map(|()| Default::default())?,
+            None => self.decide(guardian, &ids, &mut changes)?,
+        };
         if let Some(left) = &mut self.ids {
             left.drain(..taken);
             left.extend(more);
         }
         self.done += taken;
         self.changes.absorb(changes);
-        let mut promises: Vec<_> = promises.into_iter().zip(notes).collect();
         guardian.reconcile(&ids).inspect_err(|_| self.unconfirmed.extend(promises.drain(..)))?;
         self.confirm(guardian.context(), promises, true)
     }
 
+    /// Those of `ids` on whose files a decision can rest.
+    fn settled(
+        &self,
+        guardian: &mut Guardian,
+        ids: Vec<MinionId>,
+        out: &mut Changes,
+    ) -> Result<Vec<MinionId>> {
+        guardian.settle_all(&ids)?;
+        let (task, mut settled) = (&self.task, Vec::new());
+        for id in ids {
+            match keys::check_settled(guardian.context(), &id, task.is_urgent()) {
+                Ok(()) => settled.push(id),
+                Err(failure) if task.named() == Some(&id) => return Err(failure),
+                // Its key has just been deleted, which spares the trouble.
+                Err(failure) if failure.code == UNSETTLED && !matches!(task, Task::Order(_)) => {
+                    settled.push(id)
+                }
+                Err(failure) => out.fail(&id, &failure),
+            }
+        }
+        Ok(settled)
+    }
+
+    /// Returns the further ids that the task turns out to concern, and what has to be read back.
+    fn decide(
+        &self,
+        guardian: &mut Guardian,
+        ids: &[MinionId],
+        out: &mut Changes,
+    ) -> Result<(Vec<MinionId>, Vec<Pledge>)> {
+        let (task, mut notes, mut more) = (&self.task, Vec::new(), Vec::new());
+        let ((), promises) = guardian.decide(if task.writes_files() { ids } else { &[] }, |tx, pings| {
+            for id in ids {
+                let is_allowed = match (task, &self.confirmed) {
+                    (Task::Order(order), Some(preview)) => preview.allows(tx, order, id, out)?,
+                    _ => true,
+                };
+                if is_allowed {
+                    more.extend(task.decide(tx, pings, id, out)?);
+                }
+                notes.extend(task.writes_files().then(|| std::mem::take(&mut out.changed)));
+            }
+            Ok(())
+        })?;
+        Ok((more, promises.into_iter().zip(notes).collect()))
+    }
+
+    /// Further ids share the transaction, since what concerns them would not outlast it.
+    fn rehearse(&mut self, guardian: &mut Guardian, ids: Vec<MinionId>, out: &mut Changes) -> Result<()> {
+        let mut ids = VecDeque::from(ids);
+        guardian.rehearse(|tx, pings| {
+            while let Some(id) = ids.pop_front() {
+                let mut own = Changes::default();
+                self.rehearsed.iter_mut().try_for_each(|preview| preview.add(tx, &id))?;
+                ids.extend(self.task.decide(tx, pings, &id, &mut own)?);
+                out.absorb(own);
+            }
+            Ok(())
+        })
+    }
+
     /// Those that are not kept yet go to the end of the line, if they `may_wait`.
-    fn confirm(&mut self, cx: &Context, promises: Vec<(Promise, Vec<Note>)>, may_wait: bool) -> Result<()> {
+    fn confirm(&mut self, cx: &Context, promises: Vec<Pledge>, may_wait: bool) -> Result<()> {
         for (promise, notes) in promises {
             match promise.read_back(cx) {
                 Err(it) if it.code == UNSETTLED && may_wait => self.unconfirmed.push_back((promise, notes)),
@@ -232,23 +277,24 @@ impl Job {
         Ok(Next::Nothing)
     }
 
-    /// The part of an order that concerns no id.
     fn conclude(&mut self, guardian: &mut Guardian) -> Result<()> {
         let (Task::Order(order), mut out) = (&self.task, Changes::default()) else { return Ok(()) };
-        match order {
-            Order::ForgetMaster(name) => guardian.transact(|tx| orders::forget_master(tx, name, &mut out))?,
-            Order::Pause => guardian.transact(|tx| orders::pause(tx, &mut out))?,
-            Order::Resume if self.changes.error.is_none() => {
-                let had_vanished = !self.changes.changed.is_empty();
-                guardian.decide(&[], |tx, pings| orders::resume(tx, pings, had_vanished, &mut out))?;
-                // What was left alone during the pause is judged again.
-                guardian.observer().hints().ask_for_rescan();
-                guardian.check_brakes()?;
-            }
-            _ => orders::advice(guardian.context(), order, &self.changes)?
-                .into_iter()
-                .for_each(|it| out.left(None, it)),
+        let is_resume = matches!(order, Order::Resume | Order::ResumePool(_));
+        let has_changed = !self.changes.changed.is_empty();
+        let work = |tx: &mut Transaction, _: &mut _| orders::conclude(tx, order, has_changed, &mut out);
+        match self.rehearsed {
+            _ if self.changes.error.is_some() || order.target().is_some() => {}
+            Some(_) => guardian.rehearse(work)?,
+            None => guardian.decide(&[], work).map(drop)?,
         }
+        if is_resume {
+            // What was left alone during the pause is judged again.
+            guardian.observer().hints().ask_for_rescan();
+            guardian.check_brakes()?;
+        }
+        orders::advice(guardian.context(), order, &self.changes)?
+            .into_iter()
+            .for_each(|it| out.left(None, it));
         self.changes.absorb(out);
         Ok(())
     }

@@ -5,6 +5,7 @@
 mod catch_up;
 mod job;
 mod requests;
+mod task;
 
 #[cfg(test)]
 mod tests;
@@ -14,10 +15,11 @@ use std::slice;
 use std::sync::Arc;
 
 pub use catch_up::{CatchUp, SETTLE_PATIENCE};
-pub use job::{CACHE_PATIENCE, Job, REPLICATION_PATIENCE, Task};
+pub use job::{CACHE_PATIENCE, Job, REPLICATION_PATIENCE};
 use saltward_base::{Failure, Result, durable, text};
 use saltward_proto::MinionId;
 use saltward_salt::{KeyFiles, KeyStore, MasterConfig};
+pub use task::Task;
 
 use crate::cluster::{self, Cluster};
 use crate::commands::read_back::Promise;
@@ -117,6 +119,12 @@ impl Guardian {
 
     pub fn on_behalf_of(&mut self, actor: &str) -> &mut Self {
         actor.clone_into(&mut self.cx.actor);
+        self.because(None)
+    }
+
+    /// Adds the actor's own reason to each entry of the log.
+    pub fn because(&mut self, reason: Option<String>) -> &mut Self {
+        self.cx.reason = reason;
         self
     }
 
@@ -173,6 +181,12 @@ impl Guardian {
         work: impl FnOnce(&mut Transaction, &mut PingState) -> Result<T>,
     ) -> Result<(T, Vec<Promise>)> {
         self.commit(ids, |tx, parts| work(tx, &mut parts.pings))
+    }
+
+    /// The same, but nothing of it lasts.
+    fn rehearse<T>(&mut self, work: impl FnOnce(&mut Transaction, &mut PingState) -> Result<T>) -> Result<T> {
+        self.synced()?;
+        Transaction::rehearse(&mut self.cx, |tx| work(tx, &mut self.parts.pings))
     }
 
     fn commit<T>(
@@ -238,9 +252,9 @@ impl Guardian {
         if changed.is_empty() {
             return Ok(());
         }
-        let actor = std::mem::replace(&mut self.cx.actor, SALTWARD.into());
+        let asker = (std::mem::replace(&mut self.cx.actor, SALTWARD.into()), self.cx.reason.take());
         let judged = self.judge(&changed).and_then(|()| self.reconcile(ids));
-        self.cx.actor = actor;
+        (self.cx.actor, self.cx.reason) = asker;
         judged.map(drop)
     }
 

@@ -8,6 +8,8 @@ use saltward_salt::FingerprintPrefix;
 
 use super::{Guardian, Next};
 use crate::commands::enrol::{self, Answer};
+use crate::commands::machines::{self, Surveyed};
+use crate::commands::silence::LastPing;
 use crate::commands::{leave, provisioner, syndics, upkeep};
 use crate::keys::lifecycle;
 use crate::model::{Ending, Incarnation};
@@ -76,19 +78,39 @@ impl Guardian {
         self.parts.pings.due_for_last_ping(&self.cx)
     }
 
-    pub(super) fn check_brakes(&mut self) -> Result<bool> {
+    pub(super) fn check_brakes(&mut self) -> Result<()> {
         self.parts.pings.check_brakes(&self.cx)
     }
 
     pub fn save_liveness(&mut self) -> Result<()> {
-        let mut unsaved = Vec::new();
+        let (mut unsaved, sign_ins) = (Vec::new(), self.parts.observer.hints().take_sign_ins());
         let saved = self.transact(|tx| {
+            sign_ins.iter().try_for_each(|(id, key)| tx.note_sign_in(id, *key))?;
             // Only now does the roster hold all that other servers have saved.
             unsaved = tx.roster.take_unsaved();
             upkeep::save_liveness(tx, &unsaved)
         });
         saved.inspect_err(|_| self.cx.roster.put_back(&unsaved))?;
         self.parts.cluster.note_saved(self.cx.now.listened);
+        Ok(())
+    }
+
+    pub fn record_readings(&mut self, all: &[Surveyed]) -> Result<()> {
+        let new: Vec<_> =
+            self.transact(|tx| all.iter().map(|it| machines::record_reading(tx, it)).collect())?;
+        for (Surveyed { id, .. }, machine) in all.iter().zip(new) {
+            machine.iter().for_each(|machine| self.cx.roster.set_machine(id, machine));
+        }
+        Ok(())
+    }
+
+    /// Sets or clears `minion-down` for `ids`, which were in that ping.
+    pub fn judge_minions(&mut self, ping: &LastPing, ids: &[MinionId]) -> Result<()> {
+        let down: Vec<_> =
+            self.transact(|tx| ids.iter().map(|id| machines::judge_minion(tx, ping, id)).collect())?;
+        for (id, is_down) in ids.iter().zip(down) {
+            self.cx.roster.note_minion_check(id, !is_down, self.cx.now.listened);
+        }
         Ok(())
     }
 

@@ -13,6 +13,9 @@ const MOST_IDS: usize = 200_000;
 /// How many of the keys that were shown for one id are remembered.
 const MOST_KEYS: usize = 8;
 
+/// Anyone can try to sign in, so only this many tries wait to be saved.
+const MOST_SIGN_INS: usize = 10_000;
+
 #[derive(Clone, Debug, Default)]
 pub struct Hint {
     /// Keys that a machine showed the master.
@@ -44,6 +47,8 @@ impl Hint {
 pub struct Hints {
     ids: Mutex<HashMap<MinionId, Hint>>,
     syndics: Mutex<HashSet<MinionId>>,
+    caches: Mutex<HashSet<MinionId>>,
+    sign_ins: Mutex<HashSet<(MinionId, KeyId)>>,
     rescan: AtomicBool,
     all_judged: AtomicBool,
 }
@@ -66,6 +71,27 @@ impl Hints {
 
     pub fn take_syndics(&self) -> HashSet<MinionId> {
         std::mem::take(&mut lock(&self.syndics))
+    }
+
+    /// Salt may have cached something new for `id`, which must be an accepted one too.
+    pub fn add_cache(&self, id: MinionId) {
+        lock(&self.caches).insert(id);
+    }
+
+    pub fn take_caches(&self) -> HashSet<MinionId> {
+        std::mem::take(&mut lock(&self.caches))
+    }
+
+    /// A machine has tried to sign in with a key that is not accepted.
+    pub fn add_sign_in(&self, id: MinionId, key: KeyId) {
+        let mut sign_ins = lock(&self.sign_ins);
+        if sign_ins.len() < MOST_SIGN_INS {
+            sign_ins.insert((id, key));
+        }
+    }
+
+    pub fn take_sign_ins(&self) -> HashSet<(MinionId, KeyId)> {
+        std::mem::take(&mut lock(&self.sign_ins))
     }
 
     pub fn ask_for_rescan(&self) {

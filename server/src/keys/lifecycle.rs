@@ -8,7 +8,7 @@ use saltward_salt::KeyText;
 
 use super::caches;
 use crate::model::{End, Ending, Event, Hold, Incarnation, Liveness, Rule, Seq, Urgency, Work};
-use crate::policy::{aes, orders, work};
+use crate::policy::{aes, history, orders, work};
 use crate::registry::{Change, Context, Mark, Transaction};
 
 /// A key that is about to have an id.
@@ -49,9 +49,13 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     let Newcomer { id, key, pool, token, managed, unexplained, is_repeatable } = newcomer;
     let how = if event == Event::Rotated { Ending::Rotated } else { Ending::Replaced };
     let (old, now) = (tx.holder(&id)?, tx.now.listened);
-    let is_back = tx.latest_incarnation(&id)?.is_some_and(|latest| latest.key.id() == key.id());
+    let latest = tx.latest_incarnation(&id)?;
+    let is_back = latest.as_ref().is_some_and(|latest| latest.key.id() == key.id());
     let mut work = work::for_new_key(old.as_ref().map(|old| &old.life), how, is_back, now);
-    if is_repeatable {
+    let asked = if how == Ending::Rotated { tx.key_rotation(&id)? } else { None };
+    if asked.zip(old.as_ref()).is_some_and(|(asked, old)| asked.incarnation == old.id) {
+        work.rotation = Urgency::Batched;
+    } else if is_repeatable {
         work.rotation = limit_repeats(tx, work.rotation)?;
         if how == Ending::Rotated || work.rotation == Urgency::AtOnce {
             tx.set_mark(Mark::MinionCausedAesRotation)?;
@@ -66,14 +70,30 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
 
     // A key that comes back is the incarnation that it was, so whatever belongs to it comes back too.
     let earlier = tx.incarnation(&id, key.id())?;
-    let last_seen = earlier.as_ref().and_then(|earlier| earlier.life.last_seen);
+    let Liveness { last_seen, address, .. } =
+        earlier.as_ref().map(|earlier| earlier.life).unwrap_or_default();
+    let (is_same_machine, was_found) = (how == Ending::Rotated, event == Event::Noticed);
+    let machine =
+        history::for_new_holder(earlier.as_ref(), latest.as_ref(), is_same_machine, was_found, tx.now);
     let interval = if managed { tx.settings.heartbeat.0 } else { Duration::ZERO };
-    let life = Liveness { interval, seen_at: now, last_seen, ..Liveness::default() };
+    let life = Liveness { interval, seen_at: now, last_seen, address, ..Liveness::default() };
     tx.set_rule(&id, Rule::Decline(key.id()), false)?;
     tx.drop_holds(&id)?;
     let (minion, id, since) = (id, earlier.map_or_else(random_name::<16>, |earlier| earlier.id), now);
-    let new =
-        Incarnation { id, minion, key, pool, token, managed, unexplained, began, since, life, end: None };
+    let new = Incarnation {
+        id,
+        minion,
+        key,
+        pool,
+        token,
+        managed,
+        unexplained,
+        began,
+        since,
+        life,
+        machine,
+        end: None,
+    };
     tx.save_incarnation(&new)?;
     tx.note(Change::Began { new: new.clone(), rotated_from, is_in_doubt });
     Ok((new, work))

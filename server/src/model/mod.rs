@@ -1,6 +1,7 @@
 //! The things that the registry remembers.
 
 mod findings;
+mod machines;
 mod masters;
 mod time;
 
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use findings::{File, Findings};
 use jiff::Timestamp;
+pub use machines::{KeyRotation, MachineRecord, SeenFile};
 pub use masters::{
     AesRotations, Master, MasterState, PingOutcome, PingRequest, Presence, StaleCache, Store, Urgency, Work,
 };
@@ -40,6 +42,7 @@ pub struct Incarnation {
     pub began: Seq,
     pub since: ListenTime,
     pub life: Liveness,
+    pub machine: MachineRecord,
     pub end: Option<End>,
 }
 
@@ -105,6 +108,10 @@ pub struct Liveness {
     pub other_run_at: Option<ListenTime>,
     /// The last heartbeat which said that this key is also the one on the minion's disk.
     pub sound_at: Option<ListenTime>,
+    /// Where the agent was last heard from.
+    pub address: Option<IpAddr>,
+    /// The last ping that was to show whether the agent's minion works, and whether it was answered.
+    pub minion_check: Option<(ListenTime, bool)>,
 }
 
 impl Liveness {
@@ -128,6 +135,11 @@ impl Liveness {
 
     /// Takes in what was learnt elsewhere.
     pub fn merge(&mut self, other: &Self) {
+        self.address = if other.beat_at >= self.beat_at {
+            other.address.or(self.address)
+        } else {
+            self.address.or(other.address)
+        };
         if other.beat_at > self.beat_at {
             (self.beat_at, self.interval) = (other.beat_at, other.interval);
         }
@@ -138,6 +150,7 @@ impl Liveness {
         self.other_run_at = self.other_run_at.max(other.other_run_at);
         self.cloned_at = self.cloned_at.max(other.cloned_at);
         self.sound_at = self.sound_at.max(other.sound_at);
+        self.minion_check = self.minion_check.max(other.minion_check);
     }
 }
 
@@ -219,6 +232,11 @@ impl Hold {
         let (minion, [source, token, origin]) = (id.clone(), Default::default());
         Self { minion, key, waiting: false, reason, source, token, first_asked: now, last_asked: now, origin }
     }
+
+    /// The last word of its `source`.
+    pub fn address(&self) -> Option<IpAddr> {
+        self.source.as_ref()?.rsplit(' ').next()?.parse().ok()
+    }
 }
 
 /// An operator's standing decision.
@@ -243,6 +261,7 @@ pub enum Event {
     Waiting,
     Held,
     Refused,
+    Denied,
     Declined,
     Revoked,
     Retired,
@@ -256,6 +275,11 @@ pub enum Event {
     Unprotected,
     Moved,
     Cloned,
+    MinionDown,
+    MinionUp,
+    RotationAsked,
+    RotationFailed,
+    RotationCancelled,
     SshPublished,
     TokenBound,
     TokenDeleted,
@@ -273,6 +297,13 @@ pub enum Event {
     Unknown,
 }
 
+impl Event {
+    /// Anyone who reaches the server or the master can cause these.
+    pub fn is_from_strangers(self) -> bool {
+        matches!(self, Self::Waiting | Self::Held | Self::Refused | Self::Denied)
+    }
+}
+
 /// The actor in the log when nobody has asked.
 pub const SALTWARD: &str = "saltward";
 
@@ -286,6 +317,8 @@ pub struct Entry {
     pub fingerprint: Option<Fingerprint>,
     pub actor: String,
     pub message: String,
+    /// What the operator gave as `--reason`.
+    pub reason: Option<String>,
 }
 
 /// Something to tell Salt's event bus.

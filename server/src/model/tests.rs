@@ -50,6 +50,7 @@ pub fn incarnation(minion: &str, number: u64) -> Incarnation {
         began: number,
         since: ListenTime(1),
         life: Liveness { beat_at: Some(NOW), seen_at: NOW, interval, run, ..Liveness::default() },
+        machine: Default::default(),
         end: None,
     }
 }

@@ -41,6 +41,11 @@ impl Liveness {
         self.is_beating(now) || self.outlives_its_agent(now) || agentless
     }
 
+    /// The same, where there is a sign of it. A key that was only noticed may have no machine.
+    pub fn is_alive(&self, now: ListenTime) -> bool {
+        self.is_beating(now) || (self.last_seen.is_some() && self.may_be_listening(now))
+    }
+
     /// Whether it has been silent for `limit`. However low that is set, a gap between two heartbeats
     /// never counts, nor does the time that agents need to find a server that has just started.
     pub fn is_overdue(&self, limit: Duration, listening: Listening) -> bool {

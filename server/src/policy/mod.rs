@@ -5,9 +5,12 @@ pub mod adoption;
 pub mod aes;
 pub mod consul;
 pub mod enrolment;
+pub mod history;
 pub mod holds;
+pub mod key_rotation;
 pub mod leaving;
 pub mod liveness;
+pub mod minion_down;
 pub mod orders;
 pub mod outside;
 pub mod reconcile;
@@ -25,6 +28,7 @@ use std::time::Duration;
 pub struct Pool {
     pub replace_after: Option<Duration>,
     pub retire_after: Option<Duration>,
+    pub rotate_after: Option<Duration>,
     pub brake: bool,
     pub share_ssh_keys: bool,
     pub revoke_consul_tokens_on_silence: bool,

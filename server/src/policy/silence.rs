@@ -28,6 +28,11 @@ pub fn is_due(member: &Record, pool: &Pool, listening: Listening) -> bool {
         && pool.retire_after.is_some_and(|limit| member.life.is_overdue(limit, listening))
 }
 
+/// Whether it will be, if it stays as silent as it is.
+pub fn may_become_due(member: &Record, pool: &Pool, now: ListenTime) -> bool {
+    member.managed && !member.protected && pool.retire_after.is_some() && !member.life.is_beating(now)
+}
+
 /// Why `prune` leaves a key that has been unseen for long enough.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Spared {
@@ -36,11 +41,11 @@ pub enum Spared {
     ServerJustStarted,
 }
 
-pub fn spared_from_prune(member: &Record, unseen_for: Duration, listening: Listening) -> Option<Spared> {
+pub fn spared_from_prune(member: &Record, listening: Listening) -> Option<Spared> {
     match member {
         Record { protected: true, .. } => Some(Spared::Protected),
         Record { life, .. } if life.is_beating(listening.now) => Some(Spared::Heartbeats),
-        Record { life, .. } if !life.is_overdue(unseen_for, listening) => Some(Spared::ServerJustStarted),
+        Record { life, .. } if !life.is_overdue(Duration::ZERO, listening) => Some(Spared::ServerJustStarted),
         _ => None,
     }
 }

@@ -30,6 +30,8 @@ pub struct Context {
     pub now: Now,
     /// Who the log says is acting.
     pub actor: String,
+    /// Why, if they have said.
+    pub reason: Option<String>,
     findings: watch::Receiver<Arc<Findings>>,
     key_folder: Errands,
     cache_folder: Errands,
@@ -53,6 +55,7 @@ impl Context {
             dry_run,
             now: Now::default(),
             actor: String::new(),
+            reason: None,
             findings,
             key_folder: Errands::new("Salt's key store", FILE_PATIENCE),
             cache_folder: Errands::new("Salt's cache folder", FILE_PATIENCE),
@@ -131,6 +134,11 @@ impl Context {
     {
         let salt = self.salt.clone();
         self.cache_folder.wait(move || Ok(work(&salt)))
+    }
+
+    /// Whether Salt's traces count, for a command that `asks` for them.
+    pub fn has_history(&self, asks: bool) -> bool {
+        asks && self.salt.cache.lacks_history.is_none()
     }
 
     pub fn fingerprint(&self, key: &KeyText) -> Fingerprint {

@@ -4,7 +4,7 @@ use saltward_base::Result;
 
 use super::Registry;
 use super::engine::insert;
-use super::sqlite::Sqlite;
+use super::schema::tables;
 
 /// How many rows are in memory at once.
 const BATCH: usize = 1000;
@@ -30,13 +30,4 @@ impl Registry {
         })?;
         flush(rows).map(|()| copied)
     }
-}
-
-/// Each table with its columns. They are taken from a new registry, so that no migration can be left out.
-fn tables() -> Result<Vec<(String, String)>> {
-    let blank = Registry::unchecked(Box::new(Sqlite::reader(":memory:".as_ref())?), 0);
-    blank.migrate()?;
-    let sql = "SELECT own.name, group_concat(columns.name, ', ') FROM sqlite_master AS own, \
-        pragma_table_info(own.name) AS columns WHERE own.type = 'table' GROUP BY own.name";
-    blank.values(sql, &[])
 }

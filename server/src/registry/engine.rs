@@ -20,6 +20,11 @@ pub trait Engine: Send {
 
     fn query(&self, sql: &str, parameters: &[Value], each: &mut dyn FnMut(Row) -> Result<()>) -> Result<()>;
 
+    /// Keeps all that it holds in that `schema`, for going back to an earlier version. A database has its own backups.
+    fn keep_copy(&self, _schema: u64) -> Result<()> {
+        Ok(())
+    }
+
     /// `None` if only one server can use this database.
     fn sharing(&self) -> Option<&dyn Sharing> {
         None
@@ -33,6 +38,9 @@ pub trait Sharing {
 
     /// Whether this is the one server that does the timed work. It becomes that if none is.
     fn leads(&self) -> Result<bool>;
+
+    /// Keeps servers that know only an earlier schema from changing `table`.
+    fn shut_out_older_servers(&self, table: &str) -> Result<()>;
 }
 
 pub fn insert(table: &str, columns: &str) -> String {

@@ -1,5 +1,7 @@
 //! Incarnations, and the archive of other keys.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId};
@@ -7,7 +9,7 @@ use saltward_salt::KeyText;
 
 use super::value::{FromValue, Record, ToValue};
 use super::{Registry, Transaction};
-use crate::model::Incarnation;
+use crate::model::{Incarnation, MachineRecord};
 
 const JOINED: &str = "incarnations JOIN liveness ON incarnation = id";
 
@@ -51,6 +53,12 @@ impl Registry {
         self.incarnations(&format!("ended_at >= ?1 AND {is_latest} ORDER BY minion"), &[&since])
     }
 
+    /// The ended incarnations whose machine had `address`.
+    pub fn departed_from(&self, address: IpAddr) -> Result<Vec<Incarnation>> {
+        let condition = "ending <> 'rotated' AND (address = ?1 OR grains LIKE ?2)";
+        self.incarnations(condition, &[&address, &format!("%\"{address}\"%")])
+    }
+
     /// The ids that lost any key at `since` or later.
     pub fn ids_ended_since(&self, since: Timestamp) -> Result<Vec<MinionId>> {
         self.values("SELECT minion FROM incarnations WHERE ended_at >= ?1", &[&since])
@@ -88,18 +96,40 @@ impl Registry {
 
 impl Transaction<'_> {
     pub fn save_incarnation(&self, incarnation: &Incarnation) -> Result<()> {
-        let Incarnation { id, minion, key, pool, token, managed, unexplained, began, since, life, end } =
-            incarnation;
+        let Incarnation {
+            id,
+            minion,
+            key,
+            pool,
+            token,
+            managed,
+            unexplained,
+            began,
+            since,
+            life,
+            machine,
+            end,
+        } = incarnation;
         self.run(
             "INSERT INTO incarnations (id, minion, key_id, key_text, pool, token, managed, unexplained, began, \
-             since, ending, ended, ended_at) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13) \
+             since, ending, ended, ended_at, accepted_at, was_found, traced_at, grains_written, grains) \
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18) \
              ON CONFLICT (id) DO UPDATE SET key_text = ?4, pool = ?5, token = ?6, managed = ?7, unexplained = ?8, \
-             began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13",
-            &[id, minion, key, pool, token, managed, unexplained, began, since, end],
+             began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13, was_found = ?15",
+            &[id, minion, key, pool, token, managed, unexplained, began, since, end, machine],
         )?;
         self.touch(minion);
         self.run("UPDATE ssh_keys SET ended_at = ?2 WHERE incarnation = ?1", &[id, &end.map(|end| end.at)])?;
         self.save_liveness([(id.as_str(), life)])
+    }
+
+    /// No other part cares, so this touches nothing, and the caller tells the roster.
+    pub fn save_machine(&self, id: &MinionId, incarnation: &str, machine: &MachineRecord) -> Result<()> {
+        let sql = once!(format!(
+            "UPDATE incarnations SET ({}) = (?2, ?3, ?4, ?5, ?6) WHERE id = ?1",
+            MachineRecord::columns()
+        ));
+        self.run(sql, &[&incarnation, machine]).and_then(|()| self.note_change(id))
     }
 
     /// Keeps a key that is about to leave the store. Says whether it was not kept already.

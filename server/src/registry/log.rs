@@ -3,9 +3,10 @@ use saltward_proto::MinionId;
 use saltward_salt::KeyText;
 
 use super::engine::insert;
-use super::value::Record;
+use super::value::{Record, ToValue};
 use super::{Registry, Transaction};
-use crate::model::{Announcement, Entry, Event, Incarnation, Seq};
+use crate::api::ReadLog;
+use crate::model::{Announcement, Entry, Event, Incarnation, Now, Seq};
 
 /// Entries that any stranger can cause. Only this many are kept; all others are kept for good.
 const MOST_FROM_STRANGERS: u64 = 10_000;
@@ -36,6 +37,26 @@ impl Registry {
         }
     }
 
+    /// The same, of those that `filter` admits.
+    pub fn search_log(&self, filter: &ReadLog, now: Now, most: u64) -> Result<Vec<Entry>> {
+        let since = filter.since.map(|since| now.before(since.0).wall);
+        let actor = filter.actor.as_ref().map(|actor| format!(" {actor} "));
+        let (mut source, mut parameters) =
+            ("log WHERE seq > ?2".to_owned(), vec![&most as &dyn ToValue, &filter.after]);
+        for (condition, value) in [
+            ("minion = ?", filter.id.as_ref().map(|it| it as &dyn ToValue)),
+            ("event = ?", filter.event.as_ref().map(|it| it as _)),
+            ("time >= ?", since.as_ref().map(|it| it as _)),
+            // It has those whole words. LIKE would need escapes, and differs between the engines.
+            ("replace(' ' || actor || ' ', ?, '') <> ' ' || actor || ' '", actor.as_ref().map(|it| it as _)),
+        ] {
+            let Some(value) = value else { continue };
+            parameters.push(value);
+            source += &format!(" AND {}", condition.replace('?', &format!("?{}", parameters.len())));
+        }
+        self.select(&format!("{source} ORDER BY seq LIMIT ?1"), &parameters)
+    }
+
     /// The last `most` entries of `id`, the newest first.
     pub fn recent_log(&self, id: &MinionId, most: u64) -> Result<Vec<Entry>> {
         self.select("log WHERE minion = ?1 ORDER BY seq DESC LIMIT ?2", &[id, &most])
@@ -52,7 +73,7 @@ impl Transaction<'_> {
     ) -> Result<Seq> {
         let (seq, fingerprint) = (self.last_seq()? + 1, key.map(|key| self.fingerprint(key)));
         let (time, id, actor, message) = (self.now.wall, id.cloned(), self.actor.clone(), message.into());
-        let entry = Entry { seq, time, id, event, fingerprint, actor, message };
+        let entry = Entry { seq, time, id, event, fingerprint, actor, message, reason: self.reason.clone() };
         self.run(once!(insert("log", Entry::columns())), &[&entry])?;
         self.announce(Announcement::Logged(entry));
         Ok(seq)
@@ -73,7 +94,7 @@ impl Transaction<'_> {
     }
 
     pub fn trim_log(&self) -> Result<()> {
-        let of_strangers = "FROM log WHERE event IN ('waiting', 'held', 'refused')";
+        let of_strangers = "FROM log WHERE event IN ('waiting', 'held', 'refused', 'denied')";
         let newest_to_go = format!("SELECT seq {of_strangers} ORDER BY seq DESC LIMIT 1 OFFSET ?1");
         self.run(&format!("DELETE {of_strangers} AND seq <= ({newest_to_go})"), &[&MOST_FROM_STRANGERS])
     }

@@ -1,17 +1,19 @@
 //! Moments in listen time that are worth remembering.
 
 use saltward_base::Result;
+use saltward_proto::PoolName;
 
 use super::engine::upsert;
 use super::{Registry, Transaction};
 use crate::model::ListenTime;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Mark {
+pub enum Mark<'a> {
     /// The clock's own last reading.
     ListenTime,
     Paused,
-    Resumed,
+    /// An operator lifted the brakes of all pools, or of one.
+    Resumed(Option<&'a PoolName>),
     /// The last routine ping by this server's master.
     Pinged,
     /// When this server last saved its signs of life.
@@ -22,6 +24,8 @@ pub enum Mark {
     Restored,
     /// A minion last gave cause for an urgent AES rotation.
     MinionCausedAesRotation,
+    /// An operator last asked machines for new keys.
+    KeyRotationAsked,
     /// A machine showed a Consul token that could not be looked up.
     FailedClaim,
     /// This file's contents were copied to PostgreSQL.
@@ -30,12 +34,14 @@ pub enum Mark {
     Revision,
 }
 
-impl Mark {
+impl Mark<'_> {
     fn name(self, master: u64) -> String {
         match self {
             Self::ListenTime => "watch".into(),
             Self::Paused => "paused".into(),
-            Self::Resumed => "resumed".into(),
+            Self::Resumed(None) => "resumed".into(),
+            Self::Resumed(Some(pool)) => format!("resumed in {pool}"),
+            Self::KeyRotationAsked => "key rotation asked".into(),
             Self::Pinged => format!("pinged by {master}"),
             Self::Saved => format!("saved by {master}"),
             Self::Vanished => format!("vanished from {master}"),

@@ -20,6 +20,7 @@ mod engine;
 mod facts;
 mod holds;
 mod incarnations;
+mod key_rotations;
 mod liveness;
 mod log;
 mod marks;
@@ -88,7 +89,7 @@ impl Registry {
 
     fn on(engine: Box<dyn Engine>, master: u64) -> Result<Self> {
         let mut registry = Self::unchecked(engine, master);
-        registry.atomically(Self::migrate)?;
+        registry.bring_up_to_date()?;
         registry.load_masters().map(|()| registry)
     }
 

@@ -2,12 +2,14 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
+use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
 
 use rusqlite::types::{Assign, ToSql, ValueRef};
 use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
-use saltward_base::durable::{self, NewFile};
+use saltward_base::durable::{self, NewFile, Owner};
 use saltward_base::{Failure, IoContext, Kind, Result, failpoint};
+use tempfile::NamedTempFile;
 
 use super::engine::Engine;
 use super::value::{Row, Value};
@@ -56,14 +58,21 @@ impl Sqlite {
 
 /// The file appears with its header, so that no crash leaves an empty one.
 fn create(path: &Path) -> Result<()> {
-    let blank = tempfile::NamedTempFile::with_prefix_in(".saltward-", path.parent().unwrap_or(path))
-        .or_cannot("create", path)?;
+    let blank = staged_beside(path)?;
     Sqlite::reader(blank.path())?.batch("PRAGMA synchronous = OFF; PRAGMA user_version = 0")?;
     // The journal of a file that was moved away is not this one's.
     let mut journal = path.as_os_str().to_owned();
     journal.push("-wal");
     durable::remove(journal.as_ref())?;
     NewFile::with_mode(0o600).write(path, fs::read(blank.path()).or_cannot("create", path)?)
+}
+
+fn staged_beside(path: &Path) -> Result<NamedTempFile> {
+    NamedTempFile::with_prefix_in(".saltward-", folder_of(path)).or_cannot("create", path)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
 }
 
 impl Engine for Sqlite {
@@ -112,6 +121,20 @@ impl Engine for Sqlite {
             each((0..columns).map(value).collect::<Vec<_>>().into_iter())?;
         }
         Ok(())
+    }
+
+    fn keep_copy(&self, schema: u64) -> Result<()> {
+        let (copy, folder) =
+            (self.path.with_added_extension(format!("schema-{schema}")), folder_of(&self.path));
+        let staged = staged_beside(&copy)?;
+        let name = Value::Text(staged.path().to_string_lossy().into_owned());
+        self.connection.execute("VACUUM INTO ?1", [name]).map_err(|error| explain(&copy, &error))?;
+        let owner = Owner::of(&self.path)?;
+        fchown(&staged, Some(owner.uid), None)
+            .and_then(|()| staged.as_file().sync_all())
+            .or_cannot("write", &copy)?;
+        staged.persist(&copy).map_err(|failed| failed.error).or_cannot("write", &copy)?;
+        durable::sync_folder(folder)
     }
 }
 

@@ -4,17 +4,19 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use saltward_base::Result;
-use saltward_proto::MinionId;
-use saltward_salt::{Folder, KeyFiles, KeyText};
+use saltward_proto::{KeyId, MinionId};
+use saltward_salt::{Folder, KeyFiles, KeyStore, KeyText};
 
 use super::engine::{insert, upsert};
 use super::value::Record;
 use super::{Registry, Transaction};
-use crate::model::{Master, Store, Work};
+use crate::model::{Master, SeenFile, Store, Work};
 
-/// A file in a store. It is blank if there is no key.
-pub type SeenFile = (Folder, Option<KeyText>);
+/// The same file in several stores counts once.
+const UNACCEPTED: &str = "SELECT minion, folder, key_id, min(key_text), max(written_at), max(seen_at), \
+    max(last_seen) FROM seen WHERE folder <> 'accepted'";
 
 impl Registry {
     pub fn all_stores(&self) -> BTreeSet<Store> {
@@ -49,10 +51,24 @@ impl Registry {
     }
 
     /// Every file, in any store, that is not an accepted key.
-    pub fn seen_unaccepted(&self) -> Result<Vec<(MinionId, SeenFile)>> {
-        let sql = "SELECT minion, folder, key_id, min(key_text) FROM seen WHERE folder <> 'accepted' \
-            GROUP BY minion, folder, key_id";
-        self.values(sql, &[])
+    pub fn seen_unaccepted(&self) -> Result<Vec<SeenFile>> {
+        self.values(&format!("{UNACCEPTED} GROUP BY minion, folder, key_id"), &[])
+    }
+
+    /// The same for one id.
+    pub fn unaccepted_files(&self, id: &MinionId) -> Result<Vec<SeenFile>> {
+        self.values(&format!("{UNACCEPTED} AND minion = ?1 GROUP BY minion, folder, key_id"), &[id])
+    }
+
+    /// Whether a file of `id` that is not accepted has been written since it was saved, if only with the same key.
+    pub fn has_newer_files(&self, id: &MinionId, store: &KeyStore) -> Result<bool> {
+        let second = |time: Option<Timestamp>| time.map(Timestamp::as_second);
+        let is_newer = |file: &SeenFile| second(store.written(file.folder, id)) != second(file.written_at);
+        Ok(self.own_unaccepted_files(id)?.iter().any(is_newer))
+    }
+
+    fn own_unaccepted_files(&self, id: &MinionId) -> Result<Vec<SeenFile>> {
+        self.select("seen WHERE store = ?1 AND minion = ?2 AND folder <> 'accepted'", &[&self.store, id])
     }
 
     /// The ids with a pending or denied file in any store.
@@ -109,9 +125,34 @@ impl Registry {
 
 impl Transaction<'_> {
     pub fn save_seen(&self, id: &MinionId, files: &KeyFiles) -> Result<()> {
+        let has_others = files.iter().any(|(folder, _)| folder != Folder::Accepted);
+        let earlier = if has_others { self.own_unaccepted_files(id)? } else { Vec::new() };
         self.run("DELETE FROM seen WHERE store = ?1 AND minion = ?2", &[&self.store, id])?;
-        let sql = once!(insert("seen", "store, minion, folder, key_id, key_text"));
-        files.iter().try_for_each(|(folder, key)| self.run(sql, &[&self.store, id, &folder, &key.cloned()]))
+        for (folder, key) in files.iter() {
+            let same = earlier.iter().find(|file| file.folder == folder && file.key.as_ref() == key);
+            let file = SeenFile {
+                minion: id.clone(),
+                folder,
+                key: key.cloned(),
+                written_at: (folder != Folder::Accepted)
+                    .then(|| self.key_store.written(folder, id))
+                    .flatten(),
+                seen_at: same.map_or(self.now.listened, |same| same.seen_at),
+                last_seen: same.and_then(|same| same.last_seen),
+            };
+            self.run(
+                once!(insert("seen", &format!("store, {}", SeenFile::columns()))),
+                &[&self.store, &file],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// A machine has just tried to sign in as `id` with a key that is not accepted.
+    pub fn note_sign_in(&self, id: &MinionId, key: KeyId) -> Result<()> {
+        let sql = "UPDATE seen SET (last_seen, seen_at) = (?4, ?5) \
+            WHERE store = ?1 AND minion = ?2 AND key_id = ?3 AND folder <> 'accepted'";
+        self.run(sql, &[&self.store, id, &key, &self.now])
     }
 
     pub fn owe(&self, id: &MinionId, work: Work) -> Result<()> {

@@ -162,8 +162,11 @@ fn work_adds_up_for_each_store(registry: &mut Transaction) -> Result<()> {
     files.insert(Folder::Pending, None);
     registry.save_seen(&web1, &files)?;
     assert_eq!(
-        (registry.seen(&web1)?, registry.seen_unaccepted()?),
-        (files, vec![(web1, (Folder::Pending, None))])
+        (
+            registry.seen(&web1)?,
+            registry.seen_unaccepted()?.into_iter().map(|it| (it.minion, it.folder, it.key)).collect()
+        ),
+        (files, vec![(web1, Folder::Pending, None)])
     );
     Ok(())
 }

@@ -15,6 +15,8 @@ pub struct Transaction<'a> {
     cx: &'a mut Context,
     touched: RefCell<Touched>,
     pub(super) taken_revision: Cell<Option<u64>>,
+    /// It will be rolled back, so nothing may be done that would outlast that.
+    pub is_rehearsal: bool,
 }
 
 #[derive(Default)]
@@ -92,8 +94,22 @@ impl<'a> Transaction<'a> {
         Ok((value, reaction, Touched { revision: tx.taken_revision.get(), ..touched }))
     }
 
+    /// Does `work` only for what it returns.
+    pub fn rehearse<T>(cx: &'a mut Context, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        cx.engine.begin()?;
+        let mut tx = Self { is_rehearsal: true, ..Self::within(cx) };
+        let result = work(&mut tx);
+        tx.engine.roll_back();
+        tx.load_masters().and(result)
+    }
+
     pub(super) fn within(cx: &'a mut Context) -> Self {
-        Self { cx, touched: RefCell::default(), taken_revision: Cell::default() }
+        Self { cx, touched: RefCell::default(), taken_revision: Cell::default(), is_rehearsal: false }
+    }
+
+    /// A rehearsal writes nothing, not even to find that out.
+    pub fn check_may_write(&self) -> Result<()> {
+        if self.is_rehearsal { Ok(()) } else { self.cx.check_may_write() }
     }
 
     pub fn touch(&self, id: &MinionId) {
@@ -110,11 +126,13 @@ impl<'a> Transaction<'a> {
 }
 
 fn trace(announcement: &Announcement) {
-    let Announcement::Logged(Entry { id, event, fingerprint, actor, message, .. }) = announcement else {
+    let Announcement::Logged(Entry { id, event, fingerprint, actor, message, reason, .. }) = announcement
+    else {
         return;
     };
     let (id, key) = (id.as_ref().map(ToString::to_string), fingerprint.as_ref().map(Fingerprint::short));
-    tracing::info!(event = text::name_of(event), id, key, actor, "{}", text::printable(message));
+    let reason = reason.as_deref().map(|reason| text::printable(reason).into_owned());
+    tracing::info!(event = text::name_of(event), id, key, actor, reason, "{}", text::printable(message));
 }
 
 impl Deref for Transaction<'_> {

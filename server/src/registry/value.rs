@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use saltward_base::{Failure, Kind, Result, text};
 use saltward_consul::Accessor;
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind, ssh};
-use saltward_salt::{Fingerprint, Folder, KeyText};
+use saltward_salt::{Fingerprint, Folder, Grains, KeyText};
 
 use crate::model::*;
 
@@ -126,7 +126,7 @@ stored_as!(Integer, Duration: |&span| signed(millis(span)), |number| number.try_
 stored_as!(Integer, Urgency: |&urgency| urgency as i64, |number| {
     [Urgency::Never, Urgency::Batched, Urgency::AtOnce].into_iter().find(|&urgency| urgency as i64 == number)
 });
-stored_as!(Text, Failure, Presence, PingRequest, PingOutcome, ssh::Keys, Arc<ssh::Member>:
+stored_as!(Text, Failure, Presence, PingRequest, PingOutcome, ssh::Keys, Arc<ssh::Member>, Arc<Grains>:
     |it| serde_json::to_string(it).unwrap_or_default(), |json| serde_json::from_str(&json).ok());
 
 stored!(<T> Option<T>, T::width(), |it, row| match it {
@@ -157,16 +157,19 @@ stored!(<> Rule, 2, |rule, row| row.extend(match rule {
 record!(AesRotations: owed in "rotations_owed", urgent in "rotations_urgent", done in "rotations_done",
     done_at in "rotated_at");
 record!(End: how in "ending", seq in "ended", at in "ended_at");
-record!(Entry: seq, time, id in "minion", event, fingerprint, actor, message);
+record!(Entry: seq, time, id in "minion", event, fingerprint, actor, message, reason);
 record!(Hold: minion, key in "key_id, key_text", waiting, reason, source, token, first_asked, last_asked, origin);
 record!(Incarnation: id, minion, key in "key_id, key_text", pool, token, managed, unexplained, began, since,
-    life in Liveness::columns(), end in End::columns());
+    life in Liveness::columns(), machine in MachineRecord::columns(), end in End::columns());
+record!(KeyRotation: minion, incarnation, command, asked_at, obstacle);
 record!(Liveness: beat_at, interval in "beat_every", seen_at, last_seen, cloned_at, run in "run_at, run",
-    other_run_at, sound_at);
+    other_run_at, sound_at, address, minion_check in "minion_checked_at, minion_answered");
+record!(MachineRecord: accepted_at, was_found, traced_at, grains_written, grains);
 record!(Master: number, name, store, cluster, listening_since, gained_key in "gained_key_at, gained_key", presence);
 record!(Now: wall in "expires_at", listened in "expires_watch");
 record!(OwedToken: accessor, auth_method, minion in "incarnations.minion", since in "owed_since");
 record!(Publication: keys, source, source_is_own);
+record!(SeenFile: minion, folder, key in "key_id, key_text", written_at, seen_at, last_seen);
 record!(Share: id in "minion", key in "key_id", pool, stamp, member);
 record!(StaleCache: minion, owed, failure);
 record!(TokenRecord: id, kind, minion, glob in "pattern", pool, parent, made, expires in Now::columns(),

@@ -1,20 +1,22 @@
 //! The current incarnations, in memory, so that neither a heartbeat nor a listing waits for a disk.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use saltward_base::{Failure, Kind, lock};
-use saltward_proto::messages::Heartbeat;
+use saltward_proto::messages::FullHeartbeat;
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, HashType};
 
-use crate::model::{Incarnation, ListenTime, Liveness, Now};
+use crate::model::{Incarnation, ListenTime, Liveness, MachineRecord, Now};
 use crate::policy::liveness::Runs;
+use crate::policy::minion_down::Watch;
 use crate::policy::silence::Record;
 
 /// An agent chooses the words for its minion's faults, so only this many characters are kept.
-const LONGEST_FAULT: usize = 400;
+pub const LONGEST_FAULT: usize = 400;
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -24,6 +26,7 @@ pub struct Member {
     pub pool: PoolName,
     pub unexplained: bool,
     pub record: Record,
+    pub machine: MachineRecord,
     pub recent: Recent,
 }
 
@@ -34,6 +37,7 @@ pub struct Recent {
     pub matching_beats: u32,
     /// What its agent says keeps the minion from signing in.
     pub fault: Option<Arc<str>>,
+    pub minion: Watch,
     runs: Runs,
     /// Salt denied this key, that has been fixed, and the agent has yet to hear of it.
     restart_minion: bool,
@@ -57,6 +61,7 @@ impl Member {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Heard {
     pub restart_minion: bool,
+    pub minion_down: bool,
 }
 
 /// Liveness that the registry does not have yet.
@@ -101,7 +106,9 @@ impl Roster {
     pub fn update(&self, id: &MinionId, holder: Option<&Incarnation>, protected: bool) {
         let mut members = self.members();
         let old = members.remove(id);
-        let Some(Incarnation { id: incarnation, key, pool, managed, unexplained, since, life, .. }) = holder
+        let Some(Incarnation {
+            id: incarnation, key, pool, managed, unexplained, since, life, machine, ..
+        }) = holder
         else {
             return;
         };
@@ -115,27 +122,39 @@ impl Roster {
             pool: pool.clone(),
             unexplained: *unexplained,
             record,
+            machine: machine.clone(),
             recent: old.map(|old| old.recent).unwrap_or_default(),
         };
         members.insert(id.clone(), member);
     }
 
     /// `None` if `key` is not enrolled under that id.
-    pub fn heartbeat(&self, key: KeyId, beat: &Heartbeat, interval: Duration, now: Now) -> Option<Heard> {
-        let mut members = self.members();
+    pub fn heartbeat(
+        &self,
+        key: KeyId,
+        from: Option<IpAddr>,
+        full: &FullHeartbeat,
+        interval: Duration,
+        now: Now,
+    ) -> Option<Heard> {
+        let (mut members, beat) = (self.members(), &full.beat);
         let member = members.get_mut(&beat.id).filter(|member| member.key == key && member.record.managed)?;
+        let minion_down = member.record.life.is_minion_down(now.listened);
+        let heard = Heard { minion_down, ..Heard::default() };
         // The registry has no room for the top bit.
-        let Some(run) = beat.run.map(|run| run & (u64::MAX >> 1)) else { return Some(Heard::default()) };
+        let Some(run) = beat.run.map(|run| run & (u64::MAX >> 1)) else { return Some(heard) };
         let life = &mut member.record.life;
         life.beat(now, interval);
         life.heard_from((now.listened, run));
+        life.address = from;
+        member.recent.minion.note_process(full.minion_runs, now.listened);
         if beat.key_on_disk == Some(key) {
             life.sound_at = Some(now.listened);
             member.recent.matching_beats = member.recent.matching_beats.wrapping_add(1);
         }
         member.note_run(run, now.listened);
         member.recent.unsaved = true;
-        Some(Heard { restart_minion: std::mem::take(&mut member.recent.restart_minion) })
+        Some(Heard { restart_minion: std::mem::take(&mut member.recent.restart_minion), ..heard })
     }
 
     /// Takes in the signs of life that other servers have saved.
@@ -156,10 +175,11 @@ impl Roster {
     }
 
     /// Notes that the holder of `id` has just enrolled.
-    pub fn enrolled(&self, id: &MinionId, interval: Duration, now: Now) -> Heard {
+    pub fn enrolled(&self, id: &MinionId, from: Option<IpAddr>, interval: Duration, now: Now) -> Heard {
         self.change(id, |member| {
             member.record.life.beat(now, interval);
-            Heard { restart_minion: std::mem::take(&mut member.recent.restart_minion) }
+            member.record.life.address = from;
+            Heard { restart_minion: std::mem::take(&mut member.recent.restart_minion), ..Heard::default() }
         })
         .unwrap_or_default()
     }
@@ -169,7 +189,17 @@ impl Roster {
         self.change(id, |member| {
             member.record.life.note_seen(now);
             member.recent.restart_minion &= !works;
+            member.recent.minion.note_stirring(now.listened);
         });
+    }
+
+    /// Notes a ping of `id`'s minion that has just ended.
+    pub fn note_minion_check(&self, id: &MinionId, answered: bool, now: ListenTime) {
+        self.change(id, |member| member.record.life.minion_check = Some((now, answered)));
+    }
+
+    pub fn set_machine(&self, id: &MinionId, machine: &MachineRecord) {
+        self.members().get_mut(id).into_iter().for_each(|member| member.machine.clone_from(machine));
     }
 
     pub fn note_faults(&self, id: &MinionId, faults: &[Failure]) {

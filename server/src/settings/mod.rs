@@ -37,6 +37,8 @@ pub struct Settings {
     #[serde(deserialize_with = "at_least_a_second")]
     pub ping_timeout: Span,
     pub ping_interval: Limit,
+    pub minion_grace: Span,
+    pub key_rotations_per_minute: NonZeroU32,
     pub failed_enrolments_per_minute: NonZeroU32,
     pub metrics_listen: Option<SocketAddr>,
     pub pools: BTreeMap<PoolName, PoolSettings>,
@@ -60,6 +62,8 @@ impl Default for Settings {
             master_grace: Span::seconds(60),
             ping_timeout: Span::seconds(10),
             ping_interval: Limit(Some(Duration::from_secs(3600))),
+            minion_grace: Span::seconds(30),
+            key_rotations_per_minute: const { NonZeroU32::new(60).unwrap() },
             failed_enrolments_per_minute: const { NonZeroU32::new(3000).unwrap() },
             metrics_listen: None,
             pools: BTreeMap::new(),
@@ -80,6 +84,7 @@ pub enum OnOverwrite {
 pub struct PoolSettings {
     replace_after: Option<Limit>,
     retire_after: Option<Limit>,
+    rotate_after: Option<Limit>,
     brake: Option<bool>,
     share_ssh_keys: bool,
     revoke_consul_tokens_on_silence: bool,
@@ -96,6 +101,7 @@ impl Settings {
         Pool {
             replace_after: written.replace_after.map_or(Some(3 * self.heartbeat.0), |limit| limit.0),
             retire_after: written.retire_after.and_then(|limit| limit.0),
+            rotate_after: written.rotate_after.and_then(|limit| limit.0),
             brake: written.brake.unwrap_or(true),
             share_ssh_keys: written.share_ssh_keys,
             revoke_consul_tokens_on_silence: written.revoke_consul_tokens_on_silence,

@@ -1,9 +1,12 @@
 //! What operators are shown, and the words for the policy's reasons. Views only read.
 
+pub mod evidence;
+pub mod key_rotations;
 pub mod list;
 pub mod masters;
 pub mod pools;
 pub mod problems;
+mod rows;
 pub mod show;
 pub mod status;
 pub mod tls_key_users;

@@ -6,7 +6,7 @@ use saltward_base::Result;
 use saltward_base::span::Limit;
 use saltward_proto::PoolName;
 
-use super::list::state_of;
+use super::rows::state_of;
 use crate::api::{PoolRow, State};
 use crate::policy::silence::{self, Record};
 use crate::registry::{Context, Mark};
@@ -22,7 +22,15 @@ pub fn list(cx: &Context) -> Result<Vec<PoolRow>> {
     let row = |(pool, (members, alive))| {
         let (policy, braked) = (cx.settings.pool(&pool), brakes.contains_key(&pool));
         let (replace_after, retire_after) = (Limit(policy.replace_after), Limit(policy.retire_after));
-        PoolRow { pool, members, alive, replace_after, retire_after, braked }
+        PoolRow {
+            pool,
+            members,
+            alive,
+            replace_after,
+            retire_after,
+            rotate_after: Limit(policy.rotate_after),
+            braked,
+        }
     };
     Ok(sizes.into_iter().map(row).collect())
 }
@@ -33,9 +41,12 @@ pub fn brakes(cx: &Context) -> Result<BTreeMap<PoolName, usize>> {
     for member in cx.roster.members().values().filter(|member| member.record.managed) {
         pools.entry(member.pool.clone()).or_default().push(member.record);
     }
-    let (now, resumed_at) = (cx.now.listened, cx.mark(Mark::Resumed)?);
-    let pools = pools.into_iter().filter(|(pool, _)| cx.settings.pool(pool).brake);
-    Ok(pools.filter_map(|(pool, members)| Some((pool, silence::brake(&members, now, resumed_at)?))).collect())
+    let mut brakes = BTreeMap::new();
+    for (pool, members) in pools.into_iter().filter(|(pool, _)| cx.settings.pool(pool).brake) {
+        let resumed_at = cx.mark(Mark::Resumed(None))?.max(cx.mark(Mark::Resumed(Some(&pool)))?);
+        brakes.extend(silence::brake(&members, cx.now.listened, resumed_at).map(|fallen| (pool, fallen)));
+    }
+    Ok(brakes)
 }
 
 /// A warning, since a pool that has no settings may be a typing mistake.

@@ -6,7 +6,7 @@ use saltward_base::{Result, text};
 use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyText};
 
-use super::masters;
+use super::{evidence, masters};
 use crate::api::Problem;
 use crate::model::{File, Incarnation};
 use crate::policy::enrolment::Bar;
@@ -36,7 +36,11 @@ pub(super) fn of(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
         && holds.iter().all(|hold| hold.key.id() != key.id())
         && !is_decided(cx, id, key)?
     {
-        let why = format!("Salt accepts {}, and denied its key, {}", cx.short(&holder.key), cx.short(key));
+        let file = cx.unaccepted_files(id)?.into_iter().find(|file| file.key.as_ref() == Some(key));
+        let when =
+            file.and_then(|file| file.written_at).map(|time| format!(", {}", evidence::ago(cx.now, time)));
+        let (own, denied) = (cx.short(&holder.key), cx.short(key));
+        let why = format!("Salt accepts {own}, and denied its key, {denied}{}", when.unwrap_or_default());
         add("locked-out", format!("a machine that calls itself {id} is locked out: {why}"), either(key));
     }
     if let Some(key) = denied_form_of(cx, &holder)? {
@@ -124,4 +128,10 @@ pub(super) fn silent_agents(ids: BTreeSet<MinionId>) -> Problem {
     let some = text::first_few(&ids);
     let message = format!("the agent is silent on {some}, but the minion answers Salt, so the key stays");
     Problem::new("agent-silent", ids, message, "There, run: systemctl restart saltward-agent")
+}
+
+pub(super) fn minions_down(ids: BTreeSet<MinionId>) -> Problem {
+    let some = text::first_few(&ids);
+    let message = format!("the agent heartbeats on {some}, but salt-minion has stopped, and answers no ping");
+    Problem::new("minion-down", ids, message, "There, read its log, and run: systemctl restart salt-minion")
 }

@@ -6,17 +6,21 @@ use saltward_proto::MinionId;
 use saltward_salt::Folder::{Accepted, Denied, Pending, Rejected};
 use saltward_salt::KeyText;
 
-use super::{list, problems};
+use super::rows::{self, Standing};
+use super::{evidence, key_rotations, problems};
 use crate::api::{Explanation, KeyDetail, Problem, State};
 use crate::model::{File, Incarnation, Rule};
 use crate::registry::Context;
 
 /// As much of the past as fits one screen.
-const LOG_LINES: u64 = 5;
+const LOG_LINES: usize = 5;
 const PAST_KEYS: usize = 2;
 
 pub fn explain(cx: &Context, id: &MinionId) -> Result<Explanation> {
-    let log: Vec<_> = cx.recent_log(id, LOG_LINES)?.into_iter().rev().collect();
+    let mut log = cx.recent_log(id, LOG_LINES as u64 + 1)?;
+    let has_more_log = log.len() > LOG_LINES;
+    log.truncate(LOG_LINES);
+    log.reverse();
     let consul_tokens =
         cx.latest_incarnation(id)?.map_or(Ok(Vec::new()), |latest| cx.consul_claims(&latest.id))?;
     let (keys, problems) = (key_details(cx, id)?, all_problems(cx, id)?);
@@ -27,7 +31,8 @@ pub fn explain(cx: &Context, id: &MinionId) -> Result<Explanation> {
             .because("not-found", format!("neither Salt nor saltward knows the id {id}"))
             .next(next));
     }
-    Ok(Explanation { id: id.clone(), keys, problems, consul_tokens, log })
+    let (id, no_history) = (id.clone(), evidence::no_history(&cx.salt));
+    Ok(Explanation { id, keys, problems, consul_tokens, log, has_more_log, no_history, master_version: None })
 }
 
 fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<KeyDetail>> {
@@ -37,21 +42,27 @@ fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<KeyDetail>> {
         keys.push(KeyDetail { row, file_fingerprint, detail });
     };
     if let Some((holder, member)) = cx.holder(id)?.zip(cx.roster.get(id)) {
-        let row =
-            list::holder_row(cx, id, &member, cx.findings().file(id), cx.is_shared_key(id, member.key)?);
+        let standing = Standing {
+            file: cx.findings().file(id),
+            shares_key: cx.is_shared_key(id, member.key)?,
+            owes_new_key: cx.key_rotation(id)?.is_some_and(|it| key_rotations::is_owed(cx, &it)),
+        };
+        let row = rows::holder(cx, id, &member, standing);
         let file = files.key(Accepted).filter(|file| file.id() == member.key);
         add(row, Some(file.unwrap_or(&holder.key)), life(cx, &holder));
     }
-    for (folder, key) in files.iter().filter(|(folder, _)| *folder != Accepted) {
-        add(list::file_row(cx, id, folder, key), key, format!("in {}", folder.name()));
+    for file in cx.unaccepted_files(id)? {
+        let at = file.written_at.map(|time| format!(" since {time}")).unwrap_or_default();
+        let detail = format!("in {}{at}; it {}", file.folder.name(), evidence::of_file(cx.now, &file));
+        add(rows::file(cx, &file), file.key.as_ref(), detail);
     }
     for hold in cx.holds(id)? {
         let asker = hold.source.as_ref().map(|source| format!("; asked by {source}")).unwrap_or_default();
-        add(list::hold_row(cx, &hold)?, Some(&hold.key), hold.reason.clone() + &asker);
+        add(rows::hold(cx, &hold)?, Some(&hold.key), hold.reason.clone() + &asker);
     }
     for (end, old) in cx.history(id)?.iter().filter_map(|old| Some((old.end?, old))).take(PAST_KEYS) {
         let state = if cx.is_banned(id, &old.key)? { State::Banned } else { State::Retired };
-        add(list::past_row(cx, old, state), Some(&old.key), format!("{} at {}", end.how.phrase(), end.at));
+        add(rows::past(cx, old, state), Some(&old.key), format!("{} at {}", end.how.phrase(), end.at));
     }
     Ok(keys)
 }
@@ -117,5 +128,9 @@ fn all_problems(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
     }
     let is_agent_silent = holder.life.outlives_its_agent(cx.now.listened);
     found.extend(is_agent_silent.then(|| problems::silent_agents([id.clone()].into())));
+    found.extend(
+        holder.life.is_minion_down(cx.now.listened).then(|| problems::minions_down([id.clone()].into())),
+    );
+    found.extend(key_rotations::problems(cx, cx.key_rotation(id)?.into_iter().collect()));
     Ok(found)
 }

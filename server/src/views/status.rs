@@ -7,7 +7,7 @@ use saltward_base::span::roughly;
 use saltward_base::{Failure, Result, text};
 use saltward_proto::MinionId;
 
-use super::{list, masters, pools, problems};
+use super::{key_rotations, list, masters, pools, problems};
 use crate::api::{Problem, Status};
 use crate::model::{StaleCache, TokenRecord, TokenState};
 use crate::policy::tokens;
@@ -23,6 +23,7 @@ pub fn overview(cx: &Context) -> Result<Status> {
         paused: cx.halt()?.is_some(),
         aes_rotation_owed: cx.aes_rotations()?.is_owed() && cx.salt.rotate_aes_key,
         consul_tokens_owed: crate::consul::owed_tokens(cx)?.len(),
+        key_rotations_owed: key_rotations::owing(cx)?.len(),
         problems: all_problems(cx)?,
         ..Status::default()
     })
@@ -32,12 +33,13 @@ fn all_problems(cx: &Context) -> Result<Vec<Problem>> {
     let (findings, now) = (cx.findings(), cx.now.listened);
     let mut troubled: BTreeSet<_> =
         findings.overwritten.keys().chain(findings.faults.keys()).cloned().collect();
-    let mut agent_silent = BTreeSet::new();
+    let (mut agent_silent, mut minion_down) = (BTreeSet::new(), BTreeSet::new());
     for (id, member) in cx.roster.members().iter() {
         let life = &member.record.life;
         let is_troubled = member.unexplained || member.recent.fault.is_some() || life.is_clone(now);
         troubled.extend(is_troubled.then(|| id.clone()));
         agent_silent.extend(life.outlives_its_agent(now).then(|| id.clone()));
+        minion_down.extend(life.is_minion_down(now).then(|| id.clone()));
     }
     troubled.extend(cx.all_holds()?.into_iter().map(|hold| hold.minion).chain(cx.ids_with_applicants()?));
     troubled.extend(cx.disagreements()?.into_iter().map(|(id, _)| id));
@@ -49,6 +51,8 @@ fn all_problems(cx: &Context) -> Result<Vec<Problem>> {
     found.extend(stale_caches(cx)?);
     found.extend(list::shared_keys(cx).into_values().filter_map(|ids| problems::shared_key(cx, ids)));
     found.extend((!agent_silent.is_empty()).then(|| problems::silent_agents(agent_silent)));
+    found.extend((!minion_down.is_empty()).then(|| problems::minions_down(minion_down)));
+    found.extend(key_rotations::problems(cx, cx.key_rotations()?));
     troubled.iter().try_for_each(|id| problems::of(cx, id).map(|own| found.extend(own))).map(|()| found)
 }
 
@@ -80,7 +84,8 @@ fn halts(cx: &Context) -> Result<Vec<Problem>> {
         let message = format!(
             "{silent} members of pool {pool} fell silent together, so none there is retired or replaced"
         );
-        let fix = "Check the network. If those machines are really gone: saltward resume";
+        let fix =
+            format!("Check the network. If those machines are really gone: saltward resume --pool {pool}");
         found.push(Problem::new("brake", [], message, fix));
     }
     Ok(found)

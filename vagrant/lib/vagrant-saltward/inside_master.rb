@@ -38,7 +38,9 @@ module VagrantPlugins
       end
 
       def retire(id, fingerprint)
-        when_up { @guest.run("saltward retire --fingerprint #{fingerprint} -- #{id.shellescape} >/dev/null") }
+        retire = "saltward retire --fingerprint #{fingerprint} -- #{id.shellescape}"
+        # With config.ssh.pty, it would ask first.
+        when_up { @guest.run("#{retire} </dev/null >/dev/null") }
         true
       end
 

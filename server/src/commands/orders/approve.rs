@@ -1,6 +1,6 @@
 //! Orders that let a key in.
 
-use saltward_base::{Kind, Result};
+use saltward_base::{Failure, Kind, Result};
 use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyText};
 
@@ -12,7 +12,7 @@ use crate::policy::enrolment::Refusal;
 use crate::policy::orders::{self, Candidate, Skip};
 use crate::policy::sharing;
 use crate::registry::{Change, Context, Transaction};
-use crate::views::{problems, wording};
+use crate::views::{evidence, problems, wording};
 
 pub fn one(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let (id, holder) = (&target.id, tx.holder(&target.id)?);
@@ -22,14 +22,22 @@ pub fn one(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     if let Some(key) = pick(tx, target, keys)?.filter(is_other) {
         return approve_key(tx, id, &key, out);
     }
-    let missing = || not_found(target, "held, pending or denied key");
-    let holder = holder.ok_or_else(missing)?;
+    let Some(holder) = holder else { return Err(nothing_to_approve(tx, target, false)?) };
     // Each form of a key has a fingerprint of its own.
     match problems::denied_form_of(tx, &holder)?.filter(|key| names(tx, target, key)) {
         Some(key) => approve_form(tx, Incarnation { key, ..holder }, out),
         None if names(tx, target, &holder.key) => confirm_holder(tx, holder, out),
-        None => Err(missing()),
+        None => Err(nothing_to_approve(tx, target, true)?),
     }
+}
+
+fn nothing_to_approve(cx: &Context, target: &Target, is_taken: bool) -> Result<Failure> {
+    let (id, missing) = (&target.id, not_found(target, "held, pending or denied key"));
+    let mut earlier = cx.history(id)?.into_iter().map(|old| old.key).chain(cx.archived(id)?);
+    let Some(key) = earlier.find(|key| names(cx, target, key)) else { return Ok(missing) };
+    let replace = if is_taken { " --replace" } else { "" };
+    let restore = id.command("restore", &format!("--fingerprint {}{replace}", cx.short(&key)));
+    Ok(missing.next(format_args!("{} is archived. To put it back, run: {restore}", cx.short(&key))))
 }
 
 pub fn if_free(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<()> {
@@ -106,7 +114,10 @@ fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
         Some(old) => (Event::Replaced, format!(", which replaces {}", tx.short(&old.key))),
         None => (Event::Accepted, String::new()),
     };
-    out.did(Some(id), format!("approved {}{replaces}", tx.short(key)));
+    out.did(
+        Some(id),
+        format!("approved {}{replaces}{}", tx.short(key), evidence::of_applicant(tx, id, key)?),
+    );
     let (token, pool) = token.map(|token| (token.id, token.pool)).unzip();
     let pool = pool.or(latest.map(|latest| latest.pool)).unwrap_or_default();
     let managed = hold.is_some_and(|hold| hold.source.is_some());
@@ -147,16 +158,16 @@ pub fn confirm_holder(tx: &Transaction, holder: Incarnation, out: &mut Changes) 
     Ok(())
 }
 
-pub fn check_admissible(cx: &Context, id: &MinionId, key: &KeyText) -> Result<()> {
-    match cx.bar(id, key.id())?.filter(|&bar| orders::stops_an_operator(bar)) {
-        Some(bar) => Err(wording::refusal(cx, Refusal::Barred(bar), id, key)?),
-        None => cx.check_may_write(),
+pub fn check_admissible(tx: &Transaction, id: &MinionId, key: &KeyText) -> Result<()> {
+    match tx.bar(id, key.id())?.filter(|&bar| orders::stops_an_operator(bar)) {
+        Some(bar) => Err(wording::refusal(tx, Refusal::Barred(bar), id, key)?),
+        None => tx.check_may_write(),
     }
 }
 
-pub fn prepare_to_restore(cx: &Context) -> Result<()> {
-    if !cx.dry_run {
-        cx.key_store.recreate()?;
+pub fn prepare_to_restore(tx: &Transaction) -> Result<()> {
+    if !tx.dry_run && !tx.is_rehearsal {
+        tx.key_store.recreate()?;
     }
-    cx.check_may_write()
+    tx.check_may_write()
 }

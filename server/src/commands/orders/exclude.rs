@@ -1,15 +1,18 @@
 //! Orders that take a key out, or keep it out.
 
+use std::collections::BTreeSet;
+
 use saltward_base::{Kind, Result};
-use saltward_proto::{KeyId, MinionId};
-use saltward_salt::KeyText;
+use saltward_proto::{IdGlob, KeyId, MinionId};
+use saltward_salt::{Folder, KeyText};
 
 use super::target::{UNACCEPTED, applicants, known_keys, named_key, names, not_found, pick, unfinished};
 use crate::api::{Changes, Target};
 use crate::keys::lifecycle;
 use crate::model::{Ending, Event, File, Rule, Work};
 use crate::policy::orders;
-use crate::registry::{Change, Transaction};
+use crate::registry::{Change, Context, Transaction};
+use crate::views::evidence;
 
 pub fn decline(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let (id, holder) = (&target.id, tx.holder(&target.id)?);
@@ -22,32 +25,81 @@ pub fn decline(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<(
         out.left(Some(id), format!("{} is declined already", tx.short(declined)));
         return Ok(());
     };
-    if let Some(holder) = holder.filter(|_| tx.findings().file(id) == File::Overwritten(Some(key.id()))) {
+    decline_key(tx, id, &key, out)
+}
+
+/// Every key that wants `id`.
+pub fn decline_all(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<()> {
+    if !tx.disagreeing(id)?.is_empty() {
+        out.left(Some(id), format!("the masters disagree about it; see: {}", id.command("show", "")));
+        return Ok(());
+    }
+    let mut keys = orders::choices(applicants(tx, id)?, tx.holder(id)?.map(|it| it.key).as_ref(), false);
+    keys.sort_by_key(KeyText::id);
+    keys.dedup_by_key(|key| key.id());
+    keys.iter().try_for_each(|key| decline_key(tx, id, key, out))
+}
+
+fn decline_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes) -> Result<()> {
+    out.did(Some(id), format!("declined {}{}", tx.short(key), evidence::of_applicant(tx, id, key)?));
+    if let Some(holder) =
+        tx.holder(id)?.filter(|_| tx.findings().file(id) == File::Overwritten(Some(key.id())))
+    {
         tx.check_may_write().and_then(|()| lifecycle::repair(tx, &holder, None))?;
     }
     tx.set_rule(id, Rule::Decline(key.id()), true)?;
-    tx.log(Event::Declined, Some(id), Some(&key), "an operator declined it")?;
-    out.did(Some(id), format!("declined {}", tx.short(&key)));
+    tx.log(Event::Declined, Some(id), Some(key), "an operator declined it")?;
     turn_away(tx, id, Some(key.id())).map(drop)
+}
+
+/// The ids that match, and have something that `retire` removes.
+pub fn retirable(cx: &Context, glob: &IdGlob) -> Result<BTreeSet<MinionId>> {
+    let held = cx.all_holds()?.into_iter().map(|hold| hold.minion);
+    let mut ids: BTreeSet<_> = held.chain(cx.ids_with_applicants()?).chain(unfinished(cx, false)?).collect();
+    ids.extend(cx.roster.members().keys().cloned());
+    ids.retain(|id| glob.matches(id));
+    Ok(ids)
+}
+
+pub fn retire_unless_protected(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<()> {
+    if tx.is_protected(id)? {
+        out.left(Some(id), format!("it is protected; to retire it, run: {}", id.command("retire", "")));
+        return Ok(());
+    }
+    match retire(tx, &Target { id: id.clone(), fingerprint: None }, out) {
+        Err(gone) if gone.code == "not-found" => Ok(()),
+        result => result,
+    }
 }
 
 /// Without a fingerprint, everything of the id goes but a rejected key, which is a decision of its own.
 pub fn retire(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let id = &target.id;
-    if known_keys(tx, id)?.is_empty() && tx.seen(id)?.is_empty() {
+    if known_keys(tx, id)?.is_empty() && tx.seen(id)?.is_empty() && tx.unaccepted_files(id)?.is_empty() {
         return Err(not_found(target, "key"));
     }
     let key = named_key(tx, target)?.map(|key| key.id());
     if let Some(it) = key.map_or_else(|| tx.latest_incarnation(id), |key| tx.incarnation(id, key))? {
-        let done = format!("retired {}", tx.short(&it.key));
+        let it = tx.roster.with_latest_life(it);
+        let done = format!("retired {}; {}", tx.short(&it.key), evidence::last_seen(tx, &it.life));
+        let done = evidence::with_machine(tx, &done, &it.life, &it.machine);
         if lifecycle::end_for_good(tx, it, Ending::Retired, "an operator retired it")? {
             out.did(Some(id), done);
         }
     }
+    let files = tx.unaccepted_files(id)?.into_iter().filter(|file| orders::concerns(key, file.key.as_ref()));
+    let (rejected, waiting): (Vec<_>, Vec<_>) = files.partition(|file| file.folder == Folder::Rejected);
     if turn_away(tx, id, key)? {
-        out.did(Some(id), "cleared what was held, pending or denied");
+        let ages = waiting.iter().map(|file| format!("; a key {}", evidence::of_file(tx.now, file)));
+        out.did(Some(id), format!("cleared what was held, pending or denied{}", String::from_iter(ages)));
     }
-    if out.changed.is_empty() {
+    if !rejected.is_empty() {
+        let remove = tx.key_store.command_to_remove(Folder::Rejected, id);
+        out.left(
+            Some(id),
+            format!("its rejected key stays, and keeps the id out; to lift that, run: {remove}"),
+        );
+    } else if out.changed.is_empty() {
         out.left(Some(id), "it is retired already");
     }
     Ok(())

@@ -1,19 +1,22 @@
 //! What operators tell the server to do. Each order is safe to repeat.
 
 mod approve;
+mod consent;
 mod exclude;
 mod pause;
 mod restore;
+mod rotate;
 mod target;
 
 use std::collections::BTreeSet;
 
-pub use pause::{pause, resume};
+pub use consent::{Preview, warn_if_displaced};
 use saltward_base::{Kind, Result};
 use saltward_proto::{MinionId, PoolName};
+use target::selected;
 pub use target::unfinished;
 
-use crate::api::{Changes, Order, Selection};
+use crate::api::{Changes, Order};
 use crate::cluster;
 use crate::model::{Event, Incarnation, Rule};
 use crate::registry::{Context, Mark, Transaction};
@@ -21,7 +24,9 @@ use crate::views::pools;
 
 pub fn ids_for(cx: &Context, order: &Order) -> Result<BTreeSet<MinionId>> {
     let (ids, glob) = match order {
-        Order::ApproveMatching(glob) => {
+        Order::RetireMatching(glob) => return exclude::retirable(cx, glob),
+        Order::Rotate(order) | Order::CancelRotation(order) => return rotate::ids_for(cx, order),
+        Order::ApproveMatching(glob) | Order::DeclineMatching(glob) => {
             let held = cx.all_holds()?.into_iter().map(|hold| hold.minion);
             (held.chain(cx.ids_with_applicants()?).collect(), Some(glob))
         }
@@ -46,18 +51,33 @@ pub fn decide(tx: &Transaction, order: &Order, id: &MinionId, out: &mut Changes)
         Order::RestoreSince(order) => restore::if_lost(tx, order, id, out),
         Order::Decline(target) => exclude::decline(tx, target, out),
         Order::Retire(target) => exclude::retire(tx, target, out),
+        Order::DeclineMatching(_) => exclude::decline_all(tx, id, out),
+        Order::RetireMatching(_) => exclude::retire_unless_protected(tx, id, out),
         Order::Ban(target) if target.id == *id => return exclude::ban(tx, target, out),
         Order::Ban(target) => exclude::remove_if_banned(tx, id, &target.id, out),
         Order::Unban(target) => exclude::unban(tx, target, out),
         Order::Protect { protected, .. } => protect(tx, id, *protected, out),
         Order::Move { pool, .. } => move_to(tx, id, pool, out),
         Order::Resume => pause::confirm_vanished(tx, id, out),
-        Order::ForgetMaster(_) | Order::Pause => Ok(()),
+        Order::Rotate(order) => rotate::ask(tx, order, id, out),
+        Order::CancelRotation(_) => rotate::cancel(tx, id, out),
+        Order::ForgetMaster(_) | Order::Pause | Order::ResumePool(_) => Ok(()),
     }
     .map(|()| Vec::new())
 }
 
-/// What to tell the operator once every id has been dealt with.
+/// The part of an order that concerns no id. It comes once every id has been dealt with.
+pub fn conclude(tx: &mut Transaction, order: &Order, has_changed: bool, out: &mut Changes) -> Result<()> {
+    match order {
+        Order::ForgetMaster(name) => forget_master(tx, name, out),
+        Order::Pause => pause::pause(tx, out),
+        Order::Resume => pause::resume(tx, None, has_changed, out),
+        Order::ResumePool(pool) => pause::resume(tx, Some(pool), false, out),
+        _ => Ok(()),
+    }
+}
+
+/// What to tell the operator at the end.
 pub fn advice(cx: &Context, order: &Order, so_far: &Changes) -> Result<Option<String>> {
     Ok(match order {
         Order::Move { pool, .. } => pools::unconfigured(cx, pool),
@@ -66,22 +86,6 @@ pub fn advice(cx: &Context, order: &Order, so_far: &Changes) -> Result<Option<St
         }
         _ => None,
     })
-}
-
-/// Protection belongs to the id, so it outlives a key, and `or_protected` finds it with none there.
-fn selected(cx: &Context, selection: &Selection, or_protected: bool) -> Result<BTreeSet<MinionId>> {
-    let covers = |id: &&MinionId| match selection {
-        Selection::Id(selected) => selected == *id,
-        Selection::Match(glob) => glob.matches(id),
-    };
-    let protected = if or_protected { cx.protected_ids()? } else { Vec::new() };
-    let ids: BTreeSet<_> = cx.roster.members().keys().chain(&protected).filter(covers).cloned().collect();
-    let cause = match selection {
-        _ if !ids.is_empty() => return Ok(ids),
-        Selection::Id(id) => format!("{id} has no accepted key"),
-        Selection::Match(glob) => format!("no accepted id matches {glob}"),
-    };
-    Err(Kind::Failed.because("not-found", cause).next("See what there is with: saltward list"))
 }
 
 fn protect(tx: &Transaction, id: &MinionId, protected: bool, out: &mut Changes) -> Result<()> {
@@ -110,7 +114,7 @@ fn move_to(tx: &Transaction, id: &MinionId, pool: &PoolName, out: &mut Changes) 
     Ok(())
 }
 
-pub fn forget_master(tx: &mut Transaction, name: &str, out: &mut Changes) -> Result<()> {
+fn forget_master(tx: &mut Transaction, name: &str, out: &mut Changes) -> Result<()> {
     let Some(master) = tx.masters().iter().find(|master| master.name == name).cloned() else {
         out.left(None, format!("there is no master called {name}"));
         return Ok(());

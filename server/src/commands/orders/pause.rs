@@ -1,14 +1,15 @@
 //! Stopping what the server does by itself, and letting it go on.
 
-use saltward_base::Result;
-use saltward_proto::MinionId;
+use saltward_base::{Result, text};
+use saltward_proto::{MinionId, PoolName};
 use saltward_salt::Folder;
 
 use crate::api::Changes;
-use crate::commands::silence::PingState;
 use crate::keys::lifecycle;
 use crate::model::{Ending, Event};
-use crate::registry::{Change, Mark, Transaction};
+use crate::policy::silence;
+use crate::registry::{Change, Context, Mark, Transaction};
+use crate::views::pools;
 
 pub fn pause(tx: &Transaction, out: &mut Changes) -> Result<()> {
     if tx.mark(Mark::Paused)?.is_some() {
@@ -34,16 +35,64 @@ pub fn confirm_vanished(tx: &Transaction, id: &MinionId, out: &mut Changes) -> R
     end(tx, holder, Ending::Vanished, "its key vanished with many others, and an operator confirmed that")
 }
 
-/// Lifts a pause and the brakes.
-pub fn resume(tx: &Transaction, pings: &mut PingState, had_vanished: bool, out: &mut Changes) -> Result<()> {
-    if pings.check_brakes(tx)? {
-        tx.set_mark(Mark::Resumed)?;
-    } else if !had_vanished && tx.halt()?.is_none() {
-        out.left(None, "nothing was paused");
+/// Lifts a pause and every brake, or the brake of `only` one pool.
+pub fn resume(
+    tx: &Transaction,
+    only: Option<&PoolName>,
+    had_vanished: bool,
+    out: &mut Changes,
+) -> Result<()> {
+    let mut brakes = pools::brakes(tx)?;
+    brakes.retain(|pool, _| only.is_none_or(|only| only == pool));
+    let mut lifted: Vec<_> = brakes
+        .iter()
+        .map(|(pool, fallen)| format!("the brake of pool {pool}, where {fallen} fell silent"))
+        .collect();
+    if !brakes.is_empty() {
+        tx.set_mark(Mark::Resumed(only))?;
+    }
+    if only.is_none() && tx.mark(Mark::Paused)?.is_some() {
+        lifted.push("the operator's pause".into());
+        tx.clear_mark(Mark::Paused)?;
+    }
+    lifted.extend(had_vanished.then(|| "the pause for vanished keys".into()));
+    if lifted.is_empty() {
+        out.left(
+            None,
+            only.map_or("nothing was paused".into(), |pool| format!("pool {pool} has no brake on")),
+        );
         return Ok(());
     }
-    tx.clear_mark(Mark::Paused)?;
-    let message = "resumed: retirement, replacement and repair go on";
-    out.did(None, message);
+    let outlook = match only {
+        Some(_) if tx.halt()?.is_some() => {
+            "saltward is still paused, so no key goes until: saltward resume".into()
+        }
+        _ => outlook(tx, only),
+    };
+    let message = format!("resumed: lifted {}; {outlook}", lifted.join(", and "));
+    out.did(None, &message);
     tx.log(Event::Resumed, None, None, message).map(drop)
+}
+
+/// How many keys their pools' `retire-after` will take.
+fn outlook(cx: &Context, only: Option<&PoolName>) -> String {
+    let (findings, members) = (cx.findings(), cx.roster.members());
+    let silent = members.iter().filter(|(id, it)| {
+        only.is_none_or(|only| *only == it.pool)
+            && silence::may_become_due(&it.record, &cx.settings.pool(&it.pool), cx.now.listened)
+            && !findings.vanished.contains(id)
+    });
+    let (now, later): (Vec<_>, Vec<_>) =
+        silent.partition(|(_, it)| silence::is_due(&it.record, &cx.settings.pool(&it.pool), cx.listening()));
+    let first = match now.len() {
+        0 => "no key will now be retired".into(),
+        due => {
+            let (keys, ids) = (text::count(due, "key"), text::first_few(now.iter().map(|(id, _)| id)));
+            format!("{keys} will now be retired, unless a last ping is answered: {ids}")
+        }
+    };
+    if later.is_empty() {
+        return first;
+    }
+    format!("{first}; {} will be once retire-after has passed", text::count(later.len(), "silent key"))
 }

@@ -1,10 +1,12 @@
-//! Finding the key that an order means.
+//! Finding the ids and the key that an order means.
+
+use std::collections::BTreeSet;
 
 use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyText};
 
-use crate::api::Target;
+use crate::api::{Selection, Target};
 use crate::registry::Context;
 
 /// The folders of keys that have asked and were not let in.
@@ -56,6 +58,19 @@ pub fn applicants(cx: &Context, id: &MinionId) -> Result<Vec<KeyText>> {
 pub fn unfinished(cx: &Context, has_holder: bool) -> Result<Vec<MinionId>> {
     let owed = cx.ids_with_work()?.into_iter();
     Ok(owed.filter(|id| cx.roster.members().contains_key(id) == has_holder).collect())
+}
+
+/// Protection belongs to the id, so it outlives a key, and `or_protected` finds it with none there.
+pub fn selected(cx: &Context, selection: &Selection, or_protected: bool) -> Result<BTreeSet<MinionId>> {
+    let covers = |id: &&MinionId| selection.covers(id);
+    let protected = if or_protected { cx.protected_ids()? } else { Vec::new() };
+    let ids: BTreeSet<_> = cx.roster.members().keys().chain(&protected).filter(covers).cloned().collect();
+    let cause = match selection {
+        _ if !ids.is_empty() => return Ok(ids),
+        Selection::Id(id) => format!("{id} has no accepted key"),
+        Selection::Match(glob) => format!("no accepted id matches {glob}"),
+    };
+    Err(Kind::Failed.because("not-found", cause).next("See what there is with: saltward list"))
 }
 
 pub fn not_found(Target { id, fingerprint }: &Target, what: &str) -> Failure {

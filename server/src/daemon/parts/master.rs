@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use saltward_base::{Errands, Result, lock};
 use saltward_proto::MinionId;
 use saltward_proto::pace::Backoff;
-use saltward_salt::{Dropfile, KeyStore, MasterConfig};
+use saltward_salt::{Commands, Dropfile, KeyStore, MasterConfig};
+use tokio::sync::watch;
+use tokio::time::timeout;
 
 use crate::model::MasterState;
 
@@ -35,6 +37,12 @@ pub struct SaltMaster {
     pki_folder: Errands,
     key_store: Errands,
     cache_folder: Errands,
+    minion_cache: Errands,
+    job_cache: Errands,
+    /// Whether its cache has been gone over since this server started.
+    pub surveyed: watch::Sender<bool>,
+    /// Such as 3008, with the connection during which it was asked.
+    version: Mutex<Option<(Option<Connection>, Option<u32>)>>,
 }
 
 impl SaltMaster {
@@ -48,6 +56,10 @@ impl SaltMaster {
             pki_folder: Errands::new("the master's pki_dir", FILE_PATIENCE),
             key_store: Errands::new("Salt's key store", 6 * FILE_PATIENCE),
             cache_folder: Errands::new("Salt's cache folder", FILE_PATIENCE),
+            minion_cache: Errands::new("Salt's cache folder", 6 * FILE_PATIENCE),
+            job_cache: Errands::new("Salt's job cache", 60 * FILE_PATIENCE),
+            surveyed: watch::Sender::default(),
+            version: Mutex::default(),
         }
     }
 
@@ -104,6 +116,29 @@ impl SaltMaster {
     pub async fn ids_in_store(&self) -> Result<BTreeSet<MinionId>> {
         let config = self.config.clone();
         self.key_store.run(move || KeyStore::of(&config)?.ids()).await
+    }
+
+    pub async fn in_minion_cache<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&MasterConfig, &KeyStore) -> T + Send + 'static,
+    ) -> Result<T> {
+        let config = self.config.clone();
+        self.minion_cache.run(move || Ok(read(&config, &KeyStore::of(&config)?))).await
+    }
+
+    pub async fn in_job_cache<T: Send + 'static>(&self, read: fn(&MasterConfig) -> T) -> Result<T> {
+        let config = self.config.clone();
+        self.job_cache.run(move || Ok(read(&config))).await
+    }
+
+    /// Asking takes a second, so the answer is kept until the master restarts.
+    pub async fn major_version(&self, commands: Commands<'_>) -> Option<u32> {
+        let connection = self.connection();
+        if let Some((_, version)) = lock(&self.version).filter(|(known, _)| *known == connection) {
+            return version;
+        }
+        let version = timeout(FILE_PATIENCE, commands.major_version()).await.ok()?.ok();
+        lock(&self.version).insert((connection, version)).1
     }
 
     pub async fn with_dropfile<T: Send + 'static>(

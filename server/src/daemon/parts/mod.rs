@@ -3,8 +3,10 @@
 pub mod clock;
 pub mod counters;
 pub mod deployment;
+pub mod invitations;
 pub mod master;
 pub mod outbox;
+pub mod previews;
 pub mod progress;
 pub mod readers;
 pub mod troubles;

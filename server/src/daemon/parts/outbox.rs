@@ -12,7 +12,7 @@ use saltward_proto::MinionId;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use crate::model::{Announcement, Event};
+use crate::model::Announcement;
 
 /// A turn that has more to announce than this was bulk work.
 const MOST_PROMPT: usize = 8;
@@ -103,7 +103,7 @@ fn id_of(announcement: &Announcement) -> Option<&MinionId> {
 }
 
 fn is_strangers(announcement: &Announcement) -> bool {
-    matches!(announcement, Announcement::Logged(entry) if [Event::Held, Event::Waiting, Event::Refused].contains(&entry.event))
+    matches!(announcement, Announcement::Logged(entry) if entry.event.is_from_strangers())
 }
 
 #[cfg(test)]

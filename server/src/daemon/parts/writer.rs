@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use saltward_base::span::Span;
 use saltward_base::{Failure, Kind, Result, lock};
+use saltward_proto::MinionId;
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio::time::{sleep, timeout};
 
@@ -157,12 +158,24 @@ impl Writer {
     pub async fn in_batches<I: Send + 'static, T: 'static>(
         self: &Arc<Self>,
         items: Vec<I>,
-        work: fn(&mut Guardian, &[I]) -> Result<T>,
+        work: impl Fn(&mut Guardian, &[I]) -> Result<T> + Clone + Send + 'static,
     ) -> Result<()> {
         let step = move |items: &mut std::vec::IntoIter<I>, guardian: &mut Guardian, batch| {
             work(guardian, &items.take(batch).collect::<Vec<_>>()).map(|_| Next::turn_if(items.len() > 0))
         };
         if items.is_empty() { Ok(()) } else { self.in_turns(items.into_iter(), step).await?.1 }
+    }
+
+    /// The same, where each batch is one transaction.
+    pub async fn for_each_id(
+        self: &Arc<Self>,
+        ids: Vec<MinionId>,
+        work: fn(&Transaction, &MinionId) -> Result<()>,
+    ) -> Result<()> {
+        self.in_batches(ids, move |guardian, some| {
+            guardian.transact(|tx| some.iter().try_for_each(|id| work(tx, id)))
+        })
+        .await
     }
 
     pub async fn finish_owed_work(self: Arc<Self>) -> Result<()> {

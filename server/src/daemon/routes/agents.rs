@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use saltward_base::{Kind, Result};
 use saltward_proto::messages::{
-    BindTokens, BoundTokens, Enroll, Enrolment, Grant, Granted, Heartbeat, Leave, Master, Outcome, Pulse,
+    BindTokens, BoundTokens, Enroll, Enrolment, FullHeartbeat, Grant, Granted, Leave, Master, Outcome, Pulse,
     Retire, Retired, SignIn, Terms, Verified, Verify,
 };
 use saltward_proto::pace::Backoff;
@@ -114,7 +114,7 @@ async fn decide_enrolment(port: &Port, peer: &Peer, request: Enroll) -> Result<A
     let endorsed_by =
         endorsement.and_then(|it| it.signer(&id, proved, &port.server.deployment().contact.pins));
     let (source, own) = (peer.address.map(network_of), (id.clone(), key.clone()));
-    let request = Request { id, key, secret, endorsed_by, run, is_repeat, source };
+    let request = Request { id, key, secret, endorsed_by, run, is_repeat, source, address: peer.address };
     // A machine can rotate its key, or ask again, as often as it likes.
     let is_of_use = |it: &Answer| {
         it.outcome.is_enrolled() && !matches!(it.outcome, Outcome::Unchanged | Outcome::Rotated)
@@ -151,16 +151,21 @@ async fn await_other_masters(server: &Arc<Server>, id: MinionId) -> Option<Strin
     }
 }
 
-async fn heartbeat(port: Arc<Port>, peer: Peer, beat: Heartbeat) -> Result<Pulse> {
+async fn heartbeat(port: Arc<Port>, peer: Peer, full: FullHeartbeat) -> Result<Pulse> {
     let server = &port.server;
-    let (interval, deployment) = (server.settings().heartbeat.0, server.deployment());
-    let heard = server.roster.heartbeat(proved_key(&peer)?, &beat, interval, server.writer.now());
+    let (settings, deployment, now) = (server.settings(), server.deployment(), server.writer.now());
+    let (key, interval) = (proved_key(&peer)?, settings.heartbeat.0);
+    let heard = server.roster.heartbeat(key, peer.address, &full, interval, now);
+    let rotate = heard.and(full.beat.run).is_some()
+        && server.invitations.is_turn_of(key, &full, settings.key_rotations_per_minute, now.listened);
     server.writer.counters.heartbeats.inc();
     Ok(Pulse {
         enrolled: heard.is_some(),
         interval_ms: millis(interval),
         restart_minion: heard.is_some_and(|heard| heard.restart_minion),
         master_key: heard.and(deployment.master_key),
+        minion_down: heard.is_some_and(|heard| heard.minion_down),
+        rotate,
         contact: deployment.contact.clone(),
     })
 }

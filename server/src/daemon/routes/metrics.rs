@@ -33,6 +33,8 @@ async fn render(server: &Arc<Server>) -> Result<String> {
     for (state, &count) in &status.counts {
         keys.get_or_create(&[("state", text::name_of(state))]).set(count.try_into().unwrap_or(i64::MAX));
     }
+    let down = status.problems.iter().filter(|problem| problem.code == "minion-down");
+    let down: usize = down.map(|problem| problem.ids.len()).sum();
     for problem in status.problems {
         problems.get_or_create(&[("code", problem.code)]).inc();
     }
@@ -47,6 +49,16 @@ async fn render(server: &Arc<Server>) -> Result<String> {
         ("aes_rotation_owed", "1 while a removed key can still read broadcasts", status.aes_rotation_owed),
     ] {
         registry.register(name, help, ConstGauge::new(i64::from(is_set)));
+    }
+    for (name, help, count) in [
+        ("minions_down", "Minions that have stopped, while their agents heartbeat", down),
+        (
+            "key_rotations_owed",
+            "Machines that have yet to make the new key they were asked for",
+            status.key_rotations_owed,
+        ),
+    ] {
+        registry.register(name, help, ConstGauge::new(i64::try_from(count).unwrap_or(i64::MAX)));
     }
     registry.register("heartbeats", "Heartbeats received", heartbeats.clone());
     registry.register("enrolments", "Enrolments answered, by outcome", enrolments.clone());

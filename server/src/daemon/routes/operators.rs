@@ -14,7 +14,7 @@ use crate::commands::tokens;
 use crate::daemon::net::http::{Peer, Routes, refusal};
 use crate::daemon::parts::writer::{STUCK, until_settled};
 use crate::daemon::server::Server;
-use crate::daemon::tasks::{jobs, peers};
+use crate::daemon::tasks::{jobs, key_rotation, peers, survey};
 use crate::guardian::{Guardian, SETTLE_PATIENCE};
 use crate::registry::{DOWN, Transaction};
 use crate::state_dir::StateDir;
@@ -34,10 +34,9 @@ pub fn routes(server: &Arc<Server>, state_dir: &Path) -> Router {
         .answer(|server, _, _: ListTokens| server.view(views::tokens::list))
         .answer(|server, _, _: ListMasters| server.view(views::masters::list))
         .answer(|server, _, _: ListClaimedTokens| server.view(|cx| cx.claimed_consul_tokens()))
-        .answer(|server, _, it: ReadLog| {
-            server.view(move |cx| cx.log_after(it.id.as_ref(), it.after, LOG_PAGE))
-        })
-        .answer(|server, _, filter: List| server.fresh_view(move |cx| views::list::keys(cx, &filter)))
+        .answer(|server, _, it: ReadLog| server.view(move |cx| cx.search_log(&it, cx.now, LOG_PAGE)))
+        .answer(list)
+        .answer(read_history)
         .answer(|server, _, _: ListPools| server.fresh_view(views::pools::list))
         .answer(|server, _, it: ListSshMembers| {
             server.fresh_view(move |cx| views::list::ssh_members(cx, it.pool))
@@ -47,6 +46,7 @@ pub fn routes(server: &Arc<Server>, state_dir: &Path) -> Router {
         .answer(get_identity)
         .answer(|server, peer, order| jobs::order(server, peer.name, order))
         .answer(|server, peer, prune| jobs::prune(server, peer.name, prune))
+        .answer(|server, _, it| key_rotation::progress(server, it))
         .answer(|server, _, _: GetProgress| async move { Ok(server.progress.step()) });
     let (server, folder) = (server.clone(), state_dir.to_owned());
     routes.finish().route(BACKUP_PATH, post(async move || back_up(&server, folder).await.map_err(refusal)))
@@ -66,6 +66,16 @@ async fn create_token(server: Arc<Server>, peer: Peer, request: CreateToken) -> 
     act(server, peer, |tx| tokens::create(tx, request, None, contact)).await
 }
 
+async fn list(server: Arc<Server>, _: Peer, filter: List) -> Result<Vec<KeyRow>> {
+    survey::await_first(&server).await;
+    server.fresh_view(move |cx| views::list::keys(cx, &filter)).await
+}
+
+async fn read_history(server: Arc<Server>, _: Peer, _: ReadHistory) -> Result<Option<String>> {
+    server.catch_up().await;
+    survey::read_history(&server).await.map(|()| views::evidence::no_history(&server.master.config))
+}
+
 /// It has the id's files read first, since a network file system gives no hints.
 async fn show(server: Arc<Server>, peer: Peer, Show { id }: Show) -> Result<Explanation> {
     let own = id.clone();
@@ -76,11 +86,17 @@ async fn show(server: Arc<Server>, peer: Peer, Show { id }: Show) -> Result<Expl
     };
     let settled = until_settled(SETTLE_PATIENCE, || server.writer.turn(settle.clone()));
     let was_read = server.writer.unless_hung(SETTLE_PATIENCE, settled).await.transpose()?.is_some();
-    server.view(move |cx| views::show::explain(cx, &id)).await.map_err(|failure| {
-        let cause =
-            "saltward does not know that id yet, and cannot look in Salt's key store while a write hangs";
-        let is_unsure = !was_read && failure.code == "not-found";
-        if is_unsure { Kind::Unreachable.because(STUCK, cause).next("Try again.") } else { failure }
+    survey::try_to_read(&server, &id).await;
+    let explanation =
+        server.clone().view(move |cx| views::show::explain(cx, &id)).await.map_err(|failure| {
+            let cause =
+                "saltward does not know that id yet, and cannot look in Salt's key store while a write hangs";
+            let is_unsure = !was_read && failure.code == "not-found";
+            if is_unsure { Kind::Unreachable.because(STUCK, cause).next("Try again.") } else { failure }
+        })?;
+    Ok(Explanation {
+        master_version: server.master.major_version(server.salt_commands()).await,
+        ..explanation
     })
 }
 

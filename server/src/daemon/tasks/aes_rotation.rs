@@ -33,7 +33,8 @@ pub async fn rotate_when_due(server: Arc<Server>) {
     loop {
         sleep(POLL).await;
         let shared = server.clone();
-        let due = move |cx: &Context| upkeep::aes_rotation_due(cx, shared.progress.has_jobs());
+        let more_will_go = move || shared.progress.has_jobs() || shared.invitations.is_under_way();
+        let due = move |cx: &Context| upkeep::aes_rotation_due(cx, more_will_go());
         let Ok(Some(covered)) = server.writer.look(due).await else { continue };
         let result = rotate(&server, covered, &mut master_id).await;
         if server.troubles.report("aes-rotation-stuck", result).is_none() {

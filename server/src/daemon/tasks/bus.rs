@@ -61,9 +61,18 @@ fn note(server: &Server, event: &Event) {
     if let Some(id) = tag.strip_prefix("syndic/").and_then(|rest| rest.split('/').next()?.parse().ok()) {
         server.roster.note_seen(&id, true, server.writer.now());
     }
-    let Some(id) = event.field("id").and_then(|id| id.parse::<MinionId>().ok()) else { return };
-    let Some(member) = server.roster.get(&id) else { return };
-    match (tag, event.field("pub").and_then(KeyText::found)) {
+    let id_in = |field| event.field(field).and_then(|id| id.parse::<MinionId>().ok());
+    if let Some(id) = id_in("Minion data cache refresh").filter(|id| server.roster.members().contains_key(id))
+    {
+        server.hints.add_cache(id);
+    }
+    let Some(id) = id_in("id") else { return };
+    let (member, key) = (server.roster.get(&id), event.field("pub").and_then(KeyText::found));
+    if let Some(key) = key.as_ref().filter(|_| tag == "salt/auth" && event.field("act") != Some("accept")) {
+        server.hints.add_sign_in(id.clone(), key.id());
+    }
+    let Some(member) = member else { return };
+    match (tag, key) {
         ("salt/auth", Some(key)) if key.id() == member.key => {
             server.roster.note_seen(&id, event.field("act") == Some("accept"), server.writer.now());
             if event.field("act") == Some("pend") {

@@ -185,6 +185,7 @@ impl History<'_> {
             Proof::Endorsement { by } => (None, Some(truth.keys[by].id())),
         };
         let ask = Request {
+            address: None,
             id: truth.id.clone(),
             key: truth.keys[key].clone(),
             secret,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use saltward_base::Result;
 use saltward_base::span::Span;
-use saltward_proto::messages::{Heartbeat, Outcome};
+use saltward_proto::messages::{FullHeartbeat, Heartbeat, Outcome};
 use saltward_proto::{Contact, KeyId, MinionId, Secret, Token};
 use saltward_salt::{Folder, KeyStore, KeyText, MasterConfig};
 use tempfile::TempDir;
@@ -133,6 +133,8 @@ impl World {
             glob: None,
             exclude: Vec::new(),
             pool: None,
+            history: false,
+            folders: Vec::new(),
             yes: true,
         };
         let plan = prune::plan(self.cx(), &prune)?;
@@ -197,14 +199,24 @@ impl World {
 
     pub fn asking(id: &MinionId, key: &KeyText, secret: Option<&Secret>) -> Request {
         let (id, key, secret) = (id.clone(), key.clone(), secret.cloned());
-        Request { id, key, secret, endorsed_by: None, run: Some(1), is_repeat: false, source: None }
+        Request {
+            id,
+            key,
+            secret,
+            endorsed_by: None,
+            run: Some(1),
+            is_repeat: false,
+            source: None,
+            address: None,
+        }
     }
 
     /// Says whether the key is enrolled.
     pub fn heartbeat(&mut self, id: &MinionId, key: &KeyText) -> bool {
         let beat = Heartbeat { id: id.clone(), run: Some(1), key_on_disk: Some(key.id()) };
-        let cx = self.cx();
-        cx.roster.heartbeat(key.id(), &beat, cx.settings.heartbeat.0, cx.now).is_some()
+        let (beat, cx) =
+            (FullHeartbeat { beat, minion_runs: None, rotation: None, rotation_fault: None }, self.cx());
+        cx.roster.heartbeat(key.id(), None, &beat, cx.settings.heartbeat.0, cx.now).is_some()
     }
 
     pub fn file(&self, folder: Folder, id: &MinionId) -> Option<KeyId> {

@@ -33,6 +33,10 @@ impl Observer {
             return later(change);
         }
         let seen = save_files(tx, id, files)?;
+        // What a first start finds may be years old.
+        if !(change.unwatched && seen.is_empty()) {
+            log_denial(tx, id, &seen, files)?;
+        }
         if seen.has(Rejected) != files.has(Rejected) {
             tx.note(Change::FilesChanged(id.clone(), Work::reject(files.has(Rejected))));
         }
@@ -91,7 +95,23 @@ impl Observer {
 /// Returns what they were before.
 fn save_files(tx: &Transaction, id: &MinionId, files: &KeyFiles) -> Result<KeyFiles> {
     let seen = tx.seen(id)?;
-    if seen == *files { Ok(seen) } else { tx.save_seen(id, files).map(|()| seen) }
+    if seen != *files || tx.has_newer_files(id, &tx.key_store)? {
+        tx.save_seen(id, files)?;
+    }
+    Ok(seen)
+}
+
+/// A rebuild with no agent ends like this, and Salt tells nobody who is not watching its bus.
+fn log_denial(tx: &Transaction, id: &MinionId, seen: &KeyFiles, files: &KeyFiles) -> Result<()> {
+    let is_news = |key: &&KeyText| seen.key(Denied).map(KeyText::id) != Some(key.id());
+    match files.key(Denied).filter(is_news).zip(files.key(Accepted)) {
+        Some((denied, accepted)) if denied.id() != accepted.id() => {
+            let message =
+                format!("Salt denied a machine with this key, since it accepts {}", tx.short(accepted));
+            tx.log(Event::Denied, Some(id), Some(denied), message).map(drop)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A store that disagrees is not believed, and only a banned key is taken out of it.

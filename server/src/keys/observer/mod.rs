@@ -188,6 +188,9 @@ impl Observer {
     pub fn react(&mut self, touched: &Touched, now: ListenTime) {
         for change in &touched.changes {
             match change {
+                Change::Began { new, .. } if new.machine.was_found => {
+                    self.hints.add_cache(new.minion.clone())
+                }
                 Change::ConfirmedGone(id) => self.forget(id),
                 // Should the ban's command be killed, this finishes it.
                 Change::SharesBannedKey(id) => self.look_again(id, now + SETTLE),

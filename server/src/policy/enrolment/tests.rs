@@ -53,6 +53,7 @@ fn free() -> Facts {
 fn silent_for(seconds: u64, change: impl FnOnce(&mut Holder)) -> Facts {
     let beat = ListenTime(NOW.0 - seconds * 1000);
     let incarnation = Incarnation {
+        machine: Default::default(),
         id: "i".into(),
         minion: "web1".parse().unwrap(),
         key: KeyText::stored(old_key(), ""),

@@ -19,6 +19,7 @@ use tokio_postgres::{AsyncMessage, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::engine::{Engine, Sharing};
+use super::schema::SCHEMA;
 use super::value::{FromValue, Row, Value};
 use crate::settings::database::{CONNECT_TIMEOUT, Database, explain_tls, misconfigured};
 
@@ -207,6 +208,14 @@ impl Sharing for Postgres {
             }
             Ok(session.leads)
         })
+    }
+
+    fn shut_out_older_servers(&self, table: &str) -> Result<()> {
+        self.run(&format!(
+            "{} CREATE OR REPLACE TRIGGER refuse_older_servers BEFORE INSERT OR UPDATE OR DELETE ON {table} \
+             EXECUTE FUNCTION refuse_older_servers({SCHEMA})",
+            include_str!("fence.sql")
+        ))
     }
 }
 

@@ -9,6 +9,7 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config, RowStream, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::registry::schema::SCHEMA;
 use crate::registry::value::{Row, Value};
 
 /// A server that is cut off or frozen loses its locks within seconds, so that the others can go on.
@@ -34,7 +35,7 @@ impl Session {
     pub async fn connect(config: &Config, tls: MakeRustlsConnect) -> Result<Self> {
         let (client, connection) = config.connect(tls).await?;
         tokio::spawn(connection);
-        client.batch_execute(&format!("{SETTINGS}; {END_EARLIER}")).await?;
+        client.batch_execute(&format!("SET saltward.schema = {SCHEMA}; {SETTINGS}; {END_EARLIER}")).await?;
         Ok(Self { client, statements: HashMap::new(), leads: false })
     }
 

@@ -1,0 +1,79 @@
+//! `saltward rotate`. The server does the work, and this only follows it.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::ArgGroup;
+use saltward_base::span::Span;
+use saltward_base::{Result, cli};
+use saltward_proto::{IdGlob, MinionId};
+use tokio::time::{Instant, sleep};
+
+use super::orders::{self, Care};
+use super::session::Session;
+use crate::api::{Changes, FollowRotation, Order, Rotate, RotationProgress, Selection};
+
+const POLL: Duration = Duration::from_millis(500);
+
+/// The least time between two lines of progress, and the most.
+const PROGRESS: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(30)];
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(group(ArgGroup::new("which").args(["id", "glob", "older_than"]).required(true).multiple(true)))]
+pub struct RotateArgs {
+    /// The minion's id, taken literally
+    #[arg(conflicts_with = "glob")]
+    id: Option<MinionId>,
+    /// Every accepted id that matches
+    #[arg(long = "match", value_name = "GLOB")]
+    glob: Option<IdGlob>,
+    /// Only keys that were accepted at least this long ago, such as 365d
+    #[arg(long, value_name = "TIME")]
+    older_than: Option<Span>,
+    /// Take back the request from those that have yet to rotate
+    #[arg(long)]
+    cancel: bool,
+    #[command(flatten)]
+    care: Care,
+}
+
+pub async fn run(session: &Session, args: RotateArgs) -> Result<ExitCode> {
+    let RotateArgs { id, glob, older_than, cancel, care } = args;
+    let rotate = Rotate { selection: id.map(Selection::Id).or(glob.map(Selection::Match)), older_than };
+    if cancel || care.dry_run {
+        return orders::run(
+            session,
+            if cancel { Order::CancelRotation } else { Order::Rotate }(rotate),
+            &care,
+        )
+        .await;
+    }
+    let asked = orders::give(session, Order::Rotate(rotate.clone()), &care).await?;
+    let mut report = follow(session, FollowRotation(rotate)).await?;
+    report.absorb(Changes { changed: Vec::new(), ..asked });
+    Ok(orders::report(session, &report, "", ""))
+}
+
+async fn follow(session: &Session, request: FollowRotation) -> Result<Changes> {
+    let (server, mut shown) = (session.server(), None::<(usize, Instant)>);
+    loop {
+        let began = Instant::now();
+        let (rotated, left) = match server.ask(&request).await {
+            Ok(RotationProgress::Ended(report)) => return Ok(report),
+            Ok(RotationProgress::UnderWay { rotated, left }) => (rotated, left),
+            Err(failure) => {
+                return Err(
+                    failure.next("The rotation goes on when the server can. To follow it, run this again.")
+                );
+            }
+        };
+        if shown.is_none() {
+            cli::note("Each agent takes its turn at a heartbeat. That goes on if you interrupt this.");
+        }
+        if shown.is_none_or(|(before, at)| at.elapsed() >= PROGRESS[usize::from(before == rotated)]) {
+            cli::note(format_args!("{rotated} of {} have rotated…", rotated + left));
+            shown = Some((rotated, Instant::now()));
+        }
+        sleep(POLL.max(10 * began.elapsed()).min(PROGRESS[1])).await;
+    }
+}

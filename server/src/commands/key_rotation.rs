@@ -1,0 +1,162 @@
+//! The machines that owe a new key: asking them, and what has come of it. Their agents hear of it in a heartbeat.
+
+use std::time::Duration;
+
+use saltward_base::span::Span;
+use saltward_base::{Kind, Result, text};
+use saltward_proto::{KeyId, MinionId};
+
+use crate::api::{Changes, Note, RotationProgress};
+use crate::model::{Event, KeyRotation, ListenTime};
+use crate::policy::key_rotation::{self, Unfit};
+use crate::registry::{Context, Transaction};
+use crate::roster::Member;
+use crate::views::key_rotations::{Stage, stage, why_unfit};
+
+/// How long the other servers get to learn of a batch, so that none has its master rotate in the middle of it.
+const HEAD_START: Duration = Duration::from_secs(3);
+
+/// A machine whose agent is to be asked.
+pub struct Owed {
+    pub id: MinionId,
+    pub key: KeyId,
+    pub asked_at: ListenTime,
+    pub has_failed: bool,
+}
+
+#[derive(Default)]
+pub struct Round {
+    pub owed: Vec<Owed>,
+    /// More old keys are about to go.
+    pub is_under_way: bool,
+}
+
+pub fn round(cx: &Context) -> Result<Round> {
+    let (mut round, is_halted) = (Round::default(), cx.halt()?.is_some());
+    for rotation in cx.key_rotations()?.into_iter().filter(|_| !is_halted) {
+        let (stage, KeyRotation { minion: id, asked_at, .. }) = (stage(cx, &rotation), rotation);
+        let Some(member) = cx.roster.get(&id).filter(|_| stage != Stage::Done) else { continue };
+        let (has_failed, is_early) =
+            (stage == Stage::Failed, cx.is_shared() && cx.now.listened - asked_at < HEAD_START);
+        round.is_under_way |= stage == Stage::Due;
+        if !is_early && (!has_failed || unfit(cx, &id, &member)?.is_none()) {
+            round.owed.push(Owed { id, key: member.key, asked_at, has_failed });
+        }
+    }
+    Ok(round)
+}
+
+pub(super) fn unfit(cx: &Context, id: &MinionId, member: &Member) -> Result<Option<Unfit>> {
+    let is_clone = member.record.life.is_clone(cx.now.listened);
+    Ok(key_rotation::unfit(member.record.managed, is_clone, cx.is_ambiguous(id, member.key)?))
+}
+
+/// `command` is `None` for a pool's own request.
+pub(super) fn ask(
+    tx: &Transaction,
+    id: &MinionId,
+    member: &Member,
+    command: Option<String>,
+    why: &str,
+) -> Result<()> {
+    let obstacle = unfit(tx, id, member)?.map(|unfit| why_unfit(unfit).to_owned());
+    let (minion, incarnation, asked_at) = (id.clone(), member.incarnation.clone(), tx.now.listened);
+    tx.save_key_rotation(&KeyRotation { minion, incarnation, command, asked_at, obstacle })?;
+    tx.log(Event::RotationAsked, Some(id), None, why).map(drop)
+}
+
+pub fn record_failure(tx: &Transaction, id: &MinionId, key: KeyId, cause: &str) -> Result<()> {
+    let member = tx.roster.get(id).filter(|member| member.key == key);
+    let rotation =
+        tx.key_rotation(id)?.filter(|it| member.is_some_and(|member| member.incarnation == it.incarnation));
+    let Some(rotation) = rotation else { return Ok(()) };
+    // An agent chooses the words, so only its first are logged.
+    if rotation.obstacle.is_none() {
+        tx.log(Event::RotationFailed, Some(id), None, cause)?;
+    }
+    tx.save_key_rotation(&KeyRotation { obstacle: Some(cause.to_owned()), ..rotation })
+}
+
+/// The ids for which [`follow_pool`] has something to do. One batch ends, with its AES rotation, before the next.
+pub fn out_of_step_with_pools(cx: &Context) -> Result<Vec<MinionId>> {
+    let rotations = cx.key_rotations()?;
+    let is_stale = |it: &&KeyRotation| it.command.is_none() && !is_still_due(cx, it);
+    let mut ids: Vec<_> = rotations.iter().filter(is_stale).map(|it| it.minion.clone()).collect();
+    let is_busy = rotations.iter().any(|it| stage(cx, it) == Stage::Due)
+        || super::upkeep::aes_rotation_due(cx, false)?.is_some();
+    if !is_busy {
+        let is_asked = |id: &MinionId, member: &Member| {
+            let place = rotations.binary_search_by(|it| it.minion.cmp(id));
+            place.is_ok_and(|place| rotations[place].incarnation == member.incarnation)
+        };
+        let members = cx.roster.members();
+        let due =
+            members.iter().filter(|(id, member)| outlived(cx, member).is_some() && !is_asked(id, member));
+        ids.extend(due.map(|(id, _)| id.clone()));
+    }
+    Ok(ids)
+}
+
+/// Asks for a new key if the pool's `rotate-after` says so, and takes that back if it no longer does.
+pub fn follow_pool(tx: &Transaction, id: &MinionId) -> Result<()> {
+    let (known, member) = (tx.key_rotation(id)?, tx.roster.get(id));
+    if known.as_ref().is_some_and(|it| it.command.is_none() && !is_still_due(tx, it)) {
+        return tx.drop_key_rotation(id);
+    }
+    let member = member.filter(|member| known.is_none_or(|it| it.incarnation != member.incarnation));
+    match member.and_then(|member| Some((outlived(tx, &member)?, member))) {
+        Some((limit, member)) => {
+            ask(tx, id, &member, None, &format!("its key is older than the {limit} of pool {}", member.pool))
+        }
+        None => Ok(()),
+    }
+}
+
+fn is_still_due(cx: &Context, rotation: &KeyRotation) -> bool {
+    let member = cx.roster.get(&rotation.minion).filter(|member| member.incarnation == rotation.incarnation);
+    member.is_some_and(|member| outlived(cx, &member).is_some())
+}
+
+/// Its pool's `rotate-after`, if its key is older.
+fn outlived(cx: &Context, member: &Member) -> Option<Span> {
+    let limit = cx.settings.pool(&member.pool).rotate_after.filter(|_| member.record.managed)?;
+    (cx.now.age_of(member.machine.accepted_at) >= limit).then_some(Span(limit))
+}
+
+pub fn progress(cx: &Context, command: &str) -> Result<RotationProgress> {
+    let mut rotations = cx.key_rotations()?;
+    rotations.retain(|it| it.command.as_deref() == Some(command));
+    let count = |wanted| rotations.iter().filter(|it| stage(cx, it) == wanted).count();
+    let (left, is_halted) = (count(Stage::Due), cx.halt()?.is_some());
+    if left > 0 && !is_halted {
+        return Ok(RotationProgress::UnderWay { rotated: count(Stage::Done), left });
+    }
+    let mut report = Changes::default();
+    for rotation in &rotations {
+        let id = Some(&rotation.minion);
+        let failed = |message| Note { id: id.cloned(), message };
+        match (stage(cx, rotation), cx.roster.get(&rotation.minion)) {
+            (Stage::Done, _) if cx.work(&rotation.minion)?.is_some() => {
+                report.failed.push(failed("its new key has yet to be written; see: saltward status".into()))
+            }
+            (Stage::Done, Some(member)) => {
+                report.did(id, format!("rotated to {}", member.fingerprint.short()))
+            }
+            (Stage::Failed, _) => report.failed.push(failed(rotation.obstacle.clone().unwrap_or_default())),
+            (Stage::Due, _) => report.left(id, "saltward is paused, so it rotates after: saltward resume"),
+            (Stage::Off, _) => report.left(id, "its agent is silent, so it rotates when it returns"),
+            _ => report.left(id, "its key has gone meanwhile"),
+        }
+    }
+    let cause = format!("{} could not make a new key", text::count(report.failed.len(), "machine"));
+    let next = "Each is tried again hourly, or when you run this again. To give up, add --cancel.";
+    report.error =
+        (!report.failed.is_empty()).then(|| Kind::Failed.because("cannot-rotate", cause).next(next));
+    Ok(RotationProgress::Ended(report))
+}
+
+/// Its rotation has been reported, so the same command would ask afresh.
+pub fn forget_if_done(tx: &Transaction, id: &MinionId) -> Result<()> {
+    let is_done = tx.key_rotation(id)?.is_some_and(|it| stage(tx, &it) == Stage::Done);
+    if is_done { tx.drop_key_rotation(id) } else { Ok(()) }
+}

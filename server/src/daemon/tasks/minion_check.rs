@@ -1,0 +1,30 @@
+//! Pinging the minions whose agents say that they have stopped, or are back.
+
+use std::sync::Arc;
+
+use saltward_base::Result;
+
+use super::pinger::{self, MOST_AT_ONCE};
+use crate::daemon::server::Server;
+use crate::model::MasterState;
+
+/// It takes the same ping as a retirement, which proves nothing while any master is down or has just started.
+pub async fn ping_when_due(server: Arc<Server>) -> Result<()> {
+    let (grace, now) = (server.settings().minion_grace.0, server.writer.now().listened);
+    let due: Vec<_> = {
+        let members = server.roster.members();
+        let due =
+            members.iter().filter(|(_, it)| it.recent.minion.is_due_for_ping(&it.record.life, grace, now));
+        due.map(|(id, _)| id.clone()).take(MOST_AT_ONCE).collect()
+    };
+    if due.is_empty() || server.master_state() != MasterState::Up {
+        return Ok(());
+    }
+    let pings = server.master.pings();
+    let ping = match pinger::last_ping(&server, due.clone()).await {
+        // Another master is away, or keys have vanished, and `status` says that already.
+        Err(_) if server.master.pings() == pings => return Ok(()),
+        ping => Arc::new(ping?),
+    };
+    server.writer.in_batches(due, move |guardian, ids| guardian.judge_minions(&ping, ids)).await
+}

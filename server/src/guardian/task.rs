@@ -1,0 +1,63 @@
+//! The kinds of work that a [`Job`](super::Job) does.
+
+use saltward_base::Result;
+use saltward_proto::MinionId;
+
+use crate::api::{Changes, Order, Prune};
+use crate::commands::silence::{LastPing, PingState};
+use crate::commands::{orders, prune};
+use crate::registry::Transaction;
+
+pub enum Task {
+    Order(Order),
+    Prune(Prune, LastPing),
+    /// A `prune` of keys that are not accepted.
+    PruneFiles(Prune),
+    /// What an earlier `prune` decided, and could not finish.
+    FinishPrune(Prune),
+    /// The timer's own retirement.
+    Expire(LastPing),
+}
+
+impl Task {
+    /// The one id that an order names.
+    pub(super) fn named(&self) -> Option<&MinionId> {
+        if let Self::Order(order) = self { order.target().map(|target| &target.id) } else { None }
+    }
+
+    /// It waits for nothing that concerns other ids.
+    pub(super) fn is_urgent(&self) -> bool {
+        matches!(self, Self::Order(Order::Ban(_) | Order::Retire(_) | Order::Pause))
+    }
+
+    pub(super) fn writes_files(&self) -> bool {
+        match self {
+            Self::Order(order) => order.changes_keys() && !matches!(order, Order::Rotate(_)),
+            _ => true,
+        }
+    }
+
+    /// Returns the further ids that it turns out to concern.
+    pub(super) fn decide(
+        &self,
+        tx: &Transaction,
+        pings: &mut PingState,
+        id: &MinionId,
+        out: &mut Changes,
+    ) -> Result<Vec<MinionId>> {
+        match self {
+            Self::Order(order) => {
+                let more = orders::decide(tx, order, id, out)?;
+                if self.writes_files() {
+                    orders::warn_if_displaced(tx, id, out)?;
+                }
+                return Ok(more);
+            }
+            Self::Prune(request, ping) => prune::decide(tx, request, ping, id, out)?,
+            Self::PruneFiles(request) => prune::clear_files(tx, request, id, out)?,
+            Self::FinishPrune(_) => {}
+            Self::Expire(ping) => pings.expire(tx, ping, id)?,
+        }
+        Ok(Vec::new())
+    }
+}

@@ -1,0 +1,133 @@
+//! Having machines make new keys: who can, whose turn it is, and when to give up.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use saltward_proto::messages::Rotation;
+
+use crate::model::ListenTime;
+
+/// For how long a command that is given again leaves alone what it has done.
+pub const RESUMABLE_FOR: Duration = Duration::from_secs(86_400);
+
+/// An agent that was asked and has done nothing is asked again after this long, and this many times in all.
+const REPEAT_AFTER: Duration = Duration::from_secs(15);
+const MOST_TRIES: u8 = 8;
+
+/// One that has failed gets another try this often.
+const RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// Heartbeats come unevenly, so turns that nobody took are kept for this long.
+const BURST: Duration = Duration::from_secs(5);
+
+/// Why a holder is not asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unfit {
+    NoAgent,
+    Clone,
+    SharedKey,
+}
+
+pub fn unfit(managed: bool, is_clone: bool, key_is_ambiguous: bool) -> Option<Unfit> {
+    let faults = [(Unfit::NoAgent, !managed), (Unfit::Clone, is_clone), (Unfit::SharedKey, key_is_ambiguous)];
+    faults.into_iter().find_map(|(unfit, applies)| applies.then_some(unfit))
+}
+
+/// How often one agent has been asked.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tries {
+    pub has_failed: bool,
+    last: Option<ListenTime>,
+    count: u8,
+}
+
+/// What to make of a heartbeat from an agent that owes a new key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Ask,
+    Wait,
+    AgentTooOld,
+    AgentDoesNothing,
+}
+
+impl Tries {
+    pub fn next(&self, agent: Option<Rotation>, now: ListenTime) -> Step {
+        let has_waited = |time| self.last.is_none_or(|last| now - last >= time);
+        match agent {
+            Some(Rotation::Ready) if self.has_failed && has_waited(RETRY_AFTER) => Step::Ask,
+            _ if self.has_failed => Step::Wait,
+            None => Step::AgentTooOld,
+            Some(Rotation::Ready) if !has_waited(REPEAT_AFTER) => Step::Wait,
+            Some(Rotation::Ready) if self.count < MOST_TRIES => Step::Ask,
+            Some(Rotation::Ready) => Step::AgentDoesNothing,
+            Some(Rotation::UnderWay | Rotation::Unknown) => Step::Wait,
+        }
+    }
+
+    pub fn note_asked(&mut self, now: ListenTime) {
+        (self.last, self.count) = (Some(now), self.count.saturating_add(1));
+    }
+}
+
+/// Spaces rotations out, since each restarts a minion.
+#[derive(Debug, Default)]
+pub struct Pace {
+    next: ListenTime,
+}
+
+impl Pace {
+    /// Says whether there was one to take.
+    pub fn take_turn(&mut self, per_minute: NonZeroU32, now: ListenTime) -> bool {
+        let is_free = self.next <= now + BURST;
+        if is_free {
+            self.next = self.next.max(now) + Duration::from_secs(60) / per_minute.get();
+        }
+        is_free
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(second: u64) -> ListenTime {
+        ListenTime(second * 1000)
+    }
+
+    /// What happens, and in which second, to an agent that says the same in each of two hours' heartbeats.
+    fn steps(agent: Option<Rotation>) -> Vec<(u64, Step)> {
+        let mut tries = Tries::default();
+        let mut step = |second| {
+            let step = tries.next(agent, at(second));
+            match step {
+                Step::Ask => tries.note_asked(at(second)),
+                Step::AgentTooOld | Step::AgentDoesNothing => tries.has_failed = true,
+                Step::Wait => return None,
+            }
+            Some((second, step))
+        };
+        (0..7200).filter_map(&mut step).collect()
+    }
+
+    #[test]
+    fn an_agent_that_does_nothing_is_given_up_and_then_asked_hourly() {
+        let mut expected: Vec<_> = (0..8).map(|number| (15 * number, Step::Ask)).collect();
+        expected.extend([(120, Step::AgentDoesNothing), (3705, Step::Ask)]);
+        assert_eq!(steps(Some(Rotation::Ready)), expected);
+    }
+
+    #[test]
+    fn an_old_agent_is_named_once_and_a_busy_one_is_left_alone() {
+        assert_eq!((steps(None), steps(Some(Rotation::UnderWay))), (vec![(0, Step::AgentTooOld)], vec![]));
+    }
+
+    #[test]
+    fn turns_keep_to_the_rate_after_a_short_burst() {
+        for (per_minute, expected) in [(60, [6, 1, 6]), (1, [1, 0, 1])] {
+            let (mut pace, rate) = (Pace::default(), NonZeroU32::new(per_minute).unwrap());
+            let turns =
+                [0, 1, 600].map(|second| (0..100).filter(|_| pace.take_turn(rate, at(second))).count());
+            assert_eq!(turns, expected);
+        }
+    }
+}

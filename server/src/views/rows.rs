@@ -1,0 +1,110 @@
+//! One row for each kind of key.
+
+use saltward_base::Result;
+use saltward_proto::MinionId;
+use saltward_salt::KeyText;
+
+use super::evidence;
+use crate::api::{Flag, KeyRow, State};
+use crate::model::{File, Hold, Incarnation, Liveness, MachineRecord, Rule, SeenFile};
+use crate::policy::history;
+use crate::registry::Context;
+use crate::roster::Member;
+
+/// What a holder's flags need beyond the roster.
+#[derive(Clone, Copy)]
+pub struct Standing {
+    pub file: File,
+    pub shares_key: bool,
+    pub owes_new_key: bool,
+}
+
+pub fn state_of(cx: &Context, member: &Member) -> State {
+    match &member.record {
+        record if !record.managed => State::Unmanaged,
+        record if record.life.is_beating(cx.now.listened) => State::Alive,
+        _ => State::Silent,
+    }
+}
+
+pub fn holder(cx: &Context, id: &MinionId, member: &Member, standing: Standing) -> KeyRow {
+    let (life, now) = (&member.record.life, cx.now.listened);
+    let flags = [
+        (Flag::Clone, life.is_clone(now)),
+        (Flag::SharedKey, standing.shares_key),
+        (Flag::Overwritten, member.unexplained || matches!(standing.file, File::Overwritten(_))),
+        (Flag::Protected, member.record.protected),
+        (Flag::AgentSilent, life.outlives_its_agent(now)),
+        (Flag::MinionDown, life.is_minion_down(now)),
+        (Flag::RotationOwed, standing.owes_new_key),
+        (Flag::Vanished, standing.file == File::Vanished),
+    ];
+    let flags = flags.into_iter().filter(|(_, applies)| *applies).map(|(flag, _)| flag).collect();
+    let (fingerprint, pool) = (Some(member.fingerprint.clone()), Some(member.pool.clone()));
+    let row = KeyRow { fingerprint, pool, flags, ..bare(cx, id, state_of(cx, member), None) };
+    with_machine(cx, row, life, &member.machine)
+}
+
+pub fn past(cx: &Context, old: &Incarnation, state: State) -> KeyRow {
+    let row = KeyRow { pool: Some(old.pool.clone()), ..bare(cx, &old.minion, state, Some(&old.key)) };
+    with_machine(cx, row, &old.life, &old.machine)
+}
+
+fn with_machine(cx: &Context, row: KeyRow, life: &Liveness, machine: &MachineRecord) -> KeyRow {
+    KeyRow {
+        last_seen: life.last_seen,
+        accepted_at: Some(machine.accepted_at),
+        last_seen_in_salt: cx.has_history(true).then(|| history::last_trace(machine)),
+        machine: evidence::facts(life, machine),
+        ..row
+    }
+}
+
+pub fn hold(cx: &Context, hold: &Hold) -> Result<KeyRow> {
+    let mut row = bare(cx, &hold.minion, State::Held, Some(&hold.key));
+    row.pool = cx.token(hold.token.as_deref())?.map(|token| token.pool);
+    row.flags.extend(hold.waiting.then_some(Flag::Waiting));
+    row.asked_at = Some(cx.now.when(hold.first_asked));
+    row.machine.addresses.extend(hold.address());
+    Ok(row)
+}
+
+pub fn file(cx: &Context, file: &SeenFile) -> KeyRow {
+    let row = bare(cx, &file.minion, State::of(file.folder), file.key.as_ref());
+    KeyRow { last_seen: file.last_seen, asked_at: file.written_at, last_seen_in_salt: file.written_at, ..row }
+}
+
+pub fn holds_and_bans(cx: &Context) -> Result<Vec<KeyRow>> {
+    let mut rows = cx.all_holds()?.iter().map(|it| hold(cx, it)).collect::<Result<Vec<_>>>()?;
+    for rules in cx.all_rules()?.chunk_by(|a, b| a.0 == b.0) {
+        let (id, before) = (&rules[0].0, rows.len());
+        for (_, rule) in rules {
+            let Rule::BanKey(key) = *rule else { continue };
+            rows.push(match cx.incarnation(id, key)? {
+                Some(old) => past(cx, &old, State::Banned),
+                None => bare(cx, id, State::Banned, cx.archived(id)?.iter().find(|it| it.id() == key)),
+            });
+        }
+        if rows.len() == before && rules.iter().any(|(_, rule)| *rule == Rule::BanId) {
+            rows.push(bare(cx, id, State::Banned, None));
+        }
+    }
+    Ok(rows)
+}
+
+fn bare(cx: &Context, id: &MinionId, state: State, key: Option<&KeyText>) -> KeyRow {
+    let (id, fingerprint) = (id.clone(), key.map(|key| cx.fingerprint(key)));
+    let ([last_seen, accepted_at, asked_at, last_seen_in_salt], pool, flags, machine) = Default::default();
+    KeyRow {
+        id,
+        state,
+        fingerprint,
+        pool,
+        last_seen,
+        flags,
+        accepted_at,
+        asked_at,
+        last_seen_in_salt,
+        machine,
+    }
+}
