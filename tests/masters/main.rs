@@ -6,6 +6,7 @@ mod identity;
 mod joining;
 mod link;
 mod liveness;
+mod machines;
 mod pair;
 mod sign_in;
 mod spread;

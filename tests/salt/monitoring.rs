@@ -12,7 +12,7 @@ use serde_json::Value;
 
 /// The body of a reply, which must be a 200.
 #[track_caller]
-fn get(port: u16, path: &str) -> String {
+pub fn get(port: u16, path: &str) -> String {
     let mut stream = wait_for("the metrics port", || TcpStream::connect(("127.0.0.1", port)).ok());
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
     let mut reply = String::new();

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 #[track_caller]
 fn must<T>(path: &Path, result: io::Result<T>) -> T {
@@ -56,6 +57,14 @@ pub fn set_mode(path: &Path, mode: u32) {
 #[track_caller]
 pub fn remove(path: &Path) {
     must(path, if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
+}
+
+/// Has a file, or all that is in a folder, last written so many days ago.
+#[track_caller]
+pub fn backdate(path: &Path, days: u64) {
+    names(path).iter().for_each(|name| backdate(&path.join(name), days));
+    let time = SystemTime::now() - Duration::from_secs(days * 86_400 + 60);
+    must(path, fs::File::open(path).and_then(|file| file.set_modified(time)));
 }
 
 /// The names in a folder, sorted. A missing folder has none.

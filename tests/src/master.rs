@@ -167,6 +167,14 @@ impl Master {
         }
     }
 
+    /// The same for a key that was written so many days ago. It is old from the moment that it appears.
+    pub fn place_old(&self, folder: Folder, id: &str, public: &str, days: u64) {
+        let staged = self.root.join("staged.pub");
+        files::write(&staged, public);
+        files::backdate(&staged, days);
+        std::fs::rename(staged, self.folder(folder).join(id)).unwrap();
+    }
+
     pub fn bus(&self) -> Bus {
         Bus::listen(&self.root.join("var/run/salt/master/master_event_pub.ipc"))
     }

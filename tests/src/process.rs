@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -53,6 +54,12 @@ impl Process {
 
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
+    }
+
+    /// What it has printed so far.
+    pub fn stdout(&self) -> String {
+        // A file of its own, since the program shares the position of that one.
+        crate::files::read(format!("/proc/self/fd/{}", self.stdout.as_raw_fd()).as_ref())
     }
 
     /// Waits for the program to end by itself.

@@ -164,6 +164,22 @@ impl Server {
         run(&mut self.command(line)).noted()
     }
 
+    /// The same on a terminal of 80 columns by 24 rows. `answer` is a shell command whose output is typed into it.
+    pub fn start_on_terminal(&self, line: &str, answer: &str) -> Process {
+        let command = self.command(line);
+        let parts = std::iter::once(command.get_program()).chain(command.get_args());
+        let line = shlex::try_join(parts.map(|part| part.to_str().unwrap())).unwrap();
+        let script = format!(
+            r#"{{ {answer}; }} | script --quiet --return --command "stty cols 80 rows 24; $0" /dev/null"#
+        );
+        Process::start(self.sandbox.command("sh").args(["-c", &script, &line]).env("NO_COLOR", "1"))
+    }
+
+    #[track_caller]
+    pub fn on_terminal(&self, line: &str, answer: &str) -> Output {
+        self.start_on_terminal(line, &format!("echo {answer}")).finish().noted()
+    }
+
     /// Runs a command that must succeed, with `--json`. Fit for polling: it adds nothing to the test's output.
     #[track_caller]
     pub fn json(&self, line: &str) -> Value {

@@ -222,8 +222,9 @@ fn hold(tx: &Transaction, case: &Case, (reason, obstacle): Held, waiting: bool) 
         return Ok(Answer { retry_after, ..Answer::new(outcome, Some(obstacle.next(next))) });
     }
     let (source, origin) = (Some(tx.actor.clone()), old.map_or(Some(origin), |old| old.origin.clone()));
-    let (first_asked, new) = (case.claim.first_asked, Hold::new(id, key.clone(), reason, tx.now.listened));
-    let new = Hold { waiting, source, token, first_asked, origin, ..new };
+    let (first_asked, new) = (case.claim.first_asked, Hold::new(id, key.clone(), reason, tx.now));
+    let asked_at = old.map_or(new.asked_at, |old| old.asked_at);
+    let new = Hold { waiting, source, token, first_asked, asked_at, origin, ..new };
     match holds::update(old, &new) {
         Update::LogAndSave => {
             tx.log(event, Some(id), Some(key), &new.reason).and_then(|_| tx.save_hold(&new))?

@@ -149,11 +149,11 @@ fn save_ending(tx: &Transaction, old: Incarnation, how: Ending, seq: Seq) -> Res
 
 /// Puts the holder's key back. The key that was written over it becomes a hold, in case it was meant.
 pub fn repair(tx: &Transaction, holder: &Incarnation, found: Option<KeyText>) -> Result<()> {
-    let (id, now) = (&holder.minion, tx.now.listened);
+    let id = &holder.minion;
     if let Some(key) = found.filter(|key| key.id() != holder.key.id() && key.is_well_formed()) {
         let reason =
             format!("this key was written over the key of {id}, which is alive, and no machine has shown it");
-        tx.save_hold(&Hold::new(id, key, reason, now))?;
+        tx.save_hold(&Hold::new(id, key, reason, tx.now))?;
     }
     tx.log_for(holder, Event::Repaired, "its key is put back on the master")?;
     tx.owe(id, Work::ACCEPT)

@@ -222,15 +222,18 @@ pub struct Hold {
     pub token: Option<String>,
     pub first_asked: ListenTime,
     pub last_asked: ListenTime,
+    /// When it first asked, for people.
+    pub asked_at: Timestamp,
     /// Whose allowance it counts against.
     pub origin: Option<String>,
 }
 
 impl Hold {
     /// For a key that no machine has presented.
-    pub fn new(id: &MinionId, key: KeyText, reason: String, now: ListenTime) -> Self {
+    pub fn new(id: &MinionId, key: KeyText, reason: String, now: Now) -> Self {
         let (minion, [source, token, origin]) = (id.clone(), Default::default());
-        Self { minion, key, waiting: false, reason, source, token, first_asked: now, last_asked: now, origin }
+        let (first_asked, last_asked, asked_at) = (now.listened, now.listened, now.wall);
+        Self { minion, key, waiting: false, reason, source, token, first_asked, last_asked, asked_at, origin }
     }
 
     /// The last word of its `source`.

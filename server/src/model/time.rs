@@ -42,11 +42,6 @@ impl Now {
         self.wall.duration_since(time).try_into().unwrap_or_default()
     }
 
-    /// Too late by as long as no server has listened since.
-    pub fn when(self, time: ListenTime) -> Timestamp {
-        self.before(Duration::from_secs((self.listened - time).as_secs())).wall
-    }
-
     pub fn after(self, duration: Duration) -> Self {
         Self {
             wall: self.wall.checked_add(duration).unwrap_or(Timestamp::MAX),

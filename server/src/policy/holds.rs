@@ -78,7 +78,12 @@ mod tests {
 
     #[test]
     fn a_hold_is_logged_when_it_changes_and_saved_again_after_ten_minutes() {
-        let old = Hold::new(&id("web1"), key(0), "it is new".into(), NOW);
+        let old = Hold::new(
+            &id("web1"),
+            key(0),
+            "it is new".into(),
+            crate::model::Now { listened: NOW, ..Default::default() },
+        );
         let after = |seconds| Hold { last_asked: NOW + Duration::from_secs(seconds), ..old.clone() };
         for (old, new, expected) in [
             (None, after(0), Update::LogAndSave),

@@ -14,6 +14,9 @@ pub const RESUMABLE_FOR: Duration = Duration::from_secs(86_400);
 const REPEAT_AFTER: Duration = Duration::from_secs(15);
 const MOST_TRIES: u8 = 8;
 
+/// The batch's AES rotation waits for an agent that says that it is at work, but no longer than this.
+const LONGEST_WORK: Duration = Duration::from_secs(900);
+
 /// One that has failed gets another try this often.
 const RETRY_AFTER: Duration = Duration::from_secs(3600);
 
@@ -51,7 +54,11 @@ pub enum Step {
 }
 
 impl Tries {
-    pub fn next(&self, agent: Option<Rotation>, now: ListenTime) -> Step {
+    pub fn next(&mut self, agent: Option<Rotation>, now: ListenTime) -> Step {
+        if agent.is_some_and(|agent| agent != Rotation::Ready) {
+            // Another server may have asked it.
+            self.last.get_or_insert(now);
+        }
         let has_waited = |time| self.last.is_none_or(|last| now - last >= time);
         match agent {
             Some(Rotation::Ready) if self.has_failed && has_waited(RETRY_AFTER) => Step::Ask,
@@ -60,7 +67,8 @@ impl Tries {
             Some(Rotation::Ready) if !has_waited(REPEAT_AFTER) => Step::Wait,
             Some(Rotation::Ready) if self.count < MOST_TRIES => Step::Ask,
             Some(Rotation::Ready) => Step::AgentDoesNothing,
-            Some(Rotation::UnderWay | Rotation::Unknown) => Step::Wait,
+            Some(_) if has_waited(LONGEST_WORK) => Step::AgentDoesNothing,
+            Some(_) => Step::Wait,
         }
     }
 
@@ -117,8 +125,9 @@ mod tests {
     }
 
     #[test]
-    fn an_old_agent_is_named_once_and_a_busy_one_is_left_alone() {
-        assert_eq!((steps(None), steps(Some(Rotation::UnderWay))), (vec![(0, Step::AgentTooOld)], vec![]));
+    fn an_old_agent_is_named_at_once_and_a_busy_one_after_a_quarter_of_an_hour() {
+        assert_eq!(steps(None), [(0, Step::AgentTooOld)]);
+        assert_eq!(steps(Some(Rotation::UnderWay)), [(900, Step::AgentDoesNothing)]);
     }
 
     #[test]

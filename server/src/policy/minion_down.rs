@@ -40,7 +40,7 @@ impl Watch {
         };
         life.is_beating(now)
             && match self.runs {
-                _ if is_down && self.stirred_at > checked_at => now - checked_at >= PAUSES[0],
+                _ if is_down && self.stirred_at > checked_at && now - checked_at >= grace => true,
                 Some((true, since)) => is_down && has_paused(since),
                 Some((false, since)) => !is_down && self.is_missing(life, grace, now) && has_paused(since),
                 None => false,

@@ -18,6 +18,13 @@ ALTER TABLE seen ADD COLUMN seen_at BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE seen ADD COLUMN last_seen BIGINT;
 UPDATE seen SET seen_at = coalesce((SELECT watch FROM marks WHERE name = 'watch'), 0) WHERE folder <> 'accepted';
 
+ALTER TABLE holds ADD COLUMN asked_at BIGINT NOT NULL DEFAULT 0;
+UPDATE holds SET asked_at = coalesce(
+    (SELECT max(time) FROM log WHERE log.minion = holds.minion AND event IN ('waiting', 'held', 'repaired')),
+    (SELECT time FROM log ORDER BY seq DESC LIMIT 1),
+    0
+);
+
 ALTER TABLE log ADD COLUMN reason TEXT;
 DROP INDEX log_of_strangers;
 CREATE INDEX log_of_strangers ON log (seq) WHERE event IN ('waiting', 'held', 'refused', 'denied');

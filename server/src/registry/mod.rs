@@ -25,6 +25,7 @@ mod liveness;
 mod log;
 mod marks;
 mod masters;
+mod migrations;
 mod postgres;
 mod rules;
 mod schema;

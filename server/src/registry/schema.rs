@@ -1,15 +1,10 @@
-//! Versions of the schema. A released migration is never edited; a change is a new one.
+//! Bringing a registry to the schema of this version.
 
 use saltward_base::{Kind, Result};
 
 use super::Registry;
+use super::migrations::{MIGRATIONS, SCHEMA};
 use super::sqlite::Sqlite;
-
-const MIGRATIONS: &[&str] =
-    &[include_str!("001_initial.sql"), include_str!("002_flat_costs.sql"), include_str!("003_machines.sql")];
-
-/// The version that this program writes.
-pub(super) const SCHEMA: u64 = MIGRATIONS.len() as u64;
 
 impl Registry {
     /// Makes every migration that is missing, or none. What it was before is kept first, where the engine can.

@@ -188,7 +188,12 @@ fn holds_rules_and_the_log_are_kept(registry: &mut Transaction) -> Result<()> {
     let web1 = id("web1");
     for number in 1..=7 {
         let at = ListenTime(number);
-        registry.save_hold(&Hold::new(&web1, key(number as usize), String::new(), at))?;
+        registry.save_hold(&Hold::new(
+            &web1,
+            key(number as usize),
+            String::new(),
+            Now { listened: at, ..Now::default() },
+        ))?;
         registry.log(Event::Held, Some(&web1), None, "\0")?;
     }
     let counts = registry.count_holds(&web1, "nobody")?;

@@ -158,7 +158,8 @@ record!(AesRotations: owed in "rotations_owed", urgent in "rotations_urgent", do
     done_at in "rotated_at");
 record!(End: how in "ending", seq in "ended", at in "ended_at");
 record!(Entry: seq, time, id in "minion", event, fingerprint, actor, message, reason);
-record!(Hold: minion, key in "key_id, key_text", waiting, reason, source, token, first_asked, last_asked, origin);
+record!(Hold: minion, key in "key_id, key_text", waiting, reason, source, token, first_asked, last_asked, asked_at,
+    origin);
 record!(Incarnation: id, minion, key in "key_id, key_text", pool, token, managed, unexplained, began, since,
     life in Liveness::columns(), machine in MachineRecord::columns(), end in End::columns());
 record!(KeyRotation: minion, incarnation, command, asked_at, obstacle);

@@ -68,7 +68,7 @@ pub fn of_applicant(cx: &Context, id: &MinionId, key: &KeyText) -> Result<String
         .find(|file| file.key.as_ref().map(KeyText::id) == Some(key.id()));
     Ok(match (file, cx.hold(id, key.id())?) {
         (Some(file), _) => format!("; it {}", of_file(cx.now, &file)),
-        (_, Some(hold)) => format!("; it was held {}", ago(cx.now, cx.now.when(hold.first_asked))),
+        (_, Some(hold)) => format!("; it was held {}", ago(cx.now, hold.asked_at)),
         _ => String::new(),
     })
 }

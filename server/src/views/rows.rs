@@ -64,7 +64,7 @@ pub fn hold(cx: &Context, hold: &Hold) -> Result<KeyRow> {
     let mut row = bare(cx, &hold.minion, State::Held, Some(&hold.key));
     row.pool = cx.token(hold.token.as_deref())?.map(|token| token.pool);
     row.flags.extend(hold.waiting.then_some(Flag::Waiting));
-    row.asked_at = Some(cx.now.when(hold.first_asked));
+    row.asked_at = Some(hold.asked_at);
     row.machine.addresses.extend(hold.address());
     Ok(row)
 }

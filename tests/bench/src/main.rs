@@ -4,6 +4,7 @@ mod bulk;
 mod churn;
 mod commands;
 mod consul;
+mod facts;
 mod fleet;
 mod heartbeat;
 mod keys;
@@ -18,9 +19,10 @@ use nix::sys::resource::{Resource, setrlimit};
 /// For the server, and for the load generator too.
 const DESCRIPTORS: u64 = 20_000;
 
-const BENCHMARKS: [(&str, fn()); 15] = [
+const BENCHMARKS: [(&str, fn()); 16] = [
     ("replace", commands::replace_and_list),
     ("prune", commands::prune),
+    ("facts", facts::on_both_layouts),
     ("idle", commands::idle_agent),
     ("heartbeat", heartbeat::beside_consul),
     ("burst", fleet::burst),

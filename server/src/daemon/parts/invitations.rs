@@ -69,9 +69,7 @@ impl Invitations {
             (None, Step::AgentTooOld) => {
                 "its agent is too old to be asked; upgrade it, or run there: saltward-agent rotate"
             }
-            (None, Step::AgentDoesNothing) => {
-                "its agent was asked again and again, and made none; read its log"
-            }
+            (None, Step::AgentDoesNothing) => "its agent was asked, and has made none; read its log",
         };
         tries.has_failed = true;
         failures.insert((id.clone(), key), text::excerpt(cause, LONGEST_FAULT));

@@ -19,7 +19,7 @@ use tokio_postgres::{AsyncMessage, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::engine::{Engine, Sharing};
-use super::schema::SCHEMA;
+use super::migrations::SCHEMA;
 use super::value::{FromValue, Row, Value};
 use crate::settings::database::{CONNECT_TIMEOUT, Database, explain_tls, misconfigured};
 

@@ -9,7 +9,7 @@ use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 use tokio_postgres::{Client, Config, RowStream, Statement};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use crate::registry::schema::SCHEMA;
+use crate::registry::migrations::SCHEMA;
 use crate::registry::value::{Row, Value};
 
 /// A server that is cut off or frozen loses its locks within seconds, so that the others can go on.
