@@ -45,7 +45,7 @@ impl AskedRotation {
 
 async fn rotate(machine: &Machine) -> Result<()> {
     tracing::info!("the server asks for a new key");
-    restart::check_unattended(machine)?;
+    restart::check_unattended(machine).await?;
     let report =
         enrol::once(machine, &EnrolRequest { purpose: Purpose::Rotate, ..EnrolRequest::default() }).await?;
     if report.outcome.is_enrolled() {

@@ -58,10 +58,10 @@ pub fn check_possible(machine: &Machine) -> Result<()> {
 }
 
 /// Refuses too where the agent could only say that a restart is due, since nobody may be there to read that.
-pub fn check_unattended(machine: &Machine) -> Result<()> {
+pub async fn check_unattended(machine: &Machine) -> Result<()> {
     let has_command =
         machine.settings.restart_minion.as_ref().map_or_else(is_under_systemd, |it| !it.is_empty());
-    if !has_command && MinionProcess::default().runs(&machine.salt()?) {
+    if !has_command && MinionProcess::default().runs(&machine.salt()?).await != Some(false) {
         return Err(Kind::Config
             .because("restart-failed", "its agent has no way to restart the minion")
             .next("Set restart-minion in agent.toml."));

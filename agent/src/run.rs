@@ -116,7 +116,7 @@ impl Agent {
         let id = state.id.clone().filter(|_| !state.left).ok_or_else(not_enrolled)?;
         let key_on_disk = salt.and_then(|salt| self.key_on_disk(salt));
         let has_rotated = self.rotation.collect();
-        let minion_runs = salt.map(|salt| self.minion.runs(salt));
+        let minion_runs = if let Some(salt) = salt { self.minion.runs(salt).await } else { None };
         let pulse = self.heartbeat(&state, key_on_disk, minion_runs).await;
 
         let keys_changed = salt.is_some() && key_on_disk != state.enrolled.as_ref().and_then(SavedKey::id);

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use saltward_base::{Kind, Result};
+use saltward_base::{Errands, Kind, Result};
 use saltward_proto::MinionId;
 use saltward_proto::messages::Terms;
 use saltward_salt::{Build, MinionConfig, ProxyConfig};
@@ -50,9 +50,9 @@ impl Daemon {
     }
 
     /// A syndic counts, since its host needs no minion.
-    fn works_for(&self, salt: &MinionConfig) -> bool {
+    fn works_for(&self, config_dir: &Path) -> bool {
         let is_stopped = status_of(&self.process, "State:").is_some_and(|state| state.starts_with('T'));
-        self.program != "salt-proxy" && is_same(&self.config_dir, &salt.config_dir) && !is_stopped
+        self.program != "salt-proxy" && is_same(&self.config_dir, config_dir) && !is_stopped
     }
 }
 
@@ -66,15 +66,27 @@ fn running_daemons() -> impl Iterator<Item = Daemon> {
 }
 
 /// Remembers the minion's process, so that all others are gone over only while there is none.
-#[derive(Default)]
-pub struct MinionProcess(Option<PathBuf>);
+pub struct MinionProcess {
+    known: Option<PathBuf>,
+    /// The command line of a process that hangs in the kernel may never be read.
+    others: Errands,
+}
+
+impl Default for MinionProcess {
+    fn default() -> Self {
+        Self { known: None, others: Errands::new("/proc", Duration::from_secs(1)) }
+    }
+}
 
 impl MinionProcess {
-    pub fn runs(&mut self, salt: &MinionConfig) -> bool {
-        let known = self.0.take().and_then(Daemon::at).filter(|daemon| daemon.works_for(salt));
-        self.0 =
-            known.or_else(|| running_daemons().find(|daemon| daemon.works_for(salt))).map(|it| it.process);
-        self.0.is_some()
+    /// `None` if that cannot be found out.
+    pub async fn runs(&mut self, salt: &MinionConfig) -> Option<bool> {
+        let config_dir = salt.config_dir.clone();
+        if !self.known.clone().and_then(Daemon::at).is_some_and(|daemon| daemon.works_for(&config_dir)) {
+            let search = move || Ok(running_daemons().find(|daemon| daemon.works_for(&config_dir)));
+            self.known = self.others.run(search).await.ok()?.map(|daemon| daemon.process);
+        }
+        Some(self.known.is_some())
     }
 }
 

@@ -10,6 +10,7 @@ fn facts_and_traces_from_one_masters_cache_count_on_the_other() {
     for (number, id) in ["dead", "laptop"].into_iter().enumerate() {
         a.master.place_old(Folder::Accepted, id, &public_key(number), 400);
     }
+    wait_until("the keys to spread", || b.master.ids(Folder::Accepted).len() == 2);
     let grains = b.master.cache_dir().join("grains/laptop.p");
     files::make_dir(grains.parent().unwrap());
     std::fs::write(&grains, b"\x82\xa2os\xa6Debian\xa4ipv4\x91\xa9192.0.2.1").unwrap();

@@ -101,7 +101,7 @@ fn a_dry_run_changes_nothing_and_says_what_the_command_then_does_for_its_reason(
         let reasons = strings(&site.server.json("log --actor operator"), "reason");
         assert_eq!(reasons.last(), Some(&format!("ticket 7: {line}")));
     }
-    site.server.run("log web4").says(": ticket 7: ban web3)");
+    site.server.run("log web3").says(": ticket 7: ban web3)");
     assert_eq!(strings(&site.server.json("log --actor saltward"), "reason"), [""; 0]);
     site.server.run(&format!("pause --reason {}", "x".repeat(501))).exits(2).says("longer than 500");
     site.server.run(&format!("pause --reason {}", "x".repeat(500))).succeeds();
