@@ -115,9 +115,11 @@ impl Explanation {
         let is_of_use = self.master_version.is_none_or(|version| version >= 3008) && !is_past;
         let in_salt_key = file_fingerprint.as_ref().filter(|_| is_of_use);
         let age = row.accepted_at.filter(|_| !is_past).map(|time| {
-            let trace = row.last_seen_in_salt.filter(|_| row.last_seen.is_none());
-            let trace =
-                trace.map(|time| format!("; last trace in Salt {}", relative(time))).unwrap_or_default();
+            let trace = match row.last_seen_in_salt.filter(|_| row.last_seen.is_none()) {
+                Some(trace) if trace == time => "; no later trace in Salt".into(),
+                Some(trace) => format!("; last trace in Salt {}", relative(trace)),
+                None => String::new(),
+            };
             format!("accepted {}{trace}", relative(time))
         });
         let notes = [
