@@ -27,6 +27,13 @@ pub fn print_raw(json: &[u8]) {
     print_line(|stdout| stdout.write_all(json));
 }
 
+/// For the start of it, which [`print_raw`] ends.
+pub fn print_piece(json: &[u8]) {
+    if let Err(error) = io::stdout().write_all(json) {
+        end_on_closed_output(&error);
+    }
+}
+
 fn print_line(write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> io::Result<()>) {
     let mut stdout = BufWriter::new(io::stdout().lock());
     if let Err(error) = write(&mut stdout).and_then(|()| writeln!(stdout)).and_then(|()| stdout.flush()) {

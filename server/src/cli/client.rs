@@ -5,6 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use reqwest::Response;
 use saltward_base::{Failure, Kind, Result, cli};
 use saltward_proto::messages::{ErrorReply, Request};
 use saltward_proto::tls;
@@ -30,12 +31,18 @@ impl Client {
     }
 
     pub async fn ask<R: Request>(&self, request: &R) -> Result<R::Reply> {
-        serde_json::from_slice(&self.ask_raw(request).await?).map_err(unintelligible)
+        serde_json::from_slice(&self.read_all(self.post(R::PATH, request).await?).await?)
+            .map_err(unintelligible)
     }
 
-    /// The reply as the server wrote it, for one that is too long to read and write again.
-    pub async fn ask_raw<R: Request>(&self, request: &R) -> Result<Vec<u8>> {
-        self.post(R::PATH, request).await
+    /// Prints the reply as the server writes it, for one that is too long to read and write again.
+    pub async fn print_raw<R: Request>(&self, request: &R) -> Result<()> {
+        let mut response = self.post(R::PATH, request).await?;
+        while let Some(piece) = response.chunk().await.map_err(|error| self.unreachable(&error))? {
+            cli::print_piece(&piece);
+        }
+        cli::print_raw(b"");
+        Ok(())
     }
 
     pub async fn ask_with_progress<R: Request>(&self, request: &R) -> Result<R::Reply> {
@@ -46,7 +53,7 @@ impl Client {
     }
 
     pub async fn backup(&self) -> Result<Vec<u8>> {
-        self.post(BACKUP_PATH, &()).await
+        self.read_all(self.post(BACKUP_PATH, &()).await?).await
     }
 
     async fn print_progress(&self) -> std::convert::Infallible {
@@ -62,21 +69,24 @@ impl Client {
         }
     }
 
-    async fn post(&self, path: &str, body: &impl Serialize) -> Result<Vec<u8>> {
+    /// Returns only a response that is no error.
+    async fn post(&self, path: &str, body: &impl Serialize) -> Result<Response> {
         // The library insists on TLS settings, though this socket needs none.
         let client = reqwest::Client::builder().tls_backend_preconfigured(tls::client_config(&[], None)?);
         let exchange = async {
             let client = client.unix_socket(self.socket.path.as_path()).build()?;
-            let response = client.post(format!("http://saltward{path}")).json(body).send().await?;
-            Ok((response.status(), response.bytes().await?))
+            client.post(format!("http://saltward{path}")).json(body).send().await
         };
-        match exchange.await.map_err(|error| self.unreachable(&error))? {
-            (status, bytes) if status.is_success() => Ok(bytes.into()),
-            (_, bytes) => {
-                Err(serde_json::from_slice(&bytes)
-                    .map_or_else(unintelligible, |reply: ErrorReply| reply.error))
-            }
+        let response = exchange.await.map_err(|error| self.unreachable(&error))?;
+        if response.status().is_success() {
+            return Ok(response);
         }
+        let refusal = serde_json::from_slice(&self.read_all(response).await?);
+        Err(refusal.map_or_else(unintelligible, |reply: ErrorReply| reply.error))
+    }
+
+    async fn read_all(&self, response: Response) -> Result<Vec<u8>> {
+        response.bytes().await.map(Vec::from).map_err(|error| self.unreachable(&error))
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> Failure {

@@ -62,7 +62,7 @@ pub async fn run(session: &Session, args: ListArgs) -> Result<()> {
         server.ask(&ReadHistory {}).await?.into_iter().for_each(cli::warn);
     }
     if session.json && !ids {
-        return server.ask_raw(&filter).await.map(|reply| cli::print_raw(&reply));
+        return server.print_raw(&filter).await;
     }
     let rows = server.ask(&filter).await?;
     let each_id = || rows.iter().map(|row| &row.id).collect::<BTreeSet<_>>();

@@ -16,7 +16,7 @@ use crate::ssh;
 
 pub fn keys(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
     let (shared, findings, history) = (shared_keys(cx), cx.findings(), cx.has_history(filter.history));
-    let (owing, mut rows) = (key_rotations::owing(cx)?, Vec::new());
+    let (owing, mut rows) = (key_rotations::owing(cx)?, Vec::with_capacity(cx.roster.members().len()));
     let matches = |id: &MinionId| filter.glob.as_ref().is_none_or(|glob| glob.matches(id));
     let mut offer = |row: KeyRow, evidence| rows.extend(admits(cx, filter, &row, evidence).then_some(row));
 

@@ -1,5 +1,6 @@
 //! Reading every minion's facts from the cache, beside Salt's own runner.
 
+use nix::sys::signal::Signal;
 use saltward_tests::{Folder, Master, Salt, Sandbox, Server, Site, files, run};
 
 use crate::commands::{DEFAULT_TIMERS, fill};
@@ -27,13 +28,14 @@ fn beside_salt_run(salt: Salt, file_of: fn(&str) -> String) {
         files::make_dir(path.parent().unwrap());
         std::fs::write(path, &real).unwrap();
     }
+    files::backdate(&site.master.cache_dir(), 10);
     run(&mut site.master.sandbox.command("sync")).succeeds();
 
     let assert_all = |output: String, fact: &str| assert!(output.matches(fact).count() >= MINIONS);
     let runner = || finish(site.master.command("salt-run").args(["cache.grains", "*"]));
     let theirs = median((0..3).map(|_| time(|| assert_all(runner(), "saltversion:"))));
 
-    let list = |server: &Server| finish(&mut server.command("list --json --seen-within 1d --history"));
+    let list = |server: &Server| finish(&mut server.command("list --json --seen-within 30d --history"));
     let (mut starts, mut reads) = (Vec::new(), Vec::new());
     for _ in 0..5 {
         starts.push(time(|| site.server.start()));
@@ -43,13 +45,17 @@ fn beside_salt_run(salt: Salt, file_of: fn(&str) -> String) {
     }
     let first_start = median(starts.iter().zip(&reads).map(|(start, read)| *start + *read));
     println!("{salt:?}, with {} bytes of cache for each minion", real.len());
+    println!("the first start alone, which records the keys: {:.2?}", median(starts));
     compare("from the first start to a list of all facts", first_start, "salt-run cache.grains", theirs);
 
     site.server.start();
     list(&site.server);
     let mut probe = Probe::new(&site);
-    let again = median((0..5).map(|_| {
-        files::backdate(&site.master.cache_dir(), 0);
+    let again = median((0..5).rev().map(|days| {
+        // Frozen, so that it does not read the files while they change.
+        site.server.signal(Signal::SIGSTOP);
+        files::backdate(&site.master.cache_dir(), days);
+        site.server.signal(Signal::SIGCONT);
         probe.during("reading all facts again", || time(|| list(&site.server)))
     }));
     compare("reading all facts again", again, "salt-run cache.grains", theirs);

@@ -7,19 +7,23 @@ use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream};
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{ErrorReply, Request};
 use saltward_proto::{KeyId, MOST_BODY_BYTES};
+use serde::Serialize;
 
 /// How long a client may take to send its body.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How much is read of a body that is too large. A client that is cut off while it writes never sees why.
 const MOST_DISCARDED: usize = 1024 * 1024;
+
+const ITEMS_IN_A_PIECE: usize = 100;
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug)]
@@ -47,10 +51,23 @@ impl<S: Send + Sync + 'static> Routes<S> {
         R: Request + Send + 'static,
         F: Future<Output = Result<R::Reply>> + Send + 'static,
     {
+        self.answer_with(|reply| Json(reply).into_response(), handler)
+    }
+
+    /// The same, where `write` makes the response.
+    pub fn answer_with<R, F>(
+        self,
+        write: fn(R::Reply) -> Response,
+        handler: impl Fn(Arc<S>, Peer, R) -> F + Copy + Send + Sync + 'static,
+    ) -> Self
+    where
+        R: Request + Send + 'static,
+        F: Future<Output = Result<R::Reply>> + Send + 'static,
+    {
         let state = self.state.clone();
         let route = post(move |Extension(peer): Extension<Peer>, body: Body| async move {
             let reply = async { handler(state, peer, read(body).await?).await };
-            reply.await.map(Json).map_err(refusal).into_response()
+            reply.await.map_or_else(refusal, write)
         });
         Self { router: self.router.route(R::PATH, route), ..self }
     }
@@ -61,6 +78,19 @@ impl<S: Send + Sync + 'static> Routes<S> {
             .next("It may be older than its client.");
         self.router.fallback(async || refusal(unknown))
     }
+}
+
+/// A long array, of which the client reads the start while the rest is written.
+pub fn in_pieces<T: Serialize + Send + 'static>(items: Vec<T>) -> Response {
+    let last = items.len().saturating_sub(1) / ITEMS_IN_A_PIECE;
+    let piece = move |number: usize| {
+        let mut json = serde_json::to_vec(items.chunks(ITEMS_IN_A_PIECE).nth(number).unwrap_or_default())?;
+        json[0] = if number == 0 { b'[' } else { b',' };
+        json.truncate(json.len() - usize::from(number < last));
+        Ok::<_, serde_json::Error>(json)
+    };
+    ([(CONTENT_TYPE, "application/json")], Body::from_stream(stream::iter((0..=last).map(piece))))
+        .into_response()
 }
 
 async fn read<R: Request>(body: Body) -> Result<R> {
@@ -103,4 +133,17 @@ pub fn refusal(error: Failure) -> Response {
         (_, Kind::Failed | Kind::Config) => StatusCode::INTERNAL_SERVER_ERROR,
     };
     (status, Json(ErrorReply { error })).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_pieces_of_an_array_of_any_length_make_that_array() {
+        for items in [0, 1, 99, 100, 101, 200, 201].map(|count| Vec::from_iter(0..count)) {
+            let json = collect(in_pieces(items.clone()).into_body()).await.unwrap();
+            assert_eq!(json, serde_json::to_vec(&items).unwrap());
+        }
+    }
 }

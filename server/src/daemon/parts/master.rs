@@ -41,6 +41,7 @@ pub struct SaltMaster {
     job_cache: Errands,
     /// Whether its cache has been gone over since this server started.
     pub surveyed: watch::Sender<bool>,
+    pub surveying: tokio::sync::Mutex<()>,
     /// Such as 3008, with the connection during which it was asked.
     version: Mutex<Option<(Option<Connection>, Option<u32>)>>,
 }
@@ -59,6 +60,7 @@ impl SaltMaster {
             minion_cache: Errands::new("Salt's cache folder", 6 * FILE_PATIENCE),
             job_cache: Errands::new("Salt's job cache", 60 * FILE_PATIENCE),
             surveyed: watch::Sender::default(),
+            surveying: Default::default(),
             version: Mutex::default(),
         }
     }

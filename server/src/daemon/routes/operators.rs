@@ -11,7 +11,7 @@ use saltward_proto::Contact;
 use super::downloads;
 use crate::api::*;
 use crate::commands::tokens;
-use crate::daemon::net::http::{Peer, Routes, refusal};
+use crate::daemon::net::http::{Peer, Routes, in_pieces, refusal};
 use crate::daemon::parts::writer::{STUCK, until_settled};
 use crate::daemon::server::Server;
 use crate::daemon::tasks::{jobs, key_rotation, peers, survey};
@@ -35,7 +35,7 @@ pub fn routes(server: &Arc<Server>, state_dir: &Path) -> Router {
         .answer(|server, _, _: ListMasters| server.view(views::masters::list))
         .answer(|server, _, _: ListClaimedTokens| server.view(|cx| cx.claimed_consul_tokens()))
         .answer(|server, _, it: ReadLog| server.view(move |cx| cx.search_log(&it, cx.now, LOG_PAGE)))
-        .answer(list)
+        .answer_with(in_pieces, list)
         .answer(read_history)
         .answer(|server, _, _: ListPools| server.fresh_view(views::pools::list))
         .answer(|server, _, it: ListSshMembers| {
