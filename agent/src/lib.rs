@@ -19,6 +19,7 @@ mod retry;
 mod run;
 mod run_id;
 mod salt_daemons;
+mod salt_processes;
 mod seal;
 mod session;
 mod settings;

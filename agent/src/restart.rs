@@ -11,7 +11,8 @@ use tokio::process::Command;
 
 use crate::key_files::{Found, KeyFiles};
 use crate::machine::Machine;
-use crate::salt_daemons::{MinionProcess, SaltDaemons};
+use crate::salt_daemons::SaltDaemons;
+use crate::salt_processes::MinionProcess;
 
 const RESTART_TIMEOUT: Duration = Duration::from_secs(180);
 

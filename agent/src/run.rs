@@ -19,7 +19,7 @@ use crate::enrol::{self, EnrolRequest, Purpose};
 use crate::file_watcher::FileWatcher;
 use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
 use crate::machine::Machine;
-use crate::salt_daemons::MinionProcess;
+use crate::salt_processes::MinionProcess;
 use crate::session::Session;
 use crate::sign_in_monitor::SignInMonitor;
 use crate::state::{SavedKey, State, not_enrolled};

@@ -75,7 +75,8 @@ pub struct Unsaved {
 
 #[derive(Debug)]
 pub struct Roster {
-    members: Mutex<BTreeMap<MinionId, Member>>,
+    /// Boxed, since the nodes of a map that is filled in order stay half empty.
+    members: Mutex<BTreeMap<MinionId, Box<Member>>>,
     hash_type: HashType,
 }
 
@@ -85,12 +86,12 @@ impl Roster {
     }
 
     /// Heartbeats wait while this is held.
-    pub fn members(&self) -> MutexGuard<'_, BTreeMap<MinionId, Member>> {
+    pub fn members(&self) -> MutexGuard<'_, BTreeMap<MinionId, Box<Member>>> {
         lock(&self.members)
     }
 
     pub fn get(&self, id: &MinionId) -> Option<Member> {
-        self.members().get(id).cloned()
+        self.members().get(id).map(|member| Member::clone(member))
     }
 
     pub fn with_latest_life(&self, mut incarnation: Incarnation) -> Incarnation {
@@ -125,7 +126,7 @@ impl Roster {
             machine: machine.clone(),
             recent: old.map(|old| old.recent).unwrap_or_default(),
         };
-        members.insert(id.clone(), member);
+        members.insert(id.clone(), member.into());
     }
 
     /// `None` if `key` is not enrolled under that id.
