@@ -1,10 +1,12 @@
 //! A key rotation that the server has asked for.
 
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 
 use saltward_base::{Failure, Kind, Result, cli};
-use saltward_proto::messages::{Outcome, Rotation};
+use saltward_proto::messages::Outcome;
 use tokio::runtime::Builder;
+use tokio::sync::Notify;
 
 use crate::enrol::{self, EnrolRequest, Purpose};
 use crate::machine::Machine;
@@ -13,33 +15,38 @@ use crate::restart;
 /// It has a thread of its own, since making a large key can take longer than several heartbeats.
 #[derive(Default)]
 pub struct AskedRotation {
-    thread: Option<JoinHandle<Result<()>>>,
+    result: Option<Receiver<Result<()>>>,
     /// Why the last one failed, until the server has been told.
     pub fault: Option<Failure>,
 }
 
 impl AskedRotation {
-    pub fn begin(&mut self, machine: &Machine) {
-        let machine = machine.clone();
-        self.thread.get_or_insert_with(|| {
-            thread::spawn(move || cli::block_on(Builder::new_current_thread(), rotate(&machine)))
+    /// Its end is `news`.
+    pub fn begin(&mut self, machine: &Machine, news: &Arc<Notify>) {
+        self.result.get_or_insert_with(|| {
+            let (machine, news, (sender, result)) = (machine.clone(), news.clone(), mpsc::channel());
+            std::thread::spawn(move || {
+                sender.send(cli::block_on(Builder::new_current_thread(), rotate(&machine))).ok();
+                news.notify_one();
+            });
+            result
         });
     }
 
     /// Takes in the result of one that has ended, and says whether there was one.
     pub fn collect(&mut self) -> bool {
-        let Some(ended) = self.thread.take_if(|thread| thread.is_finished()) else { return false };
-        let failure = ended.join().ok().and_then(Result::err);
-        failure
-            .iter()
-            .for_each(|failure| tracing::error!(code = failure.code, "the key is not rotated: {failure}"));
+        let Some(result) = self.result.as_ref().and_then(|result| result.try_recv().ok()) else {
+            return false;
+        };
+        let failure =
+            result.inspect_err(|it| tracing::error!(code = it.code, "the key is not rotated: {it}")).err();
         // For what passes by itself, the server asks again.
-        self.fault = failure.filter(|failure| failure.kind != Kind::Unreachable);
+        (self.result, self.fault) = (None, failure.filter(|failure| failure.kind != Kind::Unreachable));
         true
     }
 
-    pub fn state(&self) -> Rotation {
-        if self.thread.is_some() { Rotation::UnderWay } else { Rotation::Ready }
+    pub fn is_under_way(&self) -> bool {
+        self.result.is_some()
     }
 }
 
@@ -50,8 +57,6 @@ async fn rotate(machine: &Machine) -> Result<()> {
         enrol::once(machine, &EnrolRequest { purpose: Purpose::Rotate, ..EnrolRequest::default() }).await?;
     if report.outcome.is_enrolled() {
         tracing::info!(id = %report.id, key = report.fingerprint.short(), "rotated the key");
-        // The agent tries again, and says why it failed.
-        restart::if_owed(machine).await.ok();
         return Ok(());
     }
     report.obstacle.filter(|_| report.outcome != Outcome::Waiting).map_or(Ok(()), Err)

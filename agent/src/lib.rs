@@ -15,6 +15,7 @@ mod machine;
 mod master_key;
 mod naming;
 mod restart;
+mod restarter;
 mod retry;
 mod run;
 mod run_id;

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use saltward_base::{Failure, Kind, Result, cli, text};
-use saltward_proto::messages::{FullHeartbeat, Heartbeat, Outcome, Pulse};
+use saltward_proto::messages::{FullHeartbeat, Heartbeat, Outcome, Pulse, Rotation};
 use saltward_proto::pace::{Backoff, jittered};
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::MinionConfig;
 use sd_notify::NotifyState;
 use tokio::runtime::Builder;
-use tokio::task::JoinHandle;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::asked_rotation::AskedRotation;
@@ -19,6 +19,7 @@ use crate::enrol::{self, EnrolRequest, Purpose};
 use crate::file_watcher::FileWatcher;
 use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
 use crate::machine::Machine;
+use crate::restarter::Restarter;
 use crate::salt_processes::MinionProcess;
 use crate::session::Session;
 use crate::sign_in_monitor::SignInMonitor;
@@ -29,9 +30,6 @@ use crate::{consul, restart, run_id, ssh, status};
 const FIRST_INTERVAL: Duration = Duration::from_secs(5);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(86_400);
-
-/// How long after a failed restart of the minion it is tried again.
-const RESTART_RETRY: Duration = Duration::from_secs(60);
 
 struct Agent {
     machine: Machine,
@@ -45,7 +43,9 @@ struct Agent {
     sign_in_monitor: SignInMonitor,
     minion: MinionProcess,
     rotation: AskedRotation,
-    restart: Option<JoinHandle<()>>,
+    restarter: Restarter,
+    /// Work in the background has ended, and the server should hear of it now.
+    news: Arc<Notify>,
     condition: String,
 }
 
@@ -74,7 +74,8 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
         sign_in_monitor: SignInMonitor::default(),
         minion: MinionProcess::default(),
         rotation: AskedRotation::default(),
-        restart: None,
+        restarter: Restarter::default(),
+        news: Arc::default(),
         condition: String::new(),
     };
     sd_notify::notify(&[NotifyState::Ready]).ok();
@@ -105,6 +106,7 @@ impl Agent {
             tokio::select! {
                 () = sleep(pause) => {}
                 () = watcher.changed() => {}
+                () = self.news.notified() => {}
             }
         }
     }
@@ -112,10 +114,12 @@ impl Agent {
     /// The heartbeat comes first and does not depend on Salt's files, since a silent machine's key can be
     /// retired.
     async fn step(&mut self, salt: Option<&MinionConfig>) -> Result<MinionId> {
+        if self.rotation.collect() {
+            self.restarter.begin(&self.machine, &self.news);
+        }
         let state = self.machine.state()?;
         let id = state.id.clone().filter(|_| !state.left).ok_or_else(not_enrolled)?;
         let key_on_disk = salt.and_then(|salt| self.key_on_disk(salt));
-        let has_rotated = self.rotation.collect();
         let minion_runs = if let Some(salt) = salt { self.minion.runs(salt).await } else { None };
         let pulse = self.heartbeat(&state, key_on_disk, minion_runs).await;
 
@@ -145,16 +149,18 @@ impl Agent {
         // A fix that fails is tried again at each heartbeat. A restart now would only stop the minion.
         let fix_failure = fixed.as_ref().err().filter(|failure| failure.kind == Kind::Failed);
         self.sign_in_monitor.set_fix_failure(fix_failure);
-        let may_be_owed = keys_changed || needs_enrolling || was_locked_out || has_rotated;
+        let may_be_owed = keys_changed || needs_enrolling || was_locked_out;
         if fix_failure.is_some() {
             // Forget the finished task, so that an owed restart starts once the fix succeeds.
-            self.restart.take_if(|restart| restart.is_finished());
-        } else if may_be_owed || (state.restart_owed && self.restart.is_none()) {
-            self.restart_in_background();
+            self.restarter.forget_if_finished();
+        } else if self.rotation.is_under_way() {
+            // Its new key may not be in place yet, and its end starts the restart.
+        } else if may_be_owed || (state.restart_owed && !self.restarter.has_begun()) {
+            self.restarter.begin(&self.machine, &self.news);
         }
         let pulse = fixed.and(pulse)?;
         if pulse.as_ref().is_some_and(|pulse| pulse.rotate) {
-            self.rotation.begin(&self.machine);
+            self.rotation.begin(&self.machine, &self.news);
         }
         let fault = findings.transpose()?.and_then(|findings| findings.faults.into_iter().next());
         fault.or(pulse.filter(|pulse| pulse.minion_down).map(|_| status::minion_down())).map_or(Ok(id), Err)
@@ -169,10 +175,17 @@ impl Agent {
     ) -> Result<Option<Pulse>> {
         Session::renew(&mut self.session, state)?;
         let Some(Session { id, contact, client, .. }) = self.session.as_deref() else { return Ok(None) };
-        let beat = Heartbeat { id: id.clone(), run: Some(self.run), key_on_disk };
-        let (rotation, rotation_fault) =
-            (Some(self.rotation.state()), self.rotation.fault.as_ref().map(ToString::to_string));
-        let pulse = client.send(&FullHeartbeat { beat, minion_runs, rotation, rotation_fault }).await?;
+        let restart_fault =
+            self.restarter.failure().filter(|_| state.restart_owed).map(|failure| failure.message);
+        let is_busy = self.rotation.is_under_way() || (state.restart_owed && restart_fault.is_none());
+        let heartbeat = FullHeartbeat {
+            beat: Heartbeat { id: id.clone(), run: Some(self.run), key_on_disk },
+            minion_runs,
+            rotation: Some(if is_busy { Rotation::UnderWay } else { Rotation::Ready }),
+            rotation_fault: self.rotation.fault.as_ref().map(ToString::to_string),
+            restart_fault,
+        };
+        let pulse = client.send(&heartbeat).await?;
         self.rotation.fault = None;
         self.interval = Duration::from_millis(pulse.interval_ms).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
 
@@ -219,20 +232,6 @@ impl Agent {
             _ => {}
         }
         report.obstacle.map_or(Ok(()), Err)
-    }
-
-    /// A minion can take minutes to start, and heartbeats must go on meanwhile.
-    fn restart_in_background(&mut self) {
-        if self.restart.as_ref().is_some_and(|restart| !restart.is_finished()) {
-            return;
-        }
-        let machine = self.machine.clone();
-        self.restart = Some(tokio::spawn(async move {
-            while let Err(failure) = restart::if_owed(&machine).await {
-                tracing::error!(code = failure.code, "{failure}");
-                sleep(RESTART_RETRY).await;
-            }
-        }));
     }
 
     /// Logs each change of condition once, and shows it in `systemctl status`.

@@ -97,7 +97,10 @@ async fn sign_in_faults(check: &SignInCheck<'_>) -> Result<Vec<Failure>> {
 
 pub fn minion_down() -> Failure {
     Kind::Failed
-        .because("minion-down", "salt-minion has stopped, and does not answer the master's ping")
+        .because(
+            "minion-down",
+            "salt-minion has stopped or is overdue for a restart, and does not answer a ping",
+        )
         .next("Read its log, and run: systemctl restart salt-minion")
 }
 

@@ -139,6 +139,9 @@ pub struct FullHeartbeat {
     /// Why the rotation that the server last asked for has failed. It is sent once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rotation_fault: Option<String>,
+    /// Why the minion cannot be restarted, for as long as that is owed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart_fault: Option<String>,
 }
 
 /// Whether the agent can be asked for a new key.
@@ -146,6 +149,7 @@ pub struct FullHeartbeat {
 #[serde(rename_all = "kebab-case")]
 pub enum Rotation {
     Ready,
+    /// It is making a key, or restarting the minion.
     UnderWay,
     #[serde(other)]
     Unknown,

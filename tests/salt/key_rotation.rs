@@ -52,6 +52,7 @@ fn twenty_agents_rotate_by_one_command_with_no_denial_and_one_aes_rotation() {
         wait_until("its minion's restart", || machine.minion.restarts() == 1);
     }
     fleet.iter().take(minions).for_each(|(id, _)| site.master.wait_for_ping(id));
+    assert!(fleet.iter().all(|(_, machine)| machine.minion.restarts() == 1));
     assert!(bus.events("salt/auth").iter().all(|event| event["act"] == "accept"));
     assert_eq!((site.master.ids(Folder::Denied).len(), bus.aes_rotations()), (0, 2));
     assert_eq!(strings(&site.server.json("log --event rotation-asked"), "reason"), ["key leak"; 20]);
@@ -79,7 +80,9 @@ fn a_rotation_keeps_its_pace_and_goes_on_after_the_command_and_the_server_are_ki
     site.server.configure(UNHURRIED);
     site.server.start();
 
-    assert_eq!(strings(&site.server.json("rotate --match web*")["changed"], "id").len(), 3);
+    let resumed =
+        site.server.run("rotate --match web* --json").succeeds().says("the run that this one resumes").json();
+    assert_eq!(strings(&resumed["changed"], "id").len() + strings(&resumed["skipped"], "id").len(), 3);
     let mut rotated = site.server.logged("rotated");
     rotated.sort();
     assert_eq!(rotated, ["web00", "web01", "web02"]);
@@ -122,6 +125,7 @@ fn machines_that_are_off_rotate_when_they_return_and_those_that_cannot_are_named
     site.server.wait_for_heartbeats("spared", 1);
     assert_eq!([&spared, &stuck].map(Machine::fingerprint), before[1..]);
     assert_eq!(site.server.problem("cannot-rotate").unwrap()["ids"], json!(["old"]));
+    site.server.run("rotate --older-than 0s --dry-run").says("off: preview: asked");
 }
 
 #[test]
@@ -151,4 +155,32 @@ fn a_pool_rotates_its_old_keys_by_itself_unless_saltward_is_paused() {
         (vec!["old".into()], vec!["old".into()])
     );
     assert_eq!(site.server.ids("--older-than 79d"), ["other", "young"]);
+}
+
+#[test]
+fn failed_restarts_are_named_and_stop_the_rotation_of_the_others() {
+    let site = Site::offline(UNHURRIED);
+    let mut broken = [0, 1, 2].map(|number| site.enrolled(&format!("broken{number}"), "default"));
+    for (number, machine) in broken.iter_mut().enumerate() {
+        files::write(&machine.config_file(), "restart-minion = ['false']\n");
+        machine.start_agent();
+        site.server.wait_for_heartbeats(&format!("broken{number}"), 1);
+    }
+    let (sound, rotated) = (site.heartbeating("sound", "default"), site.server.run("rotate --match broken*"));
+    rotated
+        .fails(1)
+        .says("broken2: NOT DONE: it has a new key, but its minion is cut off")
+        .says("`false` failed");
+    site.server.run("status").exits(1).says("restart-failed: the minion broken0 needs a restart");
+
+    let old = sound.fingerprint();
+    site.server.run("rotate sound").says("several minions could not be restarted");
+    site.server.wait_for_heartbeats("sound", 2);
+    site.assert_accepts("sound", &sound);
+    assert_eq!(sound.fingerprint(), old);
+
+    broken[0].kill_agent();
+    files::write(&broken[0].config_file(), "restart-minion = ['true']\n");
+    broken[0].start_agent();
+    wait_for_new_key(&site, "sound", &sound, &old);
 }

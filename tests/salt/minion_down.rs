@@ -30,7 +30,8 @@ fn a_dead_minion_is_flagged_once_and_restarts_flag_nothing(salt: Salt) {
     assert_eq!((web1.problems(), web2.problems()), (vec![], vec!["minion-down".to_owned()]));
     assert!(get(port, "/metrics").contains("saltward_minions_down 1\n"));
 
-    // Neither a job that cron runs there nor a restart of the master or the server changes anything.
+    // Neither a new key, a job that cron runs there, nor a restart of the master or the server changes anything.
+    site.server.run("rotate web2").succeeds();
     web2.minion.call("test.ping");
     site.master.stop();
     site.server.wait_for_heartbeats("web2", 1);

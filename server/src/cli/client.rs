@@ -20,6 +20,8 @@ const PROGRESS: Duration = Duration::from_millis(500);
 /// A step that lasts this many of those is printed again, to show that the command lives.
 const REPEAT_STEP: u32 = 20;
 
+const AFTER_UPGRADE: &str = "If saltward was upgraded, restart the server.";
+
 pub struct Client {
     state_dir: PathBuf,
     socket: Socket,
@@ -82,7 +84,10 @@ impl Client {
             return Ok(response);
         }
         let refusal = serde_json::from_slice(&self.read_all(response).await?);
-        Err(refusal.map_or_else(unintelligible, |reply: ErrorReply| reply.error))
+        Err(refusal.map_or_else(unintelligible, |ErrorReply { error }| match error.code.as_str() {
+            "bad-request" | "no-such-route" => error.next(AFTER_UPGRADE),
+            _ => error,
+        }))
     }
 
     async fn read_all(&self, response: Response) -> Result<Vec<u8>> {
@@ -111,5 +116,5 @@ impl Client {
 fn unintelligible(error: serde_json::Error) -> Failure {
     Kind::Failed
         .because("bad-reply", format_args!("the server's reply cannot be read: {error}"))
-        .next("If saltward was upgraded, restart the server.")
+        .next(AFTER_UPGRADE)
 }

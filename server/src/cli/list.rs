@@ -65,6 +65,9 @@ pub async fn run(session: &Session, args: ListArgs) -> Result<()> {
         return server.print_raw(&filter).await;
     }
     let rows = server.ask(&filter).await?;
+    if rows.is_empty() && unseen_for.is_some() && !history && !ids {
+        cli::note("This counts only the time that saltward has watched. --history adds Salt's own traces.");
+    }
     let each_id = || rows.iter().map(|row| &row.id).collect::<BTreeSet<_>>();
     match (ids, wide) {
         (true, _) if session.json => cli::print_json(&each_id()),

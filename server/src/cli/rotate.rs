@@ -1,5 +1,6 @@
 //! `saltward rotate`. The server does the work, and this only follows it.
 
+use std::collections::{BTreeMap, HashSet};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -11,7 +12,10 @@ use tokio::time::{Instant, sleep};
 
 use super::orders::{self, Care};
 use super::session::Session;
-use crate::api::{Changes, FollowRotation, Order, Rotate, RotationProgress, Selection};
+use crate::api::{Changes, FollowRotation, Note, Order, Rotate, RotationProgress, Selection};
+
+/// How many ids are printed that are left alone for the same reason.
+const MOST_ALIKE: usize = 50;
 
 const POLL: Duration = Duration::from_millis(500);
 
@@ -40,18 +44,34 @@ pub struct RotateArgs {
 pub async fn run(session: &Session, args: RotateArgs) -> Result<ExitCode> {
     let RotateArgs { id, glob, older_than, cancel, care } = args;
     let rotate = Rotate { selection: id.map(Selection::Id).or(glob.map(Selection::Match)), older_than };
-    if cancel || care.dry_run {
-        return orders::run(
-            session,
-            if cancel { Order::CancelRotation } else { Order::Rotate }(rotate),
-            &care,
-        )
-        .await;
+    let order = if cancel { Order::CancelRotation } else { Order::Rotate };
+    let mut report = orders::give(session, order(rotate.clone()), &care).await?;
+    if !cancel && !care.dry_run {
+        let mut ended = follow(session, FollowRotation(rotate)).await?;
+        let left_alone: HashSet<_> = report.skipped.iter().map(|note| &note.id).collect();
+        ended.changed.retain(|note| !left_alone.contains(&note.id));
+        report.changed.clear();
+        report.absorb(ended);
     }
-    let asked = orders::give(session, Order::Rotate(rotate.clone()), &care).await?;
-    let mut report = follow(session, FollowRotation(rotate)).await?;
-    report.absorb(Changes { changed: Vec::new(), ..asked });
-    Ok(orders::report(session, &report, "", ""))
+    if !session.json {
+        report.skipped = condensed(report.skipped);
+    }
+    Ok(orders::report(session, &report, "preview: ", &orders::dry_run_advice(&report, &care)))
+}
+
+/// A site may have thousands of minions with no agent.
+fn condensed(notes: Vec<Note>) -> Vec<Note> {
+    let mut alike: BTreeMap<String, Vec<Note>> = BTreeMap::new();
+    notes.into_iter().for_each(|note| alike.entry(note.message.clone()).or_default().push(note));
+    let shorten = |(message, mut notes): (String, Vec<Note>)| {
+        let more = notes.split_off(notes.len().min(MOST_ALIKE)).len();
+        notes.extend(
+            (more > 0)
+                .then(|| Note { id: None, message: format!("and {more} more, named by --json: {message}") }),
+        );
+        notes
+    };
+    alike.into_iter().flat_map(shorten).collect()
 }
 
 async fn follow(session: &Session, request: FollowRotation) -> Result<Changes> {

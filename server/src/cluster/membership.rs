@@ -6,7 +6,7 @@ use saltward_salt::Folder;
 use super::replicate::replicate;
 use crate::model::{Event, Master, Presence, Work};
 use crate::policy::work::{self, Joining};
-use crate::registry::{Change, Mark, Transaction};
+use crate::registry::{Change, Mark, SCHEMA, Transaction};
 
 /// Joins as `host` unless this master is a member, and says whether it has joined others.
 pub(super) fn join(tx: &mut Transaction, host: &str) -> Result<bool> {
@@ -27,7 +27,8 @@ pub(super) fn join(tx: &mut Transaction, host: &str) -> Result<bool> {
     let (number, store, is_alone) =
         (tx.master, shared.unwrap_or_else(|| rand::random::<u64>() >> 1), others.is_empty());
     let (listening_since, (gained_key, presence)) = (tx.now.listened, Default::default());
-    let master = Master { number, name, store, cluster, listening_since, gained_key, presence };
+    let master =
+        Master { number, name, store, cluster, listening_since, gained_key, presence, server_schema: SCHEMA };
     tx.save_own_master(&master)?;
     if !is_alone {
         tx.log(Event::MasterJoined, None, None, format!("the master {} has joined", master.name))?;
@@ -81,6 +82,7 @@ pub fn set_presence(tx: &mut Transaction, presence: Presence) -> Result<()> {
 fn change_own_master(tx: &mut Transaction, change: impl FnOnce(&mut Master)) -> Result<()> {
     let Some(mut own) = tx.own_master().cloned() else { return Ok(()) };
     change(&mut own);
+    own.server_schema = SCHEMA;
     tx.save_own_master(&own)
 }
 

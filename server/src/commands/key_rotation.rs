@@ -11,7 +11,7 @@ use crate::model::{Event, KeyRotation, ListenTime};
 use crate::policy::key_rotation::{self, Unfit};
 use crate::registry::{Context, Transaction};
 use crate::roster::Member;
-use crate::views::key_rotations::{Stage, stage, why_unfit};
+use crate::views::key_rotations::{Stage, hold_up, is_owed, stage, why_unfit};
 
 /// How long the other servers get to learn of a batch, so that none has its master rotate in the middle of it.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -32,14 +32,15 @@ pub struct Round {
 }
 
 pub fn round(cx: &Context) -> Result<Round> {
-    let (mut round, is_halted) = (Round::default(), cx.halt()?.is_some());
-    for rotation in cx.key_rotations()?.into_iter().filter(|_| !is_halted) {
-        let (stage, KeyRotation { minion: id, asked_at, .. }) = (stage(cx, &rotation), rotation);
-        let Some(member) = cx.roster.get(&id).filter(|_| stage != Stage::Done) else { continue };
-        let (has_failed, is_early) =
-            (stage == Stage::Failed, cx.is_shared() && cx.now.listened - asked_at < HEAD_START);
-        round.is_under_way |= stage == Stage::Due;
-        if !is_early && (!has_failed || unfit(cx, &id, &member)?.is_none()) {
+    let (mut round, is_held_up) = (Round::default(), hold_up(cx)?.is_some());
+    for rotation in cx.key_rotations()?.into_iter().filter(|_| !is_held_up) {
+        let (stage, is_owed) = (stage(cx, &rotation), is_owed(cx, &rotation));
+        let (KeyRotation { minion: id, asked_at, .. }, has_failed) = (rotation, stage == Stage::Failed);
+        round.is_under_way |= matches!(stage, Stage::Due | Stage::Restarting);
+        let is_early = cx.is_shared() && cx.now.listened - asked_at < HEAD_START;
+        if let Some(member) = cx.roster.get(&id).filter(|_| is_owed && !is_early)
+            && (!has_failed || unfit(cx, &id, &member)?.is_none())
+        {
             round.owed.push(Owed { id, key: member.key, asked_at, has_failed });
         }
     }
@@ -80,9 +81,9 @@ pub fn record_failure(tx: &Transaction, id: &MinionId, key: KeyId, cause: &str) 
 /// The ids for which [`follow_pool`] has something to do. One batch ends, with its AES rotation, before the next.
 pub fn out_of_step_with_pools(cx: &Context) -> Result<Vec<MinionId>> {
     let rotations = cx.key_rotations()?;
-    let is_stale = |it: &&KeyRotation| it.command.is_none() && !is_still_due(cx, it);
-    let mut ids: Vec<_> = rotations.iter().filter(is_stale).map(|it| it.minion.clone()).collect();
-    let is_busy = rotations.iter().any(|it| stage(cx, it) == Stage::Due)
+    let mut ids: Vec<_> =
+        rotations.iter().filter(|it| is_stale(cx, it)).map(|it| it.minion.clone()).collect();
+    let is_busy = rotations.iter().any(|it| matches!(stage(cx, it), Stage::Due | Stage::Restarting))
         || super::upkeep::aes_rotation_due(cx, false)?.is_some();
     if !is_busy {
         let is_asked = |id: &MinionId, member: &Member| {
@@ -100,7 +101,7 @@ pub fn out_of_step_with_pools(cx: &Context) -> Result<Vec<MinionId>> {
 /// Asks for a new key if the pool's `rotate-after` says so, and takes that back if it no longer does.
 pub fn follow_pool(tx: &Transaction, id: &MinionId) -> Result<()> {
     let (known, member) = (tx.key_rotation(id)?, tx.roster.get(id));
-    if known.as_ref().is_some_and(|it| it.command.is_none() && !is_still_due(tx, it)) {
+    if known.as_ref().is_some_and(|it| is_stale(tx, it)) {
         return tx.drop_key_rotation(id);
     }
     let member = member.filter(|member| known.is_none_or(|it| it.incarnation != member.incarnation));
@@ -112,9 +113,11 @@ pub fn follow_pool(tx: &Transaction, id: &MinionId) -> Result<()> {
     }
 }
 
-fn is_still_due(cx: &Context, rotation: &KeyRotation) -> bool {
+/// Whether it is a pool's request that has been met, or that the pool would no longer make.
+fn is_stale(cx: &Context, rotation: &KeyRotation) -> bool {
     let member = cx.roster.get(&rotation.minion).filter(|member| member.incarnation == rotation.incarnation);
-    member.is_some_and(|member| outlived(cx, &member).is_some())
+    let is_due = member.is_some_and(|member| outlived(cx, &member).is_some());
+    rotation.command.is_none() && !is_due && stage(cx, rotation) != Stage::Restarting
 }
 
 /// Its pool's `rotate-after`, if its key is older.
@@ -123,40 +126,52 @@ fn outlived(cx: &Context, member: &Member) -> Option<Span> {
     (cx.now.age_of(member.machine.accepted_at) >= limit).then_some(Span(limit))
 }
 
-pub fn progress(cx: &Context, command: &str) -> Result<RotationProgress> {
+/// Once `command` has run its course, this also returns the ids to [`close`].
+pub fn progress(cx: &Context, command: &str) -> Result<(RotationProgress, Vec<MinionId>)> {
     let mut rotations = cx.key_rotations()?;
     rotations.retain(|it| it.command.as_deref() == Some(command));
-    let count = |wanted| rotations.iter().filter(|it| stage(cx, it) == wanted).count();
-    let (left, is_halted) = (count(Stage::Due), cx.halt()?.is_some());
-    if left > 0 && !is_halted {
-        return Ok(RotationProgress::UnderWay { rotated: count(Stage::Done), left });
+    let stages: Vec<_> = rotations.iter().map(|it| stage(cx, it)).collect();
+    let count = |wanted| stages.iter().filter(|&&stage| stage == wanted).count();
+    let (due, restarting, hold_up) = (count(Stage::Due), count(Stage::Restarting), hold_up(cx)?);
+    if restarting > 0 || (due > 0 && hold_up.is_none()) {
+        return Ok((
+            RotationProgress::UnderWay { rotated: count(Stage::Done), left: due + restarting },
+            Vec::new(),
+        ));
     }
     let mut report = Changes::default();
-    for rotation in &rotations {
+    for (rotation, stage) in rotations.iter().zip(stages) {
         let id = Some(&rotation.minion);
-        let failed = |message| Note { id: id.cloned(), message };
-        match (stage(cx, rotation), cx.roster.get(&rotation.minion)) {
+        let mut fail = |message| report.failed.push(Note { id: id.cloned(), message });
+        match (stage, cx.roster.get(&rotation.minion)) {
             (Stage::Done, _) if cx.work(&rotation.minion)?.is_some() => {
-                report.failed.push(failed("its new key has yet to be written; see: saltward status".into()))
+                fail("its new key has yet to be written; see: saltward status".into())
             }
-            (Stage::Done, Some(member)) => {
-                report.did(id, format!("rotated to {}", member.fingerprint.short()))
-            }
-            (Stage::Failed, _) => report.failed.push(failed(rotation.obstacle.clone().unwrap_or_default())),
-            (Stage::Due, _) => report.left(id, "saltward is paused, so it rotates after: saltward resume"),
+            (Stage::Done, Some(member)) => match member.recent.restart_fault {
+                Some(fault) => {
+                    fail(format!("it has a new key, but its minion is cut off until it restarts: {fault}"))
+                }
+                None => report.did(id, format!("rotated to {}", member.fingerprint.short())),
+            },
+            (Stage::Failed, _) => fail(rotation.obstacle.clone().unwrap_or_default()),
+            (Stage::Due, _) => report.left(id, hold_up.unwrap_or_default()),
             (Stage::Off, _) => report.left(id, "its agent is silent, so it rotates when it returns"),
             _ => report.left(id, "its key has gone meanwhile"),
         }
     }
-    let cause = format!("{} could not make a new key", text::count(report.failed.len(), "machine"));
-    let next = "Each is tried again hourly, or when you run this again. To give up, add --cancel.";
+    let cause = format!("{} could not rotate", text::count(report.failed.len(), "machine"));
+    let next = "Fix the cause, and it is tried again by itself. Until then saltward status names them.";
     report.error =
         (!report.failed.is_empty()).then(|| Kind::Failed.because("cannot-rotate", cause).next(next));
-    Ok(RotationProgress::Ended(report))
+    let closed = rotations.into_iter().filter(|_| due == 0).map(|it| it.minion).collect();
+    Ok((RotationProgress::Ended(report), closed))
 }
 
-/// Its rotation has been reported, so the same command would ask afresh.
-pub fn forget_if_done(tx: &Transaction, id: &MinionId) -> Result<()> {
-    let is_done = tx.key_rotation(id)?.is_some_and(|it| stage(tx, &it) == Stage::Done);
-    if is_done { tx.drop_key_rotation(id) } else { Ok(()) }
+/// Parts a request from its command, which has been reported in full. The same words then ask afresh.
+pub fn close(tx: &Transaction, id: &MinionId) -> Result<()> {
+    match tx.key_rotation(id)?.filter(|it| it.command.is_some()) {
+        Some(rotation) if stage(tx, &rotation) == Stage::Done => tx.drop_key_rotation(id),
+        Some(rotation) => tx.save_key_rotation(&KeyRotation { command: Some(String::new()), ..rotation }),
+        None => Ok(()),
+    }
 }

@@ -108,7 +108,7 @@ impl Guardian {
     pub fn judge_minions(&mut self, ping: &LastPing, ids: &[MinionId]) -> Result<()> {
         let down: Vec<_> =
             self.transact(|tx| ids.iter().map(|id| machines::judge_minion(tx, ping, id)).collect())?;
-        for (id, is_down) in ids.iter().zip(down) {
+        for (id, is_down) in ids.iter().zip(down).filter_map(|(id, is_down)| Some((id, is_down?))) {
             self.cx.roster.note_minion_check(id, !is_down, self.cx.now.listened);
         }
         Ok(())

@@ -75,8 +75,10 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     let (is_same_machine, was_found) = (how == Ending::Rotated, event == Event::Noticed);
     let machine =
         history::for_new_holder(earlier.as_ref(), latest.as_ref(), is_same_machine, was_found, tx.now);
+    let minion_check =
+        latest.filter(|_| is_same_machine).and_then(|it| tx.roster.with_latest_life(it).life.minion_check);
     let interval = if managed { tx.settings.heartbeat.0 } else { Duration::ZERO };
-    let life = Liveness { interval, seen_at: now, last_seen, address, ..Liveness::default() };
+    let life = Liveness { interval, seen_at: now, last_seen, address, minion_check, ..Liveness::default() };
     tx.set_rule(&id, Rule::Decline(key.id()), false)?;
     tx.drop_holds(&id)?;
     let (minion, id, since) = (id, earlier.map_or_else(random_name::<16>, |earlier| earlier.id), now);

@@ -41,7 +41,7 @@ pub struct SeenFile {
 pub struct KeyRotation {
     pub minion: MinionId,
     pub incarnation: String,
-    /// The operator's command that it is part of. `None` if a pool's `rotate-after` asked.
+    /// The operator's command that it is part of, which is empty once that has ended. `None` if a pool's `rotate-after` asked.
     pub command: Option<String>,
     pub asked_at: ListenTime,
     /// Why it has not worked.

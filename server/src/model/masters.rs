@@ -23,6 +23,8 @@ pub struct Master {
     /// When its server last gained a TLS key, in listen time and in the log.
     pub gained_key: (ListenTime, Seq),
     pub presence: Presence,
+    /// The newest version of the registry that its server knows.
+    pub server_schema: u64,
 }
 
 /// What a server tells the others of itself.

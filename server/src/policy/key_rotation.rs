@@ -23,6 +23,19 @@ const RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// Heartbeats come unevenly, so turns that nobody took are kept for this long.
 const BURST: Duration = Duration::from_secs(5);
 
+/// With this many new keys whose minions could not be restarted, nobody else is asked.
+const MOST_FAILED_RESTARTS: usize = 3;
+
+/// Whether the same mistake may be about to cut off a whole fleet. It takes the age of each such key.
+pub fn is_braked(failed_restarts: impl Iterator<Item = Duration>) -> bool {
+    failed_restarts.filter(|&age| age < RESUMABLE_FOR).count() >= MOST_FAILED_RESTARTS
+}
+
+/// Whether the agent of a key of that `age` is still to say how its minion's restart went.
+pub fn is_restarting(has_heartbeated: bool, is_busy: bool, age: Duration) -> bool {
+    (!has_heartbeated || is_busy) && age < LONGEST_WORK
+}
+
 /// Why a holder is not asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unfit {
@@ -128,6 +141,14 @@ mod tests {
     fn an_old_agent_is_named_at_once_and_a_busy_one_after_a_quarter_of_an_hour() {
         assert_eq!(steps(None), [(0, Step::AgentTooOld)]);
         assert_eq!(steps(Some(Rotation::UnderWay)), [(900, Step::AgentDoesNothing)]);
+    }
+
+    #[test]
+    fn three_failed_restarts_within_a_day_stop_the_others() {
+        for (ages, expected) in [(vec![0, 0], false), (vec![0, 0, 86_399], true), (vec![0, 0, 86_400], false)]
+        {
+            assert_eq!(is_braked(ages.into_iter().map(Duration::from_secs)), expected);
+        }
     }
 
     #[test]

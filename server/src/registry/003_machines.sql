@@ -6,7 +6,7 @@ ALTER TABLE incarnations ADD COLUMN grains_written BIGINT;
 ALTER TABLE incarnations ADD COLUMN grains TEXT;
 UPDATE incarnations SET
     accepted_at = coalesce((SELECT time FROM log WHERE seq = began), 0),
-    was_found = (SELECT count(*) FROM log WHERE seq = began AND event = 'noticed');
+    was_found = (SELECT count(*) FROM log WHERE seq = began AND event = 'noticed' AND ending IS NULL);
 
 ALTER TABLE liveness ADD COLUMN address TEXT;
 ALTER TABLE liveness ADD COLUMN minion_checked_at BIGINT;
@@ -24,6 +24,9 @@ UPDATE holds SET asked_at = coalesce(
     (SELECT time FROM log ORDER BY seq DESC LIMIT 1),
     0
 );
+
+-- The schema that each master's server knew when it last started.
+ALTER TABLE masters ADD COLUMN server_schema BIGINT NOT NULL DEFAULT 2;
 
 ALTER TABLE log ADD COLUMN reason TEXT;
 DROP INDEX log_of_strangers;

@@ -3,6 +3,7 @@
 use saltward_base::Result;
 
 use super::engine::{insert, upsert};
+use super::migrations::SCHEMA;
 use super::value::Record;
 use super::{Registry, Transaction};
 use crate::model::{AesRotations, ListenTime, Master, PingOutcome, PingRequest};
@@ -21,11 +22,14 @@ impl Registry {
         self.masters.iter().filter(|master| master.number != self.master)
     }
 
-    /// The masters whose servers are not connected. Whatever only they can hear goes unheard.
+    /// The masters whose servers are not connected, or are shut out until they are upgraded. Whatever only they can hear goes unheard.
     pub fn absent_masters(&self) -> Result<Vec<&Master>> {
         let connected =
             self.other_masters().next().map(|_| self.connected()).transpose()?.unwrap_or_default();
-        Ok(self.other_masters().filter(|master| !connected.contains(&master.number)).collect())
+        Ok(self
+            .other_masters()
+            .filter(|it| !connected.contains(&it.number) || it.server_schema < SCHEMA)
+            .collect())
     }
 
     pub fn load_masters(&mut self) -> Result<()> {

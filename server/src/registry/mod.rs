@@ -46,6 +46,7 @@ pub use changes::REVISIONS_KEPT;
 pub use context::Context;
 use engine::Engine;
 pub use marks::Mark;
+pub use migrations::SCHEMA;
 use postgres::Postgres;
 pub use postgres::{DOWN, listen_for_commits};
 use saltward_base::Result;

@@ -166,7 +166,8 @@ record!(KeyRotation: minion, incarnation, command, asked_at, obstacle);
 record!(Liveness: beat_at, interval in "beat_every", seen_at, last_seen, cloned_at, run in "run_at, run",
     other_run_at, sound_at, address, minion_check in "minion_checked_at, minion_answered");
 record!(MachineRecord: accepted_at, was_found, traced_at, grains_written, grains);
-record!(Master: number, name, store, cluster, listening_since, gained_key in "gained_key_at, gained_key", presence);
+record!(Master: number, name, store, cluster, listening_since, gained_key in "gained_key_at, gained_key", presence,
+    server_schema);
 record!(Now: wall in "expires_at", listened in "expires_watch");
 record!(OwedToken: accessor, auth_method, minion in "incarnations.minion", since in "owed_since");
 record!(Publication: keys, source, source_is_own);

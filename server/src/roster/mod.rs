@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use saltward_base::{Failure, Kind, lock};
-use saltward_proto::messages::FullHeartbeat;
+use saltward_base::{Failure, Kind, lock, text};
+use saltward_proto::messages::{FullHeartbeat, Rotation};
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, HashType};
 
@@ -37,12 +37,26 @@ pub struct Recent {
     pub matching_beats: u32,
     /// What its agent says keeps the minion from signing in.
     pub fault: Option<Arc<str>>,
+    /// Why its agent says that it cannot restart the minion.
+    pub restart_fault: Option<Arc<str>>,
+    /// Its agent says that it is making a key, or restarting the minion.
+    pub is_busy: bool,
     pub minion: Watch,
     runs: Runs,
     /// Salt denied this key, that has been fixed, and the agent has yet to hear of it.
     restart_minion: bool,
     unsaved: bool,
     newly_cloned: bool,
+}
+
+impl Recent {
+    fn take_in(&mut self, full: &FullHeartbeat, now: ListenTime) {
+        self.restart_fault =
+            full.restart_fault.as_ref().map(|fault| text::excerpt(fault, LONGEST_FAULT).into());
+        self.is_busy = full.rotation == Some(Rotation::UnderWay);
+        // A process that has an old key in its memory is as good as none.
+        self.minion.note_process(full.minion_runs.map(|runs| runs && self.restart_fault.is_none()), now);
+    }
 }
 
 impl Member {
@@ -148,7 +162,7 @@ impl Roster {
         life.beat(now, interval);
         life.heard_from((now.listened, run));
         life.address = from;
-        member.recent.minion.note_process(full.minion_runs, now.listened);
+        member.recent.take_in(full, now.listened);
         if beat.key_on_disk == Some(key) {
             life.sound_at = Some(now.listened);
             member.recent.matching_beats = member.recent.matching_beats.wrapping_add(1);

@@ -7,7 +7,8 @@ use saltward_proto::MinionId;
 
 use crate::api::Problem;
 use crate::model::KeyRotation;
-use crate::policy::key_rotation::Unfit;
+use crate::policy::key_rotation::{self, Unfit};
+use crate::policy::silence::Record;
 use crate::registry::Context;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,6 +17,8 @@ pub enum Stage {
     Due,
     Off,
     Failed,
+    /// Its new key is in, and its minion is being restarted.
+    Restarting,
     Done,
     /// Its id has no key just now.
     Gone,
@@ -24,11 +27,30 @@ pub enum Stage {
 pub fn stage(cx: &Context, rotation: &KeyRotation) -> Stage {
     match cx.roster.members().get(&rotation.minion) {
         None => Stage::Gone,
-        Some(member) if member.incarnation != rotation.incarnation => Stage::Done,
+        Some(member) if member.incarnation != rotation.incarnation => {
+            let (Record { life, since, .. }, now) = (&member.record, cx.now.listened);
+            let is_restarting =
+                key_rotation::is_restarting(life.run.is_some(), member.recent.is_busy, now - *since);
+            if is_restarting && life.is_beating(now) { Stage::Restarting } else { Stage::Done }
+        }
         Some(_) if rotation.obstacle.is_some() => Stage::Failed,
         Some(member) if member.record.life.is_beating(cx.now.listened) => Stage::Due,
         Some(_) => Stage::Off,
     }
+}
+
+/// Why no agent is asked just now.
+pub fn hold_up(cx: &Context) -> Result<Option<&'static str>> {
+    let (is_halted, members) = (cx.halt()?.is_some(), cx.roster.members());
+    let failed = members.values().filter(|member| member.recent.restart_fault.is_some());
+    let is_braked = key_rotation::is_braked(failed.map(|member| cx.now.listened - member.record.since));
+    Ok(match (is_halted, is_braked) {
+        (true, _) => Some("saltward is paused, so it rotates after: saltward resume"),
+        (_, true) => {
+            Some("several minions could not be restarted, so it rotates once they are; see: saltward status")
+        }
+        _ => None,
+    })
 }
 
 pub fn is_owed(cx: &Context, rotation: &KeyRotation) -> bool {

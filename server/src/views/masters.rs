@@ -6,7 +6,7 @@ use saltward_salt::KeyText;
 
 use crate::api::{MasterRow, Problem};
 use crate::model::{Master, MasterState};
-use crate::registry::Context;
+use crate::registry::{Context, SCHEMA};
 
 pub fn list(cx: &Context) -> Result<Vec<MasterRow>> {
     let (absent, disagreements) = (cx.absent_masters()?, cx.disagreements()?);
@@ -32,6 +32,9 @@ pub(super) fn problems(cx: &Context) -> Result<Vec<Problem>> {
         let (name, word) = (&master.name, text::shell_word(&master.name));
         let start = format!("Start saltward there. If it is gone for good: saltward master forget {word}");
         let (code, what, fix) = match master.presence.salt_master {
+            _ if master.server_schema < SCHEMA => {
+                ("master-absent", "server", start.replacen("Start", "Upgrade and start", 1))
+            }
             _ if absent.contains(&master) => ("master-absent", "server", start),
             MasterState::Down => ("master-down", "Salt master", "Start salt-master there.".into()),
             _ => return None,

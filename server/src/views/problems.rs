@@ -55,6 +55,15 @@ pub(super) fn of(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
         let message = format!("the agent of {id} says that its minion cannot sign in here: {fault}");
         add("cannot-sign-in", message, format!("On {id}, run: saltward-agent status"));
     }
+    if let Some(fault) = cx.roster.get(id).and_then(|member| member.recent.restart_fault) {
+        let message =
+            format!("the minion {id} needs a restart in order to sign in, and its agent says: {fault}");
+        add(
+            "restart-failed",
+            message,
+            format!("On {id}, check restart-minion in agent.toml, and restart the agent"),
+        );
+    }
     if files.has(Folder::Pending) {
         let message =
             format!("{id} has a pending key beside its accepted one, which locks it out on Salt 3008");
@@ -132,6 +141,8 @@ pub(super) fn silent_agents(ids: BTreeSet<MinionId>) -> Problem {
 
 pub(super) fn minions_down(ids: BTreeSet<MinionId>) -> Problem {
     let some = text::first_few(&ids);
-    let message = format!("the agent heartbeats on {some}, but salt-minion has stopped, and answers no ping");
+    let message = format!(
+        "the agent heartbeats on {some}, but salt-minion has stopped or is overdue for a restart, and answers no ping"
+    );
     Problem::new("minion-down", ids, message, "There, read its log, and run: systemctl restart salt-minion")
 }

@@ -47,7 +47,10 @@ pub fn holder(cx: &Context, id: &MinionId, member: &Member, standing: Standing) 
 
 pub fn past(cx: &Context, old: &Incarnation, state: State) -> KeyRow {
     let row = KeyRow { pool: Some(old.pool.clone()), ..bare(cx, &old.minion, state, Some(&old.key)) };
-    with_machine(cx, row, &old.life, &old.machine)
+    let row = with_machine(cx, row, &old.life, &old.machine);
+    // The time of its file may never have been read.
+    let is_read = old.machine.was_found || old.machine.traced_at.is_some();
+    KeyRow { last_seen_in_salt: row.last_seen_in_salt.filter(|_| is_read), ..row }
 }
 
 fn with_machine(cx: &Context, row: KeyRow, life: &Liveness, machine: &MachineRecord) -> KeyRow {

@@ -36,7 +36,10 @@ fn all_problems(cx: &Context) -> Result<Vec<Problem>> {
     let (mut agent_silent, mut minion_down) = (BTreeSet::new(), BTreeSet::new());
     for (id, member) in cx.roster.members().iter() {
         let life = &member.record.life;
-        let is_troubled = member.unexplained || member.recent.fault.is_some() || life.is_clone(now);
+        let is_troubled = member.unexplained
+            || member.recent.fault.is_some()
+            || member.recent.restart_fault.is_some()
+            || life.is_clone(now);
         troubled.extend(is_troubled.then(|| id.clone()));
         agent_silent.extend(life.outlives_its_agent(now).then(|| id.clone()));
         minion_down.extend(life.is_minion_down(now).then(|| id.clone()));

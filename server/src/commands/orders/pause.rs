@@ -16,7 +16,7 @@ pub fn pause(tx: &Transaction, out: &mut Changes) -> Result<()> {
         out.left(None, "saltward is paused already");
         return Ok(());
     }
-    let message = "paused: nothing is retired, replaced or repaired automatically";
+    let message = "paused: nothing is retired, replaced or repaired automatically, and no key is rotated";
     tx.set_mark(Mark::Paused)?;
     out.did(None, message);
     tx.log(Event::Paused, None, None, message).map(drop)

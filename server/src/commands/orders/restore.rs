@@ -81,6 +81,8 @@ pub fn if_lost(tx: &Transaction, order: &RestoreSince, id: &MinionId, out: &mut 
 fn bring_back(tx: &Transaction, newcomer: Newcomer, out: &mut Changes) -> Result<()> {
     prepare_to_restore(tx)?;
     check_admissible(tx, &newcomer.id, &newcomer.key)?;
-    out.did(Some(&newcomer.id), format!("restored {}", tx.short(&newcomer.key)));
+    let is_new = tx.incarnation(&newcomer.id, newcomer.key.id())?.is_none();
+    let as_what = if is_new { " as an accepted key, which it was not before" } else { "" };
+    out.did(Some(&newcomer.id), format!("restored {}{as_what}", tx.short(&newcomer.key)));
     lifecycle::admit(tx, newcomer, Event::Restored, "an operator restored it")
 }

@@ -32,12 +32,16 @@ pub fn ask(tx: &Transaction, order: &Rotate, id: &MinionId, out: &mut Changes) -
         .key_rotation(id)?
         .filter(|it| it.command == command && tx.now.listened - it.asked_at < RESUMABLE_FOR);
     match (key_rotation::unfit(tx, id, &member)?.map(why_unfit), earlier.map(|it| stage(tx, &it))) {
-        (_, Some(Stage::Done)) if !is_named => return Ok(()),
+        (_, Some(Stage::Done | Stage::Restarting)) if !is_named => {
+            let when = ago(tx.now, member.machine.accepted_at);
+            out.left(Some(id), format!("it rotated {when}, in the run that this one resumes; once this has ended, the next starts afresh"));
+            return Ok(());
+        }
         (Some(why), _) if is_named => {
-            let next = format!(
-                "Give the machine a grant, and enrol it with a new key. See: {}",
-                id.command("show", "")
-            );
+            let next = match member.record.managed {
+                true => format!("See what fixes that: {}", id.command("show", "")),
+                false => "Install the agent there, and enrol it. A public token is enough.".into(),
+            };
             return Err(Kind::Refused
                 .because("cannot-rotate", format_args!("{id} cannot rotate: {why}"))
                 .next(next));

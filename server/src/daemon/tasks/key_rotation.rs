@@ -11,6 +11,7 @@ use crate::api::{FollowRotation, RotationProgress};
 use crate::commands::key_rotation::{self, Round};
 use crate::daemon::server::Server;
 use crate::guardian::Guardian;
+use crate::registry::Context;
 
 /// A long list is read for at most a tenth of the time.
 const REST: u32 = 9;
@@ -63,13 +64,7 @@ pub async fn progress(
     server: Arc<Server>,
     FollowRotation(order): FollowRotation,
 ) -> Result<RotationProgress> {
-    let progress = server.clone().fresh_view(move |cx| key_rotation::progress(cx, &order.command())).await?;
-    // While some have failed, the same command is to try only those again.
-    if let RotationProgress::Ended(report) = &progress
-        && report.failed.is_empty()
-    {
-        let reported = report.changed_ids().into_iter().cloned().collect();
-        server.writer.for_each_id(reported, key_rotation::forget_if_done).await?;
-    }
-    Ok(progress)
+    let read = move |cx: &Context| key_rotation::progress(cx, &order.command());
+    let (progress, ended) = server.clone().fresh_view(read).await?;
+    server.writer.for_each_id(ended, key_rotation::close).await.map(|()| progress)
 }

@@ -214,8 +214,16 @@ impl World {
     /// Says whether the key is enrolled.
     pub fn heartbeat(&mut self, id: &MinionId, key: &KeyText) -> bool {
         let beat = Heartbeat { id: id.clone(), run: Some(1), key_on_disk: Some(key.id()) };
-        let (beat, cx) =
-            (FullHeartbeat { beat, minion_runs: None, rotation: None, rotation_fault: None }, self.cx());
+        let (beat, cx) = (
+            FullHeartbeat {
+                beat,
+                minion_runs: None,
+                rotation: None,
+                rotation_fault: None,
+                restart_fault: None,
+            },
+            self.cx(),
+        );
         cx.roster.heartbeat(key.id(), None, &beat, cx.settings.heartbeat.0, cx.now).is_some()
     }
 

@@ -16,6 +16,7 @@ fn earlier(engine: impl Engine + 'static, schema: u64) -> Registry {
          INSERT INTO log VALUES (7, 1700000000, 'web1', 'noticed', NULL, 'saltward', 'accepted in Salt');
          INSERT INTO incarnations VALUES ('i1', 'web1', '{}', 'text', 'default', NULL, 0, 0, 7, 1, NULL, NULL, NULL);
          INSERT INTO liveness VALUES ('i1', NULL, 0, 1, NULL, NULL, NULL, NULL, NULL, NULL, 0);
+         INSERT INTO masters VALUES (9, 'salt2', 9, NULL, 0, 0, 0, '{{}}', 0, 0, 0, NULL);
          INSERT INTO seen VALUES (1, 'web2', 'pending', NULL, NULL)",
         key(1).id()
     );
@@ -35,6 +36,7 @@ fn assert_migrates_whole_or_not_at_all(old: &Registry, schema: u64, open: impl F
     let machine = new.stored_holder(&id("web1")).unwrap().unwrap().machine;
     assert_eq!((machine.accepted_at.as_second(), machine.was_found), (1_700_000_000, true));
     assert_eq!(new.seen_unaccepted().unwrap()[0].seen_at, ListenTime(5000));
+    assert!(new.masters()[0].server_schema < SCHEMA);
     assert_eq!(new.stored_schema(), Ok(SCHEMA));
 }
 
