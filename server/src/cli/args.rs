@@ -237,3 +237,13 @@ impl Ids {
         Ok((order(required(self.id.map(Selection::Id).or(self.glob.map(Selection::Match)))?), self.care))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}
