@@ -11,7 +11,7 @@ use crate::model::{Event, KeyRotation, ListenTime};
 use crate::policy::key_rotation::{self, Unfit};
 use crate::registry::{Context, Transaction};
 use crate::roster::Member;
-use crate::views::key_rotations::{Stage, hold_up, is_owed, stage, why_unfit};
+use crate::views::key_rotations::{Stage, hold_up, stage, why_unfit};
 
 /// How long the other servers get to learn of a batch, so that none has its master rotate in the middle of it.
 const HEAD_START: Duration = Duration::from_secs(3);
@@ -34,11 +34,11 @@ pub struct Round {
 pub fn round(cx: &Context) -> Result<Round> {
     let (mut round, is_held_up) = (Round::default(), hold_up(cx)?.is_some());
     for rotation in cx.key_rotations()?.into_iter().filter(|_| !is_held_up) {
-        let (stage, is_owed) = (stage(cx, &rotation), is_owed(cx, &rotation));
+        let stage = stage(cx, &rotation);
         let (KeyRotation { minion: id, asked_at, .. }, has_failed) = (rotation, stage == Stage::Failed);
         round.is_under_way |= matches!(stage, Stage::Due | Stage::Restarting);
         let is_early = cx.is_shared() && cx.now.listened - asked_at < HEAD_START;
-        if let Some(member) = cx.roster.get(&id).filter(|_| is_owed && !is_early)
+        if let Some(member) = cx.roster.get(&id).filter(|_| stage.is_owed() && !is_early)
             && (!has_failed || unfit(cx, &id, &member)?.is_none())
         {
             round.owed.push(Owed { id, key: member.key, asked_at, has_failed });

@@ -37,7 +37,7 @@ pub fn caveat(cx: &Context, prune: &Prune) -> Result<Option<String>> {
         return Ok(no_history.map(|none| format!("Only saltward's own watch counts, since {none}.")));
     }
     let count = |prune: &Prune| match prune.folders[..] {
-        [] => plan(cx, prune).map(|plan| plan.changed.len()),
+        [] => check_nothing_vanished(cx).map(|()| count_prunable(cx, prune)),
         _ => unseen_files(cx, prune).map(|files| files.len()),
     };
     let more = count(&Prune { history: true, ..prune.clone() })?.saturating_sub(count(prune)?);
@@ -49,6 +49,14 @@ pub fn caveat(cx: &Context, prune: &Prune) -> Result<Option<String>> {
         None => format!("--history would add {} with no trace in Salt for {time}", text::count(more, "key")),
     };
     Ok(Some(format!("saltward has watched for {}, and counts only that. {found}.", roughly(watched))))
+}
+
+fn count_prunable(cx: &Context, prune: &Prune) -> usize {
+    let members = cx.roster.members();
+    members
+        .iter()
+        .filter(|(id, member)| is_unseen(cx, prune, id, member) && spared(cx, member).is_none())
+        .count()
 }
 
 pub fn decide(

@@ -24,6 +24,12 @@ pub enum Stage {
     Gone,
 }
 
+impl Stage {
+    pub fn is_owed(self) -> bool {
+        matches!(self, Self::Due | Self::Off | Self::Failed)
+    }
+}
+
 pub fn stage(cx: &Context, rotation: &KeyRotation) -> Stage {
     match cx.roster.members().get(&rotation.minion) {
         None => Stage::Gone,
@@ -53,12 +59,8 @@ pub fn hold_up(cx: &Context) -> Result<Option<&'static str>> {
     })
 }
 
-pub fn is_owed(cx: &Context, rotation: &KeyRotation) -> bool {
-    matches!(stage(cx, rotation), Stage::Due | Stage::Off | Stage::Failed)
-}
-
 pub fn owing(cx: &Context) -> Result<BTreeSet<MinionId>> {
-    Ok(cx.key_rotations()?.into_iter().filter(|it| is_owed(cx, it)).map(|it| it.minion).collect())
+    Ok(cx.key_rotations()?.into_iter().filter(|it| stage(cx, it).is_owed()).map(|it| it.minion).collect())
 }
 
 /// One for each cause, since one may be behind thousands.

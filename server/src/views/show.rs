@@ -45,7 +45,7 @@ fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<KeyDetail>> {
         let standing = Standing {
             file: cx.findings().file(id),
             shares_key: cx.is_shared_key(id, member.key)?,
-            owes_new_key: cx.key_rotation(id)?.is_some_and(|it| key_rotations::is_owed(cx, &it)),
+            owes_new_key: cx.key_rotation(id)?.is_some_and(|it| key_rotations::stage(cx, &it).is_owed()),
         };
         let row = rows::holder(cx, id, &member, standing);
         let file = files.key(Accepted).filter(|file| file.id() == member.key);

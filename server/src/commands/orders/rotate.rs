@@ -12,7 +12,7 @@ use crate::model::Event;
 use crate::policy::key_rotation::RESUMABLE_FOR;
 use crate::registry::{Context, Mark, Transaction};
 use crate::views::evidence::ago;
-use crate::views::key_rotations::{Stage, is_owed, stage, why_unfit};
+use crate::views::key_rotations::{Stage, stage, why_unfit};
 
 pub fn ids_for(cx: &Context, order: &Rotate) -> Result<BTreeSet<MinionId>> {
     let mut ids = match &order.selection {
@@ -66,7 +66,7 @@ pub fn ask(tx: &Transaction, order: &Rotate, id: &MinionId, out: &mut Changes) -
 }
 
 pub fn cancel(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<()> {
-    match tx.key_rotation(id)?.filter(|it| is_owed(tx, it)) {
+    match tx.key_rotation(id)?.filter(|it| stage(tx, it).is_owed()) {
         Some(rotation) if rotation.command.is_none() => out.left(
             Some(id),
             "its pool's rotate-after would ask again; change that, or move it to another pool",
