@@ -7,7 +7,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 scripts = $(sort $(shell git ls-files '*.$(1)'; git grep -nI '^.!.*$(2)' | sed -n 's/:1:.!.*//p'))
 SHELL_SCRIPTS = $(call scripts,sh,[/ ]\(ba\)\?sh)
 
-.PHONY: build demo test test-install lint packages test-provisioners lint-provisioners bench fuzz
+.PHONY: build demo demo-web test test-install lint packages test-provisioners lint-provisioners bench fuzz
 .NOTPARALLEL:
 
 build:
@@ -17,6 +17,12 @@ demo:
 	cargo build --locked --package saltward --package saltward-agent
 	tests/bin/install-salt $(SALT)
 	SALT=$(SALT) tests/bin/demo
+
+# It runs until it is interrupted. `make demo-web CHECK=--check` follows its links instead.
+demo-web:
+	cargo build --locked --package saltward --package saltward-agent
+	tests/bin/install-salt 3008
+	tests/bin/demo-web $(CHECK)
 
 # `make test ONLY=retirement` runs the tests whose names contain that.
 test: build

@@ -1,8 +1,9 @@
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 use saltward_base::cli::LogOptions;
 use saltward_base::span::{Limit, Span};
+use saltward_proto::bootstrap::Script;
 use saltward_salt::FingerprintPrefix;
 
 /// Makes a Salt minion's key on the minion, enrols it with saltward, and heartbeats
@@ -75,15 +76,31 @@ pub enum Command {
         #[arg(long, value_name = "TIME")]
         ttl: Option<Limit>,
         #[command(flatten)]
+        script: Script,
+        #[command(flatten)]
+        provisioner: Provisioner,
+    },
+    /// On a provisioning host: have the master accept the key of a machine that runs no agent
+    Admit {
+        /// The machine's id
+        id: String,
+        /// Its minion.pub, or - for stdin
+        #[arg(long, value_name = "FILE")]
+        public_key: PathBuf,
+        #[command(flatten)]
         provisioner: Provisioner,
     },
     /// On a provisioning host: retire the key of a machine that was destroyed
+    #[command(group(ArgGroup::new("which").args(["fingerprint", "grant"]).required(true)))]
     Retire {
         /// The machine's id
         id: String,
         /// Its key's fingerprint, so that a newer key of that id is never retired
         #[arg(long, value_name = "F")]
-        fingerprint: FingerprintPrefix,
+        fingerprint: Option<FingerprintPrefix>,
+        /// Instead, whichever key this grant let in, and its rotations. An unused grant is revoked
+        #[arg(long, value_name = "TOKEN_ID")]
+        grant: Option<String>,
         #[command(flatten)]
         provisioner: Provisioner,
     },

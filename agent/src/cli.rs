@@ -7,17 +7,14 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use saltward_base::span::Span;
 use saltward_base::{Kind, Result, cli, text};
-use saltward_proto::messages::{Grant, Request, Retire};
-use saltward_proto::{MinionId, Secret, Token, TokenKind};
+use saltward_proto::{MinionId, Token};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::args::{Cli, Command, Enroll, Provisioner};
-use crate::client::Client;
+use crate::args::{Cli, Command, Enroll};
 use crate::enrol::{self, EnrolRequest, Purpose, Report, USUAL_WAIT};
 use crate::gate::{self, GateResult};
 use crate::machine::Machine;
-use crate::retry::Retry;
 use crate::settings::Settings;
 use crate::status::{self, Status};
 use crate::{leave, naming, restart, run, seal, tokens};
@@ -74,16 +71,25 @@ impl Cli {
                     lines + "sealed: make the image before salt-minion starts again",
                 );
             }
-            Command::Grant { id, ttl, provisioner } => {
-                let id = MinionId::new_id(id)?;
-                let granted = provisioner.send(|credential| Grant { credential, id, ttl: *ttl }).await?;
-                self.print(&granted, granted.token.expose());
+            Command::Grant { id, ttl, script, provisioner } => {
+                let reply = provisioner.grant(MinionId::new_id(id)?, *ttl, script).await?;
+                self.print(&reply, reply.script.as_ref().unwrap_or(&reply.granted.token).expose().trim_end());
             }
-            Command::Retire { id, fingerprint, provisioner } => {
+            Command::Admit { id, public_key, provisioner } => {
+                let it = provisioner.admit(MinionId::new_id(id)?, public_key).await?;
+                it.warnings.iter().for_each(cli::warn);
+                let outcome = text::name_of(&it.outcome);
+                self.print(
+                    &it,
+                    format_args!("{}: {outcome}, key {}, grant {}", it.id, it.fingerprint, it.token_id),
+                );
+            }
+            Command::Retire { id, fingerprint, grant, provisioner } => {
                 let id: MinionId = id.parse()?;
-                let request =
-                    |credential| Retire { credential, id: id.clone(), fingerprint: fingerprint.to_string() };
-                self.print_retired(&id, provisioner.send(request).await?.retired);
+                self.print_retired(
+                    &id,
+                    provisioner.retire(id.clone(), fingerprint.as_ref(), grant.clone()).await?,
+                );
             }
             Command::CheckConfig => {
                 self.machine().map(|_| self.print(&json!({ "ok": true }), "the settings are valid"))?
@@ -185,7 +191,7 @@ impl Enroll {
 
     fn token(&self) -> Result<Option<Token>> {
         match &self.token_file {
-            Some(path) => tokens::from_named_file(path).map(Some),
+            Some(path) => Token::from_named_file(path).map(Some),
             None => tokens::from_environment(),
         }
     }
@@ -208,19 +214,5 @@ impl Enroll {
             wait: self.wait.map(|wait| wait.0),
             fault: settings.and(id).and(token).err(),
         }
-    }
-}
-
-impl Provisioner {
-    async fn send<R: Request>(&self, request: impl FnOnce(Secret) -> R) -> Result<R::Reply> {
-        let credential = tokens::from_named_file(&self.credential_file)?;
-        let secret =
-            credential.secret.filter(|_| credential.kind == TokenKind::Provisioner).ok_or_else(|| {
-                Kind::Config
-                    .because("bad-token", "that token is not a provisioner credential")
-                    .next("Make one on the master: saltward token create --match GLOB --provisioner")
-            })?;
-        let (client, request) = (Client::new(&credential.contact, None)?, request(secret));
-        Retry::new(self.wait.0).repeat(async || client.send(&request).await).await
     }
 }

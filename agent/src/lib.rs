@@ -14,6 +14,7 @@ mod leave;
 mod machine;
 mod master_key;
 mod naming;
+mod provisioner;
 mod restart;
 mod restarter;
 mod retry;

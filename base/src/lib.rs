@@ -5,6 +5,7 @@ pub mod durable;
 mod errand;
 pub mod failpoint;
 mod failure;
+pub mod schema;
 pub mod settings;
 pub mod span;
 pub mod text;

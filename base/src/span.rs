@@ -95,6 +95,7 @@ macro_rules! serde_as_text {
 }
 
 serde_as_text!(Span, Limit);
+crate::text_schema!(Span: "A length of time, such as 90s, 30m or 30d", Limit: "A length of time, or never");
 
 /// A duration in its largest sensible unit, rounded down: "4 s", "12 min", "3 d".
 pub fn roughly(duration: Duration) -> String {

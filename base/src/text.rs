@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
 use crate::{IoContext, Result};
@@ -14,6 +14,17 @@ const MOST_BYTES: u64 = 4 << 20;
 /// Reads a text file, if there is one, without its byte-order mark and with LF line ends.
 pub fn read(path: &Path) -> Result<Option<String>> {
     File::open(path).and_then(read_from).if_present("read", path)
+}
+
+/// The same for a file that an argument names, where `-` is stdin.
+pub fn read_named(path: &Path) -> Result<Option<String>> {
+    if path != Path::new("-") {
+        return read(path);
+    }
+    if io::stdin().is_terminal() {
+        crate::cli::note("Paste it, then press Enter and Ctrl-D.");
+    }
+    read_from(io::stdin()).or_cannot("read", Path::new("stdin")).map(Some)
 }
 
 pub fn read_from(source: impl Read) -> io::Result<String> {

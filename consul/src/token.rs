@@ -14,6 +14,8 @@ pub(crate) const UUID_LENGTH: usize = 36;
 #[serde(try_from = "String", into = "String")]
 pub struct Accessor(String);
 
+saltward_base::text_schema!(Accessor: "The public name of a Consul token");
+
 impl Accessor {
     pub fn as_str(&self) -> &str {
         &self.0

@@ -2,7 +2,7 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
-use saltward_base::serde_as_text;
+use saltward_base::{serde_as_text, text_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::{DEFAULT_PORT, KeyId};
@@ -79,6 +79,7 @@ impl fmt::Display for Address {
 }
 
 serde_as_text!(Address);
+text_schema!(Address: "HOST:PORT");
 
 #[cfg(test)]
 mod tests {

@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 #[serde(try_from = "String", into = "String")]
 pub struct KeyId([u8; 32]);
 
+saltward_base::text_schema!(KeyId: "The SHA-256 of a public key, in hex");
+
 impl KeyId {
     pub fn of(spki_der: &[u8]) -> Self {
         Self(Sha256::digest(spki_der).into())

@@ -1,7 +1,9 @@
 //! What agent and server say to each other. `docs/protocol.md` describes it for people.
 
 mod address;
+pub mod bootstrap;
 mod endorsement;
+mod id_glob;
 mod key_id;
 pub mod messages;
 mod names;
@@ -12,8 +14,9 @@ mod token;
 
 pub use address::{Address, Contact};
 pub use endorsement::Endorsement;
+pub use id_glob::IdGlob;
 pub use key_id::KeyId;
-pub use names::{IdGlob, MinionId, PoolName};
+pub use names::{MinionId, PoolName};
 pub use token::{Secret, Token, TokenKind};
 
 /// The port that a server listens on unless told otherwise.

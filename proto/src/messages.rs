@@ -4,9 +4,11 @@ use std::ops::Not;
 
 use saltward_base::Failure;
 use saltward_base::span::Limit;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::bootstrap::Script;
 use crate::{Contact, Endorsement, KeyId, MinionId, Secret};
 
 /// A body that is posted to `PATH` and answered with `Reply`.
@@ -35,11 +37,14 @@ routes! {
     "/v1/verify": Verify => Verified;
     "/v1/consul/bind": BindTokens => BoundTokens;
     "/v1/grant": Grant => Granted;
+    "/v1/grant": ScriptedGrant => GrantedScript;
+    "/v1/admit": Admit => Admitted;
     "/v1/retire": Retire => Retired;
+    "/v1/retire-granted": RetireGranted => Retired;
 }
 
 /// The body of every reply whose status is not 200.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ErrorReply {
     pub error: Failure,
 }
@@ -271,6 +276,51 @@ pub struct Grant {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Granted {
     pub token: Secret,
+    pub token_id: String,
+}
+
+/// A [`Grant`] that may ask for a script too.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ScriptedGrant {
+    #[serde(flatten)]
+    pub grant: Grant,
+    #[serde(flatten)]
+    pub script: Script,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GrantedScript {
+    #[serde(flatten)]
+    pub granted: Granted,
+    /// `None` if none was asked for, or the server makes none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Secret>,
+}
+
+/// Has the master accept the key of a machine that runs no agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Admit {
+    pub credential: Secret,
+    pub id: MinionId,
+    pub public_key: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Admitted {
+    pub id: MinionId,
+    pub outcome: Outcome,
+    pub fingerprint: String,
+    /// Of the grant that let the key in.
+    pub token_id: String,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+/// Retires whichever key a grant let in, or its latest rotation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RetireGranted {
+    pub credential: Secret,
+    pub id: MinionId,
     pub token_id: String,
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use saltward_base::{Failure, Kind, serde_as_text, text};
+use saltward_base::{Failure, Kind, serde_as_text, text, text_schema};
 use serde::{Deserialize, Serialize};
 
 /// An id that Salt's key store can hold, and so a safe file name. It displays escaped.
@@ -137,39 +137,8 @@ impl fmt::Display for PoolName {
     }
 }
 
-/// A pattern for ids, as in Salt's targeting: `*`, `?` and `[a-z]`, with letter case significant.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct IdGlob(glob::Pattern);
-
-impl IdGlob {
-    pub fn matches(&self, id: &MinionId) -> bool {
-        self.0.matches(id.as_str())
-    }
-}
-
-impl FromStr for IdGlob {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        // The library gives `**` a meaning for paths. In Salt it is the same as `*`.
-        let mut chars: Vec<char> = text.chars().collect();
-        chars.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-        match glob::Pattern::new(&String::from_iter(chars)) {
-            Ok(_) if text.is_empty() => Err("an empty glob matches nothing".into()),
-            Ok(pattern) => Ok(Self(pattern)),
-            Err(error) => Err(format!("{text:?} is not a glob: {}", error.msg)),
-        }
-    }
-}
-
-impl fmt::Display for IdGlob {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.0.as_str())
-    }
-}
-
-serde_as_text!(PoolName, IdGlob);
+serde_as_text!(PoolName);
+text_schema!(MinionId: "A minion's id, taken literally", PoolName: "A pool's name");
 
 #[cfg(test)]
 mod tests {
@@ -204,12 +173,5 @@ mod tests {
         assert_eq!(command("web1"), "saltward retire web1 --fingerprint ab");
         assert_eq!(command("*"), "saltward retire '*' --fingerprint ab");
         assert_eq!(command("-x"), "saltward retire --fingerprint ab -- -x");
-    }
-
-    #[test]
-    fn globs_match_as_in_salt() {
-        let matches = |glob: &str, id: &str| glob.parse::<IdGlob>().unwrap().matches(&id.parse().unwrap());
-        assert!(matches("web**", "web1.example") && matches("web[0-9]", "web7") && matches("*", ".hidden"));
-        assert!(!matches("web*", "Web1") && !matches("web", "web1"));
     }
 }

@@ -8,6 +8,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use saltward_base::serde_as_text;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use ssh_key::public::KeyData;
 use ssh_key::{HashAlg, PublicKey};
@@ -23,7 +24,7 @@ routes! {
 }
 
 /// `ALGORITHM BASE64`, with no options and no comment.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct SshKey(String);
 
@@ -65,7 +66,7 @@ impl FromStr for SshKey {
 }
 
 /// A login name.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct UserName(String);
 
@@ -80,7 +81,7 @@ impl FromStr for UserName {
 }
 
 /// A host name or an address, which a known-hosts file can read in no other way. It is in lower case, as SSH compares.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostName(String);
 
@@ -112,7 +113,7 @@ displayed_as_is!(SshKey, UserName, HostName);
 serde_as_text!(SshKey, UserName, HostName);
 
 /// A machine's public keys.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Keys {
     pub host: BTreeSet<SshKey>,
@@ -143,7 +144,7 @@ pub struct Publish {
 pub struct Published {}
 
 /// A member of a pool, as the others are to trust it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     pub id: MinionId,
     pub names: Vec<HostName>,

@@ -1,10 +1,12 @@
 //! The one string that an operator hands to a machine: `sw1.BODY.CHECK`.
 
 use std::fmt;
+use std::path::Path;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use saltward_base::{Failure, Kind};
+use saltward_base::{Failure, Kind, text, text_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -32,6 +34,8 @@ impl Secret {
     }
 }
 
+text_schema!(Secret: "Keep it out of logs and process lists");
+
 impl From<String> for Secret {
     fn from(text: String) -> Self {
         Self(text)
@@ -44,13 +48,14 @@ impl fmt::Debug for Secret {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum TokenKind {
     Grant,
     Pool,
     Public,
     Provisioner,
+    Operator,
     #[serde(other)]
     Unknown,
 }
@@ -71,6 +76,19 @@ impl Token {
     pub fn encode(&self) -> Secret {
         let body = BASE64.encode(serde_json::to_vec(self).expect("a token is plain data"));
         Secret(format!("{PREFIX}{body}.{}", checksum(&body)))
+    }
+
+    /// An error names the `source` of the text.
+    pub fn parse_from(text: &str, source: &str) -> Result<Self, Failure> {
+        text.parse().map_err(|it: Failure| Failure { message: format!("{source}: {}", it.message), ..it })
+    }
+
+    /// From a file that must exist, or from stdin for `-`.
+    pub fn from_named_file(path: &Path) -> Result<Self, Failure> {
+        let source = if path == Path::new("-") { "stdin".into() } else { path.to_string_lossy() };
+        let missing = || Kind::Config.because("bad-token", format_args!("{source} does not exist"));
+        let text = text::read_named(path).map_err(|failure| failure.of_kind(Kind::Config))?;
+        Self::parse_from(&text.ok_or_else(|| missing().next("Check that path."))?, &source)
     }
 }
 

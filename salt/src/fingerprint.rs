@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use saltward_base::serde_as_text;
+use saltward_base::{serde_as_text, text_schema};
 use serde::{Deserialize, Serialize};
 use sha2::Digest;
 
@@ -62,6 +62,18 @@ impl Fingerprint {
     pub fn short(&self) -> &str {
         self.0.get(..23).unwrap_or(&self.0)
     }
+
+    /// The same bytes as a number, for keeping and searching many.
+    pub fn start(&self) -> u64 {
+        leading_number(self.short())
+    }
+}
+
+fn leading_number(hex: &str) -> u64 {
+    hex.chars()
+        .filter_map(|c| c.to_digit(16))
+        .take(16)
+        .fold(0, |number, digit| number << 4 | u64::from(digit))
 }
 
 impl From<String> for Fingerprint {
@@ -111,6 +123,11 @@ impl FingerprintPrefix {
         })
     }
 
+    /// Whether it agrees with a [`Fingerprint::start`], as far as both go.
+    pub fn matches_start(&self, start: u64) -> bool {
+        start >> (64 - 4 * self.digits().min(16)) == leading_number(&self.0)
+    }
+
     /// How many hex digits were given.
     pub fn digits(&self) -> usize {
         self.0.len()
@@ -138,6 +155,10 @@ impl fmt::Display for FingerprintPrefix {
 }
 
 serde_as_text!(FingerprintPrefix);
+text_schema!(
+    Fingerprint: "What Salt's key.finger prints",
+    FingerprintPrefix: "Two or more bytes from the start of a fingerprint, as any version of Salt prints it",
+);
 
 #[cfg(test)]
 mod tests {

@@ -1,13 +1,14 @@
 //! A public key as Salt handles it: text.
 
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use rsa::pkcs1::DecodeRsaPublicKey;
 use rsa::pkcs8::der::Decode;
 use rsa::pkcs8::{EncodePublicKey, SubjectPublicKeyInfoRef};
-use saltward_base::{Failure, Kind, Result};
+use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::KeyId;
 
 /// The sizes of RSA key that can be enrolled.
@@ -30,6 +31,25 @@ impl KeyText {
             spki_in(text).ok_or_else(|| bad_key("the public key is not one RSA key in PEM form".into()))?;
         check_bits(modulus_bits(&spki).ok_or_else(|| bad_key("the public key is not an RSA key".into()))?)?;
         Ok(Self { id: KeyId::of(&spki), text: text.into() })
+    }
+
+    /// The same for a key that a person or a script passes on, which may have been indented or spaced on its way.
+    pub fn pasted(text: &str) -> Result<Self> {
+        let next = "Give the machine's minion.pub.";
+        if text.contains("PRIVATE KEY") {
+            let cause = "that is a private key, which must stay on its machine";
+            return Err(Kind::Usage.because("bad-key", cause).next(next));
+        }
+        let lines =
+            text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
+        let key = Self::parse(&String::from_iter(lines.flat_map(|line| [line, "\n"])));
+        key.and_then(|key| key.check_usable().map(|()| key)).map_err(|failure| failure.next(next))
+    }
+
+    /// The same from a file that must exist, or from stdin for `-`.
+    pub fn from_named_file(path: &Path) -> Result<Self> {
+        let missing = || Kind::Usage.because("bad-key", format_args!("{} does not exist", path.display()));
+        Self::pasted(&text::read_named(path)?.ok_or_else(|| missing().next("Check that path."))?)
     }
 
     /// Whatever a file in Salt's store holds. Only a blank file holds no key: Salt may make sense

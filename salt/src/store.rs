@@ -13,6 +13,7 @@ use nix::unistd::{AccessFlags, access};
 use saltward_base::durable::{self, NewFile, Owner};
 use saltward_base::{IoContext, Result};
 use saltward_proto::MinionId;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::key_text::MOST_KEY_BYTES;
@@ -26,7 +27,7 @@ const KEY_CACHE: &str = ".key_cache";
 
 const LABEL: &str = "saltward-store";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Folder {
     Accepted,

@@ -17,5 +17,6 @@ mod settings;
 mod ssh;
 mod state_dir;
 mod views;
+mod web;
 
 pub use cli::{command, main};

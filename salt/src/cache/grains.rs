@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use saltward_base::text;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::msgpack::Reader;
@@ -22,7 +23,7 @@ const HOST_GRAINS: [&str; 3] = ["fqdn", "host", "nodename"];
 const OTHER_GRAINS: [&str; 3] = ["os", "osrelease", "saltversion"];
 
 /// Each text is safe to print.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Grains {
     pub os: Option<Arc<str>>,

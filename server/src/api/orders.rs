@@ -1,43 +1,23 @@
-//! Requests that change keys, and the report of what they did.
+//! What a request that changes keys comes down to, once it has been checked.
 
-use std::collections::BTreeSet;
+use std::ops::Range;
 
-use saltward_base::Failure;
 use saltward_base::span::Span;
 use saltward_proto::{IdGlob, MinionId, PoolName};
-use saltward_salt::{FingerprintPrefix, Folder};
+use saltward_salt::{FingerprintPrefix, KeyText};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Rotate;
-
-/// A request, and how it is to be carried out.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Instruction<T> {
-    pub request: T,
-    pub mode: Mode,
-    /// For the log.
-    pub reason: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Mode {
-    Act,
-    DryRun,
-    /// A dry run that the server remembers, since a person is about to be asked.
-    Preview,
-    /// Do no more than the preview with this name showed.
-    Confirm(String),
-}
+use crate::model::{Reach, Seq};
 
 /// An id, and perhaps one of its keys.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Target {
     pub id: MinionId,
     pub fingerprint: Option<FingerprintPrefix>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Selection {
     Id(MinionId),
@@ -53,9 +33,13 @@ impl Selection {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug)]
 pub enum Order {
+    Admit {
+        id: MinionId,
+        key: KeyText,
+        pool: PoolName,
+    },
     Approve(Target),
     ApproveMatching(IdGlob),
     ApproveMissing(IdGlob),
@@ -88,12 +72,14 @@ pub enum Order {
 }
 
 impl Order {
-    pub fn target(&self) -> Option<&Target> {
+    /// The one id, if it is about that id's keys.
+    pub fn named(&self) -> Option<&MinionId> {
         use Order::*;
         match self {
             Approve(it) | Decline(it) | Retire(it) | Ban(it) | Unban(it) | Restore { target: it, .. } => {
-                Some(it)
+                Some(&it.id)
             }
+            Admit { id, .. } => Some(id),
             _ => None,
         }
     }
@@ -102,6 +88,11 @@ impl Order {
     pub fn changes_keys(&self) -> bool {
         use Order::*;
         !matches!(self, Unban(_) | Protect { .. } | Move { .. } | CancelRotation(_) | ForgetMaster(_) | Pause)
+    }
+
+    /// Without a yes it is only a dry run.
+    pub fn needs_yes(&self) -> bool {
+        matches!(self, Self::DeclineMatching(_) | Self::RetireMatching(_))
     }
 
     /// Whether it changes the keys of ids that the operator has not named.
@@ -116,94 +107,36 @@ impl Order {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
+pub struct Rotate {
+    /// `None` is every accepted id.
+    pub selection: Option<Selection>,
+    pub older_than: Option<Span>,
+}
+
+impl Rotate {
+    /// The same for the same command, which so resumes where it was interrupted. The registry stores it.
+    pub fn command(&self, reach: &Reach) -> String {
+        let within = reach.glob().map(|glob| format!(" within {glob}")).unwrap_or_default();
+        serde_json::to_string(self).unwrap_or_default() + &within
+    }
+}
+
+#[derive(Clone, Debug)]
 pub struct RestoreSince {
     pub since: Span,
     pub glob: Option<IdGlob>,
     pub only: Option<Loss>,
     pub include_deleted: bool,
+    /// Only keys whose end is in this part of the log.
+    pub entries: Option<Range<Seq>>,
 }
 
 /// A way to lose a key that nobody chose for that key alone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Loss {
     Vanished,
     Pruned,
     Silent,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Prune {
-    pub unseen_for: Span,
-    pub glob: Option<IdGlob>,
-    pub exclude: Vec<IdGlob>,
-    pub pool: Option<PoolName>,
-    /// Salt's traces count too.
-    pub history: bool,
-    /// The keys to clear, instead of accepted ones.
-    pub folders: Vec<Folder>,
-    pub yes: bool,
-}
-
-impl Prune {
-    pub fn covers(&self, id: &MinionId) -> bool {
-        self.glob.as_ref().is_none_or(|glob| glob.matches(id))
-            && !self.exclude.iter().any(|it| it.matches(id))
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct GetProgress {}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Changes {
-    pub dry_run: bool,
-    /// Each has been read back from Salt's store.
-    pub changed: Vec<Note>,
-    pub skipped: Vec<Note>,
-    /// What was decided, and is not in Salt's store.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub failed: Vec<Note>,
-    /// Why an order for many ids was not carried out in full.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub error: Option<Failure>,
-    /// The live or protected machines that lose their key.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub warnings: Vec<Note>,
-    /// The name under which a [`Mode::Preview`] can be confirmed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub preview: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Note {
-    pub id: Option<MinionId>,
-    pub message: String,
-}
-
-impl Changes {
-    pub fn absorb(&mut self, more: Self) {
-        self.changed.extend(more.changed);
-        self.skipped.extend(more.skipped);
-        self.failed.extend(more.failed);
-        self.warnings.extend(more.warnings);
-        self.error = self.error.take().or(more.error);
-    }
-
-    pub fn changed_ids(&self) -> BTreeSet<&MinionId> {
-        self.changed.iter().filter_map(|note| note.id.as_ref()).collect()
-    }
-
-    pub fn did(&mut self, id: Option<&MinionId>, message: impl Into<String>) {
-        self.changed.push(Note { id: id.cloned(), message: message.into() });
-    }
-
-    pub fn warn(&mut self, id: &MinionId, message: String) {
-        self.warnings.push(Note { id: Some(id.clone()), message });
-    }
-
-    pub fn left(&mut self, id: Option<&MinionId>, message: impl Into<String>) {
-        self.skipped.push(Note { id: id.cloned(), message: message.into() });
-    }
 }

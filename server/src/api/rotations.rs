@@ -1,28 +1,16 @@
-//! Asking machines for new keys, and following how that goes.
+//! Following the machines that were asked for new keys.
 
-use saltward_base::span::Span;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Changes, Selection};
+use super::changes::Changes;
+use super::requests::RotateKeys;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rotate {
-    /// `None` is every accepted id.
-    pub selection: Option<Selection>,
-    pub older_than: Option<Span>,
-}
+/// It names the same machines in the same way as the request that it follows.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FollowRotation(pub RotateKeys);
 
-impl Rotate {
-    /// The same for the same command, which so resumes where it was interrupted.
-    pub fn command(&self) -> String {
-        serde_json::to_string(self).unwrap_or_default()
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FollowRotation(pub Rotate);
-
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum RotationProgress {
     UnderWay {

@@ -1,58 +1,123 @@
 //! Requests about tokens.
 
 use jiff::Timestamp;
+use saltward_base::Result;
+use saltward_base::schema::Time;
 use saltward_base::span::Limit;
+use saltward_proto::bootstrap::{Format, Script};
 use saltward_proto::{IdGlob, MinionId, PoolName, Secret, TokenKind};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::TokenState;
+use super::instruction::Reason;
+use super::requests::give;
+use crate::model::{Operator, OperatorName, Role, TokenState};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A grant for an `id`, a pool token or `provisioner` credential for ids that `match`, or a `public` token.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct CreateToken {
+    pub id: Option<MinionId>,
+    #[serde(rename = "match")]
+    pub glob: Option<IdGlob>,
+    /// How many machines a pool token lets in.
+    pub uses: Option<u64>,
+    pub provisioner: bool,
+    pub public: bool,
+    /// With `role`, for an operator credential. Only on the master.
+    pub operator: Option<OperatorName>,
+    pub role: Option<Role>,
+    pub pool: Option<PoolName>,
+    pub ttl: Option<Limit>,
+    #[serde(flatten)]
+    pub script: Script,
+    pub reason: Option<Reason>,
+}
+
+/// A [`CreateToken`] that has been checked.
+#[derive(Clone, Debug)]
+pub struct TokenOrder {
     pub scope: Scope,
     pub pool: PoolName,
     pub ttl: Option<Limit>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Debug)]
 pub enum Scope {
     Grant(MinionId),
     Pool { glob: IdGlob, uses: Option<u64> },
     Provisioner(IdGlob),
+    Operator(Operator, Option<IdGlob>),
     Public,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+impl CreateToken {
+    pub fn order(&self) -> Result<TokenOrder> {
+        let Self { id, glob, uses, provisioner, public, operator, role, pool, ttl, script, .. } =
+            self.clone();
+        script.check()?;
+        let scope = match (id, glob, operator.zip(role), provisioner, public) {
+            (Some(id), None, None, false, false) => Scope::Grant(id),
+            (None, Some(glob), None, false, false) => Scope::Pool { glob, uses },
+            (None, Some(glob), None, true, false) => Scope::Provisioner(glob),
+            (None, glob, Some((name, role)), false, false) => Scope::Operator(Operator { name, role }, glob),
+            (None, None, None, false, true) => Scope::Public,
+            _ => {
+                return Err(give("one of id, match, match with provisioner, operator with role, and public"));
+            }
+        };
+        match scope {
+            _ if self.operator.is_some() != role.is_some() => Err(give("operator and role together")),
+            _ if uses.is_some_and(|uses| uses == 0 || !matches!(scope, Scope::Pool { .. })) => {
+                Err(give("uses only for a pool token, and at least 1"))
+            }
+            Scope::Public if pool.is_some() || ttl.is_some() => {
+                Err(give("no pool and no ttl for a public token"))
+            }
+            Scope::Operator(..) if pool.is_some() => Err(give("no pool for an operator credential")),
+            Scope::Provisioner(_) | Scope::Operator(..) if script.format != Format::Token => {
+                Err(give("no format for a credential: it enrols no machine, so it has no script"))
+            }
+            scope => Ok(TokenOrder { scope, pool: pool.unwrap_or_default(), ttl }),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NewToken {
     pub token: Secret,
     /// A public token has none, since nothing of it is stored.
     pub token_id: Option<String>,
     pub kind: TokenKind,
     pub pool: PoolName,
+    #[schemars(with = "Option<Time>")]
     pub expires: Option<Timestamp>,
     pub warnings: Vec<String>,
+    /// The user data or the script, if a `format` asked for one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<Secret>,
 }
 
-/// Asks for the architectures for which the server offers an agent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ListAgents {}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ListTokens {}
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct RevokeToken {
     pub token_id: String,
+    pub reason: Option<Reason>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ExtendToken {
     pub token_id: String,
     pub ttl: Limit,
+    pub reason: Option<Reason>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenRow {
     pub token_id: String,
     pub kind: TokenKind,
@@ -60,8 +125,14 @@ pub struct TokenRow {
     #[serde(rename = "match")]
     pub glob: Option<IdGlob>,
     pub pool: PoolName,
+    #[schemars(with = "Option<Time>")]
     pub expires: Option<Timestamp>,
     pub uses: u64,
     pub max_uses: Option<u64>,
     pub state: TokenState,
+    /// These two for an operator credential.
+    pub operator: Option<OperatorName>,
+    pub role: Option<Role>,
+    /// The token id of the credential that made it.
+    pub made_by: Option<String>,
 }

@@ -6,16 +6,20 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use saltward_base::Failure;
+use saltward_base::schema::Time;
 use saltward_base::span::{Limit, Span};
 use saltward_consul::Accessor;
 use saltward_proto::{Address, IdGlob, KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, Folder, Grains};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Entry, Event, MasterState, Seq};
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct List {
+    #[serde(rename = "match")]
     pub glob: Option<IdGlob>,
     pub pool: Option<PoolName>,
     /// Any of these.
@@ -29,10 +33,11 @@ pub struct List {
 }
 
 /// Has Salt's cache read afresh. The reply is why it holds no history, if that is so.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ReadHistory {}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
     Alive,
@@ -63,7 +68,7 @@ impl State {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Flag {
     Clone,
@@ -77,30 +82,35 @@ pub enum Flag {
     Waiting,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct KeyRow {
     pub id: MinionId,
     pub state: State,
     /// `None` for a blank file, or a ban on an id that never had a key.
     pub fingerprint: Option<Fingerprint>,
     pub pool: Option<PoolName>,
+    #[schemars(with = "Option<Time>")]
     pub last_seen: Option<Timestamp>,
     pub flags: Vec<Flag>,
+    #[schemars(with = "Option<Time>")]
     pub accepted_at: Option<Timestamp>,
     /// When a key that is not accepted was written or held.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Time>")]
     pub asked_at: Option<Timestamp>,
+    #[schemars(with = "Option<Time>")]
     pub last_seen_in_salt: Option<Timestamp>,
     /// With the agent's own address first.
     pub machine: Grains,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Show {
     pub id: MinionId,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
     pub id: MinionId,
     pub keys: Vec<KeyDetail>,
@@ -115,7 +125,7 @@ pub struct Explanation {
     pub master_version: Option<u32>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct KeyDetail {
     #[serde(flatten)]
     pub row: KeyRow,
@@ -125,7 +135,7 @@ pub struct KeyDetail {
 }
 
 /// Something that needs an operator, with the command that fixes it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     pub code: String,
     pub ids: Vec<MinionId>,
@@ -153,10 +163,11 @@ impl Problem {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ListPools {}
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PoolRow {
     pub pool: PoolName,
     pub members: usize,
@@ -167,12 +178,13 @@ pub struct PoolRow {
     pub braked: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ListSshMembers {
     pub pool: Option<PoolName>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SshMember {
     pub pool: PoolName,
     pub shared: bool,
@@ -180,24 +192,36 @@ pub struct SshMember {
 }
 
 /// Asks for the Consul tokens of machines that are alive or may come back, which no sweep may touch.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ListClaimedTokens {}
 
-/// Asks for the next page of the log. An empty reply is its end.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct ReadLog {
     pub id: Option<MinionId>,
     pub since: Option<Span>,
     pub event: Option<Event>,
     /// One or more whole words of it.
     pub actor: Option<String>,
+    /// Only entries with a higher `seq`.
     pub after: Seq,
+    /// Only entries with a lower one.
+    pub before: Option<Seq>,
+    pub newest_first: bool,
+    /// At most this many, and never more than 2,000.
+    pub limit: Option<u64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GetProgress {}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct GetStatus {}
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     pub ok: bool,
     pub version: String,
@@ -213,10 +237,11 @@ pub struct Status {
     pub problems: Vec<Problem>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ListMasters {}
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct MasterRow {
     pub name: String,
     /// Whether it is the master of the server that answers.
@@ -231,10 +256,11 @@ pub struct MasterRow {
     pub disagreements: usize,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct GetIdentity {}
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct IdentityState {
     pub file: PathBuf,
     /// The newest first.
@@ -244,7 +270,7 @@ pub struct IdentityState {
 }
 
 /// Who may not know the newest TLS key.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TlsKeyUsers {
     pub masters: Vec<String>,
     pub agents: Vec<MinionId>,

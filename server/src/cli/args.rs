@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand};
-use saltward_base::Result;
 use saltward_base::span::Span;
 use saltward_proto::{IdGlob, MinionId, PoolName};
 use saltward_salt::FingerprintPrefix;
@@ -11,18 +10,18 @@ use super::identity::IdentityCommand;
 use super::list::ListArgs;
 use super::masters::MasterCommand;
 use super::orders::Care;
-use super::parsers::{event, one_of, required};
+use super::parsers::{event, one_of};
 use super::prune::PruneArgs;
 use super::rotate::RotateArgs;
 use super::session::Session;
 use super::ssh::SshCommand;
 use super::token::TokenCommand;
-use crate::api::{Loss, Order, Selection, Target};
+use crate::api::{self, Loss};
 use crate::daemon;
 use crate::model::Event;
 
 /// Keeps a Salt master's minion keys true to the machines that exist
-#[derive(Debug, Parser)]
+#[derive(Parser)]
 #[command(name = "saltward", version, max_term_width = 110)]
 pub struct Cli {
     #[command(subcommand)]
@@ -59,6 +58,19 @@ pub enum Command {
         /// Instead, every such id whose one key some masters accept and others lack
         #[arg(long, conflicts_with = "id")]
         missing: bool,
+        #[command(flatten)]
+        care: Care,
+    },
+    /// Accept the key of a machine that runs no agent, before its minion starts
+    Admit {
+        /// The minion's id, taken literally
+        id: MinionId,
+        /// Its minion.pub, or - for stdin
+        #[arg(long, value_name = "FILE")]
+        public_key: PathBuf,
+        /// The pool that it joins [default: default]
+        #[arg(long)]
+        pool: Option<PoolName>,
         #[command(flatten)]
         care: Care,
     },
@@ -140,6 +152,12 @@ pub enum Command {
     },
     /// Sum up, and exit 1 if something needs an operator
     Status,
+    /// Print a link that signs you in to the page, once
+    Web,
+    /// Say who the server takes you for, and what you may do
+    Whoami,
+    /// Print the OpenAPI document of the JSON API; needs no server
+    Openapi,
     /// Find faults in Salt's own files; needs no server
     Doctor,
     /// Write the registry and the server's TLS key to one file
@@ -164,6 +182,17 @@ pub enum Command {
     Consul(ConsulCommand),
     /// Check the settings file
     CheckConfig,
+}
+
+impl Command {
+    /// It works on the master's own files.
+    pub fn stays_on_master(&self) -> bool {
+        use Command::*;
+        matches!(
+            self,
+            Serve(_) | Doctor | Backup { .. } | Migrate { .. } | Identity(_) | Consul(_) | CheckConfig
+        )
+    }
 }
 
 #[derive(Clone, Debug, Subcommand)]
@@ -191,8 +220,8 @@ pub struct Key {
 }
 
 impl Key {
-    pub fn order(self, order: fn(Target) -> Order) -> (Order, Care) {
-        (order(Target { id: self.id, fingerprint: self.fingerprint }), self.care)
+    pub fn split(self) -> (api::Key, Care) {
+        (api::Key { id: self.id, fingerprint: self.fingerprint }, self.care)
     }
 }
 
@@ -212,11 +241,8 @@ pub struct Keys {
 }
 
 impl Keys {
-    pub fn order(self, one: fn(Target) -> Order, many: fn(IdGlob) -> Order) -> Result<(Order, Care)> {
-        Ok(match self.id {
-            Some(id) => (one(Target { id, fingerprint: self.fingerprint }), self.care),
-            None => (many(required(self.glob)?), self.care.only_if_sure()),
-        })
+    pub fn split(self) -> (api::Keys, Care) {
+        (api::Keys { id: self.id, fingerprint: self.fingerprint, glob: self.glob }, self.care)
     }
 }
 
@@ -233,8 +259,8 @@ pub struct Ids {
 }
 
 impl Ids {
-    pub fn order(self, order: impl FnOnce(Selection) -> Order) -> Result<(Order, Care)> {
-        Ok((order(required(self.id.map(Selection::Id).or(self.glob.map(Selection::Match)))?), self.care))
+    pub fn split(self) -> (api::Ids, Care) {
+        (api::Ids { id: self.id, glob: self.glob }, self.care)
     }
 }
 

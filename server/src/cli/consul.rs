@@ -40,7 +40,7 @@ pub async fn run(session: &Session, command: ConsulCommand) -> Result<ExitCode> 
 }
 
 async fn claimed_tokens(session: &Session, will_delete: bool) -> Result<BTreeSet<Accessor>> {
-    match session.server().ask(&ListClaimedTokens {}).await {
+    match session.server()?.ask(&ListClaimedTokens {}).await {
         Err(_) if matches!(session.state_dir.try_exists(), Ok(false)) => Ok(BTreeSet::new()),
         Err(failure) if will_delete => Err(Failure {
             message: format!("cannot learn which tokens are bound to machines: {}", failure.message),

@@ -29,7 +29,7 @@ pub enum IdentityCommand {
 }
 
 pub async fn run(session: &Session, command: IdentityCommand) -> Result<()> {
-    let state = session.server().ask(&GetIdentity {}).await?;
+    let state = session.server()?.ask(&GetIdentity {}).await?;
     let pem = || text::read(&state.file).map(Option::unwrap_or_default);
     let new = match (command, &state.reliance) {
         (IdentityCommand::Rotate, None) => {

@@ -12,11 +12,11 @@ use saltward_proto::{IdGlob, PoolName};
 use saltward_salt::Fingerprint;
 
 use super::parsers::one_of;
-use super::render::{NOTABLE, flags, relative, style_of};
+use super::render::{NOTABLE, flags, style_of};
 use super::session::Session;
 use super::table::{Cell, cell, optional, styled, table};
 use crate::api::{KeyRow, List, ReadHistory, State};
-use crate::views::evidence;
+use crate::views::evidence::{self, relative};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(group(ArgGroup::new("seen").args(["unseen_for", "seen_within"]).multiple(true)))]
@@ -57,7 +57,7 @@ pub async fn run(session: &Session, args: ListArgs) -> Result<()> {
     let ListArgs { wide, ids, glob, pool, state, unseen_for, seen_within, history, older_than, address } =
         args;
     let filter = List { glob, pool, state, unseen_for, seen_within, history, older_than, address };
-    let server = session.server();
+    let server = session.server()?;
     if history {
         server.ask(&ReadHistory {}).await?.into_iter().for_each(cli::warn);
     }

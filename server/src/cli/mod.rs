@@ -24,15 +24,15 @@ use std::time::Duration;
 use args::{Cli, Command, PoolCommand};
 use clap::{CommandFactory, Parser};
 use masters::MasterCommand;
-use parsers::required;
 use saltward_base::durable::NewFile;
-use saltward_base::{Kind, Result, cli};
-use saltward_salt::MasterConfig;
+use saltward_base::{Failure, Kind, Result, cli};
+use saltward_salt::{KeyText, MasterConfig};
 use session::Session;
 use tokio::runtime::Builder;
 
-use crate::api::{self, Order, RestoreSince, Target};
-use crate::{daemon, doctor};
+use crate::api::{self, Keys};
+use crate::policy::access::Denial;
+use crate::{daemon, doctor, web};
 
 /// How often `log --follow` looks for more.
 const FOLLOW: Duration = Duration::from_millis(250);
@@ -53,61 +53,80 @@ pub fn command() -> clap::Command {
 
 async fn run(session: &Session, command: Command) -> Result<ExitCode> {
     let done = |result: Result<()>| result.map(|()| ExitCode::SUCCESS);
-    let (order, care) = match command {
-        Command::Approve { id: Some(id), fingerprint, care, .. } => {
-            (Order::Approve(Target { id, fingerprint }), care)
+    if session.credential_file.is_some() && command.stays_on_master() {
+        let next = "Run it on the master, without --credential-file or SALTWARD_CREDENTIAL_FILE.";
+        return Err(Failure::from(Denial::OnlyOnMaster).next(next));
+    }
+    macro_rules! give {
+        ($request:expr, $arguments:expr) => {{
+            let (fields, care) = $arguments.split();
+            orders::run(session, $request(fields), &care).await
+        }};
+    }
+    match command {
+        Command::Approve { id, fingerprint, glob, missing, care } => {
+            orders::run(session, api::Approve { keys: Keys { id, fingerprint, glob }, missing }, &care).await
         }
-        Command::Approve { glob, missing: true, care, .. } => (Order::ApproveMissing(required(glob)?), care),
-        Command::Approve { glob, care, .. } => (Order::ApproveMatching(required(glob)?), care),
-        Command::Decline(keys) => keys.order(Order::Decline, Order::DeclineMatching)?,
-        Command::Retire(keys) => keys.order(Order::Retire, Order::RetireMatching)?,
-        Command::Ban(key) => key.order(Order::Ban),
-        Command::Unban(key) => key.order(Order::Unban),
-        Command::Restore { id: Some(id), fingerprint, replace, care, .. } => {
-            (Order::Restore { target: Target { id, fingerprint }, replace }, care)
+        Command::Admit { id, public_key, pool, care } => {
+            let public_key = KeyText::from_named_file(&public_key)?.as_str().to_owned();
+            orders::run(session, api::Admit { id, public_key, pool: pool.unwrap_or_default() }, &care).await
         }
-        Command::Restore { since, glob, only, include_deleted, care, .. } => {
-            (Order::RestoreSince(RestoreSince { since: required(since)?, glob, only, include_deleted }), care)
+        Command::Decline(keys) => give!(api::Decline, keys),
+        Command::Retire(keys) => give!(api::Retire, keys),
+        Command::Ban(key) => give!(api::Ban, key),
+        Command::Unban(key) => give!(api::Unban, key),
+        Command::Restore { id, fingerprint, replace, since, glob, only, include_deleted, care } => {
+            let keys = Keys { id, fingerprint, glob };
+            orders::run(
+                session,
+                api::Restore { keys, replace, since, only, include_deleted, entries: None },
+                &care,
+            )
+            .await
         }
-        Command::Protect(ids) => ids.order(|selection| Order::Protect { selection, protected: true })?,
-        Command::Unprotect(ids) => ids.order(|selection| Order::Protect { selection, protected: false })?,
-        Command::Pool(PoolCommand::Set { pool, ids }) => {
-            ids.order(|selection| Order::Move { selection, pool })?
+        Command::Protect(ids) => give!(api::Protect, ids),
+        Command::Unprotect(ids) => give!(api::Unprotect, ids),
+        Command::Pool(PoolCommand::Set { pool, ids }) => give!(|ids| api::SetPool { pool, ids }, ids),
+        Command::Master(MasterCommand::Forget { name, care }) => {
+            orders::run(session, api::ForgetMaster { name }, &care).await
         }
-        Command::Master(MasterCommand::Forget { name, care }) => (Order::ForgetMaster(name), care),
-        Command::Pause(care) => (Order::Pause, care),
-        Command::Resume { pool, care } => (pool.map_or(Order::Resume, Order::ResumePool), care),
-
-        Command::Prune(args) => return prune::run(session, args).await,
-        Command::Rotate(args) => return rotate::run(session, args).await,
+        Command::Pause(care) => orders::run(session, api::Pause {}, &care).await,
+        Command::Resume { pool, care } => orders::run(session, api::Resume { pool }, &care).await,
+        Command::Web => done(session.print_reply(api::GetSignInLink {}).await),
+        Command::Whoami => done(session.print_reply(api::WhoAmI {}).await),
+        Command::Openapi => {
+            cli::print(format_args!("{:#}", api::openapi::document()));
+            Ok(ExitCode::SUCCESS)
+        }
+        Command::Prune(args) => prune::run(session, args).await,
+        Command::Rotate(args) => rotate::run(session, args).await,
         Command::Serve(options) => {
             let Session { state_dir, salt_config_dir, config, .. } = session;
-            return done(daemon::serve(options, state_dir, salt_config_dir, config.as_deref()).await);
+            done(daemon::serve(options, state_dir, salt_config_dir, config.as_deref(), web::routes).await)
         }
-        Command::List(args) => return done(list::run(session, args).await),
-        Command::Show { id } => return done(session.print_reply(api::Show { id }).await),
-        Command::Pool(PoolCommand::List) => return done(session.print_reply(api::ListPools {}).await),
-        Command::Master(MasterCommand::List) => return done(session.print_reply(api::ListMasters {}).await),
+        Command::List(args) => done(list::run(session, args).await),
+        Command::Show { id } => done(session.print_reply(api::Show { id }).await),
+        Command::Pool(PoolCommand::List) => done(session.print_reply(api::ListPools {}).await),
+        Command::Master(MasterCommand::List) => done(session.print_reply(api::ListMasters {}).await),
         Command::Log { id, since, event, actor, follow } => {
-            return done(log(session, api::ReadLog { id, since, event, actor, after: 0 }, follow).await);
+            done(log(session, api::ReadLog { id, since, event, actor, ..Default::default() }, follow).await)
         }
-        Command::Backup { file } => return done(back_up(session, &file).await),
-        Command::Token(command) => return done(token::run(session, command).await),
-        Command::Ssh(command) => return done(ssh::run(session, command).await),
-        Command::Identity(command) => return done(identity::run(session, command).await),
-        Command::Migrate { to } => return done(masters::migrate(session, to).await),
-        Command::Consul(command) => return consul::run(session, command).await,
-        Command::Doctor => return examine(session),
-        Command::CheckConfig => {
-            return done(session.settings().map(|_| session.say("ok", true, "the settings are valid")));
-        }
+        Command::Backup { file } => done(back_up(session, &file).await),
+        Command::Token(command) => done(token::run(session, command).await),
+        Command::Ssh(command) => done(ssh::run(session, command).await),
+        Command::Identity(command) => done(identity::run(session, command).await),
+        Command::Migrate { to } => done(masters::migrate(session, to).await),
+        Command::Consul(command) => consul::run(session, command).await,
+        Command::Doctor => examine(session),
+        Command::CheckConfig => done(
+            session.settings()?.web_certificate().map(|_| session.say("ok", true, "the settings are valid")),
+        ),
         Command::Status => {
-            let status = session.server().ask(&api::GetStatus {}).await?;
+            let status = session.server()?.ask(&api::GetStatus {}).await?;
             session.print(&status);
-            return Ok(cli::verdict(status.ok));
+            Ok(cli::verdict(status.ok))
         }
-    };
-    orders::run(session, order, &care).await
+    }
 }
 
 fn examine(session: &Session) -> Result<ExitCode> {
@@ -128,7 +147,7 @@ fn examine(session: &Session) -> Result<ExitCode> {
 
 /// As JSON, the log is one array, or with `follow` one object on each line.
 async fn log(session: &Session, mut request: api::ReadLog, follow: bool) -> Result<()> {
-    let (server, mut all) = (session.server(), Vec::new());
+    let (server, mut all) = (session.server()?, Vec::new());
     loop {
         let page = server.ask(&request).await?;
         match page.last() {
@@ -155,7 +174,7 @@ async fn back_up(session: &Session, file: &Path) -> Result<()> {
         let refusal = Kind::Usage.because("usage", "that file is the server's own");
         return Err(refusal.next("Back up to another one."));
     }
-    NewFile::with_mode(0o600).write(file, session.server().backup().await?)?;
+    NewFile::with_mode(0o600).write(file, session.server()?.backup().await?)?;
     let sentence = format!("wrote {}, which holds the server's TLS key: keep it secret", file.display());
     session.say("file", file.to_string_lossy(), &sentence);
     Ok(())

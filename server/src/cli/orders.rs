@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use saltward_base::text::{count, printable};
 use saltward_base::{Kind, Result, cli};
+use saltward_proto::messages::Request;
 
-use super::parsers;
 use super::session::Session;
-use crate::api::{Changes, Instruction, Mode, Note, Order};
+use crate::api::{Changes, Instruction, IntoOrder, Manner, Note, Reason};
 
 /// How many warnings are printed. `--json` has them all.
 const MOST_WARNINGS: usize = 10;
@@ -19,45 +19,40 @@ pub struct Care {
     #[arg(long)]
     pub dry_run: bool,
     /// Why, for the log
-    #[arg(long, value_name = "TEXT", value_parser = parsers::reason)]
-    pub reason: Option<String>,
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<Reason>,
     /// Go ahead without asking
     #[arg(long, short)]
     pub yes: bool,
-    /// It is a preview for want of `--yes`.
-    #[arg(skip)]
-    needs_yes: bool,
 }
 
 impl Care {
-    /// For a command that is only a preview without `--yes`.
-    #[must_use]
-    pub fn only_if_sure(self) -> Self {
-        Self { needs_yes: !self.yes && !self.dry_run, dry_run: self.dry_run || !self.yes, ..self }
-    }
-
-    pub fn instruction<T>(&self, request: T, mode: Mode) -> Instruction<T> {
-        Instruction {
-            request,
-            mode: if self.dry_run { Mode::DryRun } else { mode },
-            reason: self.reason.clone(),
-        }
+    pub fn manner(&self) -> Manner {
+        Manner { dry_run: self.dry_run, yes: self.yes, reason: self.reason.clone(), ..Manner::default() }
     }
 }
 
-pub async fn run(session: &Session, order: Order, care: &Care) -> Result<ExitCode> {
-    let changes = give(session, order, care).await?;
+pub async fn run<T: IntoOrder + Clone>(session: &Session, request: T, care: &Care) -> Result<ExitCode>
+where
+    Instruction<T>: Request<Reply = Changes>,
+{
+    let changes = give(session, request, care).await?;
     Ok(report(session, &changes, "preview: ", &dry_run_advice(&changes, care)))
 }
 
-pub async fn give(session: &Session, order: Order, care: &Care) -> Result<Changes> {
-    let (server, is_sure) = (session.server(), care.yes || care.dry_run);
-    let give = async |mode| server.ask_with_progress(&care.instruction(order.clone(), mode)).await;
+pub async fn give<T: IntoOrder + Clone>(session: &Session, request: T, care: &Care) -> Result<Changes>
+where
+    Instruction<T>: Request<Reply = Changes>,
+{
+    let (server, order) = (session.server()?, request.clone().into_order()?);
+    let is_sure = care.yes || care.dry_run || order.needs_yes();
+    let give =
+        async |manner| server.ask_with_progress(&Instruction { request: request.clone(), manner }).await;
     let is_grave =
         |it: &Changes| !it.warnings.is_empty() || (order.is_sweeping() && !it.changed_ids().is_empty());
     let has_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
     if is_sure || !has_terminal || !order.changes_keys() {
-        let changes = give(Mode::Act).await?;
+        let changes = give(care.manner()).await?;
         warn(&changes.warnings);
         if !is_sure && is_grave(&changes) {
             cli::warn(
@@ -66,13 +61,13 @@ pub async fn give(session: &Session, order: Order, care: &Care) -> Result<Change
         }
         return Ok(changes);
     }
-    let preview = give(Mode::Preview).await?;
+    let preview = give(Manner { preview: true, ..care.manner() }).await?;
     if is_grave(&preview) {
         cli::note(lines(&preview, "preview: ").trim_end());
         warn(&preview.warnings);
         confirm(&format!("Change {}?", count(preview.changed_ids().len(), "id")))?;
     }
-    give(Mode::Confirm(preview.preview.unwrap_or_default())).await
+    give(Manner { confirm: Some(preview.preview.unwrap_or_default()), ..care.manner() }).await
 }
 
 fn warn(warnings: &[Note]) {
@@ -94,7 +89,7 @@ fn confirm(question: &str) -> Result<()> {
 pub fn dry_run_advice(changes: &Changes, care: &Care) -> String {
     match changes.changed_ids().len() {
         0 => "Nothing was changed.".into(),
-        ids if care.needs_yes => format!("To change {}, add --yes.", count(ids, "id")),
+        ids if !care.dry_run => format!("To change {}, add --yes.", count(ids, "id")),
         ids => format!("It would change {}.", count(ids, "id")),
     }
 }

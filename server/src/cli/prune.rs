@@ -11,7 +11,7 @@ use saltward_salt::Folder;
 use super::orders::{self, Care};
 use super::parsers::one_of;
 use super::session::Session;
-use crate::api::{Mode, Prune};
+use crate::api::{Instruction, Prune};
 
 #[derive(Clone, Debug, clap::Args)]
 #[command(mut_arg("yes", |yes| yes.help("Retire them. Without it, they are only pinged and listed")))]
@@ -40,8 +40,9 @@ pub struct PruneArgs {
 
 pub async fn run(session: &Session, args: PruneArgs) -> Result<ExitCode> {
     let PruneArgs { unseen_for, history, state, glob, exclude, pool, care } = args;
-    let prune = Prune { unseen_for, glob, exclude, pool, history, folders: state, yes: care.yes };
-    let changes = session.server().ask_with_progress(&care.instruction(prune, Mode::Act)).await?;
+    let prune = Prune { unseen_for, glob, exclude, pool, history, folders: state };
+    let changes =
+        session.server()?.ask_with_progress(&Instruction { request: prune, manner: care.manner() }).await?;
     let how = if care.dry_run { "use --yes instead of --dry-run" } else { "add --yes" };
     let advice = format!("To retire {}, {how}.", count(changes.changed.len(), "key"));
     Ok(orders::report(session, &changes, "would be pruned: ", &advice))

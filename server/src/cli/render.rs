@@ -1,13 +1,12 @@
 //! Replies as people read them. Colour is always written, and stripped on the way out where unwanted.
 
 use anstyle::{AnsiColor, Style};
-use jiff::Timestamp;
-use saltward_base::span::roughly;
 use saltward_base::text::{count, name_of, printable};
 
 use super::table::{Cell, cell, optional, styled, table};
-use crate::api::{KeyRow, NewToken, PoolRow, Problem, State, Status, TokenRow};
+use crate::api::{Identity, KeyRow, NewToken, PoolRow, Problem, SignInLink, State, Status, TokenRow};
 use crate::model::{Entry, TokenState};
+use crate::views::evidence::relative;
 
 const GOOD: Style = AnsiColor::Green.on_default();
 pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
@@ -29,15 +28,6 @@ pub fn style_of(state: State) -> Style {
         State::Silent | State::Pending | State::Held => NOTABLE,
         State::Denied | State::Rejected | State::Banned => BAD,
         State::Retired => DIM,
-    }
-}
-
-pub fn relative(time: Timestamp) -> String {
-    let ahead = Timestamp::now().duration_until(time);
-    if ahead.is_positive() {
-        format!("in {}", roughly(ahead.unsigned_abs()))
-    } else {
-        format!("{} ago", roughly(ahead.unsigned_abs()))
     }
 }
 
@@ -119,12 +109,32 @@ pub fn log_line(entry: &Entry, id: &str) -> String {
 
 impl Render for NewToken {
     fn render(&self) -> String {
-        self.token.expose().to_owned()
+        self.script.as_ref().unwrap_or(&self.token).expose().to_owned()
+    }
+}
+
+impl Render for SignInLink {
+    fn render(&self) -> String {
+        self.url.expose().to_owned()
+    }
+}
+
+impl Render for Identity {
+    fn render(&self) -> String {
+        let reach =
+            self.glob.as_ref().map_or_else(|| "every id".into(), |glob| format!("ids that match {glob}"));
+        let expiry =
+            self.expires.map_or_else(|| "never expires".into(), |end| format!("expires {}", relative(end)));
+        let source = self
+            .token_id
+            .as_ref()
+            .map_or_else(|| "on the master".into(), |id| format!("by credential {id}, which {expiry}"));
+        printable(&format!("{}: {} for {reach}, {source}", self.name, name_of(&self.role))).into_owned()
     }
 }
 
 fn token_table<'a>(tokens: impl IntoIterator<Item = &'a TokenRow>) -> String {
-    let row = |token: &TokenRow| -> [Cell; 7] {
+    let row = |token: &TokenRow| -> [Cell; 8] {
         [
             cell(&token.token_id),
             cell(name_of(&token.kind)),
@@ -135,9 +145,19 @@ fn token_table<'a>(tokens: impl IntoIterator<Item = &'a TokenRow>) -> String {
                 .map_or_else(|| cell(token.uses), |most| cell(format_args!("{}/{most}", token.uses))),
             cell(token.expires.map_or_else(|| "never".into(), relative)),
             styled(name_of(&token.state), if token.state == TokenState::Valid { GOOD } else { DIM }),
+            optional(
+                token
+                    .operator
+                    .as_ref()
+                    .zip(token.role)
+                    .map(|(name, role)| format!("{name}:{}", name_of(&role))),
+            ),
         ]
     };
-    table(["TOKEN", "KIND", "FOR", "POOL", "USES", "EXPIRES", "STATE"], tokens.into_iter().map(row))
+    table(
+        ["TOKEN", "KIND", "FOR", "POOL", "USES", "EXPIRES", "STATE", "OPERATOR"],
+        tokens.into_iter().map(row),
+    )
 }
 
 impl Render for Vec<TokenRow> {

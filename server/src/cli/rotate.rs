@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::orders::{self, Care};
 use super::session::Session;
-use crate::api::{Changes, FollowRotation, Note, Order, Rotate, RotationProgress, Selection};
+use crate::api::{Changes, FollowRotation, Note, RotateKeys, RotationProgress};
 
 /// How many ids are printed that are left alone for the same reason.
 const MOST_ALIKE: usize = 50;
@@ -43,9 +43,8 @@ pub struct RotateArgs {
 
 pub async fn run(session: &Session, args: RotateArgs) -> Result<ExitCode> {
     let RotateArgs { id, glob, older_than, cancel, care } = args;
-    let rotate = Rotate { selection: id.map(Selection::Id).or(glob.map(Selection::Match)), older_than };
-    let order = if cancel { Order::CancelRotation } else { Order::Rotate };
-    let mut report = orders::give(session, order(rotate.clone()), &care).await?;
+    let rotate = RotateKeys { id, glob, older_than, cancel };
+    let mut report = orders::give(session, rotate.clone(), &care).await?;
     if !cancel && !care.dry_run {
         let mut ended = follow(session, FollowRotation(rotate)).await?;
         let left_alone: HashSet<_> = report.skipped.iter().map(|note| &note.id).collect();
@@ -75,7 +74,7 @@ fn condensed(notes: Vec<Note>) -> Vec<Note> {
 }
 
 async fn follow(session: &Session, request: FollowRotation) -> Result<Changes> {
-    let (server, mut shown) = (session.server(), None::<(usize, Instant)>);
+    let (server, mut shown) = (session.server()?, None::<(usize, Instant)>);
     loop {
         let began = Instant::now();
         let (rotated, left) = match server.ask(&request).await {

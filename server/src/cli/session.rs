@@ -1,5 +1,6 @@
 //! What every command has: the global options, the way to the server, and the way to print.
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 
 use saltward_base::{Result, cli};
@@ -10,7 +11,7 @@ use super::client::Client;
 use super::render::Render;
 use crate::settings::Settings;
 
-#[derive(Debug, clap::Args)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Session {
     /// The server's registry, TLS key and socket
@@ -23,14 +24,23 @@ pub struct Session {
     /// The settings [default: /etc/saltward/server.toml, if it exists]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Ask from any host, with the operator credential in this file, or - for stdin
+    #[arg(long, global = true, value_name = "FILE", env = "SALTWARD_CREDENTIAL_FILE")]
+    pub credential_file: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
+    #[arg(skip)]
+    client: OnceCell<Result<Client>>,
 }
 
 impl Session {
-    pub fn server(&self) -> Client {
-        Client::new(&self.state_dir)
+    pub fn server(&self) -> Result<&Client> {
+        let connect = || match &self.credential_file {
+            Some(file) => Client::with_credential(file),
+            None => Client::on_master(&self.state_dir),
+        };
+        self.client.get_or_init(connect).as_ref().map_err(Clone::clone)
     }
 
     pub fn settings(&self) -> Result<Settings> {
@@ -46,6 +56,6 @@ impl Session {
     }
 
     pub async fn print_reply(&self, request: impl Request<Reply: Render>) -> Result<()> {
-        self.server().ask(&request).await.map(|reply| self.print(&reply))
+        self.server()?.ask(&request).await.map(|reply| self.print(&reply))
     }
 }

@@ -6,9 +6,9 @@ use saltward_base::text::{name_of, printable};
 use terminal_size::{Height, Width, terminal_size_of};
 use textwrap::{Options, WordSplitter};
 
-use super::render::{BAD, BOLD, DIM, NOTABLE, Render, flags, log_line, relative, style_of};
+use super::render::{BAD, BOLD, DIM, NOTABLE, Render, flags, log_line, style_of};
 use crate::api::{Explanation, KeyDetail, Problem, State};
-use crate::views::evidence;
+use crate::views::evidence::{self, relative};
 
 /// A screen whose size cannot be found out.
 const USUAL: Screen = Screen { columns: 80, rows: 24 };

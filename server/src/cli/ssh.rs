@@ -46,7 +46,7 @@ struct CircleMember {
 
 pub async fn run(session: &Session, command: SshCommand) -> Result<()> {
     let (SshCommand::List(filter) | SshCommand::KnownHosts(filter)) = &command;
-    let rows = session.server().ask(&ListSshMembers { pool: filter.pool.clone() }).await?;
+    let rows = session.server()?.ask(&ListSshMembers { pool: filter.pool.clone() }).await?;
     match command {
         SshCommand::List(_) => session.print(&circles(&rows)),
         SshCommand::KnownHosts(_) => {

@@ -1,29 +1,33 @@
 //! `saltward token`.
 
-mod bootstrap;
-
 use std::fs::{File, Permissions};
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 
-use clap::{ArgGroup, Args, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Subcommand};
 use saltward_base::span::Limit;
-use saltward_base::{Kind, Result, cli};
+use saltward_base::{Result, cli};
+use saltward_proto::bootstrap::Script;
 use saltward_proto::{IdGlob, MinionId, PoolName};
 
+use super::parsers::one_of;
 use super::session::Session;
-use crate::api::{CreateToken, ExtendToken, ListAgents, ListTokens, RevokeToken, Scope};
+use crate::api::{CreateToken, ExtendToken, ListTokens, Reason, RevokeToken};
+use crate::model::{OperatorName, Role};
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum TokenCommand {
     /// Print a new token. It cannot be shown again
-    Create(NewTokenOptions),
+    Create(Box<NewTokenOptions>),
     /// List tokens, without their secrets
     List,
-    /// End a token, and the grants that it made
+    /// End a token, and those that it made
     Revoke {
         /// As `token list` shows it
         token_id: String,
+        /// Why, for the log
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<Reason>,
     },
     /// Make a token last for a time from now
     Extend {
@@ -32,20 +36,23 @@ pub enum TokenCommand {
         /// Such as 30d, or never
         #[arg(long, value_name = "TIME")]
         ttl: Limit,
+        /// Why, for the log
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<Reason>,
     },
 }
 
 #[derive(Clone, Debug, Args)]
-#[command(group(ArgGroup::new("kind").args(["id", "glob", "public"]).required(true)))]
+#[command(group(ArgGroup::new("kind").args(["id", "glob", "public", "operator"]).required(true).multiple(true)))]
 pub struct NewTokenOptions {
     /// A grant: one use, for exactly this id, whoever has it now
-    #[arg(long, allow_hyphen_values = true)]
+    #[arg(long, allow_hyphen_values = true, conflicts_with_all = ["glob", "public", "operator"])]
     id: Option<String>,
     /// A pool token: reusable, for ids that match
     #[arg(long = "match", value_name = "GLOB")]
     glob: Option<IdGlob>,
     /// No secret: enough to adopt an accepted minion, or to ask for approval
-    #[arg(long, conflicts_with_all = ["pool", "ttl"])]
+    #[arg(long, conflicts_with_all = ["glob", "operator", "pool", "ttl"])]
     public: bool,
     /// Limit a pool token to this many machines
     #[arg(long, value_name = "N", conflicts_with_all = ["id", "public", "provisioner"], value_parser = clap::value_parser!(u64).range(1..))]
@@ -53,88 +60,51 @@ pub struct NewTokenOptions {
     /// A provisioner credential: it makes grants and retires keys for ids that match
     #[arg(long, conflicts_with_all = ["id", "public"])]
     provisioner: bool,
+    /// An operator credential for this person or program; with --match, only for those ids
+    #[arg(long, value_name = "NAME", requires = "role", conflicts_with_all = ["provisioner", "uses", "pool"])]
+    operator: Option<OperatorName>,
+    /// What that operator may do
+    #[arg(long, requires = "operator", value_parser = one_of(&Role::ALL))]
+    role: Option<Role>,
     /// The pool that its machines join [default: default]
     #[arg(long)]
     pool: Option<PoolName>,
     /// How long it lasts, or never [default: 1h for a grant, else 30d]
     #[arg(long, value_name = "TIME")]
     ttl: Option<Limit>,
-    /// What to print
-    #[arg(long, value_enum, default_value_t)]
-    format: Format,
     #[command(flatten)]
-    salt: bootstrap::SaltInstaller,
-}
-
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-enum Format {
-    /// The token alone
-    #[default]
-    Token,
-    /// User data that installs the agent, enrols, and checks that the minion signs in
-    CloudInit,
-    /// A script that does the same
-    Shell,
-}
-
-impl NewTokenOptions {
-    pub fn request(&self) -> Result<CreateToken> {
-        let scope = match (&self.id, self.glob.clone()) {
-            (Some(id), _) => Scope::Grant(MinionId::new_id(id)?),
-            (None, Some(glob)) if self.provisioner => Scope::Provisioner(glob),
-            (None, Some(glob)) => Scope::Pool { glob, uses: self.uses },
-            (None, None) => Scope::Public,
-        };
-        Ok(CreateToken { scope, pool: self.pool.clone().unwrap_or_default(), ttl: self.ttl })
-    }
-
-    fn template(&self) -> Result<Option<&'static str>> {
-        match self.format {
-            Format::Token if self.salt.version.is_some() => Err(Kind::Usage
-                .because("usage", "a token alone installs nothing")
-                .next("Add --format cloud-init or --format shell.")),
-            Format::Token => Ok(None),
-            _ if self.provisioner => Err(Kind::Usage
-                .because("usage", "a provisioner credential enrols no machine, so it has no script")
-                .next("Leave out --format.")),
-            Format::CloudInit => Ok(Some(bootstrap::CLOUD_INIT)),
-            Format::Shell => Ok(Some(bootstrap::SHELL)),
-        }
-    }
+    script: Script,
+    /// Why, for the log
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<Reason>,
 }
 
 pub async fn run(session: &Session, command: TokenCommand) -> Result<()> {
     match command {
-        TokenCommand::Create(options) => create_token(session, &options).await?,
-        TokenCommand::List => session.print_reply(ListTokens {}).await?,
-        TokenCommand::Revoke { token_id } => session.print_reply(RevokeToken { token_id }).await?,
-        TokenCommand::Extend { token_id, ttl } => session.print_reply(ExtendToken { token_id, ttl }).await?,
+        TokenCommand::Create(options) => create_token(session, *options).await,
+        TokenCommand::List => session.print_reply(ListTokens {}).await,
+        TokenCommand::Revoke { token_id, reason } => {
+            session.print_reply(RevokeToken { token_id, reason }).await
+        }
+        TokenCommand::Extend { token_id, ttl, reason } => {
+            session.print_reply(ExtendToken { token_id, ttl, reason }).await
+        }
     }
-    Ok(())
 }
 
-async fn create_token(session: &Session, options: &NewTokenOptions) -> Result<()> {
-    let template = options.template()?;
-    let new = session.server().ask(&options.request()?).await?;
+async fn create_token(session: &Session, options: NewTokenOptions) -> Result<()> {
+    let NewTokenOptions { id, glob, public, uses, provisioner, operator, role, pool, ttl, script, reason } =
+        options;
+    let id = id.map(|id| MinionId::new_id(&id)).transpose()?;
+    let request =
+        CreateToken { id, glob, uses, provisioner, public, operator, role, pool, ttl, script, reason };
+    request.order()?;
+    let new = session.server()?.ask(&request).await?;
     new.warnings.iter().for_each(cli::warn);
     if new.token_id.is_some() {
         keep_stdout_private();
     }
-    let Some(template) = template else {
-        session.print(&new);
-        return Ok(());
-    };
-    if session.server().ask(&ListAgents {}).await?.is_empty() {
-        cli::warn("the server's agent-dir holds no agent, so this works only where one is installed");
-    }
-    let script = bootstrap::script(template, &new.token.expose().parse()?, &options.salt);
-    if session.json {
-        let mut reply = serde_json::json!(new);
-        reply["script"] = script.expose().into();
-        cli::print_json(&reply);
-    } else {
-        cli::print(script.expose().trim_end());
-    }
+    session.print(&new);
     Ok(())
 }
 

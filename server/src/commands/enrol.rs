@@ -98,8 +98,20 @@ fn gather_facts<'a>(cx: &Context, pings: &PingState, request: &'a Request) -> Re
     let token = request.secret.as_ref().map(|secret| cx.token_for(secret)).transpose()?;
     let authority = token.as_ref().map_or(Authority::None, |it| tokens::authority(it.as_ref(), id, cx.now));
     let token = token.flatten().filter(|_| authority.pool().is_some());
-    let (hold, (past, earlier)) = (cx.hold(id, key)?, cx.past(id, key)?.unzip());
+    let (hold, (facts, earlier)) = (cx.hold(id, key)?, facts(cx, pings, id, key)?);
     let first_asked = hold.as_ref().map_or(cx.now.listened, |hold| hold.first_asked);
+    let claim = Claim { key, authority, endorsed_by, first_asked, run, is_repeat };
+    Ok(Case { request, claim, facts, token, earlier, hold })
+}
+
+/// Also returns the incarnation that `key` was, if it has had `id` and lost it.
+pub(super) fn facts(
+    cx: &Context,
+    pings: &PingState,
+    id: &MinionId,
+    key: KeyId,
+) -> Result<(Facts, Option<Incarnation>)> {
+    let (past, earlier) = cx.past(id, key)?.unzip();
     let holder = cx.holder(id)?.map(|incarnation| holder_facts(cx, pings, incarnation)).transpose()?;
     let facts = Facts {
         bar: cx.bar(id, key)?,
@@ -110,8 +122,7 @@ fn gather_facts<'a>(cx: &Context, pings: &PingState, request: &'a Request) -> Re
         masters_disagree: !cx.disagreeing(id)?.is_empty(),
         listening: cx.listening(),
     };
-    let claim = Claim { key, authority, endorsed_by, first_asked, run, is_repeat };
-    Ok(Case { request, claim, facts, token, earlier, hold })
+    Ok((facts, earlier))
 }
 
 fn holder_facts(cx: &Context, pings: &PingState, incarnation: Incarnation) -> Result<Holder> {

@@ -1,5 +1,6 @@
 //! One file for each thing that can be asked. Each gathers facts, asks the policy, and records the result.
 
+pub mod admit;
 pub mod consul;
 pub mod enrol;
 pub mod key_rotation;

@@ -5,11 +5,13 @@ use std::time::Duration;
 use saltward_base::span::Span;
 use saltward_base::{Kind, Result};
 use saltward_proto::messages::Grant;
-use saltward_proto::{Contact, MinionId, PoolName, Secret};
+use saltward_proto::{MinionId, PoolName, Secret};
 use saltward_salt::FingerprintPrefix;
 
-use crate::api::{CreateToken, NewToken, Scope};
+use super::tokens::Made;
+use crate::api::{Scope, TokenOrder};
 use crate::model::{Incarnation, TokenRecord};
+use crate::policy::access::FEWEST_DIGITS;
 use crate::policy::leaving::Asker;
 use crate::policy::tokens;
 use crate::registry::{Context, Transaction};
@@ -17,9 +19,6 @@ use crate::views::wording;
 
 /// The longest that a provisioner may make a grant last.
 const LONGEST_GRANT: Duration = Duration::from_secs(86_400);
-
-/// A provisioner must name a key by at least this many hex digits, so that it cannot hit a successor.
-const FEWEST_DIGITS: usize = 16;
 
 /// Checks that `secret` is a credential for `id`, and acts in its name from then on.
 pub fn act_as(cx: &mut Context, secret: &Secret, id: &MinionId) -> Result<TokenRecord> {
@@ -31,7 +30,7 @@ pub fn act_as(cx: &mut Context, secret: &Secret, id: &MinionId) -> Result<TokenR
     Ok(credential.clone())
 }
 
-pub fn grant(tx: &mut Transaction, request: Grant, contact: Contact) -> Result<NewToken> {
+pub fn grant(tx: &mut Transaction, request: Grant) -> Result<Made> {
     let Grant { credential, id, ttl } = request;
     if ttl.is_some_and(|ttl| ttl.0.is_none_or(|ttl| ttl > LONGEST_GRANT)) {
         let cause = format!("a provisioner's grant lasts at most {}", Span(LONGEST_GRANT));
@@ -39,10 +38,11 @@ pub fn grant(tx: &mut Transaction, request: Grant, contact: Contact) -> Result<N
     }
     let credential = act_as(tx, &credential, &id)?;
     tx.spend_token(&credential.id)?;
-    let request = CreateToken { scope: Scope::Grant(id), pool: credential.pool, ttl };
-    super::tokens::create(tx, request, Some(credential.id), contact)
+    let request = TokenOrder { scope: Scope::Grant(id), pool: credential.pool, ttl };
+    super::tokens::store(tx, request, Some(credential.id))
 }
 
+/// A short one could hit a successor.
 pub fn check_fingerprint(key: &FingerprintPrefix) -> Result<()> {
     let too_short = Kind::Usage.because("bad-request", "that fingerprint is too short");
     if key.digits() < FEWEST_DIGITS { Err(too_short.next("Give at least 8 bytes of it.")) } else { Ok(()) }
@@ -62,4 +62,26 @@ pub fn check(
         latest => latest,
     };
     named.map(|it| super::leave::may_end(cx, it, Asker::Provisioner(pool))).transpose()
+}
+
+/// The same, if `grant` let a key in.
+pub fn check_granted(
+    cx: &Context,
+    id: &MinionId,
+    grant: &str,
+    pool: &PoolName,
+) -> Result<Option<Incarnation>> {
+    cx.granted(id, grant)?.map(|it| super::leave::may_end(cx, it, Asker::Provisioner(pool))).transpose()
+}
+
+/// A machine that was destroyed before it enrolled leaves a grant that is still good.
+pub fn revoke_if_unused(tx: &Transaction, id: &MinionId, grant: &str, pool: &PoolName) -> Result<()> {
+    let is_own = |it: &TokenRecord| it.minion.as_ref() == Some(id) && it.pool == *pool && it.uses == 0;
+    tx.token(Some(grant))?.filter(is_own).map_or(Ok(()), |it| super::tokens::revoke(tx, &it.id).map(drop))
+}
+
+pub fn check_token_id(grant: &str) -> Result<()> {
+    let cause = "a grant is named by its token id, which is 12 hex digits";
+    let unfit = Kind::Usage.because("bad-request", cause).next("It is token_id in what grant --json prints.");
+    if grant.len() == 12 && grant.bytes().all(|byte| byte.is_ascii_hexdigit()) { Ok(()) } else { Err(unfit) }
 }

@@ -1,22 +1,43 @@
 //! Retiring for silence at an operator's word.
 
+use std::sync::Arc;
+
 use saltward_base::span::roughly;
 use saltward_base::{Kind, Result, text};
 use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyText};
 
+use super::orders::Preview;
 use super::silence::LastPing;
 use crate::api::{Changes, Prune};
 use crate::keys::lifecycle;
-use crate::model::{Ending, Event, ListenTime, SeenFile, Work};
+use crate::model::{Ending, Event, ListenTime, Reach, SeenFile, Work};
 use crate::policy::history::Evidence;
 use crate::policy::silence::{self, Spared};
 use crate::registry::{Context, Transaction};
 use crate::roster::Member;
 use crate::views::{evidence, wording};
 
+#[derive(Clone, Debug)]
+pub struct Pruning {
+    pub request: Prune,
+    pub yes: bool,
+    pub reach: Reach,
+    /// What a person has agreed to.
+    pub confirmed: Option<Arc<Preview>>,
+}
+
+impl Pruning {
+    pub fn covers(&self, id: &MinionId) -> bool {
+        self.reach.has(id)
+            && self.confirmed.as_ref().is_none_or(|preview| preview.has(id))
+            && self.request.glob.as_ref().is_none_or(|glob| glob.matches(id))
+            && !self.request.exclude.iter().any(|it| it.matches(id))
+    }
+}
+
 /// What `prune` would retire if none of it answered a ping.
-pub fn plan(cx: &Context, prune: &Prune) -> Result<Changes> {
+pub fn plan(cx: &Context, prune: &Pruning) -> Result<Changes> {
     check_nothing_vanished(cx)?;
     let mut plan = Changes { dry_run: true, ..Changes::default() };
     for (id, member) in cx.roster.members().iter().filter(|(id, member)| is_unseen(cx, prune, id, member)) {
@@ -31,17 +52,19 @@ pub fn plan(cx: &Context, prune: &Prune) -> Result<Changes> {
 }
 
 /// Says so if `prune` knows less than the operator may think.
-pub fn caveat(cx: &Context, prune: &Prune) -> Result<Option<String>> {
-    let no_history = evidence::no_history(&cx.salt).filter(|_| prune.folders.is_empty());
-    if prune.history {
+pub fn caveat(cx: &Context, prune: &Pruning) -> Result<Option<String>> {
+    let no_history = evidence::no_history(&cx.salt).filter(|_| prune.request.folders.is_empty());
+    if prune.request.history {
         return Ok(no_history.map(|none| format!("Only saltward's own watch counts, since {none}.")));
     }
-    let count = |prune: &Prune| match prune.folders[..] {
+    let count = |prune: &Pruning| match prune.request.folders[..] {
         [] => check_nothing_vanished(cx).map(|()| count_prunable(cx, prune)),
         _ => unseen_files(cx, prune).map(|files| files.len()),
     };
-    let more = count(&Prune { history: true, ..prune.clone() })?.saturating_sub(count(prune)?);
-    let (watched, time) = (cx.now.listened - ListenTime(0), prune.unseen_for);
+    let more =
+        count(&Pruning { request: Prune { history: true, ..prune.request.clone() }, ..prune.clone() })?
+            .saturating_sub(count(prune)?);
+    let (watched, time) = (cx.now.listened - ListenTime(0), prune.request.unseen_for);
     let found = match no_history {
         _ if watched >= time.0 && more == 0 => return Ok(None),
         Some(none) => format!("--history would add nothing, since {none}"),
@@ -51,7 +74,7 @@ pub fn caveat(cx: &Context, prune: &Prune) -> Result<Option<String>> {
     Ok(Some(format!("saltward has watched for {}, and counts only that. {found}.", roughly(watched))))
 }
 
-fn count_prunable(cx: &Context, prune: &Prune) -> usize {
+fn count_prunable(cx: &Context, prune: &Pruning) -> usize {
     let members = cx.roster.members();
     members
         .iter()
@@ -61,7 +84,7 @@ fn count_prunable(cx: &Context, prune: &Prune) -> usize {
 
 pub fn decide(
     tx: &Transaction,
-    prune: &Prune,
+    prune: &Pruning,
     ping: &LastPing,
     id: &MinionId,
     out: &mut Changes,
@@ -93,11 +116,11 @@ pub fn decide(
 }
 
 /// The pending, denied or rejected keys to clear. They need no ping: a minion that still runs shows its key again.
-pub fn unseen_files(cx: &Context, prune: &Prune) -> Result<Vec<SeenFile>> {
+pub fn unseen_files(cx: &Context, prune: &Pruning) -> Result<Vec<SeenFile>> {
     Ok(cx.seen_unaccepted()?.into_iter().filter(|file| is_unseen_file(cx, prune, file)).collect())
 }
 
-pub fn clear_files(tx: &Transaction, prune: &Prune, id: &MinionId, out: &mut Changes) -> Result<()> {
+pub fn clear_files(tx: &Transaction, prune: &Pruning, id: &MinionId, out: &mut Changes) -> Result<()> {
     for file in tx.unaccepted_files(id)?.iter().filter(|file| is_unseen_file(tx, prune, file)) {
         let key = file.key.as_ref().map_or_else(|| "a blank file".into(), |key| tx.short(key));
         let why = format!("{key} {}", evidence::of_file(tx.now, file));
@@ -123,20 +146,20 @@ pub fn clear_files(tx: &Transaction, prune: &Prune, id: &MinionId, out: &mut Cha
     Ok(())
 }
 
-fn is_unseen_file(cx: &Context, prune: &Prune, file: &SeenFile) -> bool {
+fn is_unseen_file(cx: &Context, prune: &Pruning, file: &SeenFile) -> bool {
     prune.covers(&file.minion)
-        && prune.folders.contains(&file.folder)
-        && Evidence::of_file(file, prune.history, cx.now).unseen_for() >= prune.unseen_for.0
+        && prune.request.folders.contains(&file.folder)
+        && Evidence::of_file(file, prune.request.history, cx.now).unseen_for() >= prune.request.unseen_for.0
 }
 
-fn evidence_of(cx: &Context, prune: &Prune, member: &Member) -> Evidence {
-    Evidence::of_holder(&member.record.life, &member.machine, cx.has_history(prune.history), cx.now)
+fn evidence_of(cx: &Context, prune: &Pruning, member: &Member) -> Evidence {
+    Evidence::of_holder(&member.record.life, &member.machine, cx.has_history(prune.request.history), cx.now)
 }
 
-fn is_unseen(cx: &Context, prune: &Prune, id: &MinionId, member: &Member) -> bool {
+fn is_unseen(cx: &Context, prune: &Pruning, id: &MinionId, member: &Member) -> bool {
     prune.covers(id)
-        && prune.pool.as_ref().is_none_or(|pool| *pool == member.pool)
-        && evidence_of(cx, prune, member).unseen_for() >= prune.unseen_for.0
+        && prune.request.pool.as_ref().is_none_or(|pool| *pool == member.pool)
+        && evidence_of(cx, prune, member).unseen_for() >= prune.request.unseen_for.0
 }
 
 fn spared(cx: &Context, member: &Member) -> Option<&'static str> {

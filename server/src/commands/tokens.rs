@@ -2,65 +2,124 @@
 
 use std::time::Duration;
 
-use saltward_base::span::Limit;
+use saltward_base::span::{Limit, roughly};
 use saltward_base::{Kind, Result, text};
-use saltward_proto::{Contact, Secret, Token, TokenKind, random_name};
+use saltward_proto::bootstrap::Script;
+use saltward_proto::{Contact, MinionId, PoolName, Secret, Token, TokenKind, random_name};
 
-use crate::api::{CreateToken, NewToken, Scope, TokenRow};
-use crate::model::{Event, TokenRecord};
+use crate::api::{NewToken, Scope, TokenOrder, TokenRow};
+use crate::model::{Event, Operator, TokenRecord};
+use crate::policy::access::{self, Denial};
 use crate::registry::{Context, Transaction};
-use crate::views::pools;
+use crate::views::access::check_may_join;
 use crate::views::tokens::{name, row};
+use crate::views::{bootstrap, pools};
 
 const GRANT_TTL: Duration = Duration::from_secs(3600);
 const REUSABLE_TTL: Duration = Duration::from_secs(30 * 86_400);
 
-/// `parent` is the provisioner credential that asks, if one does.
-pub fn create(
-    tx: &Transaction,
-    request: CreateToken,
-    parent: Option<String>,
-    contact: Contact,
-) -> Result<NewToken> {
-    let CreateToken { scope, pool, ttl } = request;
-    let (kind, minion, glob, max_uses, usual_ttl) = match scope {
-        Scope::Grant(id) => (TokenKind::Grant, Some(id), None, Some(1), GRANT_TTL),
-        Scope::Pool { glob, uses } => (TokenKind::Pool, None, Some(glob), uses, REUSABLE_TTL),
-        Scope::Provisioner(glob) => (TokenKind::Provisioner, None, Some(glob), None, REUSABLE_TTL),
-        Scope::Public => {
-            let kind = TokenKind::Public;
-            let token = Token { kind, contact, id: None, secret: None }.encode();
-            return Ok(NewToken { token, token_id: None, kind, pool, expires: None, warnings: Vec::new() });
+/// A token that the registry now knows.
+#[derive(Default)]
+pub struct Made {
+    /// These two are `None` for a public token, of which nothing is stored.
+    pub record: Option<TokenRecord>,
+    secret: Option<Secret>,
+    pub warnings: Vec<String>,
+}
+
+impl Made {
+    pub fn reveal(self, contact: Contact, script: &Script) -> NewToken {
+        let Self { record, secret, warnings } = self;
+        let kind = record.as_ref().map_or(TokenKind::Public, |it| it.kind);
+        let (token_id, id, pool, expires) = record
+            .map(|it| (Some(it.id), it.minion, it.pool, it.expires.map(|end| end.wall)))
+            .unwrap_or_default();
+        let token = Token { kind, contact, id, secret };
+        NewToken {
+            token: token.encode(),
+            script: bootstrap::script(&token, script),
+            token_id,
+            kind,
+            pool,
+            expires,
+            warnings,
         }
+    }
+}
+
+/// `parent` is the provisioner credential that asks, if one does.
+pub fn store(
+    tx: &Transaction,
+    TokenOrder { scope, pool, ttl }: TokenOrder,
+    parent: Option<String>,
+) -> Result<Made> {
+    access::check_new_token(&tx.access, &scope)?;
+    let (kind, minion, glob, max_uses, operator) = match scope {
+        Scope::Grant(id) => (TokenKind::Grant, Some(id), None, Some(1), None),
+        Scope::Pool { glob, uses } => (TokenKind::Pool, None, Some(glob), uses, None),
+        Scope::Provisioner(glob) => (TokenKind::Provisioner, None, Some(glob), None, None),
+        Scope::Operator(operator, glob) => (TokenKind::Operator, None, glob, None, Some(operator)),
+        Scope::Public => return Ok(Made::default()),
     };
+    check_may_join(tx, &pool)?;
     let mut warnings = Vec::from_iter(pools::unconfigured(tx, &pool));
     if let Some(id) = &minion {
         id.check_new()?;
-        let old =
-            tx.latest_incarnation(id)?.map(|old| old.pool).filter(|old| pool.is_default() && *old != pool);
-        warnings.extend(old.map(|old| {
-            format!("{id} was last in pool {old}; without --pool {old}, a new key of it is in pool default")
-        }));
+        warnings.extend(change_of_pool(tx, id, &pool)?);
         // A provisioner has no say in another pool.
         tx.cancel_unused_grants(id, parent.as_ref().map(|_| &pool))?;
     }
-    let (id, secret, made, uses, revoked) = (random_name::<6>(), Secret::random(), 0, 0, false);
-    let expires = ttl.map_or(Some(usual_ttl), |ttl| ttl.0).map(|ttl| tx.now.after(ttl));
-    let reach = glob.as_ref().map(|glob| format!(" for ids that match {glob}")).unwrap_or_default();
-    let mut new =
-        TokenRecord { id, kind, minion, glob, pool, parent, made, expires, uses, max_uses, revoked };
-    let message = format!("{}{reach}, in pool {}", name(&new), new.pool);
-    new.made = tx.log(Event::TokenCreated, new.minion.as_ref(), None, message)?;
+    let usual_ttl = if kind == TokenKind::Grant { GRANT_TTL } else { REUSABLE_TTL };
+    let mut expires = ttl.map_or(Some(usual_ttl), |ttl| ttl.0).map(|ttl| tx.now.after(ttl));
+    if let Some(own) = tx.access.expires.filter(|_| access::outlasts(expires, &tx.access)) {
+        let left = roughly(own.age_of(tx.now.wall));
+        warnings.extend(ttl.map(|_| format!("it expires with your own credential, in {left}")));
+        expires = Some(own);
+    }
+    let (id, secret, made_by) = (random_name::<6>(), Secret::random(), tx.access.credential.clone());
+    let (made, uses, revoked) = Default::default();
+    let mut new = TokenRecord {
+        id,
+        kind,
+        minion,
+        glob,
+        pool,
+        parent,
+        made,
+        expires,
+        uses,
+        max_uses,
+        revoked,
+        operator,
+        made_by,
+    };
+    new.made = tx.log(Event::TokenCreated, new.minion.as_ref(), None, describe(&new))?;
     tx.add_token(&new, &secret)?;
-    let token = Token { kind, contact, id: new.minion, secret: Some(secret) }.encode();
-    let expires = expires.map(|end| end.wall);
-    Ok(NewToken { token, token_id: Some(new.id), kind, pool: new.pool, expires, warnings })
+    Ok(Made { record: Some(new), secret: Some(secret), warnings })
+}
+
+fn change_of_pool(cx: &Context, id: &MinionId, pool: &PoolName) -> Result<Option<String>> {
+    let old = cx.latest_incarnation(id)?.map(|old| old.pool).filter(|old| pool.is_default() && old != pool);
+    Ok(old.map(|old| {
+        format!("{id} was last in pool {old}; without --pool {old}, a new key of it is in pool default")
+    }))
+}
+
+fn describe(token: &TokenRecord) -> String {
+    let reach = token.glob.as_ref().map(|glob| format!(" for ids that match {glob}")).unwrap_or_default();
+    match &token.operator {
+        Some(Operator { name: whose, role }) => {
+            format!("{} of {whose}, as {}{reach}", name(token), text::name_of(role))
+        }
+        None => format!("{}{reach}, in pool {}", name(token), token.pool),
+    }
 }
 
 pub fn revoke(tx: &Transaction, token_id: &str) -> Result<TokenRow> {
     let token = known(tx, token_id)?;
     if !token.revoked {
         tx.revoke_token(token_id)?;
+        token.operator.iter().try_for_each(|_| tx.revoke_tokens_made_by(token_id))?;
         tx.log(Event::TokenRevoked, token.minion.as_ref(), None, name(&token))?;
     }
     Ok(row(tx, known(tx, token_id)?))
@@ -68,13 +127,16 @@ pub fn revoke(tx: &Transaction, token_id: &str) -> Result<TokenRow> {
 
 /// Makes the token last for `ttl` from now.
 pub fn extend(tx: &Transaction, token_id: &str, ttl: Limit) -> Result<TokenRow> {
-    let token = known(tx, token_id)?;
+    let (token, expires) = (known(tx, token_id)?, ttl.0.map(|ttl| tx.now.after(ttl)));
     if token.revoked {
         return Err(Kind::Refused
             .because("token-revoked", "a revoked token stays revoked")
             .next("Make a new one."));
     }
-    tx.set_token_expiry(token_id, ttl.0.map(|ttl| tx.now.after(ttl)))?;
+    if access::outlasts(expires, &tx.access) {
+        return Err(Denial::LongerToken.into());
+    }
+    tx.set_token_expiry(token_id, expires)?;
     tx.log(Event::TokenExtended, token.minion.as_ref(), None, format!("{}, ttl {ttl}", name(&token)))?;
     Ok(row(tx, known(tx, token_id)?))
 }
@@ -84,5 +146,8 @@ fn known(cx: &Context, token_id: &str) -> Result<TokenRecord> {
     let start: String = token_id.chars().take(12).collect();
     let unknown =
         Kind::Failed.because("not-found", format_args!("no token has the id {}", text::printable(&start)));
-    cx.token(Some(token_id))?.ok_or(unknown.next("See their ids with: saltward token list"))
+    let token = cx.token(Some(token_id).filter(|id| !id.contains('\0')))?;
+    token
+        .filter(|token| access::knows_of(&cx.access, token))
+        .ok_or(unknown.next("See their ids with: saltward token list"))
 }

@@ -1,10 +1,12 @@
 //! `saltward serve`: the sockets, timers and Salt connections around the guardian.
 
-mod net;
+pub mod credentials;
+pub mod net;
+pub mod operations;
 mod options;
-mod parts;
+pub mod parts;
 mod routes;
-mod server;
+pub mod server;
 mod tasks;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -18,6 +20,7 @@ use net::tickets::Tickets;
 pub use options::Options;
 use parts::clock::Clock;
 use parts::master::FILE_PATIENCE;
+use parts::web_certificate::WebCertificate;
 use routes::{agents, downloads, health, metrics, operators};
 use saltward_base::{Errands, Failure, Kind, Result, cli, durable};
 use saltward_proto::{DEFAULT_PORT, tls};
@@ -35,7 +38,14 @@ use crate::registry::Mark;
 use crate::settings::Settings;
 use crate::state_dir::{IdentityFile, REGISTRY, Socket, StateDir};
 
-pub async fn serve(options: Options, state_dir: &Path, salt_dir: &Path, config: Option<&Path>) -> Result<()> {
+/// `page` makes the routes of the page.
+pub async fn serve(
+    options: Options,
+    state_dir: &Path,
+    salt_dir: &Path,
+    config: Option<&Path>,
+    page: fn(&Arc<Server>) -> Router,
+) -> Result<()> {
     options.log.start();
     let (stop, mut reload) = (cli::stop_requested()?, cli::signal(SignalKind::hangup())?);
     let settings = Arc::new(Settings::load(config)?);
@@ -45,7 +55,10 @@ pub async fn serve(options: Options, state_dir: &Path, salt_dir: &Path, config: 
     let folder = StateDir::lock(state_dir).await?;
     let listen = options.listen.or(settings.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into());
     let (agents, metrics) = (Port::bind(listen)?, settings.metrics_listen.map(Port::bind).transpose()?);
-    let listen = agents.address;
+    let (web, certificate) =
+        (settings.web_listen.map(Port::bind).transpose()?, Arc::new(WebCertificate::default()));
+    certificate.renew(settings.web_certificate()?);
+    let (listen, web_listen) = (agents.address, web.as_ref().map(|web| web.address));
     let addresses = options.addresses(&settings, listen)?;
 
     let (trust_list, server) = tokio::task::block_in_place(|| {
@@ -54,7 +67,7 @@ pub async fn serve(options: Options, state_dir: &Path, salt_dir: &Path, config: 
         let clock = Clock::resume_from(registry.mark(Mark::ListenTime)?.unwrap_or_default());
         let guardian = Guardian::start(registry, salt, settings, &host, options.dry_run, clock.now())?;
         let trust_list = guardian.trust_list().clone();
-        let server = Server::new(guardian, state_dir.join(REGISTRY), clock, identity, addresses);
+        let server = Server::new(guardian, state_dir.join(REGISTRY), clock, identity, addresses, web_listen);
         Ok::<_, Failure>((trust_list, Arc::new(server)))
     })?;
     peers::refresh(server.clone()).await?;
@@ -65,16 +78,21 @@ pub async fn serve(options: Options, state_dir: &Path, salt_dir: &Path, config: 
     let socket = Socket::in_folder(state_dir);
     let operators = listener::bind_socket(&socket.path)?;
 
-    let (mut tasks, budget, health) = (JoinSet::new(), Budget::of_this_process(), health::route(&server));
+    let (mut tasks, budget, health) =
+        (JoinSet::new(), Budget::of_this_process(web.is_some()), health::route(&server));
     let ((verifier, verifying), consul_tokens) = (Verifier::new(server.clone()), Arc::default());
     let router: Router = agents::routes(&server, trust_list, budget, verifier, Arc::clone(&consul_tokens))
         .route("/v1/health", health.clone())
-        .route("/v1/agent/{architecture}", downloads::route(&server));
+        .route("/v1/agent/{architecture}", downloads::route(&server))
+        .merge(operators::on_port(&server));
     let (tls, shared) = (tls::server_config(keyring.clone(), tickets.clone())?, server.clone());
     tasks.spawn(listener::serve_agents(agents, tls, router, budget, move || shared.settings().heartbeat.0));
-    tasks.spawn(listener::serve_operators(operators, operators::routes(&server, state_dir)));
+    tasks.spawn(listener::serve_operators(operators, operators::on_socket(&server, state_dir)));
     if let Some(metrics) = metrics {
-        tasks.spawn(listener::serve_plain(metrics, metrics::routes(&server).route("/health", health)));
+        tasks.spawn(listener::serve_metrics(metrics, metrics::routes(&server).route("/health", health)));
+    }
+    if let Some(web) = web {
+        tasks.spawn(listener::serve_page(web.open()?, certificate.tls()?, page(&server)));
     }
     // A thread of its own, since all that it does is look at folders.
     std::thread::spawn(|| watcher.keep_up());
@@ -84,15 +102,20 @@ pub async fn serve(options: Options, state_dir: &Path, salt_dir: &Path, config: 
 
     let pin = keyring.pins().first().map(ToString::to_string);
     let advertised: Vec<_> = server.addresses().iter().map(ToString::to_string).collect();
-    tracing::info!(%listen, advertise = advertised.join(","), pin, dry_run = options.dry_run, "listening");
+    tracing::info!(%listen, advertise = advertised.join(","), pin, page = server.web_origin(), dry_run = options.dry_run, "listening");
     sd_notify::notify(&[NotifyState::Ready, NotifyState::Status(&format!("Listening on {listen}"))]).ok();
 
     let reloading = async {
         let file = Errands::new("the folder of saltward's settings", FILE_PATIENCE);
         while reload.recv().await.is_some() {
             let path = config.map(Path::to_owned);
-            let loaded = file.run(move || Settings::load(path.as_deref())).await;
-            match async { reconfigure(&server, loaded?, &options, listen).await }.await {
+            let load = move || Settings::load(path.as_deref()).and_then(|it| Ok((it.web_certificate()?, it)));
+            let reload = async {
+                let (renewed, settings) = file.run(load).await?;
+                certificate.renew(renewed);
+                reconfigure(&server, settings, &options, listen).await
+            };
+            match reload.await {
                 Ok(()) => tracing::info!("reloaded the settings"),
                 Err(failure) => tracing::error!(code = failure.code, "keeping the old settings: {failure}"),
             }
@@ -153,12 +176,16 @@ async fn reconfigure(
     listen: SocketAddr,
 ) -> Result<()> {
     let old = server.settings();
-    if (old.listen, old.metrics_listen, &old.identity_file, &old.database)
-        != (new.listen, new.metrics_listen, &new.identity_file, &new.database)
+    if (old.listen, old.metrics_listen, old.web_listen, &old.identity_file, &old.database)
+        != (new.listen, new.metrics_listen, new.web_listen, &new.identity_file, &new.database)
     {
-        tracing::warn!("listen, metrics-listen, identity-file and database change only at a restart");
+        tracing::warn!(
+            "listen, metrics-listen, web-listen, identity-file and database change only at a restart"
+        );
     }
-    let settings = Arc::new(Settings { database: old.database.clone(), ..new });
+    // Whether the page speaks TLS is settled when its port is opened.
+    let web_cert_file = old.web_cert_file.clone().map(|old| new.web_cert_file.clone().unwrap_or(old));
+    let settings = Arc::new(Settings { database: old.database.clone(), web_cert_file, ..new });
     server.set_settings(settings.clone(), options.addresses(&settings, listen)?);
     peers::refresh(server.clone()).await.ok();
     let publishers = server.writer.turn(|guardian| guardian.reconfigure(settings)).await?;

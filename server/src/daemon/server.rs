@@ -1,5 +1,6 @@
 //! The parts that the server's routes and tasks share. Each keeps its own state.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::{Arc, Mutex};
@@ -14,6 +15,7 @@ use super::parts::clock::Clock;
 use super::parts::deployment::Deployment;
 use super::parts::invitations::Invitations;
 use super::parts::master::SaltMaster;
+use super::parts::passes::Passes;
 use super::parts::previews::Previews;
 use super::parts::progress::Progress;
 use super::parts::readers::Readers;
@@ -21,7 +23,7 @@ use super::parts::troubles::Troubles;
 use super::parts::writer::{View, Writer};
 use crate::guardian::{CatchUp, Guardian, SETTLE_PATIENCE};
 use crate::keys::Hints;
-use crate::model::MasterState;
+use crate::model::{Access, MasterState};
 use crate::registry::DOWN;
 use crate::roster::Roster;
 use crate::settings::Settings;
@@ -38,6 +40,9 @@ pub struct Server {
     pub progress: Progress,
     pub previews: Previews,
     pub invitations: Invitations,
+    pub sign_in_links: Passes<()>,
+    /// Where the page listens, if it is on.
+    web_listen: Option<SocketAddr>,
     pub dry_run: bool,
     settings: Mutex<(Arc<Settings>, Vec<Address>)>,
     deployment: Mutex<Arc<Deployment>>,
@@ -51,6 +56,7 @@ impl Server {
         clock: Clock,
         identity: IdentityFile,
         own: Vec<Address>,
+        web_listen: Option<SocketAddr>,
     ) -> Self {
         let cx = guardian.context();
         Self {
@@ -66,19 +72,30 @@ impl Server {
             progress: Progress::default(),
             previews: Previews::default(),
             invitations: Invitations::default(),
+            sign_in_links: Passes::default(),
+            web_listen,
             deployment: Mutex::default(),
         }
     }
 
     pub async fn view<T: Send + 'static>(self: Arc<Self>, view: impl View<T>) -> Result<T> {
+        self.view_as(Access::MASTER, view).await
+    }
+
+    /// A view of no more than `access` reaches.
+    pub async fn view_as<T: Send + 'static>(
+        self: Arc<Self>,
+        access: Access,
+        view: impl View<T>,
+    ) -> Result<T> {
         // Then it fails, or works, just as a change would.
         if self.troubles.check_in_touch().is_err() {
-            return self.writer.look(view).await;
+            return self.writer.look_as(access, view).await;
         }
         let writer = self.writer.clone();
         let mut read = pin!(async {
             let seat = self.readers.seat().await;
-            let read = move || (self.readers.read(&self.writer, self.settings(), view), seat).0;
+            let read = move || (self.readers.read(&self.writer, self.settings(), access, view), seat).0;
             spawn_blocking(read).await.map_err(|error| Kind::Failed.because("internal", error))?
         });
         // A long view is waited for, unless the writer shows that the registry's disk hangs.
@@ -88,9 +105,13 @@ impl Server {
         }
     }
 
-    pub async fn fresh_view<T: Send + 'static>(self: Arc<Self>, view: impl View<T>) -> Result<T> {
+    pub async fn fresh_view<T: Send + 'static>(
+        self: Arc<Self>,
+        access: Access,
+        view: impl View<T>,
+    ) -> Result<T> {
         self.catch_up().await;
-        self.view(view).await
+        self.view_as(access, view).await
     }
 
     /// Has recent changes judged, so that a view shows what `salt-key` or another server has just done.
@@ -116,6 +137,11 @@ impl Server {
     /// This server's own.
     pub fn addresses(&self) -> Vec<Address> {
         lock(&self.settings).1.clone()
+    }
+
+    /// Such as `https://salt:4509`, if the page is on.
+    pub fn web_origin(&self) -> Option<String> {
+        Some(self.settings().web_origin(self.web_listen?, self.addresses().first()))
     }
 
     pub fn set_settings(&self, settings: Arc<Settings>, addresses: Vec<Address>) {

@@ -14,6 +14,7 @@ use super::{Guardian, Next, Task};
 use crate::api::{Changes, Note, Order};
 use crate::commands::orders::Preview;
 use crate::commands::read_back::Promise;
+use crate::commands::silence::LastPing;
 use crate::commands::{orders, prune};
 use crate::keys::{self, UNSETTLED};
 use crate::model::ListenTime;
@@ -34,6 +35,8 @@ pub struct Job {
     rehearsed: Option<Preview>,
     /// What a person has agreed to.
     confirmed: Option<Preview>,
+    /// Of the machine that an approver would displace.
+    ping: Option<LastPing>,
     catch_up: Option<CatchUp>,
     /// `None` until they have been chosen.
     ids: Option<VecDeque<MinionId>>,
@@ -56,6 +59,7 @@ impl Job {
             task,
             rehearsed: None,
             confirmed: None,
+            ping: None,
             ids: None,
             done: 0,
             is_concluded: false,
@@ -80,6 +84,11 @@ impl Job {
     #[must_use]
     pub fn limited_to(self, preview: Preview) -> Self {
         Self { confirmed: Some(preview), ..self }
+    }
+
+    #[must_use]
+    pub fn after_ping(self, ping: Option<LastPing>) -> Self {
+        Self { ping, ..self }
     }
 
     pub fn take_preview(&mut self) -> Option<Preview> {
@@ -111,7 +120,9 @@ impl Job {
             next => return Ok(next),
         }
         let attempt = match &self.ids {
-            None => self.choose_ids(guardian).map(|ids| self.ids = Some(ids.into_iter().collect())),
+            None => self.choose_ids(guardian).map(|ids| {
+                self.ids = Some(ids.into_iter().filter(|id| guardian.context().may_see(id)).collect());
+            }),
             Some(ids) if !ids.is_empty() => self.work_on(guardian, batch),
             Some(_) => return self.finish(guardian, batch),
         };
@@ -204,6 +215,7 @@ impl Job {
     ) -> Result<(Vec<MinionId>, Vec<Pledge>)> {
         let (task, mut notes, mut more) = (&self.task, Vec::new(), Vec::new());
         let ((), promises) = guardian.decide(if task.writes_files() { ids } else { &[] }, |tx, pings| {
+            self.check_role(tx)?;
             for id in ids {
                 let is_allowed = match (task, &self.confirmed) {
                     (Task::Order(order), Some(preview)) => preview.allows(tx, order, id, out)?,
@@ -219,10 +231,17 @@ impl Job {
         Ok((more, promises.into_iter().zip(notes).collect()))
     }
 
+    /// What a role allows can turn on the state of the id, so this shares the decision's transaction.
+    fn check_role(&self, tx: &Transaction) -> Result<()> {
+        let Task::Order(order) = &self.task else { return Ok(()) };
+        orders::approver::check(tx, order, self.ping.as_ref())
+    }
+
     /// Further ids share the transaction, since what concerns them would not outlast it.
     fn rehearse(&mut self, guardian: &mut Guardian, ids: Vec<MinionId>, out: &mut Changes) -> Result<()> {
         let mut ids = VecDeque::from(ids);
         guardian.rehearse(|tx, pings| {
+            self.check_role(tx)?;
             while let Some(id) = ids.pop_front() {
                 let mut own = Changes::default();
                 self.rehearsed.iter_mut().try_for_each(|preview| preview.add(tx, &id))?;
@@ -283,7 +302,7 @@ impl Job {
         let has_changed = !self.changes.changed.is_empty();
         let work = |tx: &mut Transaction, _: &mut _| orders::conclude(tx, order, has_changed, &mut out);
         match self.rehearsed {
-            _ if self.changes.error.is_some() || order.target().is_some() => {}
+            _ if self.changes.error.is_some() || order.named().is_some() => {}
             Some(_) => guardian.rehearse(work)?,
             None => guardian.decide(&[], work).map(drop)?,
         }

@@ -26,7 +26,7 @@ use crate::commands::read_back::Promise;
 use crate::commands::silence::PingState;
 use crate::consul;
 use crate::keys::{self, Observer, Reconciler};
-use crate::model::{Announcement, Event, Now, SALTWARD};
+use crate::model::{Access, Announcement, Event, Now, SALTWARD};
 use crate::registry::{Context, Mark, Registry, Transaction};
 use crate::settings::Settings;
 use crate::ssh::{self, TrustList};
@@ -119,7 +119,13 @@ impl Guardian {
 
     pub fn on_behalf_of(&mut self, actor: &str) -> &mut Self {
         actor.clone_into(&mut self.cx.actor);
-        self.because(None)
+        self.within(Access::MASTER).because(None)
+    }
+
+    /// Keeps the actor to what their credential allows.
+    pub fn within(&mut self, access: Access) -> &mut Self {
+        self.cx.access = access;
+        self
     }
 
     /// Adds the actor's own reason to each entry of the log.

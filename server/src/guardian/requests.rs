@@ -3,17 +3,21 @@
 use std::slice;
 
 use saltward_base::Result;
+use saltward_proto::messages::Admitted;
 use saltward_proto::{KeyId, MinionId, Secret};
-use saltward_salt::FingerprintPrefix;
+use saltward_salt::{FingerprintPrefix, KeyText};
 
 use super::{Guardian, Next};
+use crate::api::Changes;
 use crate::commands::enrol::{self, Answer};
 use crate::commands::machines::{self, Surveyed};
 use crate::commands::silence::LastPing;
-use crate::commands::{leave, provisioner, syndics, upkeep};
+use crate::commands::{admit, leave, provisioner, syndics, upkeep};
 use crate::keys::lifecycle;
 use crate::model::{Ending, Incarnation};
 use crate::registry::Transaction;
+
+const DESTROYED: &str = "its provisioner destroyed the machine";
 
 impl Guardian {
     /// A good answer is given only once the key has been read back from the store.
@@ -40,7 +44,41 @@ impl Guardian {
         let pool = provisioner::act_as(&mut self.cx, credential, id)?.pool;
         self.settle(id, true)?;
         let named = provisioner::check(&self.cx, id, key, &pool)?;
-        self.end_for_good(named, Ending::Retired, "its provisioner destroyed the machine")
+        self.end_for_good(named, Ending::Retired, DESTROYED)
+    }
+
+    /// The same, for whichever key `grant` let in.
+    pub fn retire_granted(&mut self, credential: &Secret, id: &MinionId, grant: &str) -> Result<bool> {
+        provisioner::check_token_id(grant)?;
+        let pool = provisioner::act_as(&mut self.cx, credential, id)?.pool;
+        // First, so that no other server can let a key in with it afterwards.
+        self.transact(|tx| provisioner::revoke_if_unused(tx, id, grant, &pool))?;
+        self.settle(id, true)?;
+        let granted = provisioner::check_granted(&self.cx, id, grant, &pool)?;
+        self.end_for_good(granted, Ending::Retired, DESTROYED)
+    }
+
+    /// A provisioner's `admit`. The caller reads the key back, which may have to wait for Salt's cache.
+    pub fn admit(&mut self, credential: &Secret, id: &MinionId, key: &KeyText) -> Result<Admitted> {
+        id.check_new()?;
+        let credential = provisioner::act_as(&mut self.cx, credential, id)?;
+        self.settle(id, false)?;
+        let request = admit::Request { id, key, pool: &credential.pool, provisioner: Some(&credential.id) };
+        let mut report = Changes::default();
+        let ((outcome, token_id), _) = self.decide(&[], |tx, pings| {
+            tx.spend_token(&credential.id)?;
+            admit::decide(tx, pings, request, &mut report)
+        })?;
+        self.reconcile(slice::from_ref(id))?.map_or(Ok(()), Err)?;
+        let warnings =
+            report.skipped.into_iter().filter(|note| note.id.is_none()).map(|note| note.message).collect();
+        Ok(Admitted {
+            id: id.clone(),
+            outcome,
+            fingerprint: self.cx.fingerprint(key).to_string(),
+            token_id,
+            warnings,
+        })
     }
 
     fn end_for_good(&mut self, old: Option<Incarnation>, how: Ending, why: &str) -> Result<bool> {

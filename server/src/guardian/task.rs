@@ -3,18 +3,19 @@
 use saltward_base::Result;
 use saltward_proto::MinionId;
 
-use crate::api::{Changes, Order, Prune};
+use crate::api::{Changes, Order};
+use crate::commands::prune::Pruning;
 use crate::commands::silence::{LastPing, PingState};
 use crate::commands::{orders, prune};
 use crate::registry::Transaction;
 
 pub enum Task {
     Order(Order),
-    Prune(Prune, LastPing),
+    Prune(Pruning, LastPing),
     /// A `prune` of keys that are not accepted.
-    PruneFiles(Prune),
+    PruneFiles(Pruning),
     /// What an earlier `prune` decided, and could not finish.
-    FinishPrune(Prune),
+    FinishPrune(Pruning),
     /// The timer's own retirement.
     Expire(LastPing),
 }
@@ -22,7 +23,7 @@ pub enum Task {
 impl Task {
     /// The one id that an order names.
     pub(super) fn named(&self) -> Option<&MinionId> {
-        if let Self::Order(order) = self { order.target().map(|target| &target.id) } else { None }
+        if let Self::Order(order) = self { order.named() } else { None }
     }
 
     /// It waits for nothing that concerns other ids.
@@ -47,7 +48,7 @@ impl Task {
     ) -> Result<Vec<MinionId>> {
         match self {
             Self::Order(order) => {
-                let more = orders::decide(tx, order, id, out)?;
+                let more = orders::decide(tx, pings, order, id, out)?;
                 if self.writes_files() {
                     orders::warn_if_displaced(tx, id, out)?;
                 }

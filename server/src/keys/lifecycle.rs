@@ -75,6 +75,9 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     let (is_same_machine, was_found) = (how == Ending::Rotated, event == Event::Noticed);
     let machine =
         history::for_new_holder(earlier.as_ref(), latest.as_ref(), is_same_machine, was_found, tx.now);
+    let same_machine = earlier.as_ref().or(latest.as_ref().filter(|_| is_same_machine));
+    let grant = tx.token(token.as_deref())?.and_then(|token| token.id_if_grant());
+    let grant = grant.or(same_machine.and_then(|it| it.grant.clone()));
     let minion_check =
         latest.filter(|_| is_same_machine).and_then(|it| tx.roster.with_latest_life(it).life.minion_check);
     let interval = if managed { tx.settings.heartbeat.0 } else { Duration::ZERO };
@@ -88,6 +91,7 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
         key,
         pool,
         token,
+        grant,
         managed,
         unexplained,
         began,

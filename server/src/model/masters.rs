@@ -3,6 +3,7 @@
 use saltward_base::{Failure, Result};
 use saltward_proto::{Address, KeyId, MinionId};
 use saltward_salt::Folder;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ListenTime, Seq};
@@ -38,7 +39,7 @@ pub struct Presence {
     pub master_key: Option<KeyId>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum MasterState {
     Up,

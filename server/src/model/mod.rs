@@ -1,5 +1,6 @@
 //! The things that the registry remembers.
 
+mod access;
 mod findings;
 mod machines;
 mod masters;
@@ -12,14 +13,17 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use access::{Access, Need, Operator, OperatorName, Reach, Role};
 pub use findings::{File, Findings};
 use jiff::Timestamp;
 pub use machines::{KeyRotation, MachineRecord, SeenFile};
 pub use masters::{
     AesRotations, Master, MasterState, PingOutcome, PingRequest, Presence, StaleCache, Store, Urgency, Work,
 };
+use saltward_base::schema::Time;
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind, ssh};
 use saltward_salt::{Fingerprint, KeyText};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use time::{ListenTime, Now, millis};
 
@@ -35,6 +39,8 @@ pub struct Incarnation {
     pub pool: PoolName,
     /// The token that it last enrolled with.
     pub token: Option<String>,
+    /// The last grant that let this key in, or a key that it was rotated from. The token itself may be forgotten.
+    pub grant: Option<String>,
     /// Whether an agent has proved that it holds the key.
     pub managed: bool,
     /// It took the place of an agent's key while nobody was watching, and nobody has vouched for it since.
@@ -198,9 +204,19 @@ pub struct TokenRecord {
     pub uses: u64,
     pub max_uses: Option<u64>,
     pub revoked: bool,
+    /// For an operator credential.
+    pub operator: Option<Operator>,
+    /// The operator credential that made it.
+    pub made_by: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl TokenRecord {
+    pub fn id_if_grant(&self) -> Option<String> {
+        (self.kind == TokenKind::Grant).then(|| self.id.clone())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum TokenState {
     Valid,
@@ -252,7 +268,7 @@ pub enum Rule {
     Protect,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Event {
     Accepted,
@@ -305,15 +321,24 @@ impl Event {
     pub fn is_from_strangers(self) -> bool {
         matches!(self, Self::Waiting | Self::Held | Self::Refused | Self::Denied)
     }
+
+    /// Unless an operator has asked for one of these, saltward has only found it done.
+    pub fn is_found_done(self) -> bool {
+        matches!(self, Self::Noticed | Self::Revoked | Self::Declined | Self::Overwritten | Self::Disagreed)
+    }
 }
 
 /// The actor in the log when nobody has asked.
 pub const SALTWARD: &str = "saltward";
 
+/// The actor of a change that `salt-key`, or anything else, has made in the key store.
+pub const OUTSIDE: &str = "outside saltward";
+
 /// One line of the log.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
     pub seq: Seq,
+    #[schemars(with = "Time")]
     pub time: Timestamp,
     pub id: Option<MinionId>,
     pub event: Event,

@@ -45,6 +45,7 @@ pub fn incarnation(minion: &str, number: u64) -> Incarnation {
         key: key(number as usize),
         pool: "web".parse().unwrap(),
         token: None,
+        grant: None,
         managed: true,
         unexplained: false,
         began: number,
@@ -72,5 +73,7 @@ pub fn grant(name: &str, made: u64, parent: Option<&str>) -> TokenRecord {
         uses: 0,
         max_uses: Some(1),
         revoked: false,
+        operator: None,
+        made_by: None,
     }
 }

@@ -42,6 +42,11 @@ impl Now {
         self.wall.duration_since(time).try_into().unwrap_or_default()
     }
 
+    /// By either clock, so that setting the wall clock back keeps nothing alive for long.
+    pub fn has_reached(self, end: Self) -> bool {
+        self.wall > end.wall || self.listened >= end.listened
+    }
+
     pub fn after(self, duration: Duration) -> Self {
         Self {
             wall: self.wall.checked_add(duration).unwrap_or(Timestamp::MAX),

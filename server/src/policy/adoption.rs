@@ -10,9 +10,10 @@ pub fn adopt(known: &Incarnation, key: &KeyText, token: Option<&TokenRecord>) ->
     let new_token = token.filter(|token| known.token.as_ref() != Some(&token.id));
     let pool = new_token.filter(|_| known.pool.is_default()).map_or(&known.pool, |token| &token.pool).clone();
     let token = new_token.map(|token| token.id.clone()).or(known.token.clone());
+    let grant = new_token.and_then(TokenRecord::id_if_grant).or(known.grant.clone());
     let is_news = !known.managed || new_token.is_some() || !key.reads_the_same(&known.key);
     let (key, managed, unexplained) = (key.clone(), true, false);
-    is_news.then(|| Incarnation { key, pool, token, managed, unexplained, ..known.clone() })
+    is_news.then(|| Incarnation { key, pool, token, grant, managed, unexplained, ..known.clone() })
 }
 
 /// What the id's files need before the minion can sign in with `key`.

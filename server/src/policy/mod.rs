@@ -1,6 +1,8 @@
 //! Every decision, as pure functions: state and time in, a decision and its reason out.
 //! Nothing here reads a file, a database or a clock.
 
+pub mod access;
+pub mod admission;
 pub mod adoption;
 pub mod aes;
 pub mod consul;

@@ -194,6 +194,7 @@ mod tests {
                 glob: None,
                 only,
                 include_deleted,
+                entries: None,
             };
             assert_eq!(flags.map(|flags| restoring(&order(flags), how)), expected, "{how:?}");
         }

@@ -75,8 +75,7 @@ pub fn state(token: &TokenRecord, now: Now) -> TokenState {
         TokenState::Revoked
     } else if token.max_uses.is_some_and(|most| token.uses >= most) {
         TokenState::Spent
-    // Either clock ends it, so that setting the wall clock back does not keep it alive for long.
-    } else if token.expires.is_some_and(|end| now.wall > end.wall || now.listened >= end.listened) {
+    } else if token.expires.is_some_and(|end| now.has_reached(end)) {
         TokenState::Expired
     } else {
         TokenState::Valid

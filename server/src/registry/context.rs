@@ -11,7 +11,7 @@ use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
 use tokio::sync::watch;
 
 use super::Registry;
-use crate::model::{Findings, Incarnation, Now};
+use crate::model::{Access, Findings, Incarnation, Now};
 use crate::policy::liveness::Listening;
 use crate::roster::{Roster, not_enrolled};
 use crate::settings::Settings;
@@ -32,6 +32,8 @@ pub struct Context {
     pub actor: String,
     /// Why, if they have said.
     pub reason: Option<String>,
+    /// What they may do, and which ids they may know of.
+    pub access: Access,
     findings: watch::Receiver<Arc<Findings>>,
     key_folder: Errands,
     cache_folder: Errands,
@@ -56,6 +58,7 @@ impl Context {
             now: Now::default(),
             actor: String::new(),
             reason: None,
+            access: Access::MASTER,
             findings,
             key_folder: Errands::new("Salt's key store", FILE_PATIENCE),
             cache_folder: Errands::new("Salt's cache folder", FILE_PATIENCE),
@@ -81,6 +84,11 @@ impl Context {
         let (_paused, live) = (pause(), self.findings.clone());
         self.findings = watch::channel(self.findings()).1;
         self.load_masters().map(|()| Snapshot(self, live))
+    }
+
+    /// Whether the operator who asks may know of `id`.
+    pub fn may_see(&self, id: &MinionId) -> bool {
+        self.access.reach.has(id)
     }
 
     pub fn findings(&self) -> Arc<Findings> {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use saltward_base::Result;
-use saltward_proto::{KeyId, MinionId};
+use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::KeyText;
 
 use super::value::{FromValue, Record, ToValue};
@@ -12,6 +12,8 @@ use super::{Registry, Transaction};
 use crate::model::{Incarnation, MachineRecord};
 
 const JOINED: &str = "incarnations JOIN liveness ON incarnation = id";
+const IS_LATEST: &str =
+    "began = (SELECT max(began) FROM incarnations AS other WHERE other.minion = incarnations.minion)";
 
 impl Registry {
     fn incarnations(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<Incarnation>> {
@@ -41,6 +43,13 @@ impl Registry {
         Ok(self.incarnations("minion = ?1 ORDER BY began DESC LIMIT 1", &[id])?.pop())
     }
 
+    /// The latest key of `id` that `grant` let in, or that follows from one by rotation.
+    pub fn granted(&self, id: &MinionId, grant: &str) -> Result<Option<Incarnation>> {
+        Ok(self
+            .incarnations("minion = ?1 AND granted_by = ?2 ORDER BY began DESC LIMIT 1", &[id, &grant])?
+            .pop())
+    }
+
     /// Every incarnation of `id`, the latest first.
     pub fn history(&self, id: &MinionId) -> Result<Vec<Incarnation>> {
         self.incarnations("minion = ?1 ORDER BY began DESC", &[id])
@@ -48,14 +57,20 @@ impl Registry {
 
     /// The latest incarnation of each id that is free, if it ended at `since` or later.
     pub fn departed_since(&self, since: Timestamp) -> Result<Vec<Incarnation>> {
-        let is_latest =
-            "began = (SELECT max(began) FROM incarnations AS other WHERE other.minion = incarnations.minion)";
-        self.incarnations(&format!("ended_at >= ?1 AND {is_latest} ORDER BY minion"), &[&since])
+        self.incarnations(&format!("ended_at >= ?1 AND {IS_LATEST} ORDER BY minion"), &[&since])
+    }
+
+    /// Only the ids, of all time, and perhaps of one pool.
+    pub fn departed_ids(&self, pool: Option<&PoolName>) -> Result<Vec<MinionId>> {
+        let sql = format!(
+            "SELECT minion FROM incarnations WHERE ended_at >= 0 AND pool = COALESCE(?1, pool) AND {IS_LATEST}"
+        );
+        self.values(&sql, &[&pool.cloned()])
     }
 
     /// The ended incarnations whose machine had `address`.
     pub fn departed_from(&self, address: IpAddr) -> Result<Vec<Incarnation>> {
-        let condition = "ending <> 'rotated' AND (address = ?1 OR grains LIKE ?2)";
+        let condition = "ended_at >= 0 AND ending <> 'rotated' AND (address = ?1 OR grains LIKE ?2)";
         self.incarnations(condition, &[&address, &format!("%\"{address}\"%")])
     }
 
@@ -102,6 +117,7 @@ impl Transaction<'_> {
             key,
             pool,
             token,
+            grant,
             managed,
             unexplained,
             began,
@@ -112,11 +128,11 @@ impl Transaction<'_> {
         } = incarnation;
         self.run(
             "INSERT INTO incarnations (id, minion, key_id, key_text, pool, token, managed, unexplained, began, \
-             since, ending, ended, ended_at, accepted_at, was_found, traced_at, grains_written, grains) \
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18) \
+             since, ending, ended, ended_at, accepted_at, was_found, traced_at, grains_written, grains, granted_by) \
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19) \
              ON CONFLICT (id) DO UPDATE SET key_text = ?4, pool = ?5, token = ?6, managed = ?7, unexplained = ?8, \
-             began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13, was_found = ?15",
-            &[id, minion, key, pool, token, managed, unexplained, began, since, end, machine],
+             began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13, was_found = ?15, granted_by = ?19",
+            &[id, minion, key, pool, token, managed, unexplained, began, since, end, machine, grant],
         )?;
         self.touch(minion);
         self.run("UPDATE ssh_keys SET ended_at = ?2 WHERE incarnation = ?1", &[id, &end.map(|end| end.at)])?;

@@ -1,12 +1,13 @@
+use jiff::Timestamp;
 use saltward_base::Result;
-use saltward_proto::MinionId;
+use saltward_proto::{IdGlob, MinionId};
 use saltward_salt::KeyText;
 
 use super::engine::insert;
 use super::value::{Record, ToValue};
 use super::{Registry, Transaction};
 use crate::api::ReadLog;
-use crate::model::{Announcement, Entry, Event, Incarnation, Now, Seq};
+use crate::model::{Announcement, Entry, Event, Incarnation, Now, OUTSIDE, Reach, SALTWARD, Seq};
 
 /// Entries that any stranger can cause. Only this many are kept; all others are kept for good.
 const MOST_FROM_STRANGERS: u64 = 10_000;
@@ -20,32 +21,31 @@ impl Registry {
     pub fn continues(&self, earlier: &Self) -> Result<bool> {
         let last = earlier.last_seq()?;
         let entry = |registry: &Self| {
-            let entry = registry.log_after(None, last.saturating_sub(1), last.min(1))?.pop();
+            let entry = registry.entry_after(last.saturating_sub(1))?.filter(|_| last > 0);
             Ok::<_, saltward_base::Failure>(entry.map(|entry| (entry.seq, entry.time, entry.message)))
         };
         Ok(self.masters().iter().any(|master| master.number == earlier.master)
             && entry(self)? == entry(earlier)?)
     }
 
-    /// The first `most` entries after `after`, of one id or of all.
-    pub fn log_after(&self, id: Option<&MinionId>, after: Seq, most: u64) -> Result<Vec<Entry>> {
-        match id {
-            Some(id) => {
-                self.select("log WHERE minion = ?3 AND seq > ?1 ORDER BY seq LIMIT ?2", &[&after, &most, id])
-            }
-            None => self.select("log WHERE seq > ?1 ORDER BY seq LIMIT ?2", &[&after, &most]),
-        }
-    }
-
-    /// The same, of those that `filter` admits.
-    pub fn search_log(&self, filter: &ReadLog, now: Now, most: u64) -> Result<Vec<Entry>> {
+    /// The first `most` entries that `filter` admits. With a `glob`, some may be of ids that only nearly match it.
+    pub fn search_log(
+        &self,
+        filter: &ReadLog,
+        glob: Option<&IdGlob>,
+        now: Now,
+        most: u64,
+    ) -> Result<Vec<Entry>> {
         let since = filter.since.map(|since| now.before(since.0).wall);
-        let actor = filter.actor.as_ref().map(|actor| format!(" {actor} "));
+        let (actor, like) = (filter.actor.as_ref().map(|actor| format!(" {actor} ")), glob.map(IdGlob::like));
         let (mut source, mut parameters) =
             ("log WHERE seq > ?2".to_owned(), vec![&most as &dyn ToValue, &filter.after]);
         for (condition, value) in [
-            ("minion = ?", filter.id.as_ref().map(|it| it as &dyn ToValue)),
-            ("event = ?", filter.event.as_ref().map(|it| it as _)),
+            ("seq < ?", filter.before.as_ref().map(|it| it as &dyn ToValue)),
+            ("minion = ?", filter.id.as_ref().map(|it| it as _)),
+            ("minion LIKE ?", like.as_ref().map(|it| it as _)),
+            // Not by the index of events, which would have all of them sorted for each page.
+            ("event || '' = ?", filter.event.as_ref().map(|it| it as _)),
             ("time >= ?", since.as_ref().map(|it| it as _)),
             // It has those whole words. LIKE would need escapes, and differs between the engines.
             ("replace(' ' || actor || ' ', ?, '') <> ' ' || actor || ' '", actor.as_ref().map(|it| it as _)),
@@ -54,7 +54,24 @@ impl Registry {
             parameters.push(value);
             source += &format!(" AND {}", condition.replace('?', &format!("?{}", parameters.len())));
         }
-        self.select(&format!("{source} ORDER BY seq LIMIT ?1"), &parameters)
+        let direction = if filter.newest_first { "DESC" } else { "ASC" };
+        self.select(&format!("{source} ORDER BY seq {direction} LIMIT ?1"), &parameters)
+    }
+
+    /// The entry that follows `seq`.
+    pub fn entry_after(&self, seq: Seq) -> Result<Option<Entry>> {
+        Ok(self.select("log WHERE seq > ?1 ORDER BY seq LIMIT 1", &[&seq])?.pop())
+    }
+
+    /// When `event` has befallen ids in `reach` since a time, each with how often.
+    pub fn times_of(&self, event: Event, since: Timestamp, reach: &Reach) -> Result<Vec<(Timestamp, u64)>> {
+        let source = "FROM log WHERE event = ?1 AND time >= ?2";
+        let Some(glob) = reach.glob() else {
+            return self.values(&format!("SELECT time, count(*) {source} GROUP BY time"), &[&event, &since]);
+        };
+        let sql = format!("SELECT time, minion {source} AND minion LIKE ?3");
+        let all: Vec<(Timestamp, MinionId)> = self.values(&sql, &[&event, &since, &glob.like()])?;
+        Ok(all.into_iter().filter(|(_, id)| reach.has(id)).map(|(time, _)| (time, 1)).collect())
     }
 
     /// The last `most` entries of `id`, the newest first.
@@ -72,7 +89,8 @@ impl Transaction<'_> {
         message: impl Into<String>,
     ) -> Result<Seq> {
         let (seq, fingerprint) = (self.last_seq()? + 1, key.map(|key| self.fingerprint(key)));
-        let (time, id, actor, message) = (self.now.wall, id.cloned(), self.actor.clone(), message.into());
+        let actor = if self.actor == SALTWARD && event.is_found_done() { OUTSIDE } else { &self.actor };
+        let (time, id, actor, message) = (self.now.wall, id.cloned(), actor.to_owned(), message.into());
         let entry = Entry { seq, time, id, event, fingerprint, actor, message, reason: self.reason.clone() };
         self.run(once!(insert("log", Entry::columns())), &[&entry])?;
         self.announce(Announcement::Logged(entry));

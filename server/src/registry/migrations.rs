@@ -1,7 +1,11 @@
 //! The versions of the schema. A released migration is never edited; a change is a new one.
 
-pub const MIGRATIONS: &[&str] =
-    &[include_str!("001_initial.sql"), include_str!("002_flat_costs.sql"), include_str!("003_machines.sql")];
+pub const MIGRATIONS: &[&str] = &[
+    include_str!("001_initial.sql"),
+    include_str!("002_flat_costs.sql"),
+    include_str!("003_machines.sql"),
+    include_str!("004_team.sql"),
+];
 
 /// The version that this program writes.
 pub const SCHEMA: u64 = MIGRATIONS.len() as u64;

@@ -16,11 +16,12 @@ impl Registry {
     }
 
     pub fn protected_ids(&self) -> Result<Vec<MinionId>> {
-        self.values("SELECT minion FROM rules WHERE kind = 'protect'", &[])
+        self.values("SELECT minion FROM rules WHERE kind = 'protect' ORDER BY minion", &[])
     }
 
-    pub fn all_rules(&self) -> Result<Vec<(MinionId, Rule)>> {
-        self.values("SELECT minion, kind, key_id FROM rules ORDER BY minion", &[])
+    /// Every ban and decline.
+    pub fn bars(&self) -> Result<Vec<(MinionId, Rule)>> {
+        self.values("SELECT minion, kind, key_id FROM rules WHERE kind <> 'protect' ORDER BY minion", &[])
     }
 
     /// The id under which `key` was banned, if it was.

@@ -71,9 +71,10 @@ impl Registry {
         self.select("seen WHERE store = ?1 AND minion = ?2 AND folder <> 'accepted'", &[&self.store, id])
     }
 
-    /// The ids with a pending or denied file in any store.
-    pub fn ids_with_applicants(&self) -> Result<Vec<MinionId>> {
-        self.values("SELECT minion FROM seen WHERE folder <> 'accepted' AND folder <> 'rejected'", &[])
+    /// The ids with a hold, or with a pending or denied file in any store.
+    pub fn waiting_ids(&self) -> Result<Vec<MinionId>> {
+        let files = "SELECT minion FROM seen WHERE folder <> 'accepted' AND folder <> 'rejected'";
+        self.values(&format!("{files} UNION ALL SELECT minion FROM holds"), &[])
     }
 
     pub fn work(&self, id: &MinionId) -> Result<Option<Work>> {

@@ -10,6 +10,7 @@ use saltward_salt::{Folder, KeyFiles, KeyStore, MasterConfig};
 use saltward_tests::{Postgres, Sandbox};
 
 use super::{Context, Mark, Registry, Touched, Transaction};
+use crate::api::ReadLog;
 use crate::model::tests::{ended, grant, id, incarnation, key};
 use crate::model::{
     Ending, Event, Hold, Incarnation, ListenTime, Now, Publication, Rule, Share, Urgency, Work,
@@ -207,7 +208,13 @@ fn holds_rules_and_the_log_are_kept(registry: &mut Transaction) -> Result<()> {
     assert_eq!(
         (
             registry.last_seq()?,
-            registry.log_after(Some(&web1), 2, 3)?[0].seq,
+            registry.search_log(
+                &ReadLog { id: Some(web1.clone()), after: 2, ..ReadLog::default() },
+                None,
+                Now::default(),
+                3
+            )?[0]
+                .seq,
             registry.recent_log(&web1, 2)?.len()
         ),
         (7, 3, 2)
@@ -299,6 +306,6 @@ fn a_copy_is_whole(registry: &mut Transaction) -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let copy = Registry::in_file(&folder.path().join("copy.db"), 1)?;
     registry.copy_into(&copy)?;
-    assert_eq!(copy.all_rules()?.into_iter().map(|(id, _)| id).collect::<Vec<_>>(), ids);
+    assert_eq!(copy.protected_ids()?, ids);
     Ok(())
 }

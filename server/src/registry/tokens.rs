@@ -4,14 +4,27 @@ use saltward_proto::{MinionId, PoolName, Secret};
 use super::engine::insert;
 use super::value::Record;
 use super::{Registry, Transaction};
-use crate::model::{Now, TokenRecord};
+use crate::model::{Now, Seq, TokenRecord};
 
 impl Registry {
     pub fn tokens(&self) -> Result<Vec<TokenRecord>> {
         self.select("tokens ORDER BY made", &[])
     }
 
-    /// Pool tokens and provisioner credentials.
+    /// The last `most` that were made before `before`, the newest first. A grant is left out unless its id is `like` that.
+    pub fn tokens_before(&self, before: Seq, like: &str, most: u64) -> Result<Vec<TokenRecord>> {
+        let source =
+            "tokens WHERE made < ?1 AND (minion IS NULL OR minion LIKE ?2) ORDER BY made DESC LIMIT ?3";
+        self.select(source, &[&before, &like, &most])
+    }
+
+    pub fn has_operators(&self) -> Result<bool> {
+        Ok(self
+            .value::<String>("SELECT id FROM tokens WHERE minion IS NULL AND kind = 'operator' LIMIT 1", &[])?
+            .is_some())
+    }
+
+    /// All but grants.
     pub fn reusable_tokens(&self) -> Result<Vec<TokenRecord>> {
         self.select("tokens WHERE minion IS NULL ORDER BY made", &[])
     }
@@ -44,6 +57,12 @@ impl Transaction<'_> {
     /// Revokes a token, and the grants that it made.
     pub fn revoke_token(&self, id: &str) -> Result<()> {
         self.run("UPDATE tokens SET revoked = 1 WHERE id = ?1 OR parent = ?1", &[&id])
+    }
+
+    /// Revokes what an operator credential made, and what that made in turn.
+    pub fn revoke_tokens_made_by(&self, id: &str) -> Result<()> {
+        let sql = "UPDATE tokens SET revoked = 1 WHERE made_by = ?1 OR parent IN (SELECT id FROM tokens WHERE made_by = ?1)";
+        self.run(sql, &[&id])
     }
 
     /// Of the `most` tokens that follow the id `after`, forgets those that were dead at `cutoff`.

@@ -115,9 +115,9 @@ fn signed(number: u64) -> i64 {
 
 stored_as!(Text, String: Clone::clone, Some);
 stored_as!(Text, MinionId: |id| id.as_str().to_owned(), |text| text.parse().ok());
-stored_as!(Text, KeyId, PoolName, IdGlob, IpAddr, Accessor: ToString::to_string, |text| text.parse().ok());
+stored_as!(Text, KeyId, PoolName, IdGlob, IpAddr, Accessor, OperatorName: ToString::to_string, |text| text.parse().ok());
 stored_as!(Text, Fingerprint: ToString::to_string, |text| Some(text.into()));
-stored_as!(Text, Ending, Event, Folder, TokenKind: text::name_of, |name| text::named(&name).ok());
+stored_as!(Text, Ending, Event, Folder, Role, TokenKind: text::name_of, |name| text::named(&name).ok());
 stored_as!(Integer, u64: |&number| signed(number), |number| number.try_into().ok());
 stored_as!(Integer, bool: |&flag| flag.into(), |number| Some(number != 0));
 stored_as!(Integer, ListenTime: |time| signed(time.0), |number| number.try_into().ok().map(ListenTime));
@@ -160,8 +160,8 @@ record!(End: how in "ending", seq in "ended", at in "ended_at");
 record!(Entry: seq, time, id in "minion", event, fingerprint, actor, message, reason);
 record!(Hold: minion, key in "key_id, key_text", waiting, reason, source, token, first_asked, last_asked, asked_at,
     origin);
-record!(Incarnation: id, minion, key in "key_id, key_text", pool, token, managed, unexplained, began, since,
-    life in Liveness::columns(), machine in MachineRecord::columns(), end in End::columns());
+record!(Incarnation: id, minion, key in "key_id, key_text", pool, token, grant in "granted_by", managed, unexplained,
+    began, since,    life in Liveness::columns(), machine in MachineRecord::columns(), end in End::columns());
 record!(KeyRotation: minion, incarnation, command, asked_at, obstacle);
 record!(Liveness: beat_at, interval in "beat_every", seen_at, last_seen, cloned_at, run in "run_at, run",
     other_run_at, sound_at, address, minion_check in "minion_checked_at, minion_answered");
@@ -169,11 +169,12 @@ record!(MachineRecord: accepted_at, was_found, traced_at, grains_written, grains
 record!(Master: number, name, store, cluster, listening_since, gained_key in "gained_key_at, gained_key", presence,
     server_schema);
 record!(Now: wall in "expires_at", listened in "expires_watch");
+record!(Operator: name in "operator", role);
 record!(OwedToken: accessor, auth_method, minion in "incarnations.minion", since in "owed_since");
 record!(Publication: keys, source, source_is_own);
 record!(SeenFile: minion, folder, key in "key_id, key_text", written_at, seen_at, last_seen);
 record!(Share: id in "minion", key in "key_id", pool, stamp, member);
 record!(StaleCache: minion, owed, failure);
 record!(TokenRecord: id, kind, minion, glob in "pattern", pool, parent, made, expires in Now::columns(),
-    uses, max_uses, revoked);
+    uses, max_uses, revoked, operator in Operator::columns(), made_by);
 record!(Work: set_accepted, clear_pending, clear_denied, forget_cache, rotation, rejected, attempted);

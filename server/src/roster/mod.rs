@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::Bound;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use saltward_proto::messages::{FullHeartbeat, Rotation};
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, HashType};
 
-use crate::model::{Incarnation, ListenTime, Liveness, MachineRecord, Now};
+use crate::model::{Incarnation, ListenTime, Liveness, MachineRecord, Now, Reach};
 use crate::policy::liveness::Runs;
 use crate::policy::minion_down::Watch;
 use crate::policy::silence::Record;
@@ -18,11 +19,16 @@ use crate::policy::silence::Record;
 /// An agent chooses the words for its minion's faults, so only this many characters are kept.
 pub const LONGEST_FAULT: usize = 400;
 
+/// How many members a view looks at before it gives up the lock. Tests have few, and must cross it.
+const MOST_AT_ONCE: usize = if cfg!(test) { 2 } else { 2000 };
+
 #[derive(Clone, Debug)]
 pub struct Member {
     pub incarnation: String,
     pub key: KeyId,
     pub fingerprint: Fingerprint,
+    /// The start of what `salt-key -f` prints on Salt 3008, for searching.
+    pub file_fingerprint: u64,
     pub pool: PoolName,
     pub unexplained: bool,
     pub record: Record,
@@ -104,6 +110,22 @@ impl Roster {
         lock(&self.members)
     }
 
+    /// Goes over the members in `reach` in order, and lets heartbeats and enrolments come in between.
+    pub fn each(&self, reach: &Reach, mut visit: impl FnMut(&MinionId, &Member)) {
+        let mut after = Bound::Unbounded;
+        loop {
+            let members = self.members();
+            let slice = members.range((after, Bound::Unbounded)).take(MOST_AT_ONCE);
+            let visited = slice.inspect(|(id, member)| {
+                if reach.has(id) {
+                    visit(id, member)
+                }
+            });
+            let Some((last, _)) = visited.last() else { return };
+            after = Bound::Excluded(last.clone());
+        }
+    }
+
     pub fn get(&self, id: &MinionId) -> Option<Member> {
         self.members().get(id).map(|member| Member::clone(member))
     }
@@ -134,6 +156,7 @@ impl Roster {
             incarnation: incarnation.clone(),
             key: key.id(),
             fingerprint: key.fingerprint(self.hash_type),
+            file_fingerprint: key.file_fingerprint(self.hash_type).start(),
             pool: pool.clone(),
             unexplained: *unexplained,
             record,

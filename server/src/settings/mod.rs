@@ -1,6 +1,7 @@
 //! `server.toml`. `docs/settings.md` explains each setting.
 
 pub mod database;
+pub mod web;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -41,6 +42,12 @@ pub struct Settings {
     pub key_rotations_per_minute: NonZeroU32,
     pub failed_enrolments_per_minute: NonZeroU32,
     pub metrics_listen: Option<SocketAddr>,
+    pub web_listen: Option<SocketAddr>,
+    pub web_cert_file: Option<PathBuf>,
+    pub web_key_file: Option<PathBuf>,
+    pub web_url: Option<web::Origin>,
+    #[serde(deserialize_with = "at_least_a_second")]
+    pub web_session: Span,
     pub pools: BTreeMap<PoolName, PoolSettings>,
     pub consul: Option<saltward_consul::Settings>,
 }
@@ -66,6 +73,11 @@ impl Default for Settings {
             key_rotations_per_minute: const { NonZeroU32::new(60).unwrap() },
             failed_enrolments_per_minute: const { NonZeroU32::new(3000).unwrap() },
             metrics_listen: None,
+            web_listen: None,
+            web_cert_file: None,
+            web_key_file: None,
+            web_url: None,
+            web_session: Span::seconds(8 * 3600),
             pools: BTreeMap::new(),
             consul: None,
         }
@@ -92,7 +104,8 @@ pub struct PoolSettings {
 
 impl Settings {
     pub fn load(named: Option<&Path>) -> Result<Self> {
-        saltward_base::settings::load(named, Path::new("/etc/saltward/server.toml"))
+        let settings: Self = saltward_base::settings::load(named, Path::new("/etc/saltward/server.toml"))?;
+        settings.check_web().map(|()| settings)
     }
 
     /// A pool's policy. One that is not configured has the defaults.

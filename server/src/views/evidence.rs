@@ -82,6 +82,16 @@ pub fn ago(now: Now, time: Timestamp) -> String {
     format!("{} ago", roughly(now.age_of(time)))
 }
 
+/// By this host's clock, for the past or the future.
+pub fn relative(time: Timestamp) -> String {
+    let ahead = Timestamp::now().duration_until(time);
+    if ahead.is_positive() {
+        format!("in {}", roughly(ahead.unsigned_abs()))
+    } else {
+        format!("{} ago", roughly(ahead.unsigned_abs()))
+    }
+}
+
 pub fn no_history(salt: &MasterConfig) -> Option<String> {
     salt.cache.lacks_history.map(|why| format!("there is no history: {why}"))
 }

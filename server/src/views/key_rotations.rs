@@ -60,13 +60,16 @@ pub fn hold_up(cx: &Context) -> Result<Option<&'static str>> {
 }
 
 pub fn owing(cx: &Context) -> Result<BTreeSet<MinionId>> {
-    Ok(cx.key_rotations()?.into_iter().filter(|it| stage(cx, it).is_owed()).map(|it| it.minion).collect())
+    let owed = cx.key_rotations()?.into_iter().filter(|it| cx.may_see(&it.minion) && stage(cx, it).is_owed());
+    Ok(owed.map(|it| it.minion).collect())
 }
 
 /// One for each cause, since one may be behind thousands.
 pub(super) fn problems(cx: &Context, rotations: Vec<KeyRotation>) -> Vec<Problem> {
     let mut causes: BTreeMap<String, Vec<MinionId>> = BTreeMap::new();
-    for rotation in rotations.into_iter().filter(|it| stage(cx, it) == Stage::Failed) {
+    for rotation in
+        rotations.into_iter().filter(|it| cx.may_see(&it.minion) && stage(cx, it) == Stage::Failed)
+    {
         causes.entry(rotation.obstacle.unwrap_or_default()).or_default().push(rotation.minion);
     }
     let problem = |(cause, ids): (String, Vec<MinionId>)| {

@@ -1,6 +1,6 @@
 //! Keys by state, and those that have published SSH keys.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use saltward_base::Result;
@@ -9,7 +9,7 @@ use saltward_proto::{KeyId, MinionId, PoolName};
 use super::key_rotations;
 use super::rows::{self, Standing};
 use crate::api::{KeyRow, List, SshMember, State};
-use crate::model::Incarnation;
+use crate::model::{Incarnation, Reach};
 use crate::policy::history::Evidence;
 use crate::registry::Context;
 use crate::ssh;
@@ -17,7 +17,7 @@ use crate::ssh;
 pub fn keys(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
     let (shared, findings, history) = (shared_keys(cx), cx.findings(), cx.has_history(filter.history));
     let (owing, mut rows) = (key_rotations::owing(cx)?, Vec::with_capacity(cx.roster.members().len()));
-    let matches = |id: &MinionId| filter.glob.as_ref().is_none_or(|glob| glob.matches(id));
+    let matches = |id: &MinionId| cx.may_see(id) && filter.glob.as_ref().is_none_or(|glob| glob.matches(id));
     let mut offer = |row: KeyRow, evidence| rows.extend(admits(cx, filter, &row, evidence).then_some(row));
 
     for (id, member) in cx.roster.members().iter().filter(|(id, _)| matches(id)) {
@@ -70,8 +70,11 @@ pub(super) fn counts(cx: &Context) -> Result<BTreeMap<State, usize>> {
     let listed = State::ALL.into_iter().filter(|&state| state != State::Retired);
     let mut counts: BTreeMap<_, _> = listed.map(|state| (state, 0)).collect();
     let mut count = |state| *counts.entry(state).or_default() += 1;
-    cx.roster.members().values().for_each(|member| count(rows::state_of(cx, member)));
-    cx.seen_unaccepted()?.iter().for_each(|file| count(State::of(file.folder)));
+    cx.roster.each(&cx.access.reach, |_, member| count(rows::state_of(cx, member)));
+    cx.seen_unaccepted()?
+        .iter()
+        .filter(|file| cx.may_see(&file.minion))
+        .for_each(|file| count(State::of(file.folder)));
     rows::holds_and_bans(cx)?.iter().for_each(|row| count(row.state));
     Ok(counts)
 }
@@ -79,7 +82,7 @@ pub(super) fn counts(cx: &Context) -> Result<BTreeMap<State, usize>> {
 /// Every machine that has published, whether or not its pool shares.
 pub fn ssh_members(cx: &Context, only: Option<PoolName>) -> Result<Vec<SshMember>> {
     let mut members = Vec::new();
-    for id in cx.publishers()? {
+    for id in cx.publishers()?.into_iter().filter(|id| cx.may_see(id)) {
         let holder = cx
             .stored_holder(&id)?
             .filter(|it| it.managed && only.as_ref().is_none_or(|pool| *pool == it.pool));
@@ -94,13 +97,22 @@ pub fn ssh_members(cx: &Context, only: Option<PoolName>) -> Result<Vec<SshMember
 
 /// The keys that are accepted for several ids.
 pub(super) fn shared_keys(cx: &Context) -> BTreeMap<KeyId, BTreeSet<MinionId>> {
-    let members = cx.roster.members();
-    let mut first = HashMap::with_capacity(members.len());
+    // Sorting the keys' first bytes is much quicker than a map of them all.
+    let start =
+        |key: &KeyId| key.as_bytes().first_chunk().copied().map(u64::from_le_bytes).unwrap_or_default();
+    let (all, mut starts) = (Reach::default(), Vec::new());
+    cx.roster.each(&all, |_, member| starts.push(start(&member.key)));
+    starts.sort_unstable();
+    let repeated: BTreeSet<_> =
+        starts.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
     let mut shared: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for (id, member) in members.iter() {
-        if let Some(other) = first.insert(member.key, id) {
-            shared.entry(member.key).or_default().extend([id.clone(), other.clone()]);
-        }
+    if !repeated.is_empty() {
+        cx.roster.each(&all, |id, member| {
+            if repeated.contains(&start(&member.key)) {
+                shared.entry(member.key).or_default().insert(id.clone());
+            }
+        });
     }
+    shared.retain(|_, ids| ids.len() > 1);
     shared
 }

@@ -1,12 +1,18 @@
 //! What operators are shown, and the words for the policy's reasons. Views only read.
 
+pub mod access;
+pub mod approvals;
+pub mod bootstrap;
+pub mod charts;
 pub mod evidence;
 pub mod key_rotations;
 pub mod list;
+pub mod log;
 pub mod masters;
 pub mod pools;
 pub mod problems;
 mod rows;
+pub mod search;
 pub mod show;
 pub mod status;
 pub mod tls_key_users;

@@ -8,19 +8,20 @@ use saltward_proto::PoolName;
 
 use super::rows::state_of;
 use crate::api::{PoolRow, State};
+use crate::model::Reach;
 use crate::policy::silence::{self, Record};
 use crate::registry::{Context, Mark};
 
 pub fn list(cx: &Context) -> Result<Vec<PoolRow>> {
     let (brakes, named) = (brakes(cx)?, cx.settings.pools.keys().cloned().chain([PoolName::default()]));
     let mut sizes: BTreeMap<_, (usize, usize)> = named.map(|pool| (pool, (0, 0))).collect();
-    for member in cx.roster.members().values() {
+    cx.roster.each(&cx.access.reach, |_, member| {
         let (members, alive) = sizes.entry(member.pool.clone()).or_default();
         *members += 1;
         *alive += usize::from(state_of(cx, member) == State::Alive);
-    }
+    });
     let row = |(pool, (members, alive))| {
-        let (policy, braked) = (cx.settings.pool(&pool), brakes.contains_key(&pool));
+        let (policy, braked) = (cx.settings.pool(&pool), members > 0 && brakes.contains_key(&pool));
         let (replace_after, retire_after) = (Limit(policy.replace_after), Limit(policy.retire_after));
         PoolRow {
             pool,
@@ -38,9 +39,11 @@ pub fn list(cx: &Context) -> Result<Vec<PoolRow>> {
 /// How many fell silent together, for each pool whose brake is on.
 pub fn brakes(cx: &Context) -> Result<BTreeMap<PoolName, usize>> {
     let mut pools: BTreeMap<PoolName, Vec<Record>> = BTreeMap::new();
-    for member in cx.roster.members().values().filter(|member| member.record.managed) {
-        pools.entry(member.pool.clone()).or_default().push(member.record);
-    }
+    cx.roster.each(&Reach::default(), |_, member| {
+        if member.record.managed {
+            pools.entry(member.pool.clone()).or_default().push(member.record);
+        }
+    });
     let mut brakes = BTreeMap::new();
     for (pool, members) in pools.into_iter().filter(|(pool, _)| cx.settings.pool(pool).brake) {
         let resumed_at = cx.mark(Mark::Resumed(None))?.max(cx.mark(Mark::Resumed(Some(&pool)))?);
@@ -53,4 +56,8 @@ pub fn brakes(cx: &Context) -> Result<BTreeMap<PoolName, usize>> {
 pub fn unconfigured(cx: &Context, pool: &PoolName) -> Option<String> {
     (!pool.is_default() && !cx.settings.pools.contains_key(pool))
         .then(|| format!("server.toml has no [pools.{pool}], so that pool has the default settings"))
+}
+
+pub fn has_visible_member(cx: &Context, pool: &PoolName) -> bool {
+    cx.roster.members().iter().any(|(id, member)| member.pool == *pool && cx.may_see(id))
 }

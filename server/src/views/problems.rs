@@ -100,15 +100,18 @@ pub fn machines_behind<'a>(cx: &Context, ids: impl IntoIterator<Item = &'a Minio
 }
 
 pub(super) fn shared_key(cx: &Context, ids: BTreeSet<MinionId>) -> Option<Problem> {
-    let machines = machines_behind(cx, &ids);
-    let message = format!("{} have one key, so each can sign in as any of them", text::first_few(&ids));
+    let (own, hidden): (BTreeSet<_>, BTreeSet<_>) = ids.iter().cloned().partition(|id| cx.may_see(id));
+    let machines = machines_behind(cx, own.first().map(|_| &ids)?);
+    let others = if hidden.is_empty() { "" } else { " and some other id" };
+    let message =
+        format!("{}{others} have one key, so each can sign in as any of them", text::first_few(&own));
     let unless = if machines.contains(&Machine::Minion) {
         ". Minions of one host first need a pki_dir each, with a copy of the key"
     } else {
         ". Leave the proxies of one host as they are"
     };
     let fix = format!("On all but one, run: saltward-agent seal, and enrol it again with a grant{unless}");
-    (!sharing::are_proxies(&machines)).then(|| Problem::new("shared-key", ids, message, fix))
+    (!sharing::are_proxies(&machines)).then(|| Problem::new("shared-key", own, message, fix))
 }
 
 /// Whether a key's denial is no news: it is the holder's, was once, or an operator has barred it.

@@ -4,7 +4,7 @@ use saltward_base::Result;
 use saltward_proto::MinionId;
 use saltward_salt::KeyText;
 
-use super::evidence;
+use super::{evidence, key_rotations};
 use crate::api::{Flag, KeyRow, State};
 use crate::model::{File, Hold, Incarnation, Liveness, MachineRecord, Rule, SeenFile};
 use crate::policy::history;
@@ -45,6 +45,16 @@ pub fn holder(cx: &Context, id: &MinionId, member: &Member, standing: Standing) 
     with_machine(cx, row, life, &member.machine)
 }
 
+/// The same, for a view of few ids.
+pub fn one_holder(cx: &Context, id: &MinionId, member: &Member) -> Result<KeyRow> {
+    let standing = Standing {
+        file: cx.findings().file(id),
+        shares_key: cx.is_shared_key(id, member.key)?,
+        owes_new_key: cx.key_rotation(id)?.is_some_and(|it| key_rotations::stage(cx, &it).is_owed()),
+    };
+    Ok(holder(cx, id, member, standing))
+}
+
 pub fn past(cx: &Context, old: &Incarnation, state: State) -> KeyRow {
     let row = KeyRow { pool: Some(old.pool.clone()), ..bare(cx, &old.minion, state, Some(&old.key)) };
     let row = with_machine(cx, row, &old.life, &old.machine);
@@ -78,8 +88,9 @@ pub fn file(cx: &Context, file: &SeenFile) -> KeyRow {
 }
 
 pub fn holds_and_bans(cx: &Context) -> Result<Vec<KeyRow>> {
-    let mut rows = cx.all_holds()?.iter().map(|it| hold(cx, it)).collect::<Result<Vec<_>>>()?;
-    for rules in cx.all_rules()?.chunk_by(|a, b| a.0 == b.0) {
+    let holds = cx.all_holds()?.into_iter().filter(|it| cx.may_see(&it.minion));
+    let mut rows = holds.map(|it| hold(cx, &it)).collect::<Result<Vec<_>>>()?;
+    for rules in cx.bars()?.chunk_by(|a, b| a.0 == b.0).filter(|rules| cx.may_see(&rules[0].0)) {
         let (id, before) = (&rules[0].0, rows.len());
         for (_, rule) in rules {
             let Rule::BanKey(key) = *rule else { continue };

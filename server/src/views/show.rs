@@ -2,12 +2,11 @@
 
 use saltward_base::span::roughly;
 use saltward_base::{Kind, Result};
-use saltward_proto::MinionId;
+use saltward_proto::{KeyId, MinionId};
 use saltward_salt::Folder::{Accepted, Denied, Pending, Rejected};
 use saltward_salt::KeyText;
 
-use super::rows::{self, Standing};
-use super::{evidence, key_rotations, problems};
+use super::{evidence, key_rotations, problems, rows};
 use crate::api::{Explanation, KeyDetail, Problem, State};
 use crate::model::{File, Incarnation, Rule};
 use crate::registry::Context;
@@ -20,12 +19,14 @@ pub fn explain(cx: &Context, id: &MinionId) -> Result<Explanation> {
     let mut log = cx.recent_log(id, LOG_LINES as u64 + 1)?;
     let has_more_log = log.len() > LOG_LINES;
     log.truncate(LOG_LINES);
-    log.reverse();
+    let log: Vec<_> = log.into_iter().rev().map(|entry| super::log::censored(cx, entry)).collect();
     let consul_tokens =
         cx.latest_incarnation(id)?.map_or(Ok(Vec::new()), |latest| cx.consul_claims(&latest.id))?;
-    let (keys, problems) = (key_details(cx, id)?, all_problems(cx, id)?);
+    let keys: Vec<_> = key_details(cx, id)?.into_iter().map(|(key, _)| key).collect();
+    let problems = all_problems(cx, id)?;
     if keys.is_empty() && problems.is_empty() && log.is_empty() {
-        let twin = cx.case_twins(id)?.pop().map(|twin| format!("Letter case counts: there is {twin}."));
+        let twin = cx.case_twins(id)?.into_iter().find(|twin| cx.may_see(twin));
+        let twin = twin.map(|twin| format!("Letter case counts: there is {twin}."));
         let next = twin.unwrap_or_else(|| "See what there is with: saltward list".into());
         return Err(Kind::Failed
             .because("not-found", format!("neither Salt nor saltward knows the id {id}"))
@@ -35,19 +36,14 @@ pub fn explain(cx: &Context, id: &MinionId) -> Result<Explanation> {
     Ok(Explanation { id, keys, problems, consul_tokens, log, has_more_log, no_history, master_version: None })
 }
 
-fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<KeyDetail>> {
+pub(super) fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<(KeyDetail, Option<KeyId>)>> {
     let (files, mut keys) = (cx.seen(id)?, Vec::new());
     let mut add = |row, key: Option<&KeyText>, detail| {
         let file_fingerprint = key.map(|key| key.file_fingerprint(cx.salt.hash_type));
-        keys.push(KeyDetail { row, file_fingerprint, detail });
+        keys.push((KeyDetail { row, file_fingerprint, detail }, key.map(KeyText::id)));
     };
     if let Some((holder, member)) = cx.holder(id)?.zip(cx.roster.get(id)) {
-        let standing = Standing {
-            file: cx.findings().file(id),
-            shares_key: cx.is_shared_key(id, member.key)?,
-            owes_new_key: cx.key_rotation(id)?.is_some_and(|it| key_rotations::stage(cx, &it).is_owed()),
-        };
-        let row = rows::holder(cx, id, &member, standing);
+        let row = rows::one_holder(cx, id, &member)?;
         let file = files.key(Accepted).filter(|file| file.id() == member.key);
         add(row, Some(file.unwrap_or(&holder.key)), life(cx, &holder));
     }

@@ -10,31 +10,44 @@ use saltward_proto::MinionId;
 use super::{key_rotations, list, masters, pools, problems};
 use crate::api::{Problem, Status};
 use crate::model::{StaleCache, TokenRecord, TokenState};
-use crate::policy::tokens;
+use crate::policy::{access, tokens};
 use crate::registry::{Context, Mark};
 
 /// How long before a token that is in use expires, and for how long after, `status` says so.
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 86_400);
 
+/// For how many ids a brief status looks for problems.
+const MOST_IN_BRIEF: usize = 50;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    Full,
+    /// For a page: it leaves out the keys that wait for approval, and stops after a few ids.
+    Brief,
+}
+
 /// All of it that the registry and the roster know.
-pub fn overview(cx: &Context) -> Result<Status> {
+pub fn overview(cx: &Context, depth: Depth) -> Result<Status> {
     Ok(Status {
         counts: list::counts(cx)?,
         paused: cx.halt()?.is_some(),
         aes_rotation_owed: cx.aes_rotations()?.is_owed() && cx.salt.rotate_aes_key,
-        consul_tokens_owed: crate::consul::owed_tokens(cx)?.len(),
+        consul_tokens_owed: crate::consul::owed_tokens(cx)?
+            .iter()
+            .filter(|it| cx.may_see(&it.minion))
+            .count(),
         key_rotations_owed: key_rotations::owing(cx)?.len(),
-        problems: all_problems(cx)?,
+        problems: all_problems(cx, depth)?,
         ..Status::default()
     })
 }
 
-fn all_problems(cx: &Context) -> Result<Vec<Problem>> {
+fn all_problems(cx: &Context, depth: Depth) -> Result<Vec<Problem>> {
     let (findings, now) = (cx.findings(), cx.now.listened);
     let mut troubled: BTreeSet<_> =
         findings.overwritten.keys().chain(findings.faults.keys()).cloned().collect();
     let (mut agent_silent, mut minion_down) = (BTreeSet::new(), BTreeSet::new());
-    for (id, member) in cx.roster.members().iter() {
+    cx.roster.each(&cx.access.reach, |id, member| {
         let life = &member.record.life;
         let is_troubled = member.unexplained
             || member.recent.fault.is_some()
@@ -43,24 +56,38 @@ fn all_problems(cx: &Context) -> Result<Vec<Problem>> {
         troubled.extend(is_troubled.then(|| id.clone()));
         agent_silent.extend(life.outlives_its_agent(now).then(|| id.clone()));
         minion_down.extend(life.is_minion_down(now).then(|| id.clone()));
+    });
+    if depth == Depth::Full {
+        troubled.extend(cx.waiting_ids()?);
     }
-    troubled.extend(cx.all_holds()?.into_iter().map(|hold| hold.minion).chain(cx.ids_with_applicants()?));
     troubled.extend(cx.disagreements()?.into_iter().map(|(id, _)| id));
 
     let mut found = masters::problems(cx)?;
     found.extend(cx.check_key_dir().err().map(|cause| Problem::from_failure("store-unusable", [], &cause)));
     found.extend(halts(cx)?);
-    found.extend(cx.reusable_tokens()?.iter().filter_map(|token| expiring(cx, token)));
+    found.extend(
+        cx.reusable_tokens()?
+            .iter()
+            .filter(|token| access::knows_of(&cx.access, token))
+            .filter_map(|token| expiring(cx, token)),
+    );
     found.extend(stale_caches(cx)?);
     found.extend(list::shared_keys(cx).into_values().filter_map(|ids| problems::shared_key(cx, ids)));
     found.extend((!agent_silent.is_empty()).then(|| problems::silent_agents(agent_silent)));
     found.extend((!minion_down.is_empty()).then(|| problems::minions_down(minion_down)));
     found.extend(key_rotations::problems(cx, cx.key_rotations()?));
-    troubled.iter().try_for_each(|id| problems::of(cx, id).map(|own| found.extend(own))).map(|()| found)
+    let most = if depth == Depth::Full { usize::MAX } else { MOST_IN_BRIEF };
+    troubled
+        .iter()
+        .filter(|id| cx.may_see(id))
+        .take(most)
+        .try_for_each(|id| problems::of(cx, id).map(|own| found.extend(own)))
+        .map(|()| found)
 }
 
 fn halts(cx: &Context) -> Result<Vec<Problem>> {
-    let (mut found, vanished) = (Vec::new(), &cx.findings().vanished);
+    let mut found = Vec::new();
+    let vanished: Vec<_> = cx.findings().vanished.iter().filter(|id| cx.may_see(id)).cloned().collect();
     let keys = text::count(vanished.len(), "accepted key");
     let (message, fix) = match cx.mark(Mark::Restored)? {
         Some(_) => (
@@ -76,14 +103,17 @@ fn halts(cx: &Context) -> Result<Vec<Problem>> {
             "To put them back: saltward restore --since 1h --only vanished. If they were meant to go: saltward resume",
         ),
     };
-    found.extend(
-        (!vanished.is_empty()).then(|| Problem::new("keys-vanished", vanished.clone(), message, fix)),
-    );
+    found.extend((!vanished.is_empty()).then(|| Problem::new("keys-vanished", vanished, message, fix)));
     if let Some(since) = cx.mark(Mark::Paused)? {
         let message = format!("an operator paused saltward {} ago", roughly(cx.now.listened - since));
         found.push(Problem::new("paused", [], message, "saltward resume"));
     }
     for (pool, silent) in pools::brakes(cx)? {
+        let silent = match cx.access.reach.glob() {
+            None => silent.to_string(),
+            Some(_) if pools::has_visible_member(cx, &pool) => "most".into(),
+            Some(_) => continue,
+        };
         let message = format!(
             "{silent} members of pool {pool} fell silent together, so none there is retired or replaced"
         );
@@ -111,7 +141,7 @@ fn expiring(cx: &Context, token: &TokenRecord) -> Option<Problem> {
 fn stale_caches(cx: &Context) -> Result<Vec<Problem>> {
     let mut kinds: BTreeMap<String, (Failure, Vec<MinionId>)> = BTreeMap::new();
     for StaleCache { minion, failure, .. } in cx.failed_caches()? {
-        let Some(failure) = failure else { continue };
+        let Some(failure) = failure.filter(|_| cx.may_see(&minion)) else { continue };
         kinds.entry(failure.code.clone()).or_insert((failure, Vec::new())).1.push(minion);
     }
     let problem = |(Failure { message, next, .. }, ids): (Failure, Vec<MinionId>)| {

@@ -1,21 +1,50 @@
 //! Tokens, less their secrets.
 
 use saltward_base::Result;
-use saltward_proto::TokenKind;
+use saltward_proto::{IdGlob, TokenKind};
 
 use crate::api::TokenRow;
-use crate::model::TokenRecord;
-use crate::policy::tokens;
+use crate::model::{Seq, TokenRecord};
+use crate::policy::{access, tokens};
 use crate::registry::Context;
 
 pub fn list(cx: &Context) -> Result<Vec<TokenRow>> {
-    Ok(cx.tokens()?.into_iter().map(|token| row(cx, token)).collect())
+    let known = cx.tokens()?.into_iter().filter(|token| access::knows_of(&cx.access, token));
+    Ok(known.map(|token| row(cx, token)).collect())
+}
+
+/// The newest `most` that were made before that place in the log, each with its own place.
+pub fn newest(cx: &Context, mut before: Seq, most: usize) -> Result<Vec<(Seq, TokenRow)>> {
+    let (like, mut rows) = (cx.access.reach.glob().map_or_else(|| "%".into(), IdGlob::like), Vec::new());
+    while rows.len() < most {
+        let tokens = cx.tokens_before(before, &like, most as u64)?;
+        let Some(last) = tokens.last() else { break };
+        before = last.made;
+        let known = tokens.into_iter().filter(|token| access::knows_of(&cx.access, token));
+        rows.extend(known.map(|token| (token.made, row(cx, token))));
+    }
+    rows.truncate(most);
+    Ok(rows)
 }
 
 pub fn row(cx: &Context, token: TokenRecord) -> TokenRow {
     let (state, expires) = (tokens::state(&token, cx.now), token.expires.map(|end| end.wall));
-    let TokenRecord { id, kind, minion, glob, pool, uses, max_uses, .. } = token;
-    TokenRow { token_id: id, kind, id: minion, glob, pool, expires, uses, max_uses, state }
+    let TokenRecord { id, kind, minion, glob, pool, uses, max_uses, operator, made_by, .. } = token;
+    let (operator, role) = operator.map(|it| (it.name, it.role)).unzip();
+    TokenRow {
+        token_id: id,
+        kind,
+        id: minion,
+        glob,
+        pool,
+        expires,
+        uses,
+        max_uses,
+        state,
+        operator,
+        role,
+        made_by,
+    }
 }
 
 /// Its kind and its id.
@@ -24,6 +53,7 @@ pub fn name(token: &TokenRecord) -> String {
         TokenKind::Grant => "grant",
         TokenKind::Pool => "pool token",
         TokenKind::Provisioner => "provisioner credential",
+        TokenKind::Operator => "operator credential",
         TokenKind::Public | TokenKind::Unknown => "token",
     };
     format!("{noun} {}", token.id)

@@ -15,7 +15,8 @@ pub fn refusal(cx: &Context, refusal: Refusal, id: &MinionId, key: &KeyText) -> 
     let (code, cause, undo) = match refusal {
         Refusal::Barred(Bar::IdBanned) => ("banned", format!("{id} is banned"), id.command("unban", "")),
         Refusal::Barred(Bar::KeyBanned) => {
-            let under = cx.key_banned_under(key.id())?.unwrap_or_else(|| id.clone());
+            let under =
+                cx.key_banned_under(key.id())?.filter(|it| cx.may_see(it)).unwrap_or_else(|| id.clone());
             ("banned", format!("the key {} is banned", cx.short(key)), cx.command_for("unban", &under, key))
         }
         Refusal::Barred(Bar::Declined) => {
@@ -58,6 +59,11 @@ pub fn obstacle(cx: &Context, obstacle: Obstacle, it: &Incarnation, asker: Asker
     };
     let command = cx.command_for("retire", id, &it.key);
     Kind::Refused.because(code, cause).next(format_args!("An operator can run on the master: {command}"))
+}
+
+/// An id that the operator may not know of goes unnamed.
+pub fn other_id(cx: &Context, id: &MinionId) -> String {
+    if cx.may_see(id) { id.to_string() } else { "another id".into() }
 }
 
 pub fn new_key_needed(id: &MinionId) -> Failure {
@@ -160,7 +166,7 @@ pub fn token_fault(fault: TokenFault, id: &MinionId) -> Failure {
         TokenFault::OtherId => ("token-other-id", format!("the token is not meant for the id {id}")),
         TokenFault::OtherPurpose => (
             "token-other-purpose",
-            "a provisioner credential makes grants, and only other tokens enrol".into(),
+            "the token is of the wrong kind: a credential enrols no machine, and only a provisioner's makes grants".into(),
         ),
     };
     let id = saltward_base::text::shell_word(id.as_str());

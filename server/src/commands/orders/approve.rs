@@ -101,8 +101,10 @@ fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
     let is_pending = tx.seen(id)?.key(Folder::Pending).map(KeyText::id) == Some(key.id());
     let may_share = sharing::may_approve(id, &problems::machines_behind(tx, &owners), is_pending);
     if let Some(owner) = owners.first().filter(|_| !may_share) {
-        let (cause, retire) =
-            (format!("this key is accepted already, as {owner}"), tx.command_for("retire", id, key));
+        let (cause, retire) = (
+            format!("this key is accepted already, as {}", wording::other_id(tx, owner)),
+            tx.command_for("retire", id, key),
+        );
         return Err(Kind::Refused.because("shared-key", cause).next(format_args!(
             "If it is a stray, run: {retire}. If two minions are meant to share it, accept it with salt-key."
         )));

@@ -16,6 +16,15 @@ use crate::registry::{Context, Transaction};
 pub struct Preview(BTreeMap<MinionId, Vec<KeyId>>);
 
 impl Preview {
+    /// For `prune`, which looks at each key afresh anyway.
+    pub fn of_ids<'a>(ids: impl IntoIterator<Item = &'a MinionId>) -> Self {
+        Self(ids.into_iter().map(|id| (id.clone(), Vec::new())).collect())
+    }
+
+    pub fn has(&self, id: &MinionId) -> bool {
+        self.0.contains_key(id)
+    }
+
     pub fn add(&mut self, cx: &Context, id: &MinionId) -> Result<()> {
         keys_of(cx, id).map(|keys| drop(self.0.insert(id.clone(), keys)))
     }
@@ -25,7 +34,7 @@ impl Preview {
         if matches!(order, Order::Ban(_)) || self.0.get(id) == Some(&keys_of(cx, id)?) {
             return Ok(true);
         }
-        if order.target().is_some() {
+        if order.named().is_some() {
             let cause = format!("the keys of {id} have changed since you were asked");
             return Err(Kind::Failed.because("overtaken", cause).next("Run the command again."));
         }

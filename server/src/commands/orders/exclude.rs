@@ -10,9 +10,11 @@ use super::target::{UNACCEPTED, applicants, known_keys, named_key, names, not_fo
 use crate::api::{Changes, Target};
 use crate::keys::lifecycle;
 use crate::model::{Ending, Event, File, Rule, Work};
+use crate::policy::access::Denial;
 use crate::policy::orders;
 use crate::registry::{Change, Context, Transaction};
 use crate::views::evidence;
+use crate::views::log::BANNED_UNDER;
 
 pub fn decline(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let (id, holder) = (&target.id, tx.holder(&target.id)?);
@@ -54,8 +56,7 @@ fn decline_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
 
 /// The ids that match, and have something that `retire` removes.
 pub fn retirable(cx: &Context, glob: &IdGlob) -> Result<BTreeSet<MinionId>> {
-    let held = cx.all_holds()?.into_iter().map(|hold| hold.minion);
-    let mut ids: BTreeSet<_> = held.chain(cx.ids_with_applicants()?).chain(unfinished(cx, false)?).collect();
+    let mut ids: BTreeSet<_> = cx.waiting_ids()?.into_iter().chain(unfinished(cx, false)?).collect();
     ids.extend(cx.roster.members().keys().cloned());
     ids.retain(|id| glob.matches(id));
     Ok(ids)
@@ -110,6 +111,12 @@ pub fn retire(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()
 pub fn ban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<Vec<MinionId>> {
     tx.check_may_write()?;
     let (id, named) = (&target.id, named_key(tx, target)?);
+    let key = named.clone().or(tx.latest_incarnation(id)?.map(|latest| latest.key));
+    if let Some(key) = &key
+        && !tx.sharing_ids(id, key.id())?.iter().all(|other| tx.may_see(other))
+    {
+        return Err(Denial::SharedKey.into());
+    }
     // Anyone can show the master another minion's public key, under any id.
     if let Some(key) = &named
         && tx.incarnation(id, key.id())?.is_none()
@@ -124,7 +131,6 @@ pub fn ban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<Vec<M
     turn_away(tx, id, named.as_ref().map(KeyText::id))?;
 
     let what = named.as_ref().map_or_else(|| "the id".to_owned(), |key| format!("the key {}", tx.short(key)));
-    let key = named.or(tx.latest_incarnation(id)?.map(|latest| latest.key));
     let (mut is_logged, mut others) = (false, Vec::new());
     if let Some(key) = key.as_ref().map(KeyText::id) {
         is_news |= tx.set_rule(id, Rule::BanKey(key), true)?;
@@ -134,7 +140,7 @@ pub fn ban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<Vec<M
         }
         others = tx.sharing_ids(id, key)?;
         others.iter().for_each(|other| tx.note(Change::SharesBannedKey(other.clone())));
-        for other in unfinished(tx, false)?.into_iter().filter(|other| other != id) {
+        for other in unfinished(tx, false)?.into_iter().filter(|other| other != id && tx.may_see(other)) {
             others.extend(tx.incarnation(&other, key)?.map(|_| other));
         }
     }
@@ -153,7 +159,7 @@ pub fn ban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<Vec<M
 pub fn remove_if_banned(tx: &Transaction, id: &MinionId, banned: &MinionId, out: &mut Changes) -> Result<()> {
     let Some(latest) = tx.latest_incarnation(id)? else { return Ok(()) };
     if tx.is_banned(id, &latest.key)? {
-        let why = format!("an operator banned its key under the id {banned}");
+        let why = format!("{BANNED_UNDER}{banned}");
         lifecycle::end_for_good(tx, latest, Ending::Banned, &why)?;
         out.did(Some(id), format!("removed, since it shares the key of {banned}"));
     }

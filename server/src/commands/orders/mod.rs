@@ -1,6 +1,7 @@
 //! What operators tell the server to do. Each order is safe to repeat.
 
 mod approve;
+pub mod approver;
 mod consent;
 mod exclude;
 mod pause;
@@ -16,34 +17,45 @@ use saltward_proto::{MinionId, PoolName};
 use target::selected;
 pub use target::unfinished;
 
+use super::admit;
+use super::silence::PingState;
 use crate::api::{Changes, Order};
 use crate::cluster;
 use crate::model::{Event, Incarnation, Rule};
 use crate::registry::{Context, Mark, Transaction};
+use crate::views::access::check_may_join;
 use crate::views::pools;
 
 pub fn ids_for(cx: &Context, order: &Order) -> Result<BTreeSet<MinionId>> {
     let (ids, glob) = match order {
         Order::RetireMatching(glob) => return exclude::retirable(cx, glob),
         Order::Rotate(order) | Order::CancelRotation(order) => return rotate::ids_for(cx, order),
-        Order::ApproveMatching(glob) | Order::DeclineMatching(glob) => {
-            let held = cx.all_holds()?.into_iter().map(|hold| hold.minion);
-            (held.chain(cx.ids_with_applicants()?).collect(), Some(glob))
-        }
+        Order::ApproveMatching(glob) | Order::DeclineMatching(glob) => (cx.waiting_ids()?, Some(glob)),
         Order::ApproveMissing(glob) => (cx.disagreements()?.into_iter().map(|it| it.0).collect(), Some(glob)),
         Order::RestoreSince(order) => (restore::lost_since(cx, order)?, order.glob.as_ref()),
         Order::Protect { selection, protected } => return selected(cx, selection, !protected),
-        Order::Move { selection, .. } => return selected(cx, selection, false),
+        Order::Move { selection, pool } => {
+            return check_may_join(cx, pool).and_then(|()| selected(cx, selection, false));
+        }
         Order::Resume => return Ok(cx.findings().vanished.clone()),
-        _ => return Ok(order.target().map(|target| target.id.clone()).into_iter().collect()),
+        _ => return Ok(order.named().cloned().into_iter().collect()),
     };
     let covers = |id: &MinionId| glob.is_none_or(|glob| glob.matches(id));
     Ok(Vec::into_iter(ids).chain(unfinished(cx, true)?).filter(covers).collect())
 }
 
 /// Decides what `order` means for `id`. Returns the further ids that it turns out to concern.
-pub fn decide(tx: &Transaction, order: &Order, id: &MinionId, out: &mut Changes) -> Result<Vec<MinionId>> {
+pub fn decide(
+    tx: &Transaction,
+    pings: &PingState,
+    order: &Order,
+    id: &MinionId,
+    out: &mut Changes,
+) -> Result<Vec<MinionId>> {
     match order {
+        Order::Admit { id, key, pool } => {
+            admit::decide(tx, pings, admit::Request { id, key, pool, provisioner: None }, out).map(drop)
+        }
         Order::Approve(target) => approve::one(tx, target, out),
         Order::ApproveMatching(_) => approve::if_free(tx, id, out),
         Order::ApproveMissing(_) => approve::if_only_missing(tx, id, out),

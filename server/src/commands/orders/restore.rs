@@ -5,7 +5,7 @@ use saltward_proto::{MinionId, PoolName};
 
 use super::approve::{check_admissible, confirm_holder, prepare_to_restore, skip_if_refused};
 use super::target::{not_found, pick};
-use crate::api::{Changes, RestoreSince, Target};
+use crate::api::{Changes, ReadLog, RestoreSince, Target};
 use crate::keys::UNSETTLED;
 use crate::keys::lifecycle::{self, Newcomer};
 use crate::model::{Ending, Event, Incarnation, SALTWARD};
@@ -38,14 +38,21 @@ pub fn one(tx: &Transaction, target: &Target, replace: bool, out: &mut Changes) 
 
 /// Whether an operator has put its key in the store, from the archive or after its file was lost.
 fn was_restored(cx: &Context, holder: &Incarnation) -> Result<bool> {
-    let log = cx.log_after(Some(&holder.minion), holder.began.saturating_sub(1), u64::MAX)?;
+    let filter = ReadLog {
+        id: Some(holder.minion.clone()),
+        after: holder.began.saturating_sub(1),
+        ..ReadLog::default()
+    };
+    let log = cx.search_log(&filter, None, cx.now, u64::MAX)?;
     Ok(log.iter().any(|it| matches!(it.event, Event::Restored | Event::Repaired) && it.actor != SALTWARD))
 }
 
 /// The ids that may have lost a key in that time.
 pub fn lost_since(cx: &Context, order: &RestoreSince) -> Result<Vec<MinionId>> {
     // Those would be left out, though the operator saw them go.
-    if cx.findings().missing.iter().any(|id| order.glob.as_ref().is_none_or(|glob| glob.matches(id))) {
+    let covers = |id| cx.may_see(id) && order.glob.as_ref().is_none_or(|glob| glob.matches(id));
+    let findings = cx.findings();
+    if findings.missing.iter().any(covers) {
         let cause = "keys are still being deleted from the master";
         return Err(Kind::Unreachable.because(UNSETTLED, cause).next("Try again when that has stopped."));
     }
@@ -56,6 +63,9 @@ pub fn lost_since(cx: &Context, order: &RestoreSince) -> Result<Vec<MinionId>> {
 pub fn if_lost(tx: &Transaction, order: &RestoreSince, id: &MinionId, out: &mut Changes) -> Result<()> {
     let Some(latest) = tx.latest_incarnation(id)? else { return Ok(()) };
     let how = match latest.end {
+        end if order.entries.as_ref().is_some_and(|it| end.is_none_or(|end| !it.contains(&end.seq))) => {
+            return Ok(());
+        }
         None if tx.findings().vanished.contains(id) => Ending::Vanished,
         Some(end) if end.at >= tx.now.before(order.since.0).wall => end.how,
         _ => return Ok(()),

@@ -26,7 +26,8 @@ pub fn ids_for(cx: &Context, order: &Rotate) -> Result<BTreeSet<MinionId>> {
 }
 
 pub fn ask(tx: &Transaction, order: &Rotate, id: &MinionId, out: &mut Changes) -> Result<()> {
-    let (command, is_named) = (Some(order.command()), matches!(order.selection, Some(Selection::Id(_))));
+    let (command, is_named) =
+        (Some(order.command(&tx.access.reach)), matches!(order.selection, Some(Selection::Id(_))));
     let Some(member) = tx.roster.get(id) else { return Ok(()) };
     let earlier = tx
         .key_rotation(id)?

@@ -62,7 +62,7 @@ pub fn unfinished(cx: &Context, has_holder: bool) -> Result<Vec<MinionId>> {
 
 /// Protection belongs to the id, so it outlives a key, and `or_protected` finds it with none there.
 pub fn selected(cx: &Context, selection: &Selection, or_protected: bool) -> Result<BTreeSet<MinionId>> {
-    let covers = |id: &&MinionId| selection.covers(id);
+    let covers = |id: &&MinionId| selection.covers(id) && cx.may_see(id);
     let protected = if or_protected { cx.protected_ids()? } else { Vec::new() };
     let ids: BTreeSet<_> = cx.roster.members().keys().chain(&protected).filter(covers).cloned().collect();
     let cause = match selection {

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
@@ -16,6 +17,8 @@ use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{ErrorReply, Request};
 use saltward_proto::{KeyId, MOST_BODY_BYTES};
 use serde::Serialize;
+
+use crate::views::access::BAD_CREDENTIAL;
 
 /// How long a client may take to send its body.
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,6 +36,32 @@ pub struct Peer {
     pub address: Option<IpAddr>,
     /// The key that it proved in the handshake.
     pub key: Option<KeyId>,
+    /// Set while an operator's request is at work, which may outlast any connection's lifetime.
+    is_at_work: Arc<AtomicBool>,
+}
+
+impl Peer {
+    pub fn new(name: impl Into<Arc<str>>, address: Option<IpAddr>, key: Option<KeyId>) -> Self {
+        Self { name: name.into(), address, key, is_at_work: Arc::default() }
+    }
+
+    /// The connection stays open while the result is held.
+    pub fn take_time(&self) -> AtWork<'_> {
+        self.is_at_work.store(true, Ordering::Relaxed);
+        AtWork(&self.is_at_work)
+    }
+
+    pub fn is_at_work(&self) -> bool {
+        self.is_at_work.load(Ordering::Relaxed)
+    }
+}
+
+pub struct AtWork<'a>(&'a AtomicBool);
+
+impl Drop for AtWork<'_> {
+    fn drop(&mut self) {
+        self.0.store(false, Ordering::Relaxed);
+    }
 }
 
 pub struct Routes<S> {
@@ -51,33 +80,23 @@ impl<S: Send + Sync + 'static> Routes<S> {
         R: Request + Send + 'static,
         F: Future<Output = Result<R::Reply>> + Send + 'static,
     {
-        self.answer_with(|reply| Json(reply).into_response(), handler)
-    }
-
-    /// The same, where `write` makes the response.
-    pub fn answer_with<R, F>(
-        self,
-        write: fn(R::Reply) -> Response,
-        handler: impl Fn(Arc<S>, Peer, R) -> F + Copy + Send + Sync + 'static,
-    ) -> Self
-    where
-        R: Request + Send + 'static,
-        F: Future<Output = Result<R::Reply>> + Send + 'static,
-    {
         let state = self.state.clone();
         let route = post(move |Extension(peer): Extension<Peer>, body: Body| async move {
             let reply = async { handler(state, peer, read(body).await?).await };
-            reply.await.map_or_else(refusal, write)
+            reply.await.map(Json).map_err(refusal)
         });
         Self { router: self.router.route(R::PATH, route), ..self }
     }
 
     pub fn finish(self) -> Router {
-        let unknown = Kind::Failed
-            .because("no-such-route", "this server has no such route")
-            .next("It may be older than its client.");
-        self.router.fallback(async || refusal(unknown))
+        self.router.fallback(async || refusal(no_such_route()))
     }
+}
+
+pub fn no_such_route() -> Failure {
+    Kind::Failed
+        .because("no-such-route", "this server has no such route")
+        .next("It may be older than its client.")
 }
 
 /// A long array, of which the client reads the start while the rest is written.
@@ -93,11 +112,13 @@ pub fn in_pieces<T: Serialize + Send + 'static>(items: Vec<T>) -> Response {
         .into_response()
 }
 
-async fn read<R: Request>(body: Body) -> Result<R> {
-    let bytes = tokio::time::timeout(BODY_TIMEOUT, collect(body))
-        .await
-        .map_err(|_| Kind::Unreachable.because("too-slow", "the request's body did not arrive in time"))??;
-    serde_json::from_slice(&bytes).map_err(unreadable)
+pub async fn read<R: Request>(body: Body) -> Result<R> {
+    serde_json::from_slice(&read_bytes(body).await?).map_err(unreadable)
+}
+
+pub async fn read_bytes(body: Body) -> Result<Vec<u8>> {
+    let bytes = tokio::time::timeout(BODY_TIMEOUT, collect(body)).await;
+    bytes.map_err(|_| Kind::Unreachable.because("too-slow", "the request's body did not arrive in time"))?
 }
 
 async fn collect(body: Body) -> Result<Vec<u8>> {
@@ -122,7 +143,13 @@ fn unreadable(error: impl Display) -> Failure {
 }
 
 pub fn refusal(error: Failure) -> Response {
-    let status = match (error.code.as_str(), error.kind) {
+    (status_of(&error), Json(ErrorReply { error })).into_response()
+}
+
+pub fn status_of(error: &Failure) -> StatusCode {
+    match (error.code.as_str(), error.kind) {
+        (BAD_CREDENTIAL, _) => StatusCode::UNAUTHORIZED,
+        ("wrong-method", _) => StatusCode::METHOD_NOT_ALLOWED,
         ("too-large", _) => StatusCode::PAYLOAD_TOO_LARGE,
         ("too-slow", _) => StatusCode::REQUEST_TIMEOUT,
         ("rate-limited", _) => StatusCode::TOO_MANY_REQUESTS,
@@ -131,8 +158,7 @@ pub fn refusal(error: Failure) -> Response {
         (_, Kind::Refused | Kind::Held) => StatusCode::FORBIDDEN,
         (_, Kind::Unreachable) => StatusCode::SERVICE_UNAVAILABLE,
         (_, Kind::Failed | Kind::Config) => StatusCode::INTERNAL_SERVER_ERROR,
-    };
-    (status, Json(ErrorReply { error })).into_response()
+    }
 }
 
 #[cfg(test)]

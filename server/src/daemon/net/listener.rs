@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::budget::Budget;
+use super::budget::{Budget, MOST_PAGE_CONNECTIONS};
 use super::http::Peer;
 
 /// How long a connection may take to make its first request. While room is short it has only the first part.
@@ -33,8 +33,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection that has had its time may take to finish its request.
 const CLOSING_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The most connections to the metrics port.
-const MOST_PLAIN_CONNECTIONS: usize = 32;
+const MOST_METRICS_CONNECTIONS: usize = 32;
 
 /// Room for a fleet that connects at once. The kernel caps it at `somaxconn`.
 const BACKLOG: u32 = 16_384;
@@ -122,7 +121,7 @@ pub async fn serve_agents(
                 let key =
                     stream.get_ref().1.peer_certificates().and_then(|chain| tls::key_in(chain.first()?).ok());
                 let address = address.ip().to_canonical();
-                let peer = Peer { name: format!("agent at {address}").into(), address: Some(address), key };
+                let peer = Peer::new(format!("agent at {address}"), Some(address), key);
                 serve(stream, router, peer, terms, || has_asked.store(true, Ordering::Relaxed)).await;
             };
             let time_out_if_silent = async {
@@ -153,25 +152,40 @@ pub async fn serve_operators(listener: UnixListener, router: Router) {
         else {
             continue;
         };
-        let peer = Peer {
-            name: format!("operator {}", saltward_salt::user_name(uid)).into(),
-            address: None,
-            key: None,
-        };
+        let peer = Peer::new(saltward_salt::user_name(uid), None, None);
         tokio::spawn(serve(stream, router.clone(), peer, Terms::OPERATOR, || {}));
     }
 }
 
-pub async fn serve_plain(listener: TcpListener, router: Router) {
-    let slots = Arc::new(Semaphore::new(MOST_PLAIN_CONNECTIONS));
+pub async fn serve_metrics(listener: TcpListener, router: Router) {
+    serve_few(listener, None, router, MOST_METRICS_CONNECTIONS, Terms::ONE_REQUEST).await;
+}
+
+pub async fn serve_page(listener: TcpListener, tls: Option<rustls::ServerConfig>, router: Router) {
+    let acceptor = tls.map(|tls| TlsAcceptor::from(Arc::new(tls)));
+    serve_few(listener, acceptor, router, MOST_PAGE_CONNECTIONS, Terms::kept(IDLE_TIMEOUT)).await;
+}
+
+async fn serve_few(
+    listener: TcpListener,
+    acceptor: Option<TlsAcceptor>,
+    router: Router,
+    most: usize,
+    terms: Terms,
+) {
+    let slots = Arc::new(Semaphore::new(most));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Some((stream, address)) = accepted(listener.accept().await).await else { continue };
-        let (router, peer) = (
-            router.clone(),
-            Peer { name: address.to_string().into(), address: Some(address.ip()), key: None },
-        );
+        let peer = Peer::new(address.to_string(), Some(address.ip().to_canonical()), None);
+        let (acceptor, router) = (acceptor.clone(), router.clone());
         tokio::spawn(async move {
-            serve(stream, router, peer, Terms::ONE_REQUEST, || {}).await;
+            match acceptor {
+                None => serve(stream, router, peer, terms, || {}).await,
+                Some(acceptor) => {
+                    let Ok(Ok(stream)) = timeout(IDLE_TIMEOUT, acceptor.accept(stream)).await else { return };
+                    serve(stream, router, peer, terms, || {}).await;
+                }
+            }
             drop(slot);
         });
     }
@@ -208,6 +222,10 @@ async fn serve(
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
     if timeout(terms.lifetime, &mut connection).await.is_err() {
         connection.as_mut().graceful_shutdown();
-        timeout(CLOSING_TIMEOUT, connection).await.ok();
+        // A reply that has just been made still gets its time to be sent.
+        let mut was_at_work = peer.is_at_work();
+        while timeout(CLOSING_TIMEOUT, &mut connection).await.is_err() && was_at_work {
+            was_at_work = peer.is_at_work();
+        }
     }
 }

@@ -7,6 +7,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::writer::{View, Writer};
+use crate::model::Access;
 use crate::registry::Context;
 use crate::settings::Settings;
 
@@ -28,7 +29,13 @@ impl Readers {
     }
 
     /// Runs `view` on a snapshot that is taken between two of the writer's turns. It blocks.
-    pub fn read<T>(&self, writer: &Arc<Writer>, settings: Arc<Settings>, view: impl View<T>) -> Result<T>
+    pub fn read<T>(
+        &self,
+        writer: &Arc<Writer>,
+        settings: Arc<Settings>,
+        access: Access,
+        view: impl View<T>,
+    ) -> Result<T>
     where
         T: Send + 'static,
     {
@@ -36,9 +43,9 @@ impl Readers {
         let begin = |cx: Context| cx.begin_snapshot(|| runtime.block_on(writer.between_turns()));
         // It fails when the process has no descriptor left, or the database no connection.
         let Ok(mut snapshot) = known.map_or_else(&self.open, Ok).and_then(begin) else {
-            return runtime.block_on(writer.look(view));
+            return runtime.block_on(writer.look_as(access, view));
         };
-        (snapshot.0.now, snapshot.0.settings) = (writer.now(), settings);
+        (snapshot.0.now, snapshot.0.settings, snapshot.0.access) = (writer.now(), settings, access);
         let (result, cx) = (view(&snapshot.0), snapshot.end());
         lock(&self.idle).extend(cx);
         result

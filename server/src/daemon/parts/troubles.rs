@@ -7,6 +7,7 @@ use saltward_base::{Failure, Result, lock};
 
 use super::writer::STUCK;
 use crate::api::Problem;
+use crate::model::Reach;
 use crate::registry::DOWN;
 
 #[derive(Default)]
@@ -36,7 +37,19 @@ impl Troubles {
         lock(&self.0).get(DOWN).cloned().map_or(Ok(()), Err)
     }
 
-    pub fn problems(&self) -> Vec<Problem> {
-        lock(&self.0).iter().map(|(code, failure)| Problem::from_failure(code, [], failure)).collect()
+    /// A cause can name any id, so with a glob only the code is told.
+    pub fn problems(&self, reach: &Reach) -> Vec<Problem> {
+        let problem = |(&code, failure): (&&str, _)| match code {
+            _ if reach.is_whole() || [DOWN, STUCK, "master-down"].contains(&code) => {
+                Problem::from_failure(code, [], failure)
+            }
+            _ => Problem::new(
+                code,
+                [],
+                "one of the server's duties is failing",
+                "On the master: saltward status",
+            ),
+        };
+        lock(&self.0).iter().map(problem).collect()
     }
 }

@@ -14,7 +14,7 @@ use super::counters::Counters;
 use super::outbox::Outbox;
 use crate::guardian::{Guardian, Next};
 use crate::keys::UNSETTLED;
-use crate::model::{ListenTime, Now};
+use crate::model::{Access, ListenTime, Now};
 use crate::registry::{Context, Transaction};
 
 /// The code of the failure while one turn does not end.
@@ -88,7 +88,15 @@ impl Writer {
 
     /// A turn that only reads.
     pub async fn look<T: Send + 'static>(self: &Arc<Self>, read: impl View<T>) -> Result<T> {
-        self.turn(|guardian| read(guardian.context())).await
+        self.look_as(Access::MASTER, read).await
+    }
+
+    pub async fn look_as<T: Send + 'static>(
+        self: &Arc<Self>,
+        access: Access,
+        read: impl View<T>,
+    ) -> Result<T> {
+        self.turn(|guardian| read(guardian.within(access).context())).await
     }
 
     /// A turn that is one transaction.

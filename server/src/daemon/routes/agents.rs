@@ -6,8 +6,9 @@ use std::time::Duration;
 use axum::Router;
 use saltward_base::{Kind, Result};
 use saltward_proto::messages::{
-    BindTokens, BoundTokens, Enroll, Enrolment, FullHeartbeat, Grant, Granted, Leave, Master, Outcome, Pulse,
-    Retire, Retired, SignIn, Terms, Verified, Verify,
+    Admit, Admitted, BindTokens, BoundTokens, Enroll, Enrolment, FullHeartbeat, Granted, GrantedScript,
+    Leave, Master, Outcome, Pulse, Retire, RetireGranted, Retired, ScriptedGrant, SignIn, Terms, Verified,
+    Verify,
 };
 use saltward_proto::pace::Backoff;
 use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
@@ -63,7 +64,9 @@ pub fn routes(
         .answer(leave)
         .answer(verify)
         .answer(grant)
+        .answer(admit)
         .answer(retire)
+        .answer(retire_granted)
         .answer(publish_ssh_keys)
         .answer(await_ssh_changes)
         .answer(bind_tokens)
@@ -121,10 +124,15 @@ async fn decide_enrolment(port: &Port, peer: &Peer, request: Enroll) -> Result<A
     };
     let answer = port.act_for(peer, is_of_use, move |guardian| guardian.enrol(&request)).await?;
     if answer.awaits_cache {
-        let check = |(id, key)| port.server.writer.look(move |cx| read_back::check_accepted(cx, &id, &key));
-        until_settled(CACHE_PATIENCE, || check(own.clone())).await?;
+        await_key(&port.server, own).await?;
     }
     Ok(answer)
+}
+
+/// Reads a key back from the store, which it may not reach until Salt has cleared its cache.
+async fn await_key(server: &Server, own: (MinionId, KeyText)) -> Result<()> {
+    let check = |(id, key)| server.writer.look(move |cx| read_back::check_accepted(cx, &id, &key));
+    until_settled(CACHE_PATIENCE, || check(own.clone())).await
 }
 
 /// The minion may try any master first. Returns a warning if one has not taken its key in time.
@@ -213,12 +221,33 @@ async fn verify(port: Arc<Port>, peer: Peer, Verify { id }: Verify) -> Result<Ve
     Ok(Verified { signed_in: obstacle.is_none(), obstacle })
 }
 
-async fn grant(port: Arc<Port>, peer: Peer, request: Grant) -> Result<Granted> {
-    let contact = port.server.deployment().contact.clone();
-    let work =
-        move |guardian: &mut Guardian| guardian.transact(|tx| provisioner::grant(tx, request, contact));
-    let new = port.within_rate(&peer, port.act_for(&peer, |_| true, work)).await?;
-    Ok(Granted { token: new.token, token_id: new.token_id.unwrap_or_default() })
+async fn grant(port: Arc<Port>, peer: Peer, request: ScriptedGrant) -> Result<GrantedScript> {
+    let ScriptedGrant { grant, script } = request;
+    let work = move |guardian: &mut Guardian| guardian.transact(|tx| provisioner::grant(tx, grant));
+    let made = port.within_rate(&peer, port.act_for(&peer, |_| true, work)).await?;
+    let new = made.reveal(port.server.deployment().contact.clone(), &script);
+    Ok(GrantedScript {
+        granted: Granted { token: new.token, token_id: new.token_id.unwrap_or_default() },
+        script: new.script,
+    })
+}
+
+async fn admit(port: Arc<Port>, peer: Peer, Admit { credential, id, public_key }: Admit) -> Result<Admitted> {
+    let key = KeyText::pasted(&public_key)?;
+    let own = (id.clone(), key.clone());
+    let work = move |guardian: &mut Guardian| guardian.admit(&credential, &id, &key);
+    let is_of_use = |it: &Admitted| it.outcome != Outcome::Unchanged;
+    let mut admitted = port.within_rate(&peer, port.act_for(&peer, is_of_use, work)).await?;
+    await_key(&port.server, own).await?;
+    if port.server.settings().database.is_some() {
+        admitted.warnings.extend(await_other_masters(&port.server, admitted.id.clone()).await);
+    }
+    Ok(admitted)
+}
+
+async fn retire_granted(port: Arc<Port>, peer: Peer, it: RetireGranted) -> Result<Retired> {
+    let work = move |guardian: &mut Guardian| guardian.retire_granted(&it.credential, &it.id, &it.token_id);
+    Ok(Retired { retired: port.within_rate(&peer, port.act_for(&peer, |&retired| retired, work)).await? })
 }
 
 async fn retire(port: Arc<Port>, peer: Peer, request: Retire) -> Result<Retired> {

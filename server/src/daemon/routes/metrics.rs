@@ -10,12 +10,13 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use saltward_base::{Kind, Result, text};
 
-use super::operators::status;
 use crate::daemon::net::http::refusal;
 use crate::daemon::net::queue::RequestQueue;
+use crate::daemon::operations::status;
 use crate::daemon::parts::counters::{Counters, Label};
 use crate::daemon::server::Server;
-use crate::model::MasterState;
+use crate::model::{Access, MasterState};
+use crate::views::status::Depth;
 
 pub fn routes(server: &Arc<Server>) -> Router {
     // Whoever reaches this port can ask, so all of them together get the share of one stranger.
@@ -28,7 +29,7 @@ pub fn routes(server: &Arc<Server>) -> Router {
 }
 
 async fn render(server: &Arc<Server>) -> Result<String> {
-    let status = status(server).await?;
+    let status = status(server, Access::MASTER, Depth::Full).await?;
     let (keys, problems) = (Family::<Label, Gauge>::default(), Family::<Label, Gauge>::default());
     for (state, &count) in &status.counts {
         keys.get_or_create(&[("state", text::name_of(state))]).set(count.try_into().unwrap_or(i64::MAX));

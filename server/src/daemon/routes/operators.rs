@@ -1,135 +1,101 @@
-//! The routes on the Unix socket.
+//! The route table's routes, on the Unix socket and on the TLS port.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use axum::Router;
-use axum::routing::post;
+use axum::extract::Request;
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, Method};
+use axum::response::Response;
+use axum::routing::{any, post};
+use axum::{Extension, Router};
 use saltward_base::{Kind, Result};
-use saltward_proto::Contact;
+use saltward_proto::messages::Request as _;
 
-use super::downloads;
 use crate::api::*;
-use crate::commands::tokens;
-use crate::daemon::net::http::{Peer, Routes, in_pieces, refusal};
-use crate::daemon::parts::writer::{STUCK, until_settled};
+use crate::daemon::credentials;
+use crate::daemon::net::http::{Peer, no_such_route, read, refusal};
+use crate::daemon::net::limiter::Limiter;
+use crate::daemon::operations::{Answer, ask};
+use crate::daemon::parts::caller::Caller;
 use crate::daemon::server::Server;
-use crate::daemon::tasks::{jobs, key_rotation, peers, survey};
-use crate::guardian::{Guardian, SETTLE_PATIENCE};
-use crate::registry::{DOWN, Transaction};
+use crate::guardian::Guardian;
 use crate::state_dir::StateDir;
-use crate::views;
+use crate::views::access::BAD_CREDENTIAL;
 
-/// How many log entries one reply holds.
-const LOG_PAGE: u64 = 2000;
-
-pub fn routes(server: &Arc<Server>, state_dir: &Path) -> Router {
-    let routes = Routes::new(server)
-        .answer(create_token)
-        .answer(|server, peer, it: RevokeToken| act(server, peer, move |tx| tokens::revoke(tx, &it.token_id)))
-        .answer(|server, peer, it: ExtendToken| {
-            act(server, peer, move |tx| tokens::extend(tx, &it.token_id, it.ttl))
-        })
-        .answer(|server, _, _: ListAgents| downloads::architectures(server))
-        .answer(|server, _, _: ListTokens| server.view(views::tokens::list))
-        .answer(|server, _, _: ListMasters| server.view(views::masters::list))
-        .answer(|server, _, _: ListClaimedTokens| server.view(|cx| cx.claimed_consul_tokens()))
-        .answer(|server, _, it: ReadLog| server.view(move |cx| cx.search_log(&it, cx.now, LOG_PAGE)))
-        .answer_with(in_pieces, list)
-        .answer(read_history)
-        .answer(|server, _, _: ListPools| server.fresh_view(views::pools::list))
-        .answer(|server, _, it: ListSshMembers| {
-            server.fresh_view(move |cx| views::list::ssh_members(cx, it.pool))
-        })
-        .answer(show)
-        .answer(get_status)
-        .answer(get_identity)
-        .answer(|server, peer, order| jobs::order(server, peer.name, order))
-        .answer(|server, peer, prune| jobs::prune(server, peer.name, prune))
-        .answer(|server, _, it| key_rotation::progress(server, it))
-        .answer(|server, _, _: GetProgress| async move { Ok(server.progress.step()) });
-    let (server, folder) = (server.clone(), state_dir.to_owned());
-    routes.finish().route(BACKUP_PATH, post(async move || back_up(&server, folder).await.map_err(refusal)))
+/// How a connection shows who is asking.
+enum Door {
+    Socket,
+    /// With the failures of each address.
+    Port(Limiter),
 }
 
-/// One transaction in the operator's name.
-async fn act<T: Send + 'static>(
-    server: Arc<Server>,
-    peer: Peer,
-    work: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
-) -> Result<T> {
-    server.writer.turn(move |guardian| guardian.on_behalf_of(&peer.name).transact(work)).await
+pub fn on_socket(server: &Arc<Server>, state_dir: &Path) -> Router {
+    let (router, server, folder) = (routes(server, Door::Socket), server.clone(), state_dir.to_owned());
+    let backup = post(async move || back_up(&server, folder).await.map_err(refusal));
+    router.route(BACKUP_PATH, backup).fallback(async || refusal(no_such_route()))
 }
 
-async fn create_token(server: Arc<Server>, peer: Peer, request: CreateToken) -> Result<NewToken> {
-    let contact = server.deployment().contact.clone();
-    act(server, peer, |tx| tokens::create(tx, request, None, contact)).await
+pub fn on_port(server: &Arc<Server>) -> Router {
+    routes(server, Door::Port(Limiter::default()))
 }
 
-async fn list(server: Arc<Server>, _: Peer, filter: List) -> Result<Vec<KeyRow>> {
-    survey::await_first(&server).await;
-    server.fresh_view(move |cx| views::list::keys(cx, &filter)).await
-}
-
-async fn read_history(server: Arc<Server>, _: Peer, _: ReadHistory) -> Result<Option<String>> {
-    server.catch_up().await;
-    survey::read_history(&server).await.map(|()| views::evidence::no_history(&server.master.config))
-}
-
-/// It has the id's files read first, since a network file system gives no hints.
-async fn show(server: Arc<Server>, peer: Peer, Show { id }: Show) -> Result<Explanation> {
-    let own = id.clone();
-    let settle = move |guardian: &mut Guardian| match guardian.on_behalf_of(&peer.name).settle(&own, false) {
-        // A file that cannot be read is one of the things to explain.
-        Err(_) if guardian.context().findings().faults.contains_key(&own) => Ok(()),
-        settled => settled,
-    };
-    let settled = until_settled(SETTLE_PATIENCE, || server.writer.turn(settle.clone()));
-    let was_read = server.writer.unless_hung(SETTLE_PATIENCE, settled).await.transpose()?.is_some();
-    survey::try_to_read(&server, &id).await;
-    let explanation =
-        server.clone().view(move |cx| views::show::explain(cx, &id)).await.map_err(|failure| {
-            let cause =
-                "saltward does not know that id yet, and cannot look in Salt's key store while a write hangs";
-            let is_unsure = !was_read && failure.code == "not-found";
-            if is_unsure { Kind::Unreachable.because(STUCK, cause).next("Try again.") } else { failure }
-        })?;
-    Ok(Explanation {
-        master_version: server.master.major_version(server.salt_commands()).await,
-        ..explanation
-    })
-}
-
-async fn get_identity(server: Arc<Server>, _: Peer, _: GetIdentity) -> Result<IdentityState> {
-    server.identity.reread().await?;
-    peers::refresh(server.clone()).await?;
-    let (pins, mut reliance) = (server.identity.keyring.pins(), None);
-    if let [newest, _, ..] = *pins.as_slice() {
-        server.writer.turn(Guardian::save_liveness).await?;
-        reliance = Some(server.writer.look(move |cx| views::tls_key_users::without(cx, newest)).await?);
+fn routes(server: &Arc<Server>, door: Door) -> Router {
+    let (mut router, door) = (Router::new(), Arc::new(door));
+    macro_rules! add {
+        ($($name:literal: $request:ty => $reply:ty, $need:expr, $summary:literal;)+) => {$(
+            let own = (server.clone(), door.clone());
+            let route = async move |Extension(peer), request| respond::<$request>(&own.0, &own.1, peer, request).await;
+            router = router.route(<$request>::PATH, any(route));
+        )+};
     }
-    Ok(IdentityState { file: server.identity.path.clone(), pins, reliance })
+    with_routes!(add);
+    router
 }
 
-async fn get_status(server: Arc<Server>, _: Peer, _: GetStatus) -> Result<Status> {
-    server.catch_up().await;
-    status(&server).await
-}
-
-pub async fn status(server: &Arc<Server>) -> Result<Status> {
-    let known = match server.clone().view(views::status::overview).await {
-        Err(failure) if failure.code == DOWN => {
-            server.troubles.report(DOWN, Err(failure)).unwrap_or_default()
+async fn respond<R: Answer>(server: &Arc<Server>, door: &Door, peer: Peer, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let reply = async {
+        let caller = door.admit(server, &peer, &head.headers).await?;
+        if head.method != Method::POST {
+            return Err(Kind::Usage
+                .because("wrong-method", "every route takes only POST")
+                .next("Post {} at least."));
         }
-        Err(failure) if failure.code == STUCK => Status::default(),
-        known => known?,
+        let (request, _unhurried) = (read::<R>(body).await?, peer.take_time());
+        ask(server, &caller, request).await
     };
-    server.troubles.report(STUCK, server.writer.check_not_stuck());
-    let (problems, version) =
-        ([server.troubles.problems(), known.problems].concat(), env!("CARGO_PKG_VERSION").into());
-    let Contact { servers, pins } = server.deployment().contact.clone();
-    let (salt_master, dry_run) = (server.master_state(), server.dry_run);
-    Ok(Status { ok: problems.is_empty(), version, servers, pins, salt_master, dry_run, problems, ..known })
+    reply.await.map_or_else(refusal, R::write)
+}
+
+impl Door {
+    async fn admit(&self, server: &Arc<Server>, peer: &Peer, headers: &HeaderMap) -> Result<Caller> {
+        let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
+        let Self::Port(limiter) = self else {
+            let login = serde_urlencoded::from_str(header(LOGIN_HEADER).unwrap_or_default());
+            return Ok(Caller::on_master(&peer.name, login.unwrap_or_default()));
+        };
+        let bearer = header(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+        let (_, credential) =
+            bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(no_such_route)?;
+        let most = server.settings().failed_enrolments_per_minute;
+        if !limiter.allows(peer.address, most, server.writer.now().listened) {
+            let cause = format!("{most} credentials from this address have been refused within a minute");
+            return Err(Kind::Unreachable.because("rate-limited", cause).next("Try again in a minute."));
+        }
+        match credentials::caller(server, credential, peer.address).await {
+            Err(failure) if failure.code == BAD_CREDENTIAL => {
+                limiter.count_failure(peer.address);
+                // A site that has no team shows no sign of these routes.
+                Err(if server.clone().view(|cx| cx.has_operators()).await? {
+                    failure
+                } else {
+                    no_such_route()
+                })
+            }
+            caller => caller,
+        }
+    }
 }
 
 /// The command writes the file, since a sandboxed server can write almost nowhere.

@@ -9,44 +9,78 @@ use saltward_proto::MinionId;
 
 use super::pinger::{self, MOST_AT_ONCE};
 use super::{key_rotation, survey};
-use crate::api::{Changes, Instruction, Mode, Order, Prune};
-use crate::commands::prune;
+use crate::api::{Changes, Instruction, Manner, Mode, Order, Prune, Reason};
+use crate::commands::orders::{Preview, approver};
+use crate::commands::prune::{self, Pruning};
+use crate::commands::silence::LastPing;
+use crate::daemon::parts::caller::Caller;
 use crate::daemon::server::Server;
 use crate::guardian::{Guardian, Job, Task};
-use crate::model::{MasterState, SALTWARD};
+use crate::model::{MasterState, Role};
+use crate::policy::access;
 use crate::registry::Context;
 
 /// Whom the log names, and the reason that they gave.
 #[derive(Clone)]
-struct Asker(Arc<str>, Option<String>);
+struct Asker(Caller, Option<Reason>);
 
-pub async fn order(server: Arc<Server>, actor: Arc<str>, instruction: Instruction<Order>) -> Result<Changes> {
-    let (Instruction { request, mode, reason }, _under_way) = (instruction, server.progress.begin_job());
+pub async fn order(server: Arc<Server>, caller: Caller, order: Order, manner: Manner) -> Result<Changes> {
+    access::check_order(&caller.access, &order)?;
+    let (mode, _under_way) = (manner.mode(order.needs_yes()), server.progress.begin_job());
     server.progress.show("working");
     // A key takes its cached grains with it, and a key's age comes from its file.
-    match &request {
+    match &order {
         Order::Ban(_) | Order::Pause => {}
         Order::Retire(target) | Order::Approve(target) => survey::try_to_read(&server, &target.id).await,
+        Order::Admit { id, .. } => survey::try_to_read(&server, id).await,
         _ => survey::await_first(&server).await,
     }
-    let (is_rotation, job) =
-        (matches!(request, Order::Rotate(_) | Order::CancelRotation(_)), Job::new(Task::Order(request)));
-    let job = match &mode {
+    let needs_ping = caller.access.role == Role::Approver && mode != Mode::Preview;
+    let ping = if needs_ping { ping_displaced(&server, order.clone()).await? } else { None };
+    let is_rotation = matches!(order, Order::Rotate(_) | Order::CancelRotation(_));
+    let job = Job::new(Task::Order(order)).after_ping(ping);
+    let job = match mode {
         Mode::Act => job,
         Mode::DryRun | Mode::Preview => job.rehearsed(),
-        Mode::Confirm(name) => job.limited_to(server.previews.take(name)?),
+        Mode::Confirm(name) => job.limited_to(server.previews.take(&caller, name)?),
     };
-    let (mut job, ended) = drive(&server, Asker(actor, reason), job, true).await?;
+    let (mut job, ended) = drive(&server, Asker(caller.clone(), manner.reason.clone()), job, true).await?;
     if is_rotation {
         key_rotation::refresh(&server).await?;
     }
-    let preview = job.take_preview().filter(|_| mode == Mode::Preview).map(|it| server.previews.keep(it));
+    let preview =
+        job.take_preview().filter(|_| mode == Mode::Preview).map(|it| server.previews.keep(&caller, it));
     job.report(ended).map(|changes| Changes { preview, ..changes })
 }
 
-pub async fn prune(server: Arc<Server>, actor: Arc<str>, instruction: Instruction<Prune>) -> Result<Changes> {
-    let (Instruction { request, mode, reason }, _under_way) = (instruction, server.progress.begin_job());
-    let (request, asker) = (Prune { yes: request.yes && mode == Mode::Act, ..request }, Asker(actor, reason));
+/// Silence alone does not show that a machine is gone, least of all one with no agent.
+async fn ping_displaced(server: &Arc<Server>, order: Order) -> Result<Option<LastPing>> {
+    server.catch_up().await;
+    let Some(id) = server.clone().view(move |cx| approver::to_ping(cx, &order)).await? else {
+        return Ok(None);
+    };
+    await_master(server).await;
+    server.progress.show("pinging the machine that has the id");
+    let next =
+        "Only an admin can take a key from a machine that has not failed a ping. Try again, or ask one.";
+    pinger::last_ping(server, vec![id]).await.map(Some).map_err(|failure| failure.next(next))
+}
+
+async fn await_master(server: &Server) {
+    while server.master_state() == MasterState::Starting {
+        let grace = roughly(server.settings().master_grace.0);
+        server.progress.show(&format!("waiting until the Salt master has been up for {grace}"));
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}
+
+pub async fn prune(server: Arc<Server>, caller: Caller, instruction: Instruction<Prune>) -> Result<Changes> {
+    let (Instruction { request, manner }, _under_way) = (instruction, server.progress.begin_job());
+    request.check()?;
+    let (mode, asker) = (manner.mode(true), Asker(caller.clone(), manner.reason.clone()));
+    let confirmed =
+        if let Mode::Confirm(name) = mode { Some(server.previews.take(&caller, name)?.into()) } else { None };
+    let (yes, reach) = (mode == Mode::Act || confirmed.is_some(), caller.access.reach.clone());
     server.progress.show("reading Salt's files");
     server.catch_up().await;
     if request.history && request.folders.is_empty() {
@@ -54,47 +88,47 @@ pub async fn prune(server: Arc<Server>, actor: Arc<str>, instruction: Instructio
     } else {
         survey::await_first(&server).await;
     }
-    let filter = request.clone();
+    let pruning = Pruning { request, yes, reach, confirmed };
+    let filter = pruning.clone();
     let caveat = server.clone().view(move |cx| prune::caveat(cx, &filter)).await?;
-    let mut changes = match request.folders[..] {
-        [] => prune_accepted(&server, asker, request).await?,
-        _ => run(&server, asker, Task::PruneFiles(request)).await?,
+    let mut changes = match pruning.request.folders[..] {
+        [] => prune_accepted(&server, asker, pruning).await?,
+        _ => run(&server, asker, Task::PruneFiles(pruning)).await?,
     };
     caveat.into_iter().for_each(|caveat| changes.left(None, caveat));
-    Ok(changes)
+    let preview = (mode == Mode::Preview).then(|| Preview::of_ids(changes.changed_ids()));
+    Ok(Changes { preview: preview.map(|it| server.previews.keep(&caller, it)), ..changes })
 }
 
-async fn prune_accepted(server: &Arc<Server>, asker: Asker, request: Prune) -> Result<Changes> {
-    let filter = request.clone();
+async fn prune_accepted(server: &Arc<Server>, asker: Asker, pruning: Pruning) -> Result<Changes> {
+    let filter = pruning.clone();
     let mut plan = server.writer.look(move |cx| prune::plan(cx, &filter)).await?;
     let ids: Vec<_> = plan.changed.iter().filter_map(|note| note.id.clone()).collect();
-    let grace = server.settings().master_grace.0;
     // By its history alone, an idle minion looks as dead as any, so that preview waits for the ping.
     let will_ping = || match server.master_state() {
-        MasterState::Starting => request.history,
+        MasterState::Starting => pruning.request.history,
         state => state == MasterState::Up,
     };
-    if request.yes && !ids.is_empty() {
+    if pruning.yes && !ids.is_empty() {
         server.writer.look(Context::check_may_write).await?;
     } else if !ids.is_empty() && !will_ping() {
         plan.left(None, "The Salt master cannot be asked just now, so none of these was pinged.");
         return Ok(plan);
     }
-    let mut changes = Changes { dry_run: !request.yes, skipped: plan.skipped, ..Changes::default() };
-    if request.yes {
-        changes.absorb(run(server, asker.clone(), Task::FinishPrune(request.clone())).await?);
+    let mut changes = Changes { dry_run: !pruning.yes, skipped: plan.skipped, ..Changes::default() };
+    if pruning.yes {
+        changes.absorb(run(server, asker.clone(), Task::FinishPrune(pruning.clone())).await?);
     }
 
-    while !ids.is_empty() && server.master_state() == MasterState::Starting {
-        server.progress.show(&format!("waiting until the Salt master has been up for {}", roughly(grace)));
-        tokio::time::sleep(Duration::from_millis(250)).await;
+    if !ids.is_empty() {
+        await_master(server).await;
     }
     for (number, slice) in ids.chunks(MOST_AT_ONCE).enumerate() {
         let done = if number > 0 { format!("; {} are done", number * MOST_AT_ONCE) } else { String::new() };
         server.progress.show(&format!("pinging {}{done}", text::count(ids.len(), "minion")));
         let pruned = async {
             let ping = pinger::last_ping(server, slice.to_vec()).await?;
-            run(server, asker.clone(), Task::Prune(request.clone(), ping)).await
+            run(server, asker.clone(), Task::Prune(pruning.clone(), ping)).await
         };
         match pruned.await {
             Ok(more) => changes.absorb(more),
@@ -118,7 +152,7 @@ pub async fn retire(server: Arc<Server>) -> Result<()> {
         due.truncate(MOST_AT_ONCE);
         let ping = pinger::last_ping(&server, due).await?;
         _under_way = Some(server.progress.begin_job());
-        run(&server, Asker(SALTWARD.into(), None), Task::Expire(ping)).await?;
+        run(&server, Asker(Caller::saltward(), None), Task::Expire(ping)).await?;
         if !is_more {
             return Ok(());
         }
@@ -136,12 +170,12 @@ async fn drive(
     job: Job,
     shows_progress: bool,
 ) -> Result<(Job, Result<()>)> {
-    let (watched, Asker(actor, reason)) = (shows_progress.then(|| server.clone()), asker);
+    let (watched, Asker(caller, reason)) = (shows_progress.then(|| server.clone()), asker);
     let step = move |job: &mut Job, guardian: &mut Guardian, batch| {
         if let (Some(server), (done, all @ 1000..)) = (&watched, job.progress()) {
             server.progress.show(&format!("working on {all} ids; {}% done", done * 10 / all * 10));
         }
-        job.advance(guardian.on_behalf_of(&actor).because(reason.clone()), batch)
+        job.advance(caller.acting(guardian, reason.as_ref()), batch)
     };
     server.writer.in_turns(job, step).await
 }

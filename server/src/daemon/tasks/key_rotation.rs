@@ -11,6 +11,7 @@ use crate::api::{FollowRotation, RotationProgress};
 use crate::commands::key_rotation::{self, Round};
 use crate::daemon::server::Server;
 use crate::guardian::Guardian;
+use crate::model::Access;
 use crate::registry::Context;
 
 /// A long list is read for at most a tenth of the time.
@@ -62,9 +63,11 @@ fn shortest_limit(server: &Server) -> Option<Duration> {
 
 pub async fn progress(
     server: Arc<Server>,
-    FollowRotation(order): FollowRotation,
+    access: Access,
+    FollowRotation(request): FollowRotation,
 ) -> Result<RotationProgress> {
-    let read = move |cx: &Context| key_rotation::progress(cx, &order.command());
-    let (progress, ended) = server.clone().fresh_view(read).await?;
+    let command = request.machines()?.command(&access.reach);
+    let read = move |cx: &Context| key_rotation::progress(cx, &command);
+    let (progress, ended) = server.clone().fresh_view(access, read).await?;
     server.writer.for_each_id(ended, key_rotation::close).await.map(|()| progress)
 }

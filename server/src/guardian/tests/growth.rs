@@ -23,7 +23,11 @@ fn tidy_after(world: &mut World, hours: u64) {
 fn grant(world: &mut World, credential: &Secret, id: &MinionId) -> Secret {
     let contact = Contact { servers: vec!["salt".parse().unwrap()], pins: vec![key(0).id()] };
     let request = Grant { credential: credential.clone(), id: id.clone(), ttl: None };
-    let grant = world.guardian().transact(|tx| provisioner::grant(tx, request, contact)).unwrap();
+    let grant = world
+        .guardian()
+        .transact(|tx| provisioner::grant(tx, request))
+        .unwrap()
+        .reveal(contact, &Default::default());
     grant.token.expose().parse::<Token>().unwrap().secret.unwrap()
 }
 

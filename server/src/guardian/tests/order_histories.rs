@@ -316,6 +316,7 @@ fn give(world: &mut World, command: Command, id: &MinionId, key: &KeyText) -> Re
             glob: None,
             only: None,
             include_deleted,
+            entries: None,
         }),
         Command::Resume => Order::Resume,
     };

@@ -10,7 +10,7 @@ use saltward_proto::{Contact, KeyId, MinionId, Secret, Token};
 use saltward_salt::{Folder, KeyStore, KeyText, MasterConfig};
 use tempfile::TempDir;
 
-use crate::api::{Changes, CreateToken, Problem, Prune, Scope};
+use crate::api::{Changes, Problem, Prune, Scope, TokenOrder};
 use crate::commands::enrol::Request;
 use crate::commands::silence::LastPing;
 use crate::commands::{prune, tokens};
@@ -128,15 +128,15 @@ impl World {
 
     /// Prunes all that is silent. `ping` says who of them answers, or `None` if the master is down.
     pub fn prune(&mut self, ping: impl FnOnce(&[MinionId]) -> Option<HashSet<MinionId>>) -> Result<Changes> {
-        let prune = Prune {
+        let request = Prune {
             unseen_for: Span(Duration::ZERO),
             glob: None,
             exclude: Vec::new(),
             pool: None,
             history: false,
             folders: Vec::new(),
-            yes: true,
         };
+        let prune = prune::Pruning { request, yes: true, reach: Default::default(), confirmed: None };
         let plan = prune::plan(self.cx(), &prune)?;
         let asked: Vec<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
         let Some(answered) = ping(&asked) else { return Ok(Changes::default()) };
@@ -153,7 +153,7 @@ impl World {
     }
 
     pub fn problems(&mut self) -> Vec<Problem> {
-        views::status::overview(self.cx()).unwrap().problems
+        views::status::overview(self.cx(), views::status::Depth::Full).unwrap().problems
     }
 
     /// The ids whose accepted key `status` has in doubt.
@@ -175,8 +175,13 @@ impl World {
 
     pub fn token(&mut self, scope: Scope) -> Secret {
         let contact = Contact { servers: vec!["salt".parse().unwrap()], pins: vec![KeyId::of(b"pin")] };
-        let request = CreateToken { scope, pool: "web".parse().unwrap(), ttl: None };
-        let token = self.guardian().transact(|tx| tokens::create(tx, request, None, contact)).unwrap().token;
+        let request = TokenOrder { scope, pool: "web".parse().unwrap(), ttl: None };
+        let token = self
+            .guardian()
+            .transact(|tx| tokens::store(tx, request, None))
+            .unwrap()
+            .reveal(contact, &Default::default())
+            .token;
         token.expose().parse::<Token>().unwrap().secret.unwrap()
     }
 

@@ -36,6 +36,7 @@ impl Observer {
         // What a first start finds may be years old.
         if !(change.unwatched && seen.is_empty()) {
             log_denial(tx, id, &seen, files)?;
+            log_rejection(tx, id, &seen, files)?;
         }
         if seen.has(Rejected) != files.has(Rejected) {
             tx.note(Change::FilesChanged(id.clone(), Work::reject(files.has(Rejected))));
@@ -109,6 +110,16 @@ fn log_denial(tx: &Transaction, id: &MinionId, seen: &KeyFiles, files: &KeyFiles
             let message =
                 format!("Salt denied a machine with this key, since it accepts {}", tx.short(accepted));
             tx.log(Event::Denied, Some(id), Some(denied), message).map(drop)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// That of a key which has had the id is logged as the key's end.
+fn log_rejection(tx: &Transaction, id: &MinionId, seen: &KeyFiles, files: &KeyFiles) -> Result<()> {
+    match files.key(Rejected).filter(|_| !seen.has(Rejected)) {
+        Some(key) if tx.incarnation(id, key.id())?.is_none() => {
+            tx.log(Event::Declined, Some(id), Some(key), "it was rejected in Salt").map(drop)
         }
         _ => Ok(()),
     }

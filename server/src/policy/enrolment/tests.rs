@@ -59,6 +59,7 @@ fn silent_for(seconds: u64, change: impl FnOnce(&mut Holder)) -> Facts {
         key: KeyText::stored(old_key(), ""),
         pool: web(),
         token: None,
+        grant: None,
         managed: true,
         unexplained: false,
         began: 1,

@@ -2,11 +2,12 @@
 
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
 use saltward_base::text;
+use saltward_proto::bootstrap::{Format, Script};
 use saltward_proto::{Secret, Token};
 
 macro_rules! packaged {
     ($($path:literal),* $(,)?) => {
-        [$((concat!("@", $path, "@"), include_str!(concat!("../../../../packaging/", $path)))),*]
+        [$((concat!("@", $path, "@"), include_str!(concat!("../../../packaging/", $path)))),*]
     };
 }
 
@@ -27,45 +28,30 @@ const FILES: &[(&str, &str)] = &packaged![
     "systemd/agent/saltward-gate.service",
 ];
 
-pub const CLOUD_INIT: &str = "@bootstrap/cloud-init.yaml@";
-pub const SHELL: &str = "@bootstrap/shell.sh@";
-
-/// Which Salt a machine that has none is to install.
-#[derive(Clone, Debug, Default, clap::Args)]
-pub struct SaltInstaller {
-    /// With --format: on a machine that has no Salt, install this version, such as 3007, by Salt's bootstrap script
-    #[arg(long = "install-salt", value_name = "VERSION", value_parser = plain_word)]
-    pub version: Option<String>,
-    /// Where machines download that script
-    #[arg(long = "salt-bootstrap-url", value_name = "URL", value_parser = plain_word, requires = "version")]
-    #[arg(
-        default_value = "https://github.com/saltstack/salt-bootstrap/releases/latest/download/bootstrap-salt.sh"
-    )]
-    url: String,
-}
-
-fn plain_word(text: &str) -> Result<String, &'static str> {
-    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && text.chars().all(|c| c.is_ascii_graphic() && c != '\'');
-    is_plain
-        .then(|| text.to_owned())
-        .ok_or("it must start with a letter or digit, and hold no space or quote")
-}
+const SALT_BOOTSTRAP_URL: &str =
+    "https://github.com/saltstack/salt-bootstrap/releases/latest/download/bootstrap-salt.sh";
 
 /// No value needs quoting: addresses and architectures are plain by construction, and an id
 /// travels only inside the token's base64.
-pub fn script(template: &str, token: &Token, salt: &SaltInstaller) -> Secret {
+pub fn script(token: &Token, options: &Script) -> Option<Secret> {
+    let template = match options.format {
+        Format::Token => return None,
+        Format::CloudInit => "@bootstrap/cloud-init.yaml@",
+        Format::Shell => "@bootstrap/shell.sh@",
+    };
+    let [version, url] =
+        [&options.install_salt, &options.salt_bootstrap_url].map(|it| it.as_ref().map(ToString::to_string));
     let servers: Vec<_> = token.contact.servers.iter().map(ToString::to_string).collect();
     let pins: Vec<_> =
         token.contact.pins.iter().map(|pin| format!("sha256//{}", BASE64.encode(pin.as_bytes()))).collect();
-    with_files(template, "", 0)
+    let script = with_files(template, "", 0)
         .replace("@kind@", &text::name_of(&token.kind))
         .replace("@servers@", &servers.join(" "))
         .replace("@pins@", &pins.join(";"))
         .replace("@token@", token.encode().expose())
-        .replace("@salt_version@", salt.version.as_deref().unwrap_or_default())
-        .replace("@salt_bootstrap_url@", &salt.url)
-        .into()
+        .replace("@salt_version@", &version.unwrap_or_default())
+        .replace("@salt_bootstrap_url@", url.as_deref().unwrap_or(SALT_BOOTSTRAP_URL));
+    Some(script.into())
 }
 
 /// `template` is first a marker, then the script that it names, whose comments alone are kept.
@@ -87,18 +73,18 @@ mod tests {
 
     use super::*;
 
-    fn grant_script(template: &str) -> String {
+    fn grant_script(format: Format) -> String {
         let servers = ["salt", "[::1]:1"].map(|server| server.parse().unwrap()).into();
         let contact = Contact { servers, pins: vec![KeyId::of(b"")] };
         let id = "$(reboot)'".parse().ok();
         let token = Token { kind: TokenKind::Grant, contact, id, secret: Some(Secret::random()) };
-        script(template, &token, &SaltInstaller::default()).expose().to_owned()
+        script(&token, &Script { format, ..Script::default() }).unwrap().expose().to_owned()
     }
 
     #[test]
     fn every_marker_is_filled_and_the_id_is_never_code() {
         let is_marker = |word: &str| word.starts_with('@') && word.ends_with('@');
-        for script in [SHELL, CLOUD_INIT].map(grant_script) {
+        for script in [Format::Shell, Format::CloudInit].map(grant_script) {
             assert_eq!(script.split([' ', '\n', '\'']).find(|word| is_marker(word)), None);
             assert!(!script.contains("$(reboot)"));
             assert!(script.contains("servers='salt:4507 [::1]:1'"));
@@ -108,7 +94,7 @@ mod tests {
 
     #[test]
     fn user_data_leaves_the_usual_keys_free_and_fits_in_the_16_kib_that_ec2_allows() {
-        let user_data = grant_script(CLOUD_INIT);
+        let user_data = grant_script(Format::CloudInit);
         let keys = user_data.lines().filter(|line| line.starts_with(|c| c != ' ' && c != '#'));
         assert_eq!(
             keys.filter_map(|line| line.split(':').next()).collect::<Vec<_>>(),

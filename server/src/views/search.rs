@@ -1,0 +1,154 @@
+//! One page of the keys that match a search. Only that page's rows are made, however large the fleet.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::ops::Range;
+
+use saltward_base::Result;
+use saltward_proto::{MinionId, PoolName};
+use saltward_salt::FingerprintPrefix;
+
+use super::charts::Age;
+use super::rows;
+use crate::api::{KeyRow, State};
+use crate::registry::Context;
+use crate::roster::Member;
+
+#[derive(Clone, Debug, Default)]
+pub struct Search {
+    /// Part of an id, or the start of an address or of a fingerprint.
+    pub text: String,
+    pub state: Option<State>,
+    pub pool: Option<PoolName>,
+    /// Only accepted keys of that age.
+    pub seen: Option<Age>,
+}
+
+pub struct Found {
+    pub rows: Vec<KeyRow>,
+    pub total: usize,
+    /// Every pool that has a member, whatever the search.
+    pub pools: BTreeSet<PoolName>,
+}
+
+enum Hit {
+    Holder,
+    Retired,
+    Row(Box<KeyRow>),
+}
+
+/// Returns the rows at the places in `page`, by id.
+pub fn find(cx: &Context, search: &Search, page: Range<usize>) -> Result<Found> {
+    let (needle, mut hits, mut pools) = (Needle::new(&search.text), Vec::new(), BTreeSet::new());
+    let admits = |state, pool: Option<&PoolName>| {
+        search.state.is_none_or(|it| it == state) && search.pool.as_ref().is_none_or(|it| Some(it) == pool)
+    };
+    cx.roster.each(&cx.access.reach, |id, member| {
+        if !pools.contains(&member.pool) {
+            pools.insert(member.pool.clone());
+        }
+        let is_hit = admits(rows::state_of(cx, member), Some(&member.pool))
+            && search.seen.is_none_or(|age| age == Age::of_member(cx, member))
+            && needle.is_in_member(id, member);
+        hits.extend(is_hit.then(|| (id.clone(), Hit::Holder)));
+    });
+    if search.seen.is_none() {
+        let mut add = |row: KeyRow, is_hit: bool| {
+            let is_hit = admits(row.state, row.pool.as_ref()) && (is_hit || needle.is_in_row(&row));
+            hits.extend(is_hit.then(|| (row.id.clone(), Hit::Row(row.into()))));
+        };
+        for file in cx.seen_unaccepted()?.iter().filter(|file| cx.may_see(&file.minion)) {
+            let key = needle.fingerprint.as_ref().zip(file.key.as_ref());
+            add(
+                rows::file(cx, file),
+                key.is_some_and(|(it, key)| {
+                    it.matches_start(key.file_fingerprint(cx.salt.hash_type).start())
+                }),
+            );
+        }
+        rows::holds_and_bans(cx)?.into_iter().for_each(|row| add(row, false));
+        // As in `list`, the retired are shown only to someone who looks for them.
+        if let Ok(address) = needle.text.parse() {
+            let departed = cx.departed_from(address)?.into_iter().filter(|old| cx.may_see(&old.minion));
+            departed.for_each(|old| add(rows::past(cx, &old, State::Retired), true));
+        }
+        if search.state == Some(State::Retired) || (search.state.is_none() && !needle.text.is_empty()) {
+            let ids = cx
+                .departed_ids(search.pool.as_ref())?
+                .into_iter()
+                .filter(|id| cx.may_see(id) && needle.is_in_id(id));
+            hits.extend(ids.map(|id| (id, Hit::Retired)));
+        }
+    }
+    hits.sort_by(|a, b| a.0.cmp(&b.0));
+    let (total, mut rows) = (hits.len(), Vec::new());
+    for (id, hit) in hits.into_iter().take(page.end).skip(page.start) {
+        rows.extend(match hit {
+            Hit::Holder => cx.roster.get(&id).map(|member| rows::one_holder(cx, &id, &member)).transpose()?,
+            Hit::Retired => cx.latest_incarnation(&id)?.map(|old| rows::past(cx, &old, State::Retired)),
+            Hit::Row(row) => Some(*row),
+        });
+    }
+    Ok(Found { rows, total, pools })
+}
+
+struct Needle {
+    /// In lower case.
+    text: String,
+    fingerprint: Option<FingerprintPrefix>,
+    address: Option<IpAddr>,
+    may_start_an_address: bool,
+}
+
+impl Needle {
+    fn new(text: &str) -> Self {
+        let text = text.trim().to_ascii_lowercase();
+        let is_of =
+            |more: fn(char) -> bool, mark| text.contains(mark) && text.chars().all(|c| c == mark || more(c));
+        Self {
+            // A few hex digits alone are more likely part of an id.
+            fingerprint: text
+                .parse()
+                .ok()
+                .filter(|it: &FingerprintPrefix| text.contains(':') || it.digits() >= 8),
+            address: text.parse().ok(),
+            may_start_an_address: is_of(|c| c.is_ascii_digit(), '.') || is_of(|c| c.is_ascii_hexdigit(), ':'),
+            text,
+        }
+    }
+
+    fn is_in_id(&self, id: &MinionId) -> bool {
+        let (id, text) = (id.as_str().as_bytes(), self.text.as_bytes());
+        text.is_empty() || id.windows(text.len()).any(|part| part.eq_ignore_ascii_case(text))
+    }
+
+    fn is_in_address(&self, address: &IpAddr) -> bool {
+        match self.address {
+            Some(whole) => whole == *address,
+            None => {
+                address.is_ipv6() == self.text.contains(':') && address.to_string().starts_with(&self.text)
+            }
+        }
+    }
+
+    fn is_in_member(&self, id: &MinionId, member: &Member) -> bool {
+        let addresses =
+            || member.machine.grains.iter().flat_map(|it| &it.addresses).chain(&member.record.life.address);
+        let is_key = |it: &FingerprintPrefix| {
+            it.matches_start(member.fingerprint.start()) || it.matches_start(member.file_fingerprint)
+        };
+        self.is_in_id(id)
+            || self.fingerprint.as_ref().is_some_and(is_key)
+            || (self.may_start_an_address && addresses().any(|it| self.is_in_address(it)))
+    }
+
+    fn is_in_row(&self, row: &KeyRow) -> bool {
+        self.is_in_id(&row.id)
+            || self
+                .fingerprint
+                .as_ref()
+                .zip(row.fingerprint.as_ref())
+                .is_some_and(|(it, key)| it.matches_start(key.start()))
+            || (self.may_start_an_address && row.machine.addresses.iter().any(|it| self.is_in_address(it)))
+    }
+}
