@@ -27,7 +27,7 @@ demo-web:
 # `make test ONLY=retirement` runs the tests whose names contain that.
 test: build
 	tests/bin/install-salt 3006 3007 3008
-	tests/bin/install-consul
+	tests/bin/install-conda consul opentofu
 	cargo test --locked --workspace --no-fail-fast -- --test-threads $(JOBS) $(ONLY)
 
 test-install:
@@ -40,6 +40,9 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
 	tests/bin/lint-python
+	tests/bin/install-conda biome opentofu
+	$(TARGET)/biome/bin/biome ci --error-on-warnings --indent-style=space --line-width=110 server/assets/*.css server/assets/*.js
+	$(TARGET)/opentofu/bin/tofu fmt -check -diff packaging/terraform
 	promtool check rules packaging/prometheus/alerts.yml
 
 # `make packages ARCH=aarch64` builds for that architecture too.
@@ -57,7 +60,7 @@ lint-provisioners:
 # Measures the programs as they are packaged. `make bench ONLY='prune idle'` runs some of the benchmarks.
 bench:
 	tests/bin/install-salt 3006 3008
-	tests/bin/install-consul
+	tests/bin/install-conda consul
 	packaging/compile $(shell uname -m) --package saltward-bench
 	$(TARGET)/$(shell uname -m)-unknown-linux-gnu/release/saltward-bench $(ONLY)
 

@@ -105,7 +105,15 @@ def present() -> None:
     place("minions_pre", "localhost", 12)
     place("minions_denied", "win-04", 0.01)
     place("minions_rejected", "test-vm", 60)
-    for minion in ["api-01", "api-02", "api-03", "api-04", "cache-01", "cache-02", "web-03"]:
+    for minion in [
+        "api-01",
+        "api-02",
+        "api-03",
+        "api-04",
+        "cache-01",
+        "cache-02",
+        "web-03",
+    ]:
         cache_grains(minion, 0)
 
 

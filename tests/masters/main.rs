@@ -10,4 +10,5 @@ mod machines;
 mod pair;
 mod sign_in;
 mod spread;
+mod team;
 mod tls;

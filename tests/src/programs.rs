@@ -29,6 +29,11 @@ pub fn program(name: &str) -> PathBuf {
     path
 }
 
+/// One of the programs that `tests/bin/install-conda` installs.
+pub fn tool(package: &str, name: &str) -> PathBuf {
+    target_dir().join(package).join("bin").join(name)
+}
+
 /// A series of Salt that `tests/bin/install-salt` installs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Salt {

@@ -197,6 +197,26 @@ impl Server {
         self.token(&format!("--id={}", shlex::try_quote(id).unwrap()))
     }
 
+    /// Runs `token create --operator`, with a role and any further arguments.
+    #[track_caller]
+    pub fn operator(&self, name: &str, role: &str) -> String {
+        self.token(&format!("--operator {name} --role {role}"))
+    }
+
+    /// Saves a credential, and returns the flag that names its file.
+    pub fn flag_for(&self, credential: &str) -> String {
+        let file = self.sandbox.new_dir("credential").join("credential");
+        files::write(&file, credential);
+        format!("--credential-file {}", file.display())
+    }
+
+    /// Runs `saltward` as on another host, which has nothing but `credential`.
+    #[track_caller]
+    pub fn run_with(&self, credential: &str, line: &str) -> Output {
+        run(self.sandbox.command(&self.program).args(words(&format!("{} {line}", self.flag_for(credential)))))
+            .noted()
+    }
+
     /// The ids that `list` shows with these arguments, sorted.
     #[track_caller]
     pub fn ids(&self, arguments: &str) -> Vec<String> {

@@ -38,6 +38,7 @@ impl Bare {
 pub struct Wire {
     client: reqwest::Client,
     base: String,
+    bearer: Option<String>,
     runtime: tokio::runtime::Runtime,
 }
 
@@ -48,8 +49,14 @@ impl Wire {
         Self {
             client: reqwest::Client::builder().tls_backend_preconfigured(tls).no_proxy().build().unwrap(),
             base: format!("https://127.0.0.1:{}", server.port),
+            bearer: None,
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
         }
+    }
+
+    /// Sends `token` as an operator's credential.
+    pub fn bearing(self, token: &str) -> Self {
+        Self { bearer: Some(token.to_owned()), ..self }
     }
 
     /// The status and the body of the reply.
@@ -60,7 +67,9 @@ impl Wire {
     /// Fails if the connection does, as it may at a crowded server.
     pub fn try_post(&self, path: &str, body: &Value) -> reqwest::Result<(u16, Value)> {
         self.runtime.block_on(async {
-            let response = self.client.post(format!("{}{path}", self.base)).json(body).send().await?;
+            let request = self.client.post(format!("{}{path}", self.base)).json(body);
+            let response =
+                self.bearer.iter().fold(request, |request, token| request.bearer_auth(token)).send().await?;
             Ok((response.status().as_u16(), response.json().await?))
         })
     }

@@ -1,6 +1,4 @@
 //! How a request that changes keys is to be carried out, and why.
-//!
-//! An unknown field is refused, since a misspelt `dry_run` must not go ahead.
 
 use std::fmt;
 use std::str::FromStr;
@@ -13,7 +11,6 @@ use serde::{Deserialize, Serialize};
 const LONGEST_REASON: usize = 500;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 #[schemars(rename = "{T}")]
 pub struct Instruction<T> {
     #[serde(flatten)]

@@ -8,6 +8,7 @@ use super::requests::RotateKeys;
 
 /// It names the same machines in the same way as the request that it follows.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
 pub struct FollowRotation(pub RotateKeys);
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -20,7 +20,6 @@ pub struct Login {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct WhoAmI {}
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +36,6 @@ pub struct Identity {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct GetSignInLink {}
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -48,5 +46,4 @@ pub struct SignInLink {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct GetOpenApi {}

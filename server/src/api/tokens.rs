@@ -15,7 +15,7 @@ use crate::model::{Operator, OperatorName, Role, TokenState};
 
 /// A grant for an `id`, a pool token or `provisioner` credential for ids that `match`, or a `public` token.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct CreateToken {
     pub id: Option<MinionId>,
     #[serde(rename = "match")]
@@ -99,18 +99,15 @@ pub struct NewToken {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct ListTokens {}
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct RevokeToken {
     pub token_id: String,
     pub reason: Option<Reason>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct ExtendToken {
     pub token_id: String,
     pub ttl: Limit,

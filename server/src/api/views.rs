@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Entry, Event, MasterState, Seq};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct List {
     #[serde(rename = "match")]
     pub glob: Option<IdGlob>,
@@ -34,7 +34,6 @@ pub struct List {
 
 /// Has Salt's cache read afresh. The reply is why it holds no history, if that is so.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct ReadHistory {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -105,7 +104,6 @@ pub struct KeyRow {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct Show {
     pub id: MinionId,
 }
@@ -164,7 +162,6 @@ impl Problem {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct ListPools {}
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -179,7 +176,6 @@ pub struct PoolRow {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct ListSshMembers {
     pub pool: Option<PoolName>,
 }
@@ -193,11 +189,10 @@ pub struct SshMember {
 
 /// Asks for the Consul tokens of machines that are alive or may come back, which no sweep may touch.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct ListClaimedTokens {}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct ReadLog {
     pub id: Option<MinionId>,
     pub since: Option<Span>,
@@ -214,11 +209,9 @@ pub struct ReadLog {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct GetProgress {}
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct GetStatus {}
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -238,7 +231,6 @@ pub struct Status {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct ListMasters {}
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -257,7 +249,6 @@ pub struct MasterRow {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct GetIdentity {}
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

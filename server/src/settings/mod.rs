@@ -1,7 +1,8 @@
 //! `server.toml`. `docs/settings.md` explains each setting.
 
 pub mod database;
-pub mod web;
+mod origin;
+mod web;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -45,7 +46,7 @@ pub struct Settings {
     pub web_listen: Option<SocketAddr>,
     pub web_cert_file: Option<PathBuf>,
     pub web_key_file: Option<PathBuf>,
-    pub web_url: Option<web::Origin>,
+    pub web_url: Option<origin::Origin>,
     #[serde(deserialize_with = "at_least_a_second")]
     pub web_session: Span,
     pub pools: BTreeMap<PoolName, PoolSettings>,

@@ -7,8 +7,19 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::routing::get;
 use saltward_proto::KeyId;
 
+/// In this order, since a later rule overrides an earlier one.
+const STYLE: &str = concat!(
+    include_str!("../../assets/base.css"),
+    include_str!("../../assets/frame.css"),
+    include_str!("../../assets/controls.css"),
+    include_str!("../../assets/cards.css"),
+    include_str!("../../assets/charts.css"),
+    include_str!("../../assets/tables.css"),
+    include_str!("../../assets/phone.css"),
+);
+
 const FILES: [(&str, &str, &str); 3] = [
-    ("/assets/page.css", "text/css; charset=utf-8", include_str!("../../assets/page.css")),
+    ("/assets/page.css", "text/css; charset=utf-8", STYLE),
     ("/assets/page.js", "text/javascript; charset=utf-8", include_str!("../../assets/page.js")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("../../assets/icon.svg")),
 ];

@@ -12,7 +12,7 @@ use crate::daemon::net::http::status_of;
 use crate::model::Role;
 
 /// How many lines of a report are shown after the fact, and before it.
-const MOST_REPORTED: usize = 10;
+const MOST_REPORTED: usize = 3;
 const MOST_REVIEWED: usize = 500;
 
 pub struct Frame {

@@ -104,7 +104,7 @@ impl Fleet {
     }
 }
 
-async fn enrol_all(minions: Vec<Minion>, token: &Token, at_once: usize) -> Vec<Minion> {
+pub async fn enrol_all(minions: Vec<Minion>, token: &Token, at_once: usize) -> Vec<Minion> {
     let enrol = |mut minion: Minion| {
         let token = token.clone();
         tokio::spawn(async move {

@@ -11,6 +11,7 @@ mod keys;
 mod master;
 mod measure;
 mod minion;
+mod page;
 mod probe;
 mod ssh;
 
@@ -19,7 +20,7 @@ use nix::sys::resource::{Resource, setrlimit};
 /// For the server, and for the load generator too.
 const DESCRIPTORS: u64 = 20_000;
 
-const BENCHMARKS: [(&str, fn()); 16] = [
+const BENCHMARKS: [(&str, fn()); 17] = [
     ("replace", commands::replace_and_list),
     ("prune", commands::prune),
     ("facts", facts::on_both_layouts),
@@ -29,6 +30,7 @@ const BENCHMARKS: [(&str, fn()); 16] = [
     ("flood", fleet::flood),
     ("fleet", fleet::at_two_sizes),
     ("bulk", bulk::at_a_hundred_thousand),
+    ("page", page::at_a_hundred_thousand),
     ("nagging", bulk::nagging),
     ("churn", churn::cycles),
     ("ping-3006", master::on_3006),

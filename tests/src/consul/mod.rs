@@ -14,7 +14,6 @@ pub use kubernetes::{Etcd, Kubernetes};
 pub use realm::{Realm, Token};
 pub use server::Consul;
 
-use crate::programs::target_dir;
 use crate::{Sandbox, skip};
 
 pub struct Lab {
@@ -29,7 +28,7 @@ impl Lab {
     pub fn shared() -> Option<&'static Self> {
         static LAB: OnceLock<Lab> = OnceLock::new();
         if !installed("kube-apiserver").exists() {
-            skip("Consul and Kubernetes are missing; tests/bin/install-consul installs them with micromamba");
+            skip("Consul and Kubernetes are missing; tests/bin/install-conda installs them with micromamba");
             return None;
         }
         Some(LAB.get_or_init(Self::start))
@@ -50,7 +49,7 @@ impl Lab {
 }
 
 pub fn installed(program: &str) -> PathBuf {
-    target_dir().join("consul/bin").join(program)
+    crate::tool("consul", program)
 }
 
 /// The first example in `language` in the manual, so that the rights it grants are the ones tested.

@@ -17,6 +17,7 @@ use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{ErrorReply, Request};
 use saltward_proto::{KeyId, MOST_BODY_BYTES};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::views::access::BAD_CREDENTIAL;
 
@@ -112,7 +113,7 @@ pub fn in_pieces<T: Serialize + Send + 'static>(items: Vec<T>) -> Response {
         .into_response()
 }
 
-pub async fn read<R: Request>(body: Body) -> Result<R> {
+pub async fn read<R: DeserializeOwned>(body: Body) -> Result<R> {
     serde_json::from_slice(&read_bytes(body).await?).map_err(unreadable)
 }
 
@@ -138,7 +139,7 @@ async fn collect(body: Body) -> Result<Vec<u8>> {
     if length <= MOST_BODY_BYTES { Ok(bytes) } else { Err(too_large()) }
 }
 
-fn unreadable(error: impl Display) -> Failure {
+pub fn unreadable(error: impl Display) -> Failure {
     Kind::Usage.because("bad-request", format_args!("the request cannot be read: {error}"))
 }
 

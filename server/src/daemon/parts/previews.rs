@@ -13,7 +13,9 @@ use crate::commands::orders::Preview;
 const MOST_KEPT: usize = 8;
 
 #[derive(Default)]
-pub struct Previews(Mutex<HashMap<Arc<str>, VecDeque<(String, Preview)>>>);
+pub struct Previews(Mutex<HashMap<Arc<str>, Named>>);
+
+type Named = VecDeque<(String, Preview)>;
 
 impl Previews {
     /// Returns its name.

@@ -9,12 +9,13 @@ use axum::http::{HeaderMap, Method};
 use axum::response::Response;
 use axum::routing::{any, post};
 use axum::{Extension, Router};
-use saltward_base::{Kind, Result};
+use saltward_base::{Kind, Result, text};
 use saltward_proto::messages::Request as _;
+use serde_json::{Map, Value};
 
 use crate::api::*;
 use crate::daemon::credentials;
-use crate::daemon::net::http::{Peer, no_such_route, read, refusal};
+use crate::daemon::net::http::{Peer, no_such_route, read, refusal, unreadable};
 use crate::daemon::net::limiter::Limiter;
 use crate::daemon::operations::{Answer, ask};
 use crate::daemon::parts::caller::Caller;
@@ -62,10 +63,25 @@ async fn respond<R: Answer>(server: &Arc<Server>, door: &Door, peer: Peer, reque
                 .because("wrong-method", "every route takes only POST")
                 .next("Post {} at least."));
         }
-        let (request, _unhurried) = (read::<R>(body).await?, peer.take_time());
+        let (request, _unhurried) = (strictly::<R>(read(body).await?)?, peer.take_time());
         ask(server, &caller, request).await
     };
     reply.await.map_or_else(refusal, R::write)
+}
+
+/// A misspelt `dry_run` must not go ahead. An unknown field that is off is let pass, so that a newer command works
+/// with this server until it asks for something new.
+fn strictly<R: Answer>(sent: Map<String, Value>) -> Result<R> {
+    let request = R::deserialize(&sent).map_err(unreadable)?;
+    let known = serde_json::to_value(&request).map_err(unreadable)?;
+    let is_off =
+        |value: &Value| value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty);
+    match sent.iter().find(|(name, value)| known.get(name).is_none() && !is_off(value)) {
+        Some((name, _)) => {
+            Err(unreadable(format_args!("this route has no field {}", text::excerpt(name, 64))))
+        }
+        None => Ok(request),
+    }
 }
 
 impl Door {

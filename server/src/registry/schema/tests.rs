@@ -10,31 +10,33 @@ use crate::settings::Database;
 /// A registry as an earlier version left it, with a key that it found and one that is pending.
 fn earlier(engine: impl Engine + 'static, schema: u64) -> Registry {
     let registry = Registry::unchecked(Box::new(engine), 1);
-    registry.stored_schema().and_then(|_| registry.migrate_between(0, schema)).unwrap();
+    registry.stored_schema().and_then(|_| registry.migrate_between(0, 1)).unwrap();
     let rows = format!(
         "INSERT INTO marks VALUES ('watch', 5000);
          INSERT INTO log VALUES (7, 1700000000, 'web1', 'noticed', NULL, 'saltward', 'accepted in Salt');
-         INSERT INTO incarnations VALUES ('i1', 'web1', '{}', 'text', 'default', NULL, 0, 0, 7, 1, NULL, NULL, NULL);
+         INSERT INTO incarnations VALUES ('i1', 'web1', '{}', 'text', 'default', 'g1', 0, 0, 7, 1, NULL, NULL, NULL);
+         INSERT INTO tokens VALUES ('g1', 'hash', 'grant', 'web1', NULL, 'default', NULL, 6, NULL, NULL, 1, 1, 0);
          INSERT INTO liveness VALUES ('i1', NULL, 0, 1, NULL, NULL, NULL, NULL, NULL, NULL, 0);
          INSERT INTO masters VALUES (9, 'salt2', 9, NULL, 0, 0, 0, '{{}}', 0, 0, 0, NULL);
          INSERT INTO seen VALUES (1, 'web2', 'pending', NULL, NULL)",
         key(1).id()
     );
-    registry.engine.batch(&rows).unwrap();
+    registry.engine.batch(&rows).and_then(|()| registry.migrate_between(1, schema)).unwrap();
     registry
 }
 
-/// The last statement of the last migration fails while this table is in its way.
+/// The last statement of the last migration fails while this table has its name.
 fn assert_migrates_whole_or_not_at_all(old: &Registry, schema: u64, open: impl Fn() -> Result<Registry>) {
-    old.engine.batch("CREATE TABLE key_rotations (other BIGINT)").unwrap();
-    assert!(open().err().unwrap().message.contains("key_rotations"));
+    old.engine.batch("CREATE TABLE log_by_event (other BIGINT)").unwrap();
+    assert!(open().err().unwrap().message.contains("log_by_event"));
     assert_eq!(old.stored_schema(), Ok(schema));
-    assert!(old.engine.batch("SELECT accepted_at FROM incarnations").is_err());
-    old.engine.batch("DROP TABLE key_rotations").unwrap();
+    assert!(old.engine.batch("SELECT granted_by FROM incarnations").is_err());
+    old.engine.batch("DROP TABLE log_by_event").unwrap();
 
     let new = open().unwrap();
     let machine = new.stored_holder(&id("web1")).unwrap().unwrap().machine;
     assert_eq!((machine.accepted_at.as_second(), machine.was_found), (1_700_000_000, true));
+    assert!(new.granted(&id("web1"), "g1").unwrap().is_some() && new.tokens().unwrap()[0].operator.is_none());
     assert_eq!(new.seen_unaccepted().unwrap()[0].seen_at, ListenTime(5000));
     assert!(new.masters()[0].server_schema < SCHEMA);
     assert_eq!(new.stored_schema(), Ok(SCHEMA));

@@ -7,7 +7,7 @@ use saltward_proto::MinionId;
 
 use super::approvals::Contest;
 use super::orders::{Back, Verb};
-use crate::api::{ReadLog, State};
+use crate::api::{KeyDetail, ReadLog, State};
 use crate::model::Rule;
 use crate::policy::access;
 use crate::registry::Context;
@@ -64,7 +64,16 @@ pub async fn show(visit: Visit) -> Result<Response> {
         let restore = is_gone.then(|| order(Verb::Restore, &key.fingerprint));
         (key, restore)
     };
-    let keys: Vec<_> = explanation.keys.iter().map(|key| with_restore(key.into(), key.row.state)).collect();
+    let newcomers =
+        Vec::from_iter(waiting.iter().flat_map(|it| &it.newcomers).map(|it| &it.key.row.fingerprint));
+    let is_waiting =
+        |key: &&KeyDetail| key.row.accepted_at.is_none() && newcomers.contains(&&key.row.fingerprint);
+    let keys: Vec<_> = explanation
+        .keys
+        .iter()
+        .filter(|key| !is_waiting(key))
+        .map(|key| with_restore(key.into(), key.row.state))
+        .collect();
     let holder = keys.first().map(|(key, _)| key).filter(|key| key.is_accepted);
     let has_agent = holder.is_some_and(|holder| holder.state != "unmanaged");
     let offered =
@@ -89,7 +98,10 @@ pub async fn show(visit: Visit) -> Result<Response> {
         ]),
         removals,
         move_to: holder.map(|_| order(Verb::Move, "")),
-        new_grant: link("/tokens", &[("for", id.as_str())]),
+        new_grant: link(
+            "/tokens",
+            &[("for", id.as_str()), ("pool", keys.first().map_or("", |(key, _)| &key.pool))],
+        ),
         log: log.iter().map(|entry| LogLine { id: None, ..entry.into() }).collect(),
         whole_log: link("/log", &[("id", id.as_str())]),
         keys,

@@ -10,7 +10,7 @@ use saltward_proto::{MinionId, TokenKind};
 use crate::api::{self, CreateToken, RevokeToken, TokenRow};
 use crate::model::{Seq, TokenState};
 use crate::views::tokens;
-use crate::web::fields::link;
+use crate::web::fields::{Fields, link};
 use crate::web::frame::{Frame, Report, Review, render};
 use crate::web::parts::{Pager, When, sentence};
 use crate::web::visit::Visit;
@@ -21,8 +21,8 @@ const ROWS: usize = 50;
 #[template(path = "tokens.html")]
 struct Tokens {
     frame: Frame,
-    /// The id with which the form starts.
-    id: String,
+    /// What the form starts with.
+    fields: Fields,
     tokens: Vec<Token>,
     pager: Pager,
 }
@@ -73,7 +73,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
     };
     render(Tokens {
         frame: visit.frame("/tokens"),
-        id: visit.fields.text("for").to_owned(),
+        fields: visit.fields,
         tokens: rows.into_iter().map(token).collect(),
         pager: Pager { summary: String::new(), previous: before.map(|_| "/tokens".into()), next: older },
     })
