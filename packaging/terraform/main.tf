@@ -18,7 +18,7 @@ resource "terraform_data" "grant" {
   provisioner "local-exec" {
     command = <<-END
       umask 077 && mkdir -p "$FOLDER" &&
-      saltward-agent grant --json --credential-file "$${SALTWARD_PROVISIONER_FILE:-$CREDENTIAL}" \
+      saltward-agent grant --json --credential-file "$${SALTWARD_CREDENTIAL_FILE:-$CREDENTIAL}" \
         --ttl "$TTL" --format "$FORMAT" $${SALT:+--install-salt "$SALT"} -- "$ID" >"$FOLDER/${self.id}.json"
     END
     environment = {
@@ -52,7 +52,7 @@ resource "terraform_data" "key" {
     when    = destroy
     command = <<-END
       [ -z "$GRANT" ] ||
-      saltward-agent retire --credential-file "$${SALTWARD_PROVISIONER_FILE:-$CREDENTIAL}" --grant "$GRANT" -- "$ID"
+      saltward-agent retire --credential-file "$${SALTWARD_CREDENTIAL_FILE:-$CREDENTIAL}" --grant "$GRANT" -- "$ID"
     END
     environment = {
       CREDENTIAL = self.input.credential_file

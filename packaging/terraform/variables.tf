@@ -4,7 +4,7 @@ variable "id" {
 }
 
 variable "credential_file" {
-  description = "The file with a provisioner credential for that id. SALTWARD_PROVISIONER_FILE overrides it."
+  description = "The file with a provisioner credential for that id. SALTWARD_CREDENTIAL_FILE overrides it."
   type        = string
 }
 

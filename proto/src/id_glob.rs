@@ -15,7 +15,12 @@ pub struct IdGlob(glob::Pattern);
 
 impl IdGlob {
     pub fn matches(&self, id: &MinionId) -> bool {
-        self.0.matches(id.as_str())
+        self.prefix().map_or_else(|| self.0.matches(id.as_str()), |prefix| id.as_str().starts_with(prefix))
+    }
+
+    /// For the usual kind of glob, such as `web*`, which is much quicker to match.
+    pub fn prefix(&self) -> Option<&str> {
+        self.0.as_str().strip_suffix('*').filter(|prefix| !prefix.bytes().any(|byte| b"*?[".contains(&byte)))
     }
 
     pub fn is_everything(&self) -> bool {

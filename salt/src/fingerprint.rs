@@ -65,15 +65,11 @@ impl Fingerprint {
 
     /// The same bytes as a number, for keeping and searching many.
     pub fn start(&self) -> u64 {
-        leading_number(self.short())
+        self.short()
+            .chars()
+            .filter_map(|c| c.to_digit(16))
+            .fold(0, |number, digit| number << 4 | u64::from(digit))
     }
-}
-
-fn leading_number(hex: &str) -> u64 {
-    hex.chars()
-        .filter_map(|c| c.to_digit(16))
-        .take(16)
-        .fold(0, |number, digit| number << 4 | u64::from(digit))
 }
 
 impl From<String> for Fingerprint {
@@ -125,7 +121,8 @@ impl FingerprintPrefix {
 
     /// Whether it agrees with a [`Fingerprint::start`], as far as both go.
     pub fn matches_start(&self, start: u64) -> bool {
-        start >> (64 - 4 * self.digits().min(16)) == leading_number(&self.0)
+        let digit = |place: usize| char::from_digit((start >> (60 - 4 * place)) as u32 & 15, 16);
+        self.0.chars().take(16).enumerate().all(|(place, own)| digit(place) == Some(own))
     }
 
     /// How many hex digits were given.

@@ -1,6 +1,6 @@
 //! Operator credentials from the command line, and whom the log names.
 
-use saltward_tests::{Folder, Site, files, fingerprint, public_key, run, strings};
+use saltward_tests::{Folder, Site, files, fingerprint, program, public_key, run, strings};
 use serde_json::Value;
 
 fn last_entry(site: &Site, id: &str) -> Value {
@@ -127,4 +127,18 @@ fn an_admins_tokens_are_no_wider_and_end_with_the_credential() {
             .says("revoked");
     }
     machine.enroll(&lasting, "--id web-2").outcome("accepted");
+}
+
+#[test]
+fn the_manuals_curl_approves_a_key() {
+    let (site, manual) = (Site::offline(""), include_str!("../../docs/api.md"));
+    site.master.place(Folder::Pending, "web1", &public_key(1));
+    files::write(&site.master.sandbox.path("credential"), &(site.server.operator("bot", "approver") + "\n"));
+    let (_, rest) = manual.split_once("<!-- tested -->\n```sh").unwrap();
+    let script =
+        rest.split_once("```").unwrap().0.replace("e8:26:f7:ef:02:aa:4c:19", &fingerprint(&public_key(1)));
+    let script = script.replace("salt.example.com:4507", &format!("127.0.0.1:{}", site.server.port));
+    let path = format!("{}:/usr/bin:/bin", program("saltward").parent().unwrap().display());
+    run(site.master.sandbox.command("sh").env("PATH", path).args(["-c", &script])).succeeds();
+    assert_eq!(site.master.accepted("web1"), Some(fingerprint(&public_key(1))));
 }

@@ -57,6 +57,13 @@ fn machines_are_found_by_id_address_or_either_fingerprint_and_come_in_pages() {
     assert_eq!(walk(&page, "/machines?q=web0").concat(), Vec::from_iter((0..100).map(name)));
     assert_eq!([sizes("/machines?q=web0"), sizes("/machines?q=web")], [vec![50, 50], vec![50, 50, 1]]);
     assert_eq!([sizes("/approvals?q=new20"), sizes("/approvals")], [vec![10], vec![10, 1]]);
+    // Keys that are not accepted fall among the others.
+    let all = [
+        vec!["Old".into()],
+        Vec::from_iter((200..211).map(|it| format!("new{it}"))),
+        Vec::from_iter((0..100).map(name)),
+    ];
+    assert_eq!(walk(&page, "/machines").concat(), all.concat());
     assert_eq!(sizes("/log?event=noticed"), [50, 50, 2]);
     let narrow = Page::signed_in(&site.server, &site.server.operator("bob", "viewer --match web0[05-8]?"));
     assert_eq!(Vec::from_iter(walk(&narrow, "/log?event=noticed").iter().map(Vec::len)), [50]);

@@ -14,7 +14,7 @@ fn a_link_signs_in_once_and_a_session_ends_with_its_credential() {
     let alice = site.server.json("token create --operator alice --role viewer");
     let [first, spare] = [0, 1].map(|_| link(&site, alice["token"].as_str().unwrap()));
     let page = Page::of(&site.server);
-    assert_eq!(page.send(page.request("HEAD", &first)).status, 401);
+    assert!(!page.send(page.request("HEAD", &first)).headers.contains_key("set-cookie"));
     let (reply, again) = (page.get(&first), page.get(&first));
     let cookie = reply.headers["set-cookie"].to_str().unwrap();
     assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite=Lax"), "{cookie}");

@@ -227,6 +227,9 @@ pub struct Status {
     pub consul_tokens_owed: usize,
     pub key_rotations_owed: usize,
     pub counts: BTreeMap<State, usize>,
+    /// For the page's chart of accepted keys by the time since they were last seen.
+    #[serde(skip)]
+    pub ages: Vec<usize>,
     pub problems: Vec<Problem>,
 }
 

@@ -54,7 +54,7 @@ pub fn command() -> clap::Command {
 async fn run(session: &Session, command: Command) -> Result<ExitCode> {
     let done = |result: Result<()>| result.map(|()| ExitCode::SUCCESS);
     if session.credential_file.is_some() && command.stays_on_master() {
-        let next = "Run it on the master, without --credential-file or SALTWARD_CREDENTIAL_FILE.";
+        let next = "Run it on the master, without --credential-file or SALTWARD_OPERATOR_FILE.";
         return Err(Failure::from(Denial::OnlyOnMaster).next(next));
     }
     macro_rules! give {

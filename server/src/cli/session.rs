@@ -25,7 +25,7 @@ pub struct Session {
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// Ask from any host, with the operator credential in this file, or - for stdin
-    #[arg(long, global = true, value_name = "FILE", env = "SALTWARD_CREDENTIAL_FILE")]
+    #[arg(long, global = true, value_name = "FILE", env = "SALTWARD_OPERATOR_FILE")]
     pub credential_file: Option<PathBuf>,
     /// Print the result as JSON
     #[arg(long, global = true)]

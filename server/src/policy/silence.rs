@@ -50,27 +50,37 @@ pub fn spared_from_prune(member: &Record, listening: Listening) -> Option<Spared
     }
 }
 
+/// What the brake needs to know of a member that has ever heartbeated.
+#[derive(Clone, Copy, Debug)]
+pub struct LastBeat {
+    at: ListenTime,
+    interval: Duration,
+    joined: ListenTime,
+}
+
+impl LastBeat {
+    pub fn of(member: &Record) -> Option<Self> {
+        let at = member.life.beat_at.filter(|_| member.managed)?;
+        Some(Self { at, interval: member.life.interval, joined: member.since })
+    }
+}
+
 /// How many of a pool's members fell silent together, if that is enough to suspect the network.
 ///
 /// It is worked out from their last heartbeats alone, so it survives a restart, and lifts as they
 /// return. `resumed_at` is when an operator last accepted the silence of those then missing.
-pub fn brake(members: &[Record], now: ListenTime, resumed_at: Option<ListenTime>) -> Option<usize> {
+pub fn brake(members: &[LastBeat], now: ListenTime, resumed_at: Option<ListenTime>) -> Option<usize> {
     // Half an interval late counts here, so that the brake is on before the first of them is due.
-    let missing_at = |life: &Liveness, time: ListenTime| {
-        life.beat_at.is_some_and(|beat| time - beat > life.interval * 3 / 2)
-    };
-    let counted =
-        || members.iter().filter(|member| !resumed_at.is_some_and(|at| missing_at(&member.life, at)));
-    let mut silent: Vec<(ListenTime, Duration)> = counted()
-        .filter(|member| missing_at(&member.life, now))
-        .filter_map(|member| Some((member.life.beat_at?, member.life.interval)))
-        .collect();
+    let missing_at = |beat: &LastBeat, time: ListenTime| time - beat.at > beat.interval * 3 / 2;
+    let counted = || members.iter().filter(|beat| !resumed_at.is_some_and(|at| missing_at(beat, at)));
+    let mut silent: Vec<(ListenTime, Duration)> =
+        counted().filter(|beat| missing_at(beat, now)).map(|beat| (beat.at, beat.interval)).collect();
     if silent.len() < FEWEST_SILENT {
         return None;
     }
     silent.sort_unstable();
     let (mut joined, mut last_beats): (Vec<ListenTime>, Vec<ListenTime>) =
-        counted().filter_map(|member| Some((member.since, member.life.beat_at?))).unzip();
+        counted().map(|beat| (beat.joined, beat.at)).unzip();
     joined.sort_unstable();
     last_beats.sort_unstable();
 
@@ -89,6 +99,10 @@ pub fn brake(members: &[Record], now: ListenTime, resumed_at: Option<ListenTime>
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn brake(members: &[Record], now: ListenTime, resumed_at: Option<ListenTime>) -> Option<usize> {
+        super::brake(&Vec::from_iter(members.iter().filter_map(LastBeat::of)), now, resumed_at)
+    }
 
     const NOW: u64 = 100_000;
 

@@ -54,3 +54,8 @@ pub fn upsert(table: &str, key: &str, columns: &str) -> String {
     let changes: Vec<_> = others.map(|column| format!("{column} = excluded.{column}")).collect();
     format!("{} ON CONFLICT ({key}) DO UPDATE SET {}", insert(table, columns), changes.join(", "))
 }
+
+/// A pattern for `LIKE` that admits every text with `part` in it, and a few more. It needs no escapes.
+pub fn containing(part: &str) -> String {
+    format!("%{}%", String::from_iter(part.chars().take(255)).replace(['%', '\\'], "_"))
+}

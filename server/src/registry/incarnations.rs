@@ -7,6 +7,7 @@ use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::KeyText;
 
+use super::engine::containing;
 use super::value::{FromValue, Record, ToValue};
 use super::{Registry, Transaction};
 use crate::model::{Incarnation, MachineRecord};
@@ -60,12 +61,11 @@ impl Registry {
         self.incarnations(&format!("ended_at >= ?1 AND {IS_LATEST} ORDER BY minion"), &[&since])
     }
 
-    /// Only the ids, of all time, and perhaps of one pool.
-    pub fn departed_ids(&self, pool: Option<&PoolName>) -> Result<Vec<MinionId>> {
-        let sql = format!(
-            "SELECT minion FROM incarnations WHERE ended_at >= 0 AND pool = COALESCE(?1, pool) AND {IS_LATEST}"
-        );
-        self.values(&sql, &[&pool.cloned()])
+    /// Only the ids, of all time, and perhaps of one pool. Each has `part` in it, or nearly.
+    pub fn departed_ids(&self, part: &str, pool: Option<&PoolName>) -> Result<Vec<MinionId>> {
+        let condition = "ended_at >= 0 AND lower(minion) LIKE ?1 AND pool = COALESCE(?2, pool)";
+        let sql = format!("SELECT minion FROM incarnations WHERE {condition} AND {IS_LATEST}");
+        self.values(&sql, &[&containing(part), &pool.cloned()])
     }
 
     /// The ended incarnations whose machine had `address`.

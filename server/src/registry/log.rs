@@ -3,7 +3,7 @@ use saltward_base::Result;
 use saltward_proto::{IdGlob, MinionId};
 use saltward_salt::KeyText;
 
-use super::engine::insert;
+use super::engine::{containing, insert};
 use super::value::{Record, ToValue};
 use super::{Registry, Transaction};
 use crate::api::ReadLog;
@@ -38,6 +38,7 @@ impl Registry {
     ) -> Result<Vec<Entry>> {
         let since = filter.since.map(|since| now.before(since.0).wall);
         let (actor, like) = (filter.actor.as_ref().map(|actor| format!(" {actor} ")), glob.map(IdGlob::like));
+        let near_actor = filter.actor.as_deref().map(containing);
         let (mut source, mut parameters) =
             ("log WHERE seq > ?2".to_owned(), vec![&most as &dyn ToValue, &filter.after]);
         for (condition, value) in [
@@ -47,7 +48,8 @@ impl Registry {
             // Not by the index of events, which would have all of them sorted for each page.
             ("event || '' = ?", filter.event.as_ref().map(|it| it as _)),
             ("time >= ?", since.as_ref().map(|it| it as _)),
-            // It has those whole words. LIKE would need escapes, and differs between the engines.
+            // It has those whole words. LIKE differs between the engines, and only rules most entries out quickly.
+            ("actor LIKE ?", near_actor.as_ref().map(|it| it as _)),
             ("replace(' ' || actor || ' ', ?, '') <> ' ' || actor || ' '", actor.as_ref().map(|it| it as _)),
         ] {
             let Some(value) = value else { continue };
@@ -66,9 +68,11 @@ impl Registry {
     /// When `event` has befallen ids in `reach` since a time, each with how often.
     pub fn times_of(&self, event: Event, since: Timestamp, reach: &Reach) -> Result<Vec<(Timestamp, u64)>> {
         let source = "FROM log WHERE event = ?1 AND time >= ?2";
-        let Some(glob) = reach.glob() else {
-            return self.values(&format!("SELECT time, count(*) {source} GROUP BY time"), &[&event, &since]);
-        };
+        let count = |condition| format!("SELECT time, count(*) {source} {condition} GROUP BY time");
+        let Some(glob) = reach.glob() else { return self.values(&count(""), &[&event, &since]) };
+        if let Some(prefix) = glob.prefix() {
+            return self.values(&count("AND substr(minion, 1, length(?3)) = ?3"), &[&event, &since, &prefix]);
+        }
         let sql = format!("SELECT time, minion {source} AND minion LIKE ?3");
         let all: Vec<(Timestamp, MinionId)> = self.values(&sql, &[&event, &since, &glob.like()])?;
         Ok(all.into_iter().filter(|(_, id)| reach.has(id)).map(|(time, _)| (time, 1)).collect())

@@ -27,8 +27,8 @@ pub struct Member {
     pub incarnation: String,
     pub key: KeyId,
     pub fingerprint: Fingerprint,
-    /// The start of what `salt-key -f` prints on Salt 3008, for searching.
-    pub file_fingerprint: u64,
+    /// For searching: the starts of that, and of what `salt-key -f` prints on Salt 3008.
+    pub fingerprint_starts: [u64; 2],
     pub pool: PoolName,
     pub unexplained: bool,
     pub record: Record,
@@ -97,12 +97,14 @@ pub struct Unsaved {
 pub struct Roster {
     /// Boxed, since the nodes of a map that is filled in order stay half empty.
     members: Mutex<BTreeMap<MinionId, Box<Member>>>,
+    /// One copy of each name, which a view of every member then finds in the processor's cache.
+    pools: Mutex<BTreeMap<PoolName, PoolName>>,
     hash_type: HashType,
 }
 
 impl Roster {
     pub fn new(hash_type: HashType) -> Self {
-        Self { members: Mutex::default(), hash_type }
+        Self { members: Mutex::default(), pools: Mutex::default(), hash_type }
     }
 
     /// Heartbeats wait while this is held.
@@ -152,12 +154,13 @@ impl Roster {
         let old = old.filter(|old| old.incarnation == *incarnation);
         let mut record = Record { managed: *managed, protected, since: *since, life: *life };
         old.iter().for_each(|old| record.life.merge(&old.record.life));
+        let fingerprint = key.fingerprint(self.hash_type);
         let member = Member {
             incarnation: incarnation.clone(),
             key: key.id(),
-            fingerprint: key.fingerprint(self.hash_type),
-            file_fingerprint: key.file_fingerprint(self.hash_type).start(),
-            pool: pool.clone(),
+            fingerprint_starts: [fingerprint.start(), key.file_fingerprint(self.hash_type).start()],
+            fingerprint,
+            pool: lock(&self.pools).entry(pool.clone()).or_insert_with(|| pool.clone()).clone(),
             unexplained: *unexplained,
             record,
             machine: machine.clone(),

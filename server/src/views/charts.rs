@@ -54,12 +54,6 @@ impl Age {
     }
 }
 
-pub fn accepted_keys_by_age(cx: &Context) -> [(Age, usize); 7] {
-    let mut counts = Age::ALL.map(|age| (age, 0));
-    cx.roster.each(&cx.access.reach, |_, member| counts[Age::of_member(cx, member) as usize].1 += 1);
-    counts
-}
-
 /// One day in UTC.
 #[derive(Clone, Copy, Debug)]
 pub struct Day {

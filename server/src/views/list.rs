@@ -12,10 +12,13 @@ use crate::api::{KeyRow, List, SshMember, State};
 use crate::model::{Incarnation, Reach};
 use crate::policy::history::Evidence;
 use crate::registry::Context;
+use crate::roster::Member;
 use crate::ssh;
 
 pub fn keys(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
-    let (shared, findings, history) = (shared_keys(cx), cx.findings(), cx.has_history(filter.history));
+    let mut shared = SharedKeys::default();
+    cx.roster.each(&Reach::default(), |_, member| shared.add(member));
+    let (shared, findings, history) = (shared.find(cx), cx.findings(), cx.has_history(filter.history));
     let (owing, mut rows) = (key_rotations::owing(cx)?, Vec::with_capacity(cx.roster.members().len()));
     let matches = |id: &MinionId| cx.may_see(id) && filter.glob.as_ref().is_none_or(|glob| glob.matches(id));
     let mut offer = |row: KeyRow, evidence| rows.extend(admits(cx, filter, &row, evidence).then_some(row));
@@ -66,11 +69,11 @@ fn admits(cx: &Context, filter: &List, row: &KeyRow, evidence: Option<Evidence>)
         && filter.address.is_none_or(|address| row.machine.addresses.contains(&address))
 }
 
-pub(super) fn counts(cx: &Context) -> Result<BTreeMap<State, usize>> {
+pub(super) fn counts(cx: &Context, accepted: &BTreeMap<State, usize>) -> Result<BTreeMap<State, usize>> {
     let listed = State::ALL.into_iter().filter(|&state| state != State::Retired);
     let mut counts: BTreeMap<_, _> = listed.map(|state| (state, 0)).collect();
+    counts.extend(accepted);
     let mut count = |state| *counts.entry(state).or_default() += 1;
-    cx.roster.each(&cx.access.reach, |_, member| count(rows::state_of(cx, member)));
     cx.seen_unaccepted()?
         .iter()
         .filter(|file| cx.may_see(&file.minion))
@@ -95,24 +98,31 @@ pub fn ssh_members(cx: &Context, only: Option<PoolName>) -> Result<Vec<SshMember
     Ok(members)
 }
 
-/// The keys that are accepted for several ids.
-pub(super) fn shared_keys(cx: &Context) -> BTreeMap<KeyId, BTreeSet<MinionId>> {
-    // Sorting the keys' first bytes is much quicker than a map of them all.
-    let start =
-        |key: &KeyId| key.as_bytes().first_chunk().copied().map(u64::from_le_bytes).unwrap_or_default();
-    let (all, mut starts) = (Reach::default(), Vec::new());
-    cx.roster.each(&all, |_, member| starts.push(start(&member.key)));
-    starts.sort_unstable();
-    let repeated: BTreeSet<_> =
-        starts.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]).collect();
-    let mut shared: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    if !repeated.is_empty() {
-        cx.roster.each(&all, |id, member| {
-            if repeated.contains(&start(&member.key)) {
-                shared.entry(member.key).or_default().insert(id.clone());
-            }
-        });
+/// Finds the keys that are accepted for several ids. Sorting their first bytes is much quicker than a map of them all.
+#[derive(Default)]
+pub struct SharedKeys(Vec<u64>);
+
+impl SharedKeys {
+    pub(super) fn add(&mut self, member: &Member) {
+        self.0.push(start_of(member.key));
     }
-    shared.retain(|_, ids| ids.len() > 1);
-    shared
+
+    pub(super) fn find(mut self, cx: &Context) -> BTreeMap<KeyId, BTreeSet<MinionId>> {
+        self.0.sort_unstable();
+        let repeated: BTreeSet<_> = self.0.windows(2).filter(|it| it[0] == it[1]).map(|it| it[0]).collect();
+        let mut shared: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+        if !repeated.is_empty() {
+            cx.roster.each(&Reach::default(), |id, member| {
+                if repeated.contains(&start_of(member.key)) {
+                    shared.entry(member.key).or_default().insert(id.clone());
+                }
+            });
+        }
+        shared.retain(|_, ids| ids.len() > 1);
+        shared
+    }
+}
+
+fn start_of(key: KeyId) -> u64 {
+    key.as_bytes().first_chunk().copied().map(u64::from_le_bytes).unwrap_or_default()
 }

@@ -3,6 +3,7 @@
 pub mod access;
 pub mod approvals;
 pub mod bootstrap;
+pub mod census;
 pub mod charts;
 pub mod evidence;
 pub mod key_rotations;

@@ -9,8 +9,9 @@ use saltward_proto::PoolName;
 use super::rows::state_of;
 use crate::api::{PoolRow, State};
 use crate::model::Reach;
-use crate::policy::silence::{self, Record};
+use crate::policy::silence::{self, LastBeat};
 use crate::registry::{Context, Mark};
+use crate::roster::Member;
 
 pub fn list(cx: &Context) -> Result<Vec<PoolRow>> {
     let (brakes, named) = (brakes(cx)?, cx.settings.pools.keys().cloned().chain([PoolName::default()]));
@@ -38,18 +39,32 @@ pub fn list(cx: &Context) -> Result<Vec<PoolRow>> {
 
 /// How many fell silent together, for each pool whose brake is on.
 pub fn brakes(cx: &Context) -> Result<BTreeMap<PoolName, usize>> {
-    let mut pools: BTreeMap<PoolName, Vec<Record>> = BTreeMap::new();
-    cx.roster.each(&Reach::default(), |_, member| {
-        if member.record.managed {
-            pools.entry(member.pool.clone()).or_default().push(member.record);
+    let mut brakes = Brakes::default();
+    cx.roster.each(&Reach::default(), |_, member| brakes.add(member));
+    brakes.find(cx)
+}
+
+/// The same in two steps, for a pass over the roster that has other work too.
+#[derive(Default)]
+pub struct Brakes(BTreeMap<PoolName, Vec<LastBeat>>);
+
+impl Brakes {
+    pub(super) fn add(&mut self, member: &Member) {
+        let Some(beat) = LastBeat::of(&member.record) else { return };
+        match self.0.get_mut(&member.pool) {
+            Some(beats) => beats.push(beat),
+            None => drop(self.0.insert(member.pool.clone(), vec![beat])),
         }
-    });
-    let mut brakes = BTreeMap::new();
-    for (pool, members) in pools.into_iter().filter(|(pool, _)| cx.settings.pool(pool).brake) {
-        let resumed_at = cx.mark(Mark::Resumed(None))?.max(cx.mark(Mark::Resumed(Some(&pool)))?);
-        brakes.extend(silence::brake(&members, cx.now.listened, resumed_at).map(|fallen| (pool, fallen)));
     }
-    Ok(brakes)
+
+    pub(super) fn find(self, cx: &Context) -> Result<BTreeMap<PoolName, usize>> {
+        let mut brakes = BTreeMap::new();
+        for (pool, members) in self.0.into_iter().filter(|(pool, _)| cx.settings.pool(pool).brake) {
+            let resumed_at = cx.mark(Mark::Resumed(None))?.max(cx.mark(Mark::Resumed(Some(&pool)))?);
+            brakes.extend(silence::brake(&members, cx.now.listened, resumed_at).map(|fallen| (pool, fallen)));
+        }
+        Ok(brakes)
+    }
 }
 
 /// A warning, since a pool that has no settings may be a typing mistake.

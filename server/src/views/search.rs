@@ -39,50 +39,26 @@ enum Hit {
 
 /// Returns the rows at the places in `page`, by id.
 pub fn find(cx: &Context, search: &Search, page: Range<usize>) -> Result<Found> {
-    let (needle, mut hits, mut pools) = (Needle::new(&search.text), Vec::new(), BTreeSet::new());
-    let admits = |state, pool: Option<&PoolName>| {
-        search.state.is_none_or(|it| it == state) && search.pool.as_ref().is_none_or(|it| Some(it) == pool)
-    };
+    let (needle, mut pools) = (Needle::new(&search.text), BTreeSet::new());
+    let mut hits = if search.seen.is_none() { other_hits(cx, search, &needle)? } else { Vec::new() };
+    // However the others fall among them, only these holders can be on the page.
+    let (near, mut total, mut holders) = (page.start.saturating_sub(hits.len())..page.end, hits.len(), 0);
     cx.roster.each(&cx.access.reach, |id, member| {
         if !pools.contains(&member.pool) {
             pools.insert(member.pool.clone());
         }
-        let is_hit = admits(rows::state_of(cx, member), Some(&member.pool))
+        if search.admits(rows::state_of(cx, member), Some(&member.pool))
             && search.seen.is_none_or(|age| age == Age::of_member(cx, member))
-            && needle.is_in_member(id, member);
-        hits.extend(is_hit.then(|| (id.clone(), Hit::Holder)));
+            && needle.is_in_member(id, member)
+        {
+            hits.extend(near.contains(&holders).then(|| (id.clone(), Hit::Holder)));
+            holders += 1;
+        }
     });
-    if search.seen.is_none() {
-        let mut add = |row: KeyRow, is_hit: bool| {
-            let is_hit = admits(row.state, row.pool.as_ref()) && (is_hit || needle.is_in_row(&row));
-            hits.extend(is_hit.then(|| (row.id.clone(), Hit::Row(row.into()))));
-        };
-        for file in cx.seen_unaccepted()?.iter().filter(|file| cx.may_see(&file.minion)) {
-            let key = needle.fingerprint.as_ref().zip(file.key.as_ref());
-            add(
-                rows::file(cx, file),
-                key.is_some_and(|(it, key)| {
-                    it.matches_start(key.file_fingerprint(cx.salt.hash_type).start())
-                }),
-            );
-        }
-        rows::holds_and_bans(cx)?.into_iter().for_each(|row| add(row, false));
-        // As in `list`, the retired are shown only to someone who looks for them.
-        if let Ok(address) = needle.text.parse() {
-            let departed = cx.departed_from(address)?.into_iter().filter(|old| cx.may_see(&old.minion));
-            departed.for_each(|old| add(rows::past(cx, &old, State::Retired), true));
-        }
-        if search.state == Some(State::Retired) || (search.state.is_none() && !needle.text.is_empty()) {
-            let ids = cx
-                .departed_ids(search.pool.as_ref())?
-                .into_iter()
-                .filter(|id| cx.may_see(id) && needle.is_in_id(id));
-            hits.extend(ids.map(|id| (id, Hit::Retired)));
-        }
-    }
-    hits.sort_by(|a, b| a.0.cmp(&b.0));
-    let (total, mut rows) = (hits.len(), Vec::new());
-    for (id, hit) in hits.into_iter().take(page.end).skip(page.start) {
+    total += holders;
+    hits.sort_by(|a, b| (&a.0, !matches!(a.1, Hit::Holder)).cmp(&(&b.0, !matches!(b.1, Hit::Holder))));
+    let mut rows = Vec::new();
+    for (id, hit) in hits.into_iter().skip(page.start - near.start.min(holders)).take(page.len()) {
         rows.extend(match hit {
             Hit::Holder => cx.roster.get(&id).map(|member| rows::one_holder(cx, &id, &member)).transpose()?,
             Hit::Retired => cx.latest_incarnation(&id)?.map(|old| rows::past(cx, &old, State::Retired)),
@@ -90,6 +66,43 @@ pub fn find(cx: &Context, search: &Search, page: Range<usize>) -> Result<Found> 
         });
     }
     Ok(Found { rows, total, pools })
+}
+
+impl Search {
+    fn admits(&self, state: State, pool: Option<&PoolName>) -> bool {
+        self.state.is_none_or(|it| it == state) && self.pool.as_ref().is_none_or(|it| Some(it) == pool)
+    }
+}
+
+/// The keys that are not accepted.
+fn other_hits(cx: &Context, search: &Search, needle: &Needle) -> Result<Vec<(MinionId, Hit)>> {
+    let mut hits = Vec::new();
+    let mut add = |row: KeyRow, is_hit: bool| {
+        let is_hit = search.admits(row.state, row.pool.as_ref()) && (is_hit || needle.is_in_row(&row));
+        hits.extend(is_hit.then(|| (row.id.clone(), Hit::Row(row.into()))));
+    };
+    for file in cx.seen_unaccepted()?.iter().filter(|file| cx.may_see(&file.minion)) {
+        let key = needle.fingerprint.as_ref().zip(file.key.as_ref());
+        add(
+            rows::file(cx, file),
+            key.is_some_and(|(it, key)| it.matches_start(key.file_fingerprint(cx.salt.hash_type).start())),
+        );
+    }
+    let bans_and_holds = rows::holds_and_bans(cx)?;
+    let banned: BTreeSet<_> =
+        bans_and_holds.iter().filter(|it| it.state == State::Banned).map(|it| it.id.clone()).collect();
+    bans_and_holds.into_iter().for_each(|row| add(row, false));
+    // As in `list`, the retired are shown only to someone who looks for them. A banned key has its row already.
+    let is_shown = |id: &MinionId| cx.may_see(id) && !banned.contains(id);
+    if let Some(address) = needle.address {
+        let departed = cx.departed_from(address)?.into_iter().filter(|old| is_shown(&old.minion));
+        departed.for_each(|old| add(rows::past(cx, &old, State::Retired), true));
+    }
+    if search.state.map_or(!needle.text.is_empty(), |state| state == State::Retired) {
+        let ids = cx.departed_ids(&needle.text, search.pool.as_ref())?.into_iter();
+        hits.extend(ids.filter(|id| is_shown(id) && needle.is_in_id(id)).map(|id| (id, Hit::Retired)));
+    }
+    Ok(hits)
 }
 
 struct Needle {
@@ -134,9 +147,8 @@ impl Needle {
     fn is_in_member(&self, id: &MinionId, member: &Member) -> bool {
         let addresses =
             || member.machine.grains.iter().flat_map(|it| &it.addresses).chain(&member.record.life.address);
-        let is_key = |it: &FingerprintPrefix| {
-            it.matches_start(member.fingerprint.start()) || it.matches_start(member.file_fingerprint)
-        };
+        let is_key =
+            |it: &FingerprintPrefix| member.fingerprint_starts.iter().any(|&start| it.matches_start(start));
         self.is_in_id(id)
             || self.fingerprint.as_ref().is_some_and(is_key)
             || (self.may_start_an_address && addresses().any(|it| self.is_in_address(it)))

@@ -1,12 +1,13 @@
 //! The state of the whole fleet, and the problems that are not of one id.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use saltward_base::span::roughly;
 use saltward_base::{Failure, Result, text};
 use saltward_proto::MinionId;
 
+use super::census::Census;
 use super::{key_rotations, list, masters, pools, problems};
 use crate::api::{Problem, Status};
 use crate::model::{StaleCache, TokenRecord, TokenState};
@@ -28,8 +29,10 @@ pub enum Depth {
 
 /// All of it that the registry and the roster know.
 pub fn overview(cx: &Context, depth: Depth) -> Result<Status> {
+    let census = Census::take(cx);
     Ok(Status {
-        counts: list::counts(cx)?,
+        counts: list::counts(cx, &census.states)?,
+        ages: census.ages.into(),
         paused: cx.halt()?.is_some(),
         aes_rotation_owed: cx.aes_rotations()?.is_owed() && cx.salt.rotate_aes_key,
         consul_tokens_owed: crate::consul::owed_tokens(cx)?
@@ -37,26 +40,14 @@ pub fn overview(cx: &Context, depth: Depth) -> Result<Status> {
             .filter(|it| cx.may_see(&it.minion))
             .count(),
         key_rotations_owed: key_rotations::owing(cx)?.len(),
-        problems: all_problems(cx, depth)?,
+        problems: all_problems(cx, census, depth)?,
         ..Status::default()
     })
 }
 
-fn all_problems(cx: &Context, depth: Depth) -> Result<Vec<Problem>> {
-    let (findings, now) = (cx.findings(), cx.now.listened);
-    let mut troubled: BTreeSet<_> =
-        findings.overwritten.keys().chain(findings.faults.keys()).cloned().collect();
-    let (mut agent_silent, mut minion_down) = (BTreeSet::new(), BTreeSet::new());
-    cx.roster.each(&cx.access.reach, |id, member| {
-        let life = &member.record.life;
-        let is_troubled = member.unexplained
-            || member.recent.fault.is_some()
-            || member.recent.restart_fault.is_some()
-            || life.is_clone(now);
-        troubled.extend(is_troubled.then(|| id.clone()));
-        agent_silent.extend(life.outlives_its_agent(now).then(|| id.clone()));
-        minion_down.extend(life.is_minion_down(now).then(|| id.clone()));
-    });
+fn all_problems(cx: &Context, census: Census, depth: Depth) -> Result<Vec<Problem>> {
+    let Census { mut troubled, agent_silent, minion_down, shared_keys, brakes, .. } = census;
+    troubled.extend(cx.findings().overwritten.keys().chain(cx.findings().faults.keys()).cloned());
     if depth == Depth::Full {
         troubled.extend(cx.waiting_ids()?);
     }
@@ -64,7 +55,7 @@ fn all_problems(cx: &Context, depth: Depth) -> Result<Vec<Problem>> {
 
     let mut found = masters::problems(cx)?;
     found.extend(cx.check_key_dir().err().map(|cause| Problem::from_failure("store-unusable", [], &cause)));
-    found.extend(halts(cx)?);
+    found.extend(halts(cx, brakes)?);
     found.extend(
         cx.reusable_tokens()?
             .iter()
@@ -72,7 +63,7 @@ fn all_problems(cx: &Context, depth: Depth) -> Result<Vec<Problem>> {
             .filter_map(|token| expiring(cx, token)),
     );
     found.extend(stale_caches(cx)?);
-    found.extend(list::shared_keys(cx).into_values().filter_map(|ids| problems::shared_key(cx, ids)));
+    found.extend(shared_keys.find(cx).into_values().filter_map(|ids| problems::shared_key(cx, ids)));
     found.extend((!agent_silent.is_empty()).then(|| problems::silent_agents(agent_silent)));
     found.extend((!minion_down.is_empty()).then(|| problems::minions_down(minion_down)));
     found.extend(key_rotations::problems(cx, cx.key_rotations()?));
@@ -85,7 +76,7 @@ fn all_problems(cx: &Context, depth: Depth) -> Result<Vec<Problem>> {
         .map(|()| found)
 }
 
-fn halts(cx: &Context) -> Result<Vec<Problem>> {
+fn halts(cx: &Context, brakes: pools::Brakes) -> Result<Vec<Problem>> {
     let mut found = Vec::new();
     let vanished: Vec<_> = cx.findings().vanished.iter().filter(|id| cx.may_see(id)).cloned().collect();
     let keys = text::count(vanished.len(), "accepted key");
@@ -108,7 +99,7 @@ fn halts(cx: &Context) -> Result<Vec<Problem>> {
         let message = format!("an operator paused saltward {} ago", roughly(cx.now.listened - since));
         found.push(Problem::new("paused", [], message, "saltward resume"));
     }
-    for (pool, silent) in pools::brakes(cx)? {
+    for (pool, silent) in brakes.find(cx)? {
         let silent = match cx.access.reach.glob() {
             None => silent.to_string(),
             Some(_) if pools::has_visible_member(cx, &pool) => "most".into(),

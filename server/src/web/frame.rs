@@ -15,6 +15,8 @@ use crate::model::Role;
 const MOST_REPORTED: usize = 3;
 const MOST_REVIEWED: usize = 500;
 
+pub const SIGN_IN: &str = "/sign-in";
+
 pub struct Frame {
     pub who: Identity,
     /// The path of the tab that this screen belongs to.
@@ -138,7 +140,8 @@ struct SignInPage {
 
 /// It leads on to the screen that was `wanted`.
 pub fn sign_in_form(wanted: String, fault: Option<Failure>) -> Response {
-    let status = fault.as_ref().map_or(StatusCode::UNAUTHORIZED, status_of);
+    let usual = if wanted == SIGN_IN { StatusCode::OK } else { StatusCode::UNAUTHORIZED };
+    let status = fault.as_ref().map_or(usual, status_of);
     let fault = fault.map(|fault| sentence(&fault.message)).unwrap_or_default();
     (status, render(SignInPage { wanted, fault }).unwrap_or_default()).into_response()
 }

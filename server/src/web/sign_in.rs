@@ -12,7 +12,7 @@ use axum::{Extension, Router};
 use saltward_base::{Kind, Result};
 
 use super::fields::Fields;
-use super::frame::sign_in_form;
+use super::frame::{SIGN_IN, sign_in_form};
 use super::visit::{Site, Visit};
 use crate::daemon::credentials;
 use crate::daemon::net::http::Peer;
@@ -25,7 +25,7 @@ const MOST_FAILURES: NonZeroU32 = NonZeroU32::new(10).unwrap();
 pub fn routes(site: &Arc<Site>) -> Router {
     let site = site.clone();
     let route = async move |Extension(peer), request| sign_in(&site, &peer, request).await;
-    Router::new().route("/sign-in", get(route.clone()).post(route))
+    Router::new().route(SIGN_IN, get(route.clone()).post(route))
 }
 
 async fn sign_in(site: &Site, peer: &Peer, request: Request) -> Response {
@@ -37,7 +37,7 @@ async fn sign_in(site: &Site, peer: &Peer, request: Request) -> Response {
         {
             fields
         }
-        other => return sign_in_form(String::new(), other.err()),
+        other => return sign_in_form(SIGN_IN.into(), other.err()),
     };
     let wanted = fields.text("wanted").to_owned();
     let caller = match identify(site, peer, &method, &fields).await {
@@ -75,12 +75,14 @@ async fn identify(site: &Site, peer: &Peer, method: &Method, fields: &Fields) ->
 /// A browser reads `//host` and `/\host` as other sites.
 fn is_own_path(path: &str) -> bool {
     let start = path.strip_prefix('/').and_then(|rest| rest.chars().next());
-    start.is_some_and(|c| c.is_ascii_lowercase()) && path.bytes().all(|byte| byte.is_ascii_graphic())
+    start.is_some_and(|c| c.is_ascii_lowercase())
+        && path != SIGN_IN
+        && path.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
 pub async fn sign_out(Visit { site, cookie, .. }: Visit) -> Result<Response> {
     site.sessions.take(&cookie, site.server.writer.now());
     let mut removal = site.cookie("");
     removal.make_removal();
-    Ok(([(SET_COOKIE, removal.to_string())], Redirect::to("/sign-in")).into_response())
+    Ok(([(SET_COOKIE, removal.to_string())], Redirect::to(SIGN_IN)).into_response())
 }

@@ -93,9 +93,12 @@ impl Site {
             access::check(&visit.caller.access, Need::Role(role))?;
             let is_post = request.method() == Method::POST;
             visit.fields = self.read_fields(request).await?;
-            if is_post
-                && Secret::from(visit.fields.text("form-token").to_owned()).hash()
-                    != visit.session.form_token.hash()
+            if !is_post {
+                return handler(visit.clone()).await;
+            }
+            // Comparing hashes takes a time that says nothing of the token.
+            if Secret::from(visit.fields.text("form-token").to_owned()).hash()
+                != visit.session.form_token.hash()
             {
                 return Err(cross_site());
             }

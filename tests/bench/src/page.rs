@@ -42,6 +42,8 @@ pub fn at_a_hundred_thousand() {
         "/log?actor=nobody",
     ];
     let [whole, narrow] = ["admin", "admin --match web*"].map(|role| site.server.operator("alice", role));
+    // Until the server has taken in the file watcher's news of all that.
+    finish(&mut site.server.command("list --ids"));
     let pages = [&whole, &narrow].map(|credential| Page::signed_in(&site.server, credential));
     for url in screens {
         let [(usual, worst), with_glob] = pages.each_ref().map(|page| {

@@ -68,9 +68,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
         let _turn = visit.site.turn.acquire().await;
         operations::status(&visit.site.server, visit.caller.access.clone(), Depth::Brief).await?
     };
-    let read =
-        |cx: &Context| Ok((approvals::waiting(cx)?, charts::accepted_keys_by_age(cx), charts::days(cx)?));
-    let (waiting, ages, days) = visit.view(read).await?;
+    let (waiting, days) = visit.view(|cx: &Context| Ok((approvals::waiting(cx)?, charts::days(cx)?))).await?;
     let tile = |(state, &count): (&State, &usize)| {
         let (kind, is_shown) = (name_of(state), count > 0 || *state <= State::Unmanaged);
         let href = link("/machines", &[("state", &kind)]);
@@ -82,7 +80,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
         waiting: waiting.len(),
         first_waiting: waiting.iter().take(MOST_WAITING).map(|(id, _)| id.into()).collect(),
         problems: status.problems.iter().take(MOST_PROBLEMS).map(Trouble::from).collect(),
-        ages: age_bars(&ages),
+        ages: age_bars(&Vec::from_iter(Age::ALL.into_iter().zip(status.ages.iter().copied()))),
         days: DayChart::of(&days),
         status,
     })

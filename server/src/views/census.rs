@@ -1,0 +1,55 @@
+//! All that `status` needs of the roster, in one pass. With a large fleet, each pass takes longer than all else.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use saltward_proto::MinionId;
+
+use super::charts::Age;
+use super::list::SharedKeys;
+use super::pools::Brakes;
+use super::rows;
+use crate::api::State;
+use crate::model::Reach;
+use crate::registry::Context;
+
+/// Of the ids that the operator may know of.
+#[derive(Default)]
+pub struct Census {
+    pub states: BTreeMap<State, usize>,
+    /// In the order of [`Age::ALL`].
+    pub ages: [usize; Age::ALL.len()],
+    pub troubled: BTreeSet<MinionId>,
+    pub agent_silent: BTreeSet<MinionId>,
+    pub minion_down: BTreeSet<MinionId>,
+    /// These two are of the whole fleet, since any id can bear on theirs.
+    pub shared_keys: SharedKeys,
+    pub brakes: Brakes,
+}
+
+impl Census {
+    pub fn take(cx: &Context) -> Self {
+        let (mut census, now) = (Self::default(), cx.now.listened);
+        cx.roster.each(&Reach::default(), |id, member| {
+            census.shared_keys.add(member);
+            census.brakes.add(member);
+            if !cx.may_see(id) {
+                return;
+            }
+            *census.states.entry(rows::state_of(cx, member)).or_default() += 1;
+            census.ages[Age::of_member(cx, member) as usize] += 1;
+            let (life, recent) = (&member.record.life, &member.recent);
+            let is_troubled = member.unexplained
+                || recent.fault.is_some()
+                || recent.restart_fault.is_some()
+                || life.is_clone(now);
+            for (ids, is_one) in [
+                (&mut census.troubled, is_troubled),
+                (&mut census.agent_silent, life.outlives_its_agent(now)),
+                (&mut census.minion_down, life.is_minion_down(now)),
+            ] {
+                ids.extend(is_one.then(|| id.clone()));
+            }
+        });
+        census
+    }
+}
