@@ -18,11 +18,11 @@ demo:
 	tests/bin/install-salt $(SALT)
 	SALT=$(SALT) tests/bin/demo
 
-# It runs until it is interrupted. `make demo-web CHECK=--check` follows its links instead.
+# It runs until it is interrupted.
 demo-web:
 	cargo build --locked --package saltward --package saltward-agent
 	tests/bin/install-salt 3008
-	tests/bin/demo-web $(CHECK)
+	tests/bin/demo-web
 
 # `make test ONLY=retirement` runs the tests whose names contain that.
 test: build

@@ -19,6 +19,8 @@ use crate::settings::Settings;
 use crate::status::{self, Status};
 use crate::{leave, naming, restart, run, seal, tokens};
 
+const NOT_ACCEPTED: &str = "the master does not accept that key";
+
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     match &cli.command {
@@ -57,7 +59,7 @@ impl Cli {
             }
             Command::Leave { wait } => {
                 let (id, retired) = leave::leave(&self.machine()?, wait.0).await?;
-                self.print_retired(&id, retired);
+                self.print_retired(&id, retired, NOT_ACCEPTED);
             }
             Command::Seal => {
                 let removed: Vec<_> = seal::seal(&self.machine()?)
@@ -86,10 +88,13 @@ impl Cli {
             }
             Command::Retire { id, fingerprint, grant, provisioner } => {
                 let id: MinionId = id.parse()?;
-                self.print_retired(
-                    &id,
-                    provisioner.retire(id.clone(), fingerprint.as_ref(), grant.clone()).await?,
-                );
+                let retired = provisioner.retire(id.clone(), fingerprint.as_ref(), grant.clone()).await?;
+                let none = if grant.is_some() {
+                    "the master accepts no key of that grant, which is now void"
+                } else {
+                    NOT_ACCEPTED
+                };
+                self.print_retired(&id, retired, none);
             }
             Command::CheckConfig => {
                 self.machine().map(|_| self.print(&json!({ "ok": true }), "the settings are valid"))?
@@ -145,8 +150,8 @@ impl Cli {
         report.obstacle.as_ref().map_or(ExitCode::SUCCESS, cli::report)
     }
 
-    fn print_retired(&self, id: &MinionId, retired: bool) {
-        let word = if retired { "retired" } else { "nothing to retire: the master does not accept that key" };
+    fn print_retired(&self, id: &MinionId, retired: bool, why_none: &str) {
+        let word = if retired { "retired".into() } else { format!("nothing to retire: {why_none}") };
         self.print(&json!({ "id": id, "retired": retired }), format_args!("{id}: {word}"));
     }
 

@@ -30,6 +30,10 @@ pub fn key_text(input: &[u8]) {
     let Some(found) = KeyText::found(&text) else { return assert!(KeyText::parse(&text).is_err()) };
     let fingerprint: FingerprintPrefix = found.fingerprint(HashType::Sha256).short().parse().unwrap();
     assert!(fingerprint.matches(&found, HashType::Sha256));
+    assert!(fingerprint.matches_start(found.fingerprint(HashType::Sha256).start()));
+    if let Ok(key) = KeyText::pasted(&text) {
+        assert_eq!(KeyText::pasted(&key.as_str().replace('\n', " ")), Ok(key));
+    }
     if let Ok(key) = KeyText::parse(&text) {
         assert!(key == found && key.is_well_formed());
         let windows = text.replace("\r\n", "\n").replace('\n', "\r\n");

@@ -19,7 +19,8 @@ resource "terraform_data" "grant" {
     command = <<-END
       umask 077 && mkdir -p "$FOLDER" &&
       saltward-agent grant --json --credential-file "$${SALTWARD_CREDENTIAL_FILE:-$CREDENTIAL}" \
-        --ttl "$TTL" --format "$FORMAT" $${SALT:+--install-salt "$SALT"} -- "$ID" >"$FOLDER/${self.id}.json"
+        --ttl "$TTL" --format "$FORMAT" $${SALT:+--install-salt "$SALT"} -- "$ID" >"$FOLDER/${self.id}.json" ||
+      { rm -f "$FOLDER/${self.id}.json"; exit 1; }
     END
     environment = {
       CREDENTIAL = var.credential_file

@@ -40,9 +40,16 @@ impl KeyText {
             let cause = "that is a private key, which must stay on its machine";
             return Err(Kind::Usage.because("bad-key", cause).next(next));
         }
-        let lines =
-            text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
-        let key = Self::parse(&String::from_iter(lines.flat_map(|line| [line, "\n"])));
+        // YAML and shells turn line breaks into spaces, and Salt compares text.
+        let key = Self::parse(
+            &match Vec::from_iter(text.trim_start_matches('\u{feff}').trim().split("-----"))[..] {
+                ["", begin, body, end, ""] => {
+                    let body = String::from_iter(body.split_whitespace().flat_map(|line| [line, "\n"]));
+                    format!("-----{begin}-----\n{body}-----{end}-----\n")
+                }
+                _ => text.to_owned(),
+            },
+        );
         key.and_then(|key| key.check_usable().map(|()| key)).map_err(|failure| failure.next(next))
     }
 

@@ -9,7 +9,10 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 fn check(file_name: &str, text: &str) {
     let sandbox = Sandbox::default();
     let path = sandbox.path(file_name);
-    files::write(&path, text);
+    // The page's certificate is checked too.
+    let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=salt -keyout web.key -out web.pem";
+    run(sandbox.command("openssl").args(make.split(' '))).succeeds();
+    files::write(&path, &text.replace("/etc/saltward/web.", "web."));
     let name = if file_name == "agent.toml" { "saltward-agent" } else { "saltward" };
     run(sandbox.command(program(name)).arg("check-config").arg("--config").arg(path)).succeeds();
 }

@@ -111,11 +111,12 @@ fn an_operators_admit_previews_and_warns_of_a_live_machine() {
     let site = Site::offline("");
     let (live, file) = (site.heartbeating("web1", "web"), site.master.root.join("new.pub"));
     files::write(&file, &public_key(1));
-    let line = format!("admit web1 --pool web --public-key {}", file.display());
+    let line = format!("admit web1 --public-key {}", file.display());
     site.server.run(&format!("{line} --dry-run")).succeeds().says("web1 is alive");
     site.server.on_terminal(&line, "n").exits(1);
     site.assert_accepts("web1", &live);
     site.server.run(&format!("{line} --yes")).succeeds().says("which replaces");
+    assert_eq!(site.server.row("web1")["pool"], "web");
     assert_eq!(site.master.accepted("web1"), Some(fingerprint(&public_key(1))));
 }
 
@@ -129,7 +130,9 @@ fn retiring_by_grant_follows_rotations_and_never_reaches_a_successor() {
         (machine, granted)
     };
     let ((_, old), (machine, new)) = (build("web1"), build("web1"));
-    assert!(!provisioner.retires("web1", &old) && !provisioner.retires("web2", &new));
+    assert!(!provisioner.retires("web1", &old));
+    provisioner.run(&format!("retire web2 --grant {}", new["token_id"])).fails(1).says("made no grant");
+    let forgotten = provisioner.run("grant web4 --ttl 1s").json();
     machine.enroll(&site.server.token("--match web* --pool web"), "").outcome("unchanged");
     machine.run("rotate --json").outcome("rotated");
     Provisioner::new(&site, "--match web* --pool db")
@@ -145,6 +148,7 @@ fn retiring_by_grant_follows_rotations_and_never_reaches_a_successor() {
     assert_eq!([0, 1].map(|_| provisioner.retires("web1", &new)), [true, false]);
     assert_eq!(site.master.accepted("web1"), None);
 
+    assert!(!provisioner.retires("web4", &forgotten));
     let unused = provisioner.run("grant web3").json();
     assert!(!provisioner.retires("web3", &unused));
     site.machine().with_key().enroll(unused["token"].as_str().unwrap(), "").fails(77);

@@ -133,6 +133,7 @@ fn each_route_of_the_page_answers_its_roles_and_no_other() {
         ("get", "/prune", ADMINS, ""),
         ("post", "/order", APPROVERS, &approve),
         ("post", "/order", ADMINS, "verb=ban&id=web1"),
+        ("post", "/order", "-----y", "verb=pause"),
         ("post", "/order", "-----y", "verb=resume"),
         ("post", "/prune", ADMINS, "unseen-for=30d"),
         ("post", "/prune/undo", ADMINS, "from=0&to=0"),

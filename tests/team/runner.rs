@@ -39,7 +39,8 @@ fn salt_run_approves_in_its_callers_name(salt: Salt) {
         strings(&salt_run(&["saltward.list", "0*", "state=pending"]).succeeds().json(), "id"),
         ["007"]
     );
-    salt_run(&["saltward.approve", "7", &key]).says("Quote it twice");
+    salt_run(&["saltward.approve", "7", &key]).exits(2).says("Quote it twice");
+    salt_run(&["saltward.approve", "'007'", &key, "test=True"]).exits(2).says("no argument test");
     let refused = salt_run(&["saltward.approve", "'007'", "ab:cd:ef"]).exits(1);
     assert_eq!(
         (&refused.json()["error"]["code"], site.master.ids(Folder::Accepted)),
@@ -50,6 +51,10 @@ fn salt_run_approves_in_its_callers_name(salt: Salt) {
         (site.master.accepted("007"), actor(&site, "007")),
         (Some(key), "operator alice through Salt".into())
     );
+
+    let folded = format!("public_key={}", public_key(2).trim().replace('\n', " "));
+    salt_run(&["saltward.admit", "win1", &folded, "reason=4711"]).succeeds();
+    assert_eq!(files::read(&site.master.folder(Folder::Accepted).join("win1")), public_key(2));
 
     let grant = salt_run(&["saltward.grant", "web1", "pool=web"]).succeeds().json();
     site.machine().with_key().enroll(grant["token"].as_str().unwrap(), "").outcome("accepted");
@@ -63,6 +68,7 @@ fn salt_apis_users_an_orchestration_and_a_reactor_call_it() {
         let states = master.root.join("states");
         let admit = json!({ "admit": { "salt.runner": [{ "name": "saltward.admit" }, { "arg": ["win1", public_key(2)] }] } });
         files::write(&states.join("admit.sls"), &admit.to_string());
+        files::write(&states.join("bad.sls"), "bad: {salt.runner: [{name: saltward.retire}, {arg: [7]}]}");
         files::write(
             &states.join("react.sls"),
             "gone:\n  runner.saltward.retire:\n    - args:\n      - id: win1\n",
@@ -96,6 +102,7 @@ fn salt_apis_users_an_orchestration_and_a_reactor_call_it() {
     assert_eq!(site.master.accepted("web1"), Some(fingerprint(&public_key(1))));
     assert_eq!(actor(&site, "web1"), "operator fred through Salt");
 
+    site.master.run("salt-run state.orchestrate bad").exits(1);
     site.master.run("salt-run state.orchestrate admit").succeeds();
     assert_eq!(site.master.accepted("win1"), Some(fingerprint(&public_key(2))));
     assert_eq!(actor(&site, "win1"), format!("operator {} through Salt", site.master.user.name));

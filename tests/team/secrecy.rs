@@ -1,6 +1,8 @@
 //! A credential with a glob learns nothing of other ids, and changes none.
 
-use saltward_tests::{Folder, Page, Site, Wire, files, fingerprint, page_settings, public_key};
+use saltward_tests::{
+    Folder, Master, Page, Salt, Sandbox, Site, Wire, files, fingerprint, page_settings, public_key,
+};
 use serde_json::{Value, json};
 
 use crate::roles::{path, requests};
@@ -17,16 +19,26 @@ const SCREENS: [&str; 9] = [
     "/log",
 ];
 
-/// Ids that start with `prefix`, in every state and with every kind of trouble.
-fn populate(site: &Site, prefix: &str, first_key: usize) {
-    let (id, key) = (|number: usize| format!("{prefix}{number}"), |number| public_key(first_key + number));
-    [1, 3, 4, 5]
-        .into_iter()
-        .for_each(|number| site.master.place(Folder::Accepted, &id(number), &key(number)));
-    site.master.place(Folder::Pending, &id(2), &key(2));
-    site.master.place(Folder::Rejected, &id(6), &key(6));
+/// Ids that start with one of `prefixes`, in every state and with every kind of trouble.
+fn site_with(prefixes: &[&str]) -> Site {
+    let master = Master::new(&Sandbox::default(), Salt::V3008).with_folders();
+    for (first_key, prefix) in (0..).step_by(100).zip(prefixes) {
+        use Folder::*;
+        for (folder, number) in
+            [(Accepted, 1), (Pending, 2), (Accepted, 3), (Accepted, 4), (Accepted, 5), (Rejected, 6)]
+        {
+            master.place(folder, &format!("{prefix}{number}"), &public_key(first_key + number));
+        }
+    }
+    let site = Site::around(master, &page_settings());
+    (7..).step_by(100).zip(prefixes).for_each(|(key, prefix)| make_history(&site, prefix, key));
+    site
+}
+
+fn make_history(site: &Site, prefix: &str, denied_key: usize) {
+    let id = |number: usize| format!("{prefix}{number}");
+    site.master.place(Folder::Denied, &id(1), &public_key(denied_key));
     site.server.run("list").succeeds();
-    site.master.place(Folder::Denied, &id(1), &key(7));
     for line in [
         "retire #3",
         "ban #4",
@@ -108,11 +120,9 @@ fn steady_text(text: &str) -> String {
 #[test]
 fn every_answer_is_the_same_whether_or_not_other_ids_exist() {
     let [alone, among_others] = [false, true].map(|has_others| {
-        let site = Site::offline(&page_settings());
-        populate(&site, "web", 0);
+        let site = site_with(if has_others { &["web", "hidden"] } else { &["web"] });
         let mut token_id = json!("0123456789ab");
         if has_others {
-            populate(&site, "hidden", 100);
             site.enrolled("hidden-agent", "hiddens");
             site.server.operator("hidden-colleague", "viewer --match web*");
             token_id = site.server.json("token create --id hidden9")["token_id"].take();
@@ -121,7 +131,9 @@ fn every_answer_is_the_same_whether_or_not_other_ids_exist() {
         let ask =
             |(name, request): (&str, Value)| (name.to_owned(), steady(&wire.post(&path(name), &request).1));
         let mut answers = Vec::from_iter(everything(token_id.as_str().unwrap()).into_iter().map(ask));
-        answers.extend(SCREENS.map(|url| (url.to_owned(), steady_text(&page.get(url).text).into())));
+        // By words, since what happens within one second comes in any order.
+        let words = |url| steady(&steady_text(&page.get(url).text).split(' ').collect());
+        answers.extend(SCREENS.map(|url| (url.to_owned(), words(url))));
         answers
     });
     assert!(

@@ -25,173 +25,140 @@ __context__: dict[str, Any] = {}
 __func_alias__ = {"list_": "list"}
 
 
-def _text(name: str, value: object) -> str:
-    """Salt reads arguments as YAML, so the id 007 arrives as 7, which is another id."""
-    if not isinstance(value, str):
-        raise TypeError(f"{name} arrived as {value!r}. Quote it twice: '\"...\"'")
-    return value
+def _fail(reply: dict[str, Any], code: int) -> dict[str, Any]:
+    # An orchestration reads the first of these, and salt-run the second.
+    __context__["retcode"] = code
+    return {**reply, "retcode": code}
 
 
-def _run(verb: str, minion: object = None, stdin: str = "", **flags: object) -> Any:
-    command = [*__opts__.get("saltward", {}).get("command", ["saltward"])]
-    command += [*verb.split(), "--json"]
-    for name, value in flags.items():
+def _usage(message: str) -> dict[str, Any]:
+    return _fail({"error": {"kind": "usage", "code": "usage", "message": message}}, 2)
+
+
+def _run(
+    verb: list[str],
+    optional: str,
+    flags: dict[str, object],
+    stdin: str = "",
+    **own: object,
+) -> Any:
+    """Salt reports success if a runner raises TypeError, so arguments are checked here."""
+    flags = {name: it for name, it in flags.items() if not name.startswith("__")}
+    for name in flags.keys() - optional.split():
+        return _usage(f"there is no argument {name}, only: {optional}")
+    options, minion = [], []
+    for name, value in {**flags, **own}.items():
         flag = "--" + name.replace("_", "-")
-        if value is True:
-            command.append(flag)
-        elif value is not None and value is not False:
-            command.append(f"{flag}={_text(name, value)}")
-    if minion is not None:
-        command += ["--", _text("id", minion)]
+        if name == "dry_run":
+            options += [flag] if value else []
+        # Salt reads arguments as YAML, so the id 007 arrives as 7, which is another id.
+        elif not isinstance(value, str) and name != "reason":
+            return _usage(f"{name} arrived as {value!r}. Quote it twice: '\"...\"'")
+        elif name == "minion":
+            minion = ["--", str(value)]
+        else:
+            options.append(f"{flag}={value}")
+    command = __opts__.get("saltward", {}).get("command", ["saltward"])
     # Salt sets this for each call. It is "sudo_alice" under sudo.
     caller = str(globals().get("__user__", "UNKNOWN")).removeprefix("sudo_")
     done = subprocess.run(
-        command,
+        [*command, *verb, "--json", *options, *minion],
         input=stdin,
         env={**os.environ, "SALTWARD_SALT_USER": caller},
         capture_output=True,
         encoding="utf-8",
         check=False,
     )
-    if done.returncode == 0:
-        return json.loads(done.stdout)
-    # An orchestration reads the first of these, and salt-run the second.
-    __context__["retcode"] = done.returncode
-    usage = {
-        "error": {"kind": "usage", "code": "usage", "message": done.stderr.strip()}
-    }
-    return {
-        **(json.loads(done.stdout) if done.stdout else usage),
-        "retcode": done.returncode,
-    }
+    if not done.stdout:
+        return _usage(done.stderr.strip())
+    reply = json.loads(done.stdout)
+    return _fail(reply, done.returncode) if done.returncode else reply
 
 
-def _order(verb: str, minion: object, **flags: Any) -> Any:
-    return _run(verb, _text("id", minion), yes=True, **flags)
-
-
-def status() -> Any:
+def status(**flags: object) -> Any:
     """Sum up. It fails if something needs an operator."""
-    return _run("status")
+    return _run(["status"], "", flags)
 
 
-def list_(
-    match: str | None = None,
-    state: str | None = None,
-    pool: str | None = None,
-    unseen_for: str | None = None,
-    address: str | None = None,
-) -> Any:
+def list_(match: str = "*", **flags: object) -> Any:
     """
-    List keys and holds.
+    List keys and holds. Also takes state, pool, unseen_for and address.
 
     .. code-block:: bash
 
         salt-run saltward.list 'web*' state=held
     """
-    return _run(
-        "list",
-        match=match,
-        state=state,
-        pool=pool,
-        unseen_for=unseen_for,
-        address=address,
-    )
+    return _run(["list"], "state pool unseen_for address", flags, match=match)
 
 
-def show(id: str) -> Any:
+def show(id: str, **flags: object) -> Any:
     """Explain one id: what is so, why, and what fixes it."""
-    return _run("show", _text("id", id))
+    return _run(["show"], "", flags, minion=id)
 
 
-def log(
-    id: str | None = None, since: str | None = "1d", event: str | None = None
-) -> Any:
-    """Return what has happened, by default in the last day."""
-    return _run("log", id, since=since, event=event)
+def log(id: str | None = None, since: str = "1d", **flags: object) -> Any:
+    """Return what has happened, by default in the last day. Also takes event and actor."""
+    only: dict[str, Any] = {} if id is None else {"minion": id}
+    return _run(["log"], "event actor", flags, since=since, **only)
 
 
-def approve(
-    id: str, fingerprint: str, reason: str | None = None, dry_run: bool = False
-) -> Any:
+def approve(id: str, fingerprint: str, **flags: object) -> Any:
     """
     Accept the held, pending or denied key with that fingerprint, in place of any other.
+    Also takes reason and dry_run, like every function that changes keys.
 
     .. code-block:: bash
 
         salt-run saltward.approve web1 e8:26:f7:ef:02:aa:4c:19 reason='ticket 4711'
     """
-    key = _text("fingerprint", fingerprint)
-    return _order("approve", id, fingerprint=key, reason=reason, dry_run=dry_run)
+    return _run(
+        ["approve", "--yes"],
+        "reason dry_run",
+        flags,
+        minion=id,
+        fingerprint=fingerprint,
+    )
 
 
-def decline(
-    id: str, fingerprint: str, reason: str | None = None, dry_run: bool = False
-) -> Any:
+def decline(id: str, fingerprint: str, **flags: object) -> Any:
     """Refuse the held, pending or denied key with that fingerprint from now on."""
-    key = _text("fingerprint", fingerprint)
-    return _order("decline", id, fingerprint=key, reason=reason, dry_run=dry_run)
-
-
-def admit(
-    id: str,
-    public_key: str,
-    pool: str | None = None,
-    reason: str | None = None,
-    dry_run: bool = False,
-) -> Any:
-    """Accept the key of a machine that runs no agent. Give the text of its minion.pub."""
-    key = _text("public_key", public_key)
-    return _order(
-        "admit",
-        id,
-        stdin=key,
-        public_key="-",
-        pool=pool,
-        reason=reason,
-        dry_run=dry_run,
+    return _run(
+        ["decline", "--yes"],
+        "reason dry_run",
+        flags,
+        minion=id,
+        fingerprint=fingerprint,
     )
 
 
-def retire(
-    id: str,
-    fingerprint: str | None = None,
-    reason: str | None = None,
-    dry_run: bool = False,
-) -> Any:
-    """Remove an id's key for good, and archive it."""
-    return _order("retire", id, fingerprint=fingerprint, reason=reason, dry_run=dry_run)
+def admit(id: str, public_key: str, **flags: object) -> Any:
+    """
+    Accept the key of a machine that runs no agent. Also takes pool.
+
+    .. code-block:: bash
+
+        salt-run saltward.admit win1 public_key="$(xargs <minion.pub)"
+    """
+    verb = ["admit", "--yes", "--public-key=-"]
+    return _run(verb, "pool reason dry_run", flags, str(public_key), minion=id)
 
 
-def ban(
-    id: str,
-    fingerprint: str | None = None,
-    reason: str | None = None,
-    dry_run: bool = False,
-) -> Any:
+def retire(id: str, **flags: object) -> Any:
+    """Remove an id's key for good, and archive it. Also takes fingerprint."""
+    return _run(["retire", "--yes"], "fingerprint reason dry_run", flags, minion=id)
+
+
+def ban(id: str, **flags: object) -> Any:
     """Remove and refuse an id with its key, or with a fingerprint only that key."""
-    return _order("ban", id, fingerprint=fingerprint, reason=reason, dry_run=dry_run)
+    return _run(["ban", "--yes"], "fingerprint reason dry_run", flags, minion=id)
 
 
-def restore(
-    id: str,
-    fingerprint: str | None = None,
-    reason: str | None = None,
-    dry_run: bool = False,
-) -> Any:
-    """Put an archived key back."""
-    return _order(
-        "restore", id, fingerprint=fingerprint, reason=reason, dry_run=dry_run
-    )
+def restore(id: str, **flags: object) -> Any:
+    """Put an archived key back. Also takes fingerprint."""
+    return _run(["restore", "--yes"], "fingerprint reason dry_run", flags, minion=id)
 
 
-def grant(
-    id: str,
-    pool: str | None = None,
-    ttl: str | None = None,
-    format: str | None = None,
-    reason: str | None = None,
-) -> Any:
+def grant(id: str, **flags: object) -> Any:
     """
     Make a grant for one id. Like any return, it is on the event bus and in the job cache.
 
@@ -199,11 +166,4 @@ def grant(
 
         salt-run saltward.grant web1 pool=web ttl=10m format=cloud-init
     """
-    return _run(
-        "token create",
-        id=_text("id", id),
-        pool=pool,
-        ttl=ttl,
-        format=format,
-        reason=reason,
-    )
+    return _run(["token", "create"], "pool ttl format reason", flags, id=id)

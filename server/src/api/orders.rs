@@ -38,7 +38,7 @@ pub enum Order {
     Admit {
         id: MinionId,
         key: KeyText,
-        pool: PoolName,
+        pool: Option<PoolName>,
     },
     Approve(Target),
     ApproveMatching(IdGlob),

@@ -23,6 +23,7 @@ pub fn give(what: &str) -> Failure {
 
 /// One id, with perhaps one of its keys, or else every id that matches.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Keys {
     pub id: Option<MinionId>,
     pub fingerprint: Option<FingerprintPrefix>,
@@ -42,6 +43,7 @@ impl Keys {
 
 /// One id, with perhaps one of its keys.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Key {
     pub id: MinionId,
     pub fingerprint: Option<FingerprintPrefix>,
@@ -55,6 +57,7 @@ impl From<Key> for Target {
 
 /// One id, or else every accepted id that matches.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Ids {
     pub id: Option<MinionId>,
     #[serde(rename = "match")]
@@ -162,8 +165,8 @@ pub struct Admit {
     pub id: MinionId,
     /// The machine's minion.pub.
     pub public_key: String,
-    #[serde(default)]
-    pub pool: PoolName,
+    /// By default, the pool that the id was last in.
+    pub pool: Option<PoolName>,
 }
 
 impl IntoOrder for Admit {
@@ -206,6 +209,7 @@ impl IntoOrder for Restore {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct RotateKeys {
     pub id: Option<MinionId>,
     #[serde(rename = "match")]

@@ -68,7 +68,7 @@ pub enum Command {
         /// Its minion.pub, or - for stdin
         #[arg(long, value_name = "FILE")]
         public_key: PathBuf,
-        /// The pool that it joins [default: default]
+        /// The pool that it joins [default: the one that the id was last in, or default]
         #[arg(long)]
         pool: Option<PoolName>,
         #[command(flatten)]
@@ -200,6 +200,7 @@ pub enum PoolCommand {
     /// List pools with their sizes and policies
     List,
     /// Move ids into a pool
+    #[command(override_usage = "saltward pool set [OPTIONS] <POOL> <ID|--match <GLOB>>")]
     Set {
         /// The pool
         pool: PoolName,

@@ -69,7 +69,7 @@ async fn run(session: &Session, command: Command) -> Result<ExitCode> {
         }
         Command::Admit { id, public_key, pool, care } => {
             let public_key = KeyText::from_named_file(&public_key)?.as_str().to_owned();
-            orders::run(session, api::Admit { id, public_key, pool: pool.unwrap_or_default() }, &care).await
+            orders::run(session, api::Admit { id, public_key, pool }, &care).await
         }
         Command::Decline(keys) => give!(api::Decline, keys),
         Command::Retire(keys) => give!(api::Retire, keys),

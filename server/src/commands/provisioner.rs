@@ -9,8 +9,8 @@ use saltward_proto::{MinionId, PoolName, Secret};
 use saltward_salt::FingerprintPrefix;
 
 use super::tokens::Made;
-use crate::api::{Scope, TokenOrder};
-use crate::model::{Incarnation, TokenRecord};
+use crate::api::{ReadLog, Scope, TokenOrder};
+use crate::model::{Event, Incarnation, TokenRecord};
 use crate::policy::access::FEWEST_DIGITS;
 use crate::policy::leaving::Asker;
 use crate::policy::tokens;
@@ -71,7 +71,21 @@ pub fn check_granted(
     grant: &str,
     pool: &PoolName,
 ) -> Result<Option<Incarnation>> {
-    cx.granted(id, grant)?.map(|it| super::leave::may_end(cx, it, Asker::Provisioner(pool))).transpose()
+    let granted = cx.granted(id, grant)?;
+    if granted.is_none() && !was_made_for(cx, id, grant)? {
+        let next =
+            "Check the id and the token id, and that this credential is for the server that made the grant.";
+        return Err(Kind::Failed
+            .because("not-found", format_args!("this server made no grant {grant} for {id}"))
+            .next(next));
+    }
+    granted.map(|it| super::leave::may_end(cx, it, Asker::Provisioner(pool))).transpose()
+}
+
+/// By the log, since the token itself is forgotten in time.
+fn was_made_for(cx: &Context, id: &MinionId, grant: &str) -> Result<bool> {
+    let filter = ReadLog { id: Some(id.clone()), event: Some(Event::TokenCreated), ..ReadLog::default() };
+    Ok(cx.search_log(&filter, None, cx.now, u64::MAX)?.iter().any(|entry| entry.message.contains(grant)))
 }
 
 /// A machine that was destroyed before it enrolled leaves a grant that is still good.

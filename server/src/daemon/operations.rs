@@ -77,7 +77,7 @@ answers! {
         survey::read_history(&server).await.map(|()| views::evidence::no_history(&server.master.config))
     };
     // A step counts ids, and may be of somebody else's work.
-    |_: GetProgress, server, caller| Ok(server.progress.step().filter(|_| caller.access.reach.is_whole()));
+    |_: GetProgress, server, caller| Ok(if caller.access.reach.is_whole() { server.progress.step() } else { Some("working".into()) });
     |_: ListPools, server, caller| server.fresh_view(caller.access, views::pools::list).await;
     |it: ListSshMembers, server, caller| server.fresh_view(caller.access, |cx| views::list::ssh_members(cx, it.pool)).await;
     |_: ListTokens, server, caller| server.view_as(caller.access, views::tokens::list).await;

@@ -28,7 +28,7 @@ impl From<Denial> for Failure {
             Denial::NeedsFingerprint => (
                 "needs-fingerprint",
                 "an approver must name one id, and its key by at least 8 bytes of the fingerprint",
-                "Add --fingerprint. The machine prints its own with: salt-call --local key.finger",
+                "Give that many with --fingerprint. The machine prints its own with: salt-call --local key.finger",
             ),
             Denial::WiderToken => {
                 ("out-of-reach", "that glob may match ids that your credential's does not", WIDER)

@@ -54,6 +54,7 @@ pub fn decide(
 ) -> Result<Vec<MinionId>> {
     match order {
         Order::Admit { id, key, pool } => {
+            let pool = &pool.clone().or(tx.latest_incarnation(id)?.map(|last| last.pool)).unwrap_or_default();
             admit::decide(tx, pings, admit::Request { id, key, pool, provisioner: None }, out).map(drop)
         }
         Order::Approve(target) => approve::one(tx, target, out),

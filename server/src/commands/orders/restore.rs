@@ -4,7 +4,7 @@ use saltward_base::{Kind, Result};
 use saltward_proto::{MinionId, PoolName};
 
 use super::approve::{check_admissible, confirm_holder, prepare_to_restore, skip_if_refused};
-use super::target::{not_found, pick};
+use super::target::{applicants, not_found, pick};
 use crate::api::{Changes, ReadLog, RestoreSince, Target};
 use crate::keys::UNSETTLED;
 use crate::keys::lifecycle::{self, Newcomer};
@@ -93,6 +93,8 @@ fn bring_back(tx: &Transaction, newcomer: Newcomer, out: &mut Changes) -> Result
     check_admissible(tx, &newcomer.id, &newcomer.key)?;
     let is_new = tx.incarnation(&newcomer.id, newcomer.key.id())?.is_none();
     let as_what = if is_new { " as an accepted key, which it was not before" } else { "" };
-    out.did(Some(&newcomer.id), format!("restored {}{as_what}", tx.short(&newcomer.key)));
+    let is_displaced = applicants(tx, &newcomer.id)?.iter().any(|key| key.id() != newcomer.key.id());
+    let cleared = if is_displaced { "; cleared what was held, pending or denied" } else { "" };
+    out.did(Some(&newcomer.id), format!("restored {}{as_what}{cleared}", tx.short(&newcomer.key)));
     lifecycle::admit(tx, newcomer, Event::Restored, "an operator restored it")
 }

@@ -31,7 +31,7 @@ const FIRST_REQUEST: [Duration; 2] = [Duration::from_secs(3), Duration::from_sec
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a connection that has had its time may take to finish its request.
-const CLOSING_TIMEOUT: Duration = Duration::from_secs(60);
+const CLOSING_TIMEOUT: Duration = Duration::from_millis(if cfg!(test) { 1 } else { 60_000 });
 
 const MOST_METRICS_CONNECTIONS: usize = 32;
 
@@ -226,6 +226,32 @@ async fn serve(
         let mut was_at_work = peer.is_at_work();
         while timeout(CLOSING_TIMEOUT, &mut connection).await.is_err() && was_at_work {
             was_at_work = peer.is_at_work();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::Extension;
+    use axum::routing::get;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_an_operators_request_outlasts_its_connections_lifetime() {
+        let long = async |Extension(peer): Extension<Peer>| {
+            let _at_work = peer.take_time();
+            sleep(50 * CLOSING_TIMEOUT).await;
+        };
+        let router = Router::new().route("/long", get(long)).route("/hung", get(std::future::pending::<()>));
+        for (path, is_answered) in [("/long", true), ("/hung", false)] {
+            let ((mut client, stream), mut reply) = (tokio::io::duplex(1024), String::new());
+            client.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).await.unwrap();
+            let terms = Terms { lifetime: CLOSING_TIMEOUT, ..Terms::ONE_REQUEST };
+            serve(stream, router.clone(), Peer::new("test", None, None), terms, || {}).await;
+            client.read_to_string(&mut reply).await.unwrap();
+            assert_eq!(reply.starts_with("HTTP/1.1 200"), is_answered, "{path}");
         }
     }
 }

@@ -18,25 +18,31 @@ const ROWS: usize = 50;
 const FILTERS: [&str; 3] = ["id", "event", "actor"];
 
 /// Those that people look for. A link can name any other.
-const EVENTS: [Event; 16] = {
+const EVENTS: [Event; 22] = {
     use Event::*;
     [
         Accepted,
+        Archived,
         Banned,
         Cloned,
         Declined,
         Denied,
         Held,
         MinionDown,
+        Moved,
         Noticed,
         Overwritten,
+        Paused,
+        Protected,
         Refused,
         Replaced,
         Restored,
+        Resumed,
         Retired,
         Revoked,
         Rotated,
         TokenCreated,
+        TokenRevoked,
     ]
 };
 

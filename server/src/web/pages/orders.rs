@@ -27,6 +27,7 @@ pub enum Verb {
     Unprotect,
     Move,
     Rotate,
+    Pause,
     Resume,
 }
 
@@ -57,6 +58,7 @@ impl Verb {
             Self::Unprotect => "Unprotect",
             Self::Move => "Move",
             Self::Rotate => "Rotate key",
+            Self::Pause => "Pause",
             Self::Resume => "Resume",
         }
     }
@@ -69,6 +71,7 @@ impl Verb {
             }
             Self::Ban => "The id is refused from now on, and so is its key under any id.",
             Self::Restore => "The archived key is accepted again, in place of any that has the id now.",
+            Self::Pause => "Enrolments and your own orders still work. It lasts until someone resumes.",
             Self::Rotate => "The agent makes a new key at its next turn, and restarts the minion.",
             Self::Resume => {
                 "This lifts the pause and every brake. Keys that have vanished are taken as deleted."
@@ -114,6 +117,7 @@ pub async fn give(visit: Visit) -> Result<Response> {
             )
             .await
         }
+        Verb::Pause => carry_out(&visit, verb, api::Pause {}).await,
         Verb::Resume => carry_out(&visit, verb, api::Resume { pool: None }).await,
     }
 }
