@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use crate::api::{BACKUP_PATH, GetProgress, LOGIN_HEADER, Login};
 use crate::state_dir::Socket;
+use crate::views::access::BAD_CREDENTIAL;
 
 /// How often a long command asks what the server is doing.
 const PROGRESS: Duration = Duration::from_millis(500);
@@ -134,7 +135,7 @@ impl Client {
         Err(match error.code.as_str() {
             "no-such-route" if self.server().is_some() => Kind::Refused
                 .because(
-                    "bad-credential",
+                    BAD_CREDENTIAL,
                     "this server has no operator credentials, or is too old for that request",
                 )
                 .next("Get a new credential from the master, or upgrade the server."),

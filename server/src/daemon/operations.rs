@@ -68,10 +68,7 @@ answers! {
         status(&server, caller.access, Depth::Full).await
     };
     |request: Show, server, caller| show(server, caller, request).await;
-    |filter: ReadLog, server, caller| {
-        filter.id.iter().try_for_each(|id| access::check_id(&caller.access, id))?;
-        server.view_as(caller.access, |cx| views::log::page(cx, filter)).await
-    };
+    |filter: ReadLog, server, caller| server.view_as(caller.access, |cx| views::log::page(cx, filter)).await;
     |_: ReadHistory, server, _| {
         server.catch_up().await;
         survey::read_history(&server).await.map(|()| views::evidence::no_history(&server.master.config))

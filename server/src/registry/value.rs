@@ -161,7 +161,7 @@ record!(Entry: seq, time, id in "minion", event, fingerprint, actor, message, re
 record!(Hold: minion, key in "key_id, key_text", waiting, reason, source, token, first_asked, last_asked, asked_at,
     origin);
 record!(Incarnation: id, minion, key in "key_id, key_text", pool, token, grant in "granted_by", managed, unexplained,
-    began, since,    life in Liveness::columns(), machine in MachineRecord::columns(), end in End::columns());
+    began, since, life in Liveness::columns(), machine in MachineRecord::columns(), end in End::columns());
 record!(KeyRotation: minion, incarnation, command, asked_at, obstacle);
 record!(Liveness: beat_at, interval in "beat_every", seen_at, last_seen, cloned_at, run in "run_at, run",
     other_run_at, sound_at, address, minion_check in "minion_checked_at, minion_answered");

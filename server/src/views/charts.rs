@@ -35,7 +35,7 @@ impl Age {
     pub const ALL: [Self; 7] =
         [Self::Minutes, Self::Hour, Self::Day, Self::Week, Self::Month, Self::Older, Self::Never];
 
-    pub fn of(age: Option<Duration>) -> Self {
+    fn of(age: Option<Duration>) -> Self {
         match age.map(|age| age.as_secs()) {
             None => Self::Never,
             Some(..300) => Self::Minutes,

@@ -4,6 +4,7 @@ use saltward_base::Result;
 
 use crate::api::ReadLog;
 use crate::model::Entry;
+use crate::policy::access;
 use crate::registry::Context;
 
 /// How many entries one reply holds.
@@ -14,6 +15,7 @@ pub const BANNED_UNDER: &str = "an operator banned its key under the id ";
 
 /// An entry with no id is about the whole fleet, so a glob hides it too.
 pub fn page(cx: &Context, mut filter: ReadLog) -> Result<Vec<Entry>> {
+    filter.id.iter().try_for_each(|id| access::check_id(&cx.access, id))?;
     let most = filter.limit.unwrap_or(LONGEST_PAGE).clamp(1, LONGEST_PAGE);
     let (glob, mut page) = (cx.access.reach.glob(), Vec::new());
     while (page.len() as u64) < most {

@@ -42,7 +42,8 @@ pub fn find(cx: &Context, search: &Search, page: Range<usize>) -> Result<Found> 
     let (needle, mut pools) = (Needle::new(&search.text), BTreeSet::new());
     let mut hits = if search.seen.is_none() { other_hits(cx, search, &needle)? } else { Vec::new() };
     // However the others fall among them, only these holders can be on the page.
-    let (near, mut total, mut holders) = (page.start.saturating_sub(hits.len())..page.end, hits.len(), 0);
+    let (others, mut holders) = (hits.len(), 0);
+    let near = page.start.saturating_sub(others)..page.end;
     cx.roster.each(&cx.access.reach, |id, member| {
         if !pools.contains(&member.pool) {
             pools.insert(member.pool.clone());
@@ -55,7 +56,6 @@ pub fn find(cx: &Context, search: &Search, page: Range<usize>) -> Result<Found> 
             holders += 1;
         }
     });
-    total += holders;
     hits.sort_by(|a, b| (&a.0, !matches!(a.1, Hit::Holder)).cmp(&(&b.0, !matches!(b.1, Hit::Holder))));
     let mut rows = Vec::new();
     for (id, hit) in hits.into_iter().skip(page.start - near.start.min(holders)).take(page.len()) {
@@ -65,7 +65,7 @@ pub fn find(cx: &Context, search: &Search, page: Range<usize>) -> Result<Found> 
             Hit::Row(row) => Some(*row),
         });
     }
-    Ok(Found { rows, total, pools })
+    Ok(Found { rows, total: others + holders, pools })
 }
 
 impl Search {

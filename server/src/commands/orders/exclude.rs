@@ -113,6 +113,7 @@ pub fn ban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<Vec<M
     let (id, named) = (&target.id, named_key(tx, target)?);
     let key = named.clone().or(tx.latest_incarnation(id)?.map(|latest| latest.key));
     if let Some(key) = &key
+        && !tx.access.reach.is_whole()
         && !tx.sharing_ids(id, key.id())?.iter().all(|other| tx.may_see(other))
     {
         return Err(Denial::SharedKey.into());

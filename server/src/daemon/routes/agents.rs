@@ -83,11 +83,9 @@ async fn enroll(port: Arc<Port>, peer: Peer, request: Enroll) -> Result<Enrolmen
     server.writer.counters.count_enrolment(answer.outcome);
 
     let mut warnings = answer.warnings;
-    if answer.outcome.is_enrolled() && server.settings().database.is_some() {
-        warnings.extend(await_other_masters(server, id).await);
-    }
     let mut master = None;
     if answer.outcome.is_enrolled() {
+        warnings.extend(await_other_masters(server, id).await);
         let key = server.master.read_pki(MasterConfig::public_key).await;
         let failure = key.as_ref().err().map(|failure| &failure.message);
         warnings.extend(failure.map(|cause| format!("the master's public key is not installed: {cause}")));
@@ -137,6 +135,8 @@ async fn await_key(server: &Server, own: (MinionId, KeyText)) -> Result<()> {
 
 /// The minion may try any master first. Returns a warning if one has not taken its key in time.
 async fn await_other_masters(server: &Arc<Server>, id: MinionId) -> Option<String> {
+    // Without a shared registry there are none.
+    server.settings().database.as_ref()?;
     let deadline = Instant::now() + REPLICATION_PATIENCE;
     let mut backoff = Backoff::between(Duration::from_millis(5), Duration::from_secs(1));
     loop {
@@ -239,9 +239,7 @@ async fn admit(port: Arc<Port>, peer: Peer, Admit { credential, id, public_key }
     let is_of_use = |it: &Admitted| it.outcome != Outcome::Unchanged;
     let mut admitted = port.within_rate(&peer, port.act_for(&peer, is_of_use, work)).await?;
     await_key(&port.server, own).await?;
-    if port.server.settings().database.is_some() {
-        admitted.warnings.extend(await_other_masters(&port.server, admitted.id.clone()).await);
-    }
+    admitted.warnings.extend(await_other_masters(&port.server, admitted.id.clone()).await);
     Ok(admitted)
 }
 

@@ -7,7 +7,6 @@ use saltward_base::text::name_of;
 
 use crate::api::ReadLog;
 use crate::model::Event;
-use crate::policy::access;
 use crate::views::log;
 use crate::web::fields::Fields;
 use crate::web::frame::{Frame, render};
@@ -61,7 +60,6 @@ pub async fn show(visit: Visit) -> Result<Response> {
     let fields = visit.fields.clone();
     let (event, before) = (fields.chosen("event")?, fields.typed("before")?);
     let id = (!fields.text("id").is_empty()).then(|| fields.required("id")).transpose()?;
-    id.iter().try_for_each(|id| access::check_id(&visit.caller.access, id))?;
     let (actor, limit) = (fields.typed("actor")?, Some(ROWS as u64 + 1));
     let filter = ReadLog { id, event, actor, before, limit, newest_first: true, ..ReadLog::default() };
     let mut entries = visit.view(|cx| log::page(cx, filter)).await?;
