@@ -85,9 +85,13 @@ fn keep(
     out: &mut Changes,
 ) -> Result<(Outcome, String)> {
     let Request { id, key, .. } = request;
-    // Salt compares text, and where there is an agent its word on the form counts.
-    if holder.managed || key.reads_the_same(&holder.key) {
+    if key.reads_the_same(&holder.key) {
         out.left(Some(id), format!("{} is accepted already, in pool {}", tx.short(&holder.key), holder.pool));
+    } else if holder.managed {
+        // Salt compares text, so writing this form would lock out the minion that the agent speaks for.
+        let cause = format!("{id} has this key already, in the other form of text that its agent gave");
+        let next = "Salt would deny this form. Give the machine's minion.pub as it is.";
+        return Err(Kind::Refused.because("bad-key", cause).next(next));
     } else {
         tx.check_may_write()?;
         holder.key = key.clone();
