@@ -1,6 +1,6 @@
 //! An approver lets a rebuilt machine in, and can cost no live one its key.
 
-use saltward_tests::{Folder, Salt, Site, UNHURRIED, fingerprint, public_key};
+use saltward_tests::{Folder, Page, Salt, Site, UNHURRIED, fingerprint, page_settings, public_key};
 
 #[test]
 fn an_approver_replaces_only_a_machine_that_is_silent_and_fails_a_ping() {
@@ -55,4 +55,40 @@ fn with_the_master_down_an_approver_fills_a_free_id_and_replaces_nothing() {
     approve("new", 2).succeeds();
     site.assert_accepts("old", &old);
     assert_eq!(site.master.accepted("new"), Some(fingerprint(&public_key(2))));
+}
+
+#[test]
+fn a_button_replaces_only_the_holder_that_was_shown_and_keeps_the_search() {
+    let site = Site::offline(&page_settings());
+    let [approver, admin] =
+        ["approver", "admin"].map(|role| Page::signed_in(&site.server, &site.server.operator(role, role)));
+    let button = |folder| {
+        site.master.place(folder, "web1", &public_key(1));
+        site.server.run("show web1").says(fingerprint(&public_key(1)));
+        admin.get("/approvals?q=web").after(r#"class="decision" method="post" action=""#).unwrap()
+    };
+    let mut shown = button(Folder::Pending);
+    // First the id was free, and then it had another holder.
+    for holder in [2, 3] {
+        site.master.place(Folder::Accepted, "web1", &public_key(holder));
+        let stale = std::mem::replace(&mut shown, button(Folder::Denied));
+        assert!(admin.post(&stale, &[]).text.contains("nother key has got this id"));
+        assert_eq!(approver.post(&stale, &[]).status, 403);
+        assert_eq!(site.master.accepted("web1"), Some(fingerprint(&public_key(holder))));
+        site.server.run("retire web1").succeeds();
+    }
+    site.server.run("restore web1").succeeds();
+    assert_eq!(admin.post(&button(Folder::Denied), &[]).headers["location"], "/approvals?q=web");
+    assert_eq!(site.master.accepted("web1"), Some(fingerprint(&public_key(1))));
+}
+
+#[test]
+fn approving_a_key_that_was_retired_says_so() {
+    let site = Site::offline("");
+    site.master.place(Folder::Accepted, "web1", &public_key(1));
+    site.server.run("retire web1").succeeds();
+    site.master.place(Folder::Pending, "web1", &public_key(1));
+    let line = format!("approve web1 --fingerprint {}", fingerprint(&public_key(1)));
+    site.server.run_with(&site.server.operator("desk", "approver"), &line).succeeds().says("and was retired");
+    site.server.run("log web1 --actor desk").says("and was retired");
 }

@@ -116,15 +116,15 @@ fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
         Some(old) => (Event::Replaced, format!(", which replaces {}", tx.short(&old.key))),
         None => (Event::Accepted, String::new()),
     };
-    out.did(
-        Some(id),
-        format!("approved {}{replaces}{}", tx.short(key), evidence::of_applicant(tx, id, key)?),
-    );
+    let past = tx.past(id, key.id())?.map(|(past, _)| past.end.how.phrase());
+    let past = past.map(|how| format!("; it has had the id before, and {how}")).unwrap_or_default();
+    let asked = evidence::of_applicant(tx, id, key)?;
+    out.did(Some(id), format!("approved {}{replaces}{asked}{past}", tx.short(key)));
     let (token, pool) = token.map(|token| (token.id, token.pool)).unzip();
     let pool = pool.or(latest.map(|latest| latest.pool)).unwrap_or_default();
     let managed = hold.is_some_and(|hold| hold.source.is_some());
     let newcomer = Newcomer { token, managed, ..Newcomer::unmanaged(id, key, pool) };
-    lifecycle::admit(tx, newcomer, event, "an operator approved it")
+    lifecycle::admit(tx, newcomer, event, &format!("an operator approved it{past}"))
 }
 
 /// The machine is the same, so nothing of it ends.

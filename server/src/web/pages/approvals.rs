@@ -31,24 +31,24 @@ pub struct Contest {
 pub struct Newcomer {
     pub key: Key,
     pub past: Option<&'static str>,
-    /// Each names the whole fingerprint that is shown, so no other key can be meant.
+    /// Each names the whole fingerprints that are shown, its own and the holder's, so no other key can be meant.
     pub approve: String,
     pub decline: String,
 }
 
 impl Contest {
-    pub fn new(Approval { id, holder, newcomers }: Approval, back: Back) -> Self {
+    /// `search` is what the screen goes on showing after a decision.
+    pub fn new(Approval { id, holder, newcomers }: Approval, back: Back, search: &str) -> Self {
+        let holder = holder.as_ref().map(Key::from);
+        let shown = [("holder", holder.as_ref().map_or("", |key| &key.fingerprint)), ("q", search)];
         let newcomer = |it: &approvals::Newcomer| {
             let key = Key::from(&it.key);
             let [approve, decline] =
-                [Verb::Approve, Verb::Decline].map(|verb| verb.link(&id, &key.fingerprint, back));
+                [Verb::Approve, Verb::Decline].map(|verb| verb.link(&id, &key.fingerprint, back, &shown));
             Newcomer { key, past: it.past, approve, decline }
         };
-        Self {
-            id: Link::from(&id),
-            holder: holder.as_ref().map(Key::from),
-            newcomers: newcomers.iter().map(newcomer).collect(),
-        }
+        let newcomers = newcomers.iter().map(newcomer).collect();
+        Self { id: Link::from(&id), holder, newcomers }
     }
 
     /// As far as the page can tell. The server decides.
@@ -70,7 +70,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
     render(Approvals {
         frame: visit.frame("/approvals"),
         text: fields.text("q").to_owned(),
-        contests: shown.into_iter().map(|it| Contest::new(it, Back::Approvals)).collect(),
+        contests: shown.into_iter().map(|it| Contest::new(it, Back::Approvals, fields.text("q"))).collect(),
         pager: Pager::numbered(&rows, total, |page| fields.link("/approvals", &["q"], &[("page", page)])),
     })
 }

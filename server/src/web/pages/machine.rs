@@ -55,7 +55,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
         Ok((show::explain(cx, &own)?, waiting, cx.rules(&own)?, log::page(cx, filter)?))
     };
     let (explanation, waiting, rules, log) = visit.view(read).await?;
-    let order = |verb: Verb, fingerprint: &str| verb.link(&id, fingerprint, Back::Machine);
+    let order = |verb: Verb, fingerprint: &str| verb.link(&id, fingerprint, Back::Machine, &[]);
     let button =
         |verb: Verb, fingerprint: &str| Link { text: verb.label().into(), href: order(verb, fingerprint) };
     let with_restore = |key: Key, state| {
@@ -89,7 +89,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
         frame: visit.frame("/machines"),
         name: id.to_string(),
         problems: problems.map(|it| Trouble { ids: Vec::new(), ..it.into() }).collect(),
-        contest: waiting.map(|it| Contest::new(it, Back::Machine)),
+        contest: waiting.map(|it| Contest::new(it, Back::Machine, "")),
         actions: offered(&[
             (Verb::Protect, holder.is_some() && !is_protected),
             (Verb::Unprotect, is_protected),

@@ -1,7 +1,7 @@
 //! What the buttons do. An order that takes a key away is shown first, and then does no more than was shown.
 
 use axum::response::Response;
-use saltward_base::{Result, text};
+use saltward_base::{Kind, Result, text};
 use saltward_proto::MinionId;
 use saltward_proto::messages::Request;
 use serde::{Deserialize, Serialize};
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::api::{self, Changes, Ids, Instruction, Key, Keys, Manner};
 use crate::daemon::operations::Answer;
 use crate::model::Role;
+use crate::views::approvals;
 use crate::web::fields::link;
 use crate::web::frame::{Report, Review, render};
 use crate::web::parts::Link;
@@ -41,9 +42,10 @@ pub enum Back {
 
 impl Verb {
     /// The id is in the link, since a form would change any line break in it.
-    pub fn link(self, id: &MinionId, fingerprint: &str, back: Back) -> String {
+    pub fn link(self, id: &MinionId, fingerprint: &str, back: Back, more: &[(&str, &str)]) -> String {
         let (verb, back) = (text::name_of(&self), text::name_of(&back));
-        link("/order", &[("verb", &verb), ("id", id.as_str()), ("fingerprint", fingerprint), ("back", &back)])
+        let own = [("verb", &*verb), ("id", id.as_str()), ("fingerprint", fingerprint), ("back", &back)];
+        link("/order", &[&own, more].concat())
     }
 
     pub fn label(self) -> &'static str {
@@ -129,20 +131,23 @@ where
     let fields = &visit.fields;
     let id = fields.required::<MinionId>("id").ok().map(|id| Link::from(&id));
     let (tab, back) = match (fields.chosen("back")?, &id) {
-        (Some(Back::Approvals), _) => ("/approvals", "/approvals"),
-        (Some(Back::Machine), Some(id)) => ("/machines", id.href.as_str()),
-        _ => ("/", "/"),
+        (Some(Back::Approvals), _) => ("/approvals", fields.link("/approvals", &["q"], &[])),
+        (Some(Back::Machine), Some(id)) => ("/machines", id.href.clone()),
+        _ => ("/", "/".into()),
     };
     let mut manner =
         Manner { reason: fields.typed("reason")?, confirm: fields.typed("confirm")?, ..Manner::default() };
-    // An approver can take no live machine's key, so there is nothing to warn of.
-    if manner.confirm.is_none() && visit.caller.access.role == Role::Admin {
+    if manner.confirm.is_none() {
         let preview = Manner { preview: true, ..Manner::default() };
         let preview = visit.ask(Instruction { request: request.clone(), manner: preview }).await?;
-        let displaces =
-            (!preview.warnings.is_empty()).then_some("The machine that has this id now will be locked out.");
+        if verb == Verb::Approve && !preview.changed.is_empty() {
+            check_holder_was_shown(visit).await?;
+        }
+        // An approver can take no live machine's key, so there is nothing to warn of.
+        let displaces = (!preview.warnings.is_empty() && visit.caller.access.role == Role::Admin)
+            .then_some("The machine that has this id now will be locked out.");
         if let Some(lead) = verb.caution().or(displaces) {
-            let kept = ["verb", "id", "fingerprint", "back"];
+            let kept = ["verb", "id", "fingerprint", "back", "q"];
             let name = preview.preview.as_deref().filter(|_| !preview.changed.is_empty());
             return render(Review {
                 frame: visit.frame(tab),
@@ -152,10 +157,22 @@ where
                 report: Report::of(&preview),
                 button: verb.label().into(),
                 reason: fields.text("reason").into(),
-                back: back.into(),
+                back,
             });
         }
         manner.confirm = preview.preview;
     }
-    Ok(visit.done(Report::of(&visit.ask(Instruction { request, manner }).await?), back))
+    Ok(visit.done(Report::of(&visit.ask(Instruction { request, manner }).await?), &back))
+}
+
+/// A screen may be hours old. This follows the preview, which holds the order to the holder from then on.
+async fn check_holder_was_shown(visit: &Visit) -> Result<()> {
+    let id: MinionId = visit.fields.required("id")?;
+    let holder = visit.view(move |cx| approvals::approval(cx, &(id, Vec::new()))).await?.holder;
+    let fingerprint = holder.and_then(|key| key.row.fingerprint).map(|it| it.to_string());
+    if fingerprint.is_none_or(|it| it == visit.fields.text("holder")) {
+        return Ok(());
+    }
+    let cause = "another key has got this id since that screen was loaded, so nothing was done";
+    Err(Kind::Refused.because("overtaken", cause).next("Load the screen afresh, and decide again."))
 }
