@@ -69,8 +69,11 @@ fn an_admin_builds_a_machine_approves_its_rebuild_and_prunes_with_an_undo() {
     site.server.wait_for_state("old4", "unmanaged");
     browser.follow("Prune 2 keys").shows("Your last prune retired 2 keys");
     assert_eq!(site.master.ids(Folder::Accepted), ["old4", "web1"]);
-    browser.follow("Undo").shows("restored");
+    site.master.place(Folder::Accepted, "old2", &public_key(5));
+    site.server.wait_for_state("old2", "unmanaged");
+    browser.follow("Undo").shows("old1 restored").shows("old2 left alone");
     assert_eq!(site.master.ids(Folder::Accepted), ["old1", "old2", "old4", "web1"]);
+    assert_eq!(site.master.accepted("old2"), Some(fingerprint(&public_key(5))));
 
     browser.follow("Machines").follow("old1").follow("Retire").follow("Retire");
     assert_eq!(site.master.accepted("old1"), None);

@@ -37,6 +37,7 @@ fn machines_are_found_by_id_address_or_either_fingerprint_and_come_in_pages() {
     for (query, expected) in [
         ("q=+WEB007+".into(), vec!["web007"]),
         ("q=old".into(), vec!["Old"]),
+        ("q=w*[01]00".into(), vec!["web000", "web100"]),
         ("q=10.1.2.3".into(), vec!["web007"]),
         ("q=10.1.".into(), vec!["web007"]),
         ("q=2001:DB8:0::7".into(), vec!["web007"]),

@@ -50,7 +50,7 @@ impl From<Denial> for Failure {
             Denial::HolderAlive => (
                 "needs-role",
                 "the machine that has this id is alive, or may be, so only an admin can take its key",
-                "If it has only just stopped, try again after three heartbeats. If not, ask an admin.",
+                "If it has only just stopped, try again later. If not, ask an admin.",
             ),
             Denial::HolderInDoubt => {
                 ("needs-role", "it is in doubt which key this id has, so only an admin can decide", ASK)

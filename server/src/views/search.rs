@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ops::Range;
 
 use saltward_base::Result;
-use saltward_proto::{MinionId, PoolName};
+use saltward_proto::{IdGlob, MinionId, PoolName};
 use saltward_salt::FingerprintPrefix;
 
 use super::charts::Age;
@@ -16,7 +16,7 @@ use crate::roster::Member;
 
 #[derive(Clone, Debug, Default)]
 pub struct Search {
-    /// Part of an id, or the start of an address or of a fingerprint.
+    /// Part of an id, a glob, or the start of an address or of a fingerprint.
     pub text: String,
     pub state: Option<State>,
     pub pool: Option<PoolName>,
@@ -99,7 +99,8 @@ fn other_hits(cx: &Context, search: &Search, needle: &Needle) -> Result<Vec<(Min
         departed.for_each(|old| add(rows::past(cx, &old, State::Retired), true));
     }
     if search.state.map_or(!needle.text.is_empty(), |state| state == State::Retired) {
-        let ids = cx.departed_ids(&needle.text, search.pool.as_ref())?.into_iter();
+        let part = if needle.glob.is_some() { "" } else { &needle.text };
+        let ids = cx.departed_ids(part, search.pool.as_ref())?.into_iter();
         hits.extend(ids.filter(|id| is_shown(id) && needle.is_in_id(id)).map(|id| (id, Hit::Retired)));
     }
     Ok(hits)
@@ -108,6 +109,7 @@ fn other_hits(cx: &Context, search: &Search, needle: &Needle) -> Result<Vec<(Min
 struct Needle {
     /// In lower case.
     text: String,
+    glob: Option<IdGlob>,
     fingerprint: Option<FingerprintPrefix>,
     address: Option<IpAddr>,
     may_start_an_address: bool,
@@ -115,24 +117,31 @@ struct Needle {
 
 impl Needle {
     fn new(text: &str) -> Self {
+        let glob = text.trim().parse().ok().filter(|_| text.contains(['*', '?', '[']));
         let text = text.trim().to_ascii_lowercase();
         let is_of =
             |more: fn(char) -> bool, mark| text.contains(mark) && text.chars().all(|c| c == mark || more(c));
+        // Eight bytes of a fingerprint would pass for an IPv6 address, of a range that is not in use.
+        let is_in_bytes = text.split(':').take(3).filter(|part| part.len() == 2).count() == 3;
         Self {
             // A few hex digits alone are more likely part of an id.
             fingerprint: text
                 .parse()
                 .ok()
                 .filter(|it: &FingerprintPrefix| text.contains(':') || it.digits() >= 8),
-            address: text.parse().ok(),
-            may_start_an_address: is_of(|c| c.is_ascii_digit(), '.') || is_of(|c| c.is_ascii_hexdigit(), ':'),
+            address: text.parse().ok().filter(|_| !is_in_bytes),
+            may_start_an_address: is_of(|c| c.is_ascii_digit(), '.')
+                || (!is_in_bytes && is_of(|c| c.is_ascii_hexdigit(), ':')),
             text,
+            glob,
         }
     }
 
     fn is_in_id(&self, id: &MinionId) -> bool {
-        let (id, text) = (id.as_str().as_bytes(), self.text.as_bytes());
-        text.is_empty() || id.windows(text.len()).any(|part| part.eq_ignore_ascii_case(text))
+        let (name, text) = (id.as_str().as_bytes(), self.text.as_bytes());
+        text.is_empty()
+            || name.windows(text.len()).any(|part| part.eq_ignore_ascii_case(text))
+            || self.glob.as_ref().is_some_and(|glob| glob.matches(id))
     }
 
     fn is_in_address(&self, address: &IpAddr) -> bool {

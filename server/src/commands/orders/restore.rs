@@ -62,10 +62,16 @@ pub fn lost_since(cx: &Context, order: &RestoreSince) -> Result<Vec<MinionId>> {
 
 pub fn if_lost(tx: &Transaction, order: &RestoreSince, id: &MinionId, out: &mut Changes) -> Result<()> {
     let Some(latest) = tx.latest_incarnation(id)? else { return Ok(()) };
-    let how = match latest.end {
-        end if order.entries.as_ref().is_some_and(|it| end.is_none_or(|end| !it.contains(&end.seq))) => {
+    if let Some(entries) = &order.entries {
+        let ended_then = |it: &Incarnation| it.end.is_some_and(|end| entries.contains(&end.seq));
+        if !ended_then(&latest) {
+            if latest.began >= entries.end && tx.history(id)?.iter().any(ended_then) {
+                out.left(Some(id), format!("{} has had the id meanwhile", tx.short(&latest.key)));
+            }
             return Ok(());
         }
+    }
+    let how = match latest.end {
         None if tx.findings().vanished.contains(id) => Ending::Vanished,
         Some(end) if end.at >= tx.now.before(order.since.0).wall => end.how,
         _ => return Ok(()),
