@@ -71,7 +71,7 @@ trap clean_up EXIT
 # wait_until WHAT COMMAND...
 wait_until() {
     local deadline=$((SECONDS + 180))
-    until "${@:2}" >/dev/null 2>&1; do
+    until "${@:2}" >/dev/null 2>"$work/waiting.log"; do
         ((SECONDS < deadline)) || die "timed out waiting for $1"
         sleep 0.3
     done
