@@ -1,7 +1,7 @@
 //! Salt compares keys as text, and does not load all text that holds one.
 
 use saltward_salt::KeyText;
-use saltward_tests::{Disk, Folder, Master, Salt, Sandbox, Site, Wire, files, run, strings, wait_until};
+use saltward_tests::{Disk, Folder, Master, Salt, Sandbox, Site, Wire, files, strings, wait_until};
 use serde_json::json;
 
 use crate::still_signs_in;
@@ -87,11 +87,7 @@ fn a_key_with_a_comment_stays_as_it_is_until_the_master_has_the_plain_one() {
 fn a_minion_that_sends_its_accepted_key_in_another_form_is_shown_locked_out_and_approved() {
     let site = Site::live(Salt::V3006, "");
     let mut machine = site.agentless("web1");
-    let mut convert = site.master.sandbox.command("openssl");
-    let pkcs1 = run(convert.args(["rsa", "-RSAPublicKey_out", "-in"]).arg(machine.minion.pem_file()))
-        .succeeds()
-        .stdout;
-    site.master.place(Folder::Accepted, "web1", &pkcs1);
+    site.master.place(Folder::Accepted, "web1", &machine.minion.pkcs1());
     machine.minion.start();
     wait_until("the denial", || site.master.ids(Folder::Denied) == ["web1"]);
     machine.minion.stop();

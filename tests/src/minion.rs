@@ -88,6 +88,13 @@ impl Minion {
         Key { private: files::read(&self.pem_file()), public: files::read(&self.pub_file()) }
     }
 
+    /// Its public key in another form of text than Salt writes.
+    #[track_caller]
+    pub fn pkcs1(&self) -> String {
+        let mut convert = self.sandbox.command("openssl");
+        run(convert.args(["rsa", "-RSAPublicKey_out", "-in"]).arg(self.pem_file())).succeeds().stdout
+    }
+
     pub fn install_key(&self, key: &Key) {
         files::write(&self.pem_file(), &key.private);
         files::set_mode(&self.pem_file(), 0o400);

@@ -1,7 +1,7 @@
 //! `admit`, for machines with no agent, and retiring by grant.
 
 use saltward_tests::{
-    Folder, Machine, Output, Salt, Site, files, fingerprint, public_key, run, strings, wait_until,
+    Folder, Machine, Output, Salt, Site, files, fingerprint, public_key, strings, wait_until,
 };
 
 /// A host that has a provisioner credential.
@@ -112,18 +112,12 @@ fn another_form_of_the_accepted_key_is_written_unless_an_agent_gave_that() {
     let provisioner = Provisioner::new(&site, "--match win* --pool windows");
     let (managed, agentless) = (site.enrolled("win1", "windows"), site.machine().with_key());
     provisioner.admit("win2", &agentless.minion.key().public).outcome("accepted");
-    let pkcs1 = |machine: &Machine| {
-        let mut convert = site.master.sandbox.command("openssl");
-        run(convert.args(["rsa", "-RSAPublicKey_out", "-in"]).arg(machine.minion.pem_file()))
-            .succeeds()
-            .stdout
-    };
-    let accepted = |id| files::read(&site.master.pki_dir().join("minions").join(id));
+    let accepted = |id| files::read(&site.master.folder(Folder::Accepted).join(id));
 
-    provisioner.admit("win1", &pkcs1(&managed)).fails(77).says("other form");
-    provisioner.admit("win2", &pkcs1(&agentless)).outcome("unchanged");
+    provisioner.admit("win1", &managed.minion.pkcs1()).fails(77).says("other form");
+    provisioner.admit("win2", &agentless.minion.pkcs1()).outcome("unchanged");
     assert_eq!(accepted("win1").trim(), managed.minion.key().public.trim());
-    assert_eq!(accepted("win2").trim(), pkcs1(&agentless).trim());
+    assert_eq!(accepted("win2").trim(), agentless.minion.pkcs1().trim());
 }
 
 #[test]

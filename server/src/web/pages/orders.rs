@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use crate::api::{self, Changes, Ids, Instruction, Key, Keys, Manner};
 use crate::daemon::operations::Answer;
 use crate::model::Role;
-use crate::views::approvals;
 use crate::web::fields::link;
 use crate::web::frame::{Report, Review, render};
 use crate::web::parts::Link;
@@ -168,9 +167,8 @@ where
 /// A screen may be hours old. This follows the preview, which holds the order to the holder from then on.
 async fn check_holder_was_shown(visit: &Visit) -> Result<()> {
     let id: MinionId = visit.fields.required("id")?;
-    let holder = visit.view(move |cx| approvals::approval(cx, &(id, Vec::new()))).await?.holder;
-    let fingerprint = holder.and_then(|key| key.row.fingerprint).map(|it| it.to_string());
-    if fingerprint.is_none_or(|it| it == visit.fields.text("holder")) {
+    let holder = visit.view(move |cx| Ok(cx.holder(&id)?.and(cx.roster.get(&id)))).await?;
+    if holder.is_none_or(|it| it.fingerprint.to_string() == visit.fields.text("holder")) {
         return Ok(());
     }
     let cause = "another key has got this id since that screen was loaded, so nothing was done";
