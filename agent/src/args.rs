@@ -4,7 +4,10 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 use saltward_base::cli::LogOptions;
 use saltward_base::span::{Limit, Span};
 use saltward_proto::bootstrap::Script;
+use saltward_proto::inventory::InventoryName;
 use saltward_salt::FingerprintPrefix;
+
+use crate::proof::ProofSource;
 
 /// Makes a Salt minion's key on the minion, enrols it with saltward, and heartbeats
 #[derive(Debug, Parser)]
@@ -66,6 +69,14 @@ pub enum Command {
         #[arg(long, value_name = "TIME", default_value = "10s")]
         wait: Span,
     },
+    /// Tell the server that this machine is shutting down. Under systemd, run does that by itself
+    AnnounceShutdown,
+    /// Print the hash of the TPM's endorsement key. TPM support is tested with swtpm only
+    TpmId {
+        /// A device or a Unix socket [default: tpm in agent.toml, or /dev/tpmrm0]
+        #[arg(long, value_name = "PATH")]
+        tpm: Option<PathBuf>,
+    },
     /// Before making an image: remove the keys, the id and the state, and keep a pool token
     Seal,
     /// On a provisioning host: print a grant for a machine that is being built
@@ -104,6 +115,16 @@ pub enum Command {
         #[command(flatten)]
         provisioner: Provisioner,
     },
+    /// On a provisioning host: report which machines are running, stopped or gone
+    Inventory {
+        /// The inventory's name
+        name: InventoryName,
+        /// The report, or - for stdin
+        #[arg(default_value = "-")]
+        file: PathBuf,
+        #[command(flatten)]
+        provisioner: Provisioner,
+    },
     /// Check the settings file
     CheckConfig,
 }
@@ -113,6 +134,8 @@ pub struct Enroll {
     /// The file that holds the token, or - for stdin [default: $SALTWARD_TOKEN, then /etc/saltward/token]
     #[arg(long, value_name = "FILE")]
     pub token_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub proof: Proof,
     /// The id to ask for [default: the grant's, then Salt's]
     #[arg(long, allow_hyphen_values = true)]
     pub id: Option<String>,
@@ -127,11 +150,33 @@ pub struct Enroll {
     pub if_needed: bool,
 }
 
+#[derive(Clone, Debug, Args)]
+#[group(id = "proof", multiple = false)]
+pub struct Proof {
+    /// A shell command that prints the platform's JWT for the audience in $SALTWARD_AUDIENCE
+    #[arg(long, value_name = "CMD")]
+    proof_command: Option<String>,
+    /// A file that holds such a JWT, where the platform fixes its audience
+    #[arg(long, value_name = "FILE")]
+    proof_file: Option<PathBuf>,
+}
+
+impl Proof {
+    pub fn source(&self) -> Option<ProofSource> {
+        ProofSource::of(self.proof_command.clone(), self.proof_file.clone())
+    }
+}
+
 #[derive(Debug, Args)]
 pub struct Provisioner {
     /// The file that holds the provisioner credential, or - for stdin
-    #[arg(long, value_name = "FILE")]
-    pub credential_file: PathBuf,
+    #[arg(long, value_name = "FILE", required_unless_present = "token_file", conflicts_with = "proof")]
+    pub credential_file: Option<PathBuf>,
+    /// Instead, a public token, with a proof that this job may provision
+    #[arg(long, value_name = "FILE", requires = "proof", conflicts_with = "credential_file")]
+    pub token_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub proof: Proof,
     /// How long to keep trying to reach the server
     #[arg(long, value_name = "TIME", default_value = "10s")]
     pub wait: Span,

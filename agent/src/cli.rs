@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use saltward_base::span::Span;
 use saltward_base::{Kind, Result, cli, text};
+use saltward_proto::inventory;
 use saltward_proto::{MinionId, Token};
 use serde::Serialize;
 use serde_json::json;
@@ -17,7 +18,7 @@ use crate::gate::{self, GateResult};
 use crate::machine::Machine;
 use crate::settings::Settings;
 use crate::status::{self, Status};
-use crate::{leave, naming, restart, run, seal, tokens};
+use crate::{leave, naming, restart, run, seal, shutdown, tokens, tpm};
 
 const NOT_ACCEPTED: &str = "the master does not accept that key";
 
@@ -61,6 +62,19 @@ impl Cli {
                 let (id, retired) = leave::leave(&self.machine()?, wait.0).await?;
                 self.print_retired(&id, retired, NOT_ACCEPTED);
             }
+            Command::AnnounceShutdown => {
+                let (id, noted) = shutdown::announce(&self.machine()?).await?;
+                let word =
+                    if noted { "noted" } else { "not noted, since another machine may be using its key" };
+                self.print(
+                    &json!({ "id": id, "noted": noted }),
+                    format_args!("{id}: its shutdown is {word}"),
+                );
+            }
+            Command::TpmId { tpm } => {
+                let path = tpm.clone().or(self.machine()?.settings.tpm).unwrap_or(tpm::USUAL_DEVICE.into());
+                tpm::id(&path).await.map(|id| self.print(&json!({ "tpm": id }), id))?;
+            }
             Command::Seal => {
                 let removed: Vec<_> = seal::seal(&self.machine()?)
                     .await?
@@ -96,6 +110,10 @@ impl Cli {
                 };
                 self.print_retired(&id, retired, none);
             }
+            Command::Inventory { name, file, provisioner } => {
+                let report = inventory::Report::from_named_file(name.clone(), file)?;
+                provisioner.report(&report).await.map(|reply| self.print(&reply, &reply))?;
+            }
             Command::CheckConfig => {
                 self.machine().map(|_| self.print(&json!({ "ok": true }), "the settings are valid"))?
             }
@@ -113,8 +131,8 @@ impl Cli {
 
     async fn enroll(&self, options: &Enroll) -> Result<ExitCode> {
         let machine = self.machine()?;
-        let request =
-            EnrolRequest { id: options.id(&machine)?, token: options.token()?, ..EnrolRequest::default() };
+        let (id, token, proof) = (options.id(&machine)?, options.token()?, options.proof.source());
+        let request = EnrolRequest { id, token, proof, ..EnrolRequest::default() };
         let report = enrol_with_retries(&machine, &request, options.wait).await?;
         if report.outcome.is_enrolled() {
             restart::if_owed(&machine).await.unwrap_or_else(cli::warn);
@@ -211,6 +229,7 @@ impl Enroll {
         let request = EnrolRequest {
             id: id.clone().unwrap_or_default(),
             token: token.clone().unwrap_or_default(),
+            proof: self.proof.source(),
             ..EnrolRequest::default()
         };
         gate::Input {

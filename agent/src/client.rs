@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{ErrorReply, Request};
-use saltward_proto::{Address, Contact, tls};
+use saltward_proto::tls::Identity;
+use saltward_proto::{Address, Contact, Secret, tls};
 use saltward_salt::KeyPair;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -18,14 +19,18 @@ pub struct Client {
     contact: Contact,
     /// The server that answered last, and is asked first.
     preferred: AtomicUsize,
+    bearer: Option<Secret>,
 }
 
 impl Client {
     /// A provisioner has no `key`.
     pub fn new(contact: &Contact, key: Option<&KeyPair>) -> Result<Self> {
-        let identity = key.map(KeyPair::tls_identity).transpose()?;
+        Self::as_identity(contact, key.map(KeyPair::tls_identity).transpose()?.as_ref())
+    }
+
+    pub fn as_identity(contact: &Contact, identity: Option<&Identity>) -> Result<Self> {
         let http = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls::client_config(&contact.pins, identity.as_ref())?)
+            .tls_backend_preconfigured(tls::client_config(&contact.pins, identity)?)
             .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
@@ -34,7 +39,12 @@ impl Client {
             .user_agent(concat!("saltward-agent/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(|error| Kind::Failed.because("internal", Failure::root_cause(&error)))?;
-        Ok(Self { http, contact: contact.clone(), preferred: AtomicUsize::new(0) })
+        Ok(Self { http, contact: contact.clone(), preferred: AtomicUsize::new(0), bearer: None })
+    }
+
+    /// Sends `credential` in the head of each request.
+    pub fn bearing(self, credential: Secret) -> Self {
+        Self { bearer: Some(credential), ..self }
     }
 
     pub fn server(&self) -> Option<&Address> {
@@ -72,8 +82,9 @@ impl Client {
 
     async fn send_to<R: Request>(&self, server: &Address, request: &R) -> Result<R::Reply> {
         let exchange = async || {
+            let post = self.http.post(format!("https://{server}{}", R::PATH)).json(request);
             let response =
-                self.http.post(format!("https://{server}{}", R::PATH)).json(request).send().await?;
+                self.bearer.iter().fold(post, |post, it| post.bearer_auth(it.expose())).send().await?;
             Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
         };
         let result = match exchange().await {

@@ -24,7 +24,7 @@ use crate::salt_processes::MinionProcess;
 use crate::session::Session;
 use crate::sign_in_monitor::SignInMonitor;
 use crate::state::{SavedKey, State, not_enrolled};
-use crate::{consul, restart, run_id, ssh, status};
+use crate::{consul, restart, run_id, shutdown, ssh, status};
 
 /// The interval until a server has named one, and the bounds of what it may name.
 const FIRST_INTERVAL: Duration = Duration::from_secs(5);
@@ -80,10 +80,12 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
     };
     sd_notify::notify(&[NotifyState::Ready]).ok();
     tokio::select! {
-        () = stop => Ok(ExitCode::SUCCESS),
+        () = stop => {}
         never = agent.run_forever() => match never {},
         never = consul::keep_bound(&machine) => match never {},
     }
+    shutdown::announce_if_so(&machine).await;
+    Ok(ExitCode::SUCCESS)
 }
 
 impl Agent {

@@ -30,6 +30,7 @@ pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
     let old = std::mem::take(&mut locked.state);
     locked.state.token = old.token.filter(is_reusable);
     locked.state.contact = old.contact.filter(|_| locked.state.token.is_some());
+    locked.state.proof = old.proof.filter(|_| locked.state.token.is_some());
     locked.save()?;
     gate::close(machine)?;
 

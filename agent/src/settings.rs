@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use saltward_base::Result;
+use saltward_base::{Kind, Result};
 use saltward_proto::ssh::UserName;
 use serde::Deserialize;
+
+use crate::proof::ProofSource;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -16,6 +18,9 @@ pub struct Settings {
     pub restart_syndic: Option<Vec<String>>,
     pub token_file: PathBuf,
     pub id_from_hostname: bool,
+    pub proof_command: Option<String>,
+    pub proof_file: Option<PathBuf>,
+    pub tpm: Option<PathBuf>,
     pub consul_token_files: Vec<PathBuf>,
     pub ssh: Option<SshSettings>,
 }
@@ -61,6 +66,9 @@ impl Default for Settings {
             restart_syndic: None,
             token_file: "/etc/saltward/token".into(),
             id_from_hostname: false,
+            proof_command: None,
+            proof_file: None,
+            tpm: None,
             consul_token_files: Vec::new(),
             ssh: None,
         }
@@ -69,6 +77,15 @@ impl Default for Settings {
 
 impl Settings {
     pub fn load(named: Option<&Path>) -> Result<Self> {
-        saltward_base::settings::load(named, Path::new("/etc/saltward/agent.toml"))
+        let settings: Self = saltward_base::settings::load(named, Path::new("/etc/saltward/agent.toml"))?;
+        if settings.proof_command.is_some() && settings.proof_file.is_some() {
+            let cause = "agent.toml sets both proof-command and proof-file";
+            return Err(Kind::Config.because("bad-config", cause).next("Take one of them out."));
+        }
+        Ok(settings)
+    }
+
+    pub fn proof(&self) -> Option<ProofSource> {
+        ProofSource::of(self.proof_command.clone(), self.proof_file.clone())
     }
 }

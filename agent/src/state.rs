@@ -8,6 +8,8 @@ use saltward_proto::{Contact, KeyId, MinionId, Secret, Token};
 use saltward_salt::{KeyPair, KeyText, MasterAddress};
 use serde::{Deserialize, Serialize};
 
+use crate::proof::ProofSource;
+
 pub const FILE_NAME: &str = "state.json";
 
 /// Raised only for a change that an older agent could not safely ignore.
@@ -22,6 +24,9 @@ pub struct State {
     pub contact: Option<Contact>,
     /// The last token, for repeating the request.
     pub token: Option<Token>,
+    /// Where the proof came from that a flag named with that token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proof: Option<ProofSource>,
     /// The hash of what the token file held at the last enrolment. It is not used twice.
     pub token_file_used: Option<String>,
     /// The key that the master last accepted for `id`.

@@ -54,6 +54,11 @@ kind='@kind@'
 if [ "$kind" != grant ] && [ ! -e /etc/salt/minion_id ] && [ ! -e /etc/saltward/agent.toml ]; then
     echo 'id-from-hostname = true' | put 644 /etc/saltward/agent.toml
 fi
+read -r proof <<'END_OF_FILE'
+@proof_setting@
+END_OF_FILE
+[ -z "$proof" ] ||
+    { printf '%s\n' "$proof" && grep -sv '^ *proof-' /etc/saltward/agent.toml; } | put 644 /etc/saltward/agent.toml
 put 600 /etc/saltward/token <<'END_OF_FILE'
 @token@
 END_OF_FILE

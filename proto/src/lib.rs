@@ -4,13 +4,16 @@ mod address;
 pub mod bootstrap;
 mod endorsement;
 mod id_glob;
+pub mod inventory;
 mod key_id;
 pub mod messages;
 mod names;
 pub mod pace;
+pub mod proof;
 pub mod ssh;
 pub mod tls;
 mod token;
+pub mod tpm;
 
 pub use address::{Address, Contact};
 pub use endorsement::Endorsement;

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::Script;
+use crate::tpm::Activation;
 use crate::{Contact, Endorsement, KeyId, MinionId, Secret};
 
 /// A body that is posted to `PATH` and answered with `Reply`.
@@ -30,9 +31,11 @@ macro_rules! routes {
 
 routes! {
     "/v1/enroll": Enroll => Enrolment;
+    "/v1/enroll": ProvenEnroll => Enrolment;
     "/v1/heartbeat": Heartbeat => Pulse;
     "/v1/heartbeat": FullHeartbeat => Pulse;
     "/v1/sign-in": SignIn => Terms;
+    "/v1/shutdown": Shutdown => Noted;
     "/v1/leave": Leave => Retired;
     "/v1/verify": Verify => Verified;
     "/v1/consul/bind": BindTokens => BoundTokens;
@@ -64,6 +67,18 @@ pub struct Enroll {
     /// This key has enrolled before, with the same secret.
     #[serde(default)]
     pub is_repeat: bool,
+}
+
+/// An [`Enroll`] with what the machine has in place of a secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ProvenEnroll {
+    #[serde(flatten)]
+    pub enroll: Enroll,
+    /// A JWT from its platform.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof: Option<Secret>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tpm: Option<Activation>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -222,6 +237,21 @@ impl Terms {
     }
 }
 
+/// The machine is being switched off or rebooted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shutdown {
+    pub id: MinionId,
+    /// As in [`Enroll`].
+    #[serde(default)]
+    pub run: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Noted {
+    /// False if another machine may be using the key.
+    pub noted: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Leave {
     pub id: MinionId,
@@ -267,6 +297,7 @@ pub struct BoundTokens {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Grant {
+    /// A provisioner credential's secret, or a [proof](crate::proof). So it is in the other requests that have one.
     pub credential: Secret,
     pub id: MinionId,
     #[serde(default)]

@@ -15,6 +15,7 @@ use super::{EnrolRequest, Purpose, Report};
 use crate::client::Client;
 use crate::key_files::{Found, KeyFiles, MASTER, PRIVATE};
 use crate::machine::{LockedState, Machine};
+use crate::proof::ProofSource;
 use crate::salt_daemons::SaltDaemons;
 use crate::sign_in::{self, SignInCheck};
 use crate::state::{SavedKey, not_enrolled};
@@ -31,6 +32,7 @@ pub struct Attempt<'a> {
     pub(super) id: MinionId,
     /// A token that is new to this machine.
     pub(super) new_token: Option<Token>,
+    pub(super) new_proof: Option<ProofSource>,
     /// The key that this id has enrolled with.
     pub(super) enrolled: Option<KeyPair>,
     pub(super) contact: Contact,
@@ -103,6 +105,7 @@ impl<'a> Attempt<'a> {
             salt,
             id,
             new_token,
+            new_proof: request.proof.clone(),
             enrolled,
             contact,
             locked,
@@ -298,6 +301,7 @@ impl<'a> Attempt<'a> {
         }
         state.id = Some(self.id.clone());
         state.contact = Some(self.contact.clone());
+        state.proof = self.new_proof.clone().or(state.proof.take().filter(|_| self.new_token.is_none()));
         state.token = self.new_token.clone().or(state.token.take());
     }
 
@@ -335,6 +339,7 @@ impl<'a> Attempt<'a> {
             is_repeat: self.is_enrolled_key(key) && token == self.locked.state.token.as_ref(),
         };
         let client = Client::new(&self.contact, Some(key))?;
+        let request = self.with_proofs(request, key.id(), &client).await?;
         Ok((client.send(&request).await?, client))
     }
 

@@ -2,6 +2,7 @@
 
 mod attempt;
 mod configure;
+mod credentials;
 
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use saltward_salt::Fingerprint;
 use serde::Serialize;
 
 use crate::machine::Machine;
+use crate::proof::ProofSource;
 use crate::retry::Retry;
 
 /// How long to wait for a server, or for an id to become free, without `--wait`.
@@ -23,6 +25,8 @@ pub struct EnrolRequest {
     pub id: Option<MinionId>,
     /// A token that was given for this enrolment.
     pub token: Option<Token>,
+    /// The same for where to get a proof.
+    pub proof: Option<ProofSource>,
     pub purpose: Purpose,
     /// A minion that has worked is waiting to start, so the server gets only a few seconds.
     pub has_short_timeout: bool,

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use saltward_base::span::Span;
-use saltward_proto::{IdGlob, MinionId, PoolName};
+use saltward_proto::inventory::InventoryName;
+use saltward_proto::{IdGlob, KeyId, MinionId, PoolName};
 use saltward_salt::{FingerprintPrefix, KeyText};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -64,6 +65,13 @@ pub enum Order {
     },
     Rotate(Rotate),
     CancelRotation(Rotate),
+    RegisterTpm {
+        id: MinionId,
+        tpm: KeyId,
+        pool: Option<PoolName>,
+    },
+    ForgetTpm(MinionId),
+    ForgetInventory(InventoryName),
     ForgetMaster(String),
     Pause,
     Resume,
@@ -79,7 +87,7 @@ impl Order {
             Approve(it) | Decline(it) | Retire(it) | Ban(it) | Unban(it) | Restore { target: it, .. } => {
                 Some(&it.id)
             }
-            Admit { id, .. } => Some(id),
+            Admit { id, .. } | RegisterTpm { id, .. } | ForgetTpm(id) => Some(id),
             _ => None,
         }
     }
@@ -88,6 +96,7 @@ impl Order {
     pub fn changes_keys(&self) -> bool {
         use Order::*;
         !matches!(self, Unban(_) | Protect { .. } | Move { .. } | CancelRotation(_) | ForgetMaster(_) | Pause)
+            && !matches!(self, RegisterTpm { .. } | ForgetTpm(_) | ForgetInventory(_))
     }
 
     /// Without a yes it is only a dry run.
@@ -139,4 +148,5 @@ pub enum Loss {
     Vanished,
     Pruned,
     Silent,
+    Gone,
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use saltward_consul::Accessor;
+use saltward_proto::inventory::Reported;
 use saltward_proto::messages::Request;
 
 use super::changes::Changes;
 use super::instruction::Instruction;
+use super::proofs::*;
 use super::requests::*;
 use super::rotations::*;
 use super::team::*;
@@ -40,6 +42,8 @@ macro_rules! with_routes {
             "pools/list": ListPools => Vec<PoolRow>, Role(Viewer), "List pools";
             "ssh/list": ListSshMembers => Vec<SshMember>, Role(Viewer), "List published SSH keys";
             "tokens/list": ListTokens => Vec<TokenRow>, Role(Viewer), "List tokens, without their secrets";
+            "tpms/list": ListTpms => Vec<TpmRow>, Role(Viewer), "List the TPMs that are bound to ids";
+            "inventories/list": ListInventories => Vec<InventoryRow>, Role(Viewer), "List inventories";
             "masters/list": ListMasters => Vec<MasterRow>, WholeFleet(Viewer), "List the masters";
 
             "approve": Instruction<Approve> => Changes, Role(Approver), "Accept a held, pending or denied key";
@@ -59,6 +63,10 @@ macro_rules! with_routes {
             "tokens/create": CreateToken => NewToken, Role(Admin), "Make a token that is no wider than the caller's own";
             "tokens/revoke": RevokeToken => TokenRow, Role(Admin), "End a token, and those that it made";
             "tokens/extend": ExtendToken => TokenRow, Role(Admin), "Make a token last for a time from now";
+            "tpms/register": Instruction<RegisterTpm> => Changes, Role(Admin), "Bind a TPM to an id";
+            "tpms/forget": Instruction<ForgetTpm> => Changes, Role(Admin), "End an id's binding to a TPM";
+            "inventories/report": ReportInventory => Reported, Role(Admin), "Say which machines are running, stopped or gone";
+            "inventories/forget": Instruction<ForgetInventory> => Changes, Role(Admin), "Forget an inventory, and all that it has said";
 
             "pause": Instruction<Pause> => Changes, WholeFleet(Admin), "Stop automatic retirement, replacement and repair";
             "resume": Instruction<Resume> => Changes, WholeFleet(Admin), "Lift a pause or a brake";

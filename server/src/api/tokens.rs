@@ -1,9 +1,9 @@
 //! Requests about tokens.
 
 use jiff::Timestamp;
-use saltward_base::Result;
 use saltward_base::schema::Time;
 use saltward_base::span::Limit;
+use saltward_base::{Result, text};
 use saltward_proto::bootstrap::{Format, Script};
 use saltward_proto::{IdGlob, MinionId, PoolName, Secret, TokenKind};
 use schemars::JsonSchema;
@@ -31,6 +31,8 @@ pub struct CreateToken {
     pub ttl: Option<Limit>,
     #[serde(flatten)]
     pub script: Script,
+    /// With `public` and a `format`: the shell command with which each machine gets its proof.
+    pub proof_command: Option<String>,
     pub reason: Option<Reason>,
 }
 
@@ -70,6 +72,16 @@ impl CreateToken {
             _ if self.operator.is_some() != role.is_some() => Err(give("operator and role together")),
             _ if uses.is_some_and(|uses| uses == 0 || !matches!(scope, Scope::Pool { .. })) => {
                 Err(give("uses only for a pool token, and at least 1"))
+            }
+            _ if self.proof_command.is_some() && (!public || script.format == Format::Token) => {
+                Err(give("a proof command only for a public token, with the format cloud-init or shell"))
+            }
+            _ if self
+                .proof_command
+                .as_ref()
+                .is_some_and(|it| it.trim().is_empty() || it.contains(text::is_treacherous)) =>
+            {
+                Err(give("a proof command of one line, with no control character"))
             }
             Scope::Public if pool.is_some() || ttl.is_some() => {
                 Err(give("no pool and no ttl for a public token"))

@@ -9,12 +9,13 @@ use saltward_base::Failure;
 use saltward_base::schema::Time;
 use saltward_base::span::{Limit, Span};
 use saltward_consul::Accessor;
+use saltward_proto::inventory::InventoryName;
 use saltward_proto::{Address, IdGlob, KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, Folder, Grains};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Entry, Event, MasterState, Seq};
+use crate::model::{Entry, Event, MasterState, PlatformState, Seq, Way};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -79,6 +80,9 @@ pub enum Flag {
     RotationOwed,
     Vanished,
     Waiting,
+    ShutDown,
+    Stopped,
+    Gone,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +105,38 @@ pub struct KeyRow {
     pub last_seen_in_salt: Option<Timestamp>,
     /// With the agent's own address first.
     pub machine: Grains,
+    /// Null for a key that has never had the id, unless it has shown a proof.
+    #[serde(default)]
+    pub joined: Option<Joined>,
+    #[serde(default)]
+    pub platform: Option<Box<Platform>>,
+    /// The TPM that a held key has proved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tpm: Option<KeyId>,
+}
+
+/// How a machine got in.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Joined {
+    /// Null if that was not recorded.
+    pub by: Option<Way>,
+    /// The join rule that took its proof, and the platform's id of it by that rule.
+    pub rule: Option<String>,
+    pub machine: Option<String>,
+}
+
+/// What an inventory last said of a machine.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Platform {
+    pub inventory: InventoryName,
+    pub machine: String,
+    pub state: PlatformState,
+    #[schemars(with = "Time")]
+    pub since: Timestamp,
+    /// The last report lacks it, and it does not count as gone yet.
+    pub missing: bool,
+    /// The inventory has had no good report lately.
+    pub stale: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -113,6 +149,9 @@ pub struct Explanation {
     pub id: MinionId,
     pub keys: Vec<KeyDetail>,
     pub problems: Vec<Problem>,
+    /// The TPM that is bound to the id.
+    #[serde(default)]
+    pub tpm: Option<KeyId>,
     pub consul_tokens: Vec<Accessor>,
     pub log: Vec<Entry>,
     /// Whether the log has earlier entries than those.
@@ -172,6 +211,8 @@ pub struct PoolRow {
     pub replace_after: Limit,
     pub retire_after: Limit,
     pub rotate_after: Limit,
+    #[serde(default)]
+    pub retire_when_gone: bool,
     pub braked: bool,
 }
 

@@ -7,6 +7,8 @@ use saltward_salt::FingerprintPrefix;
 
 use super::consul::ConsulCommand;
 use super::identity::IdentityCommand;
+use super::inventory::InventoryCommand;
+use super::join::JoinCommand;
 use super::list::ListArgs;
 use super::masters::MasterCommand;
 use super::orders::Care;
@@ -16,6 +18,7 @@ use super::rotate::RotateArgs;
 use super::session::Session;
 use super::ssh::SshCommand;
 use super::token::TokenCommand;
+use super::tpm::TpmCommand;
 use crate::api::{self, Loss};
 use crate::daemon;
 use crate::model::Event;
@@ -93,7 +96,7 @@ pub enum Command {
         /// Displace the key that has the id now
         #[arg(long, conflicts_with = "since")]
         replace: bool,
-        /// Every key that was pruned, retired for silence or vanished within this time, such as 1h
+        /// Every key that was pruned, retired as silent or gone, or vanished within this time, such as 1h
         #[arg(long, value_name = "TIME")]
         since: Option<Span>,
         /// With --since, only ids that match
@@ -101,7 +104,7 @@ pub enum Command {
         glob: Option<IdGlob>,
         /// With --since, only keys that went in this way
         #[arg(long, value_name = "HOW", conflicts_with = "id")]
-        #[arg(value_parser = one_of(&[Loss::Vanished, Loss::Pruned, Loss::Silent]))]
+        #[arg(value_parser = one_of(&[Loss::Vanished, Loss::Pruned, Loss::Silent, Loss::Gone]))]
         only: Option<Loss>,
         /// With --since, also keys that were deleted outside saltward in that time
         #[arg(long, conflicts_with = "id")]
@@ -120,6 +123,15 @@ pub enum Command {
     /// List pools, and move ids between them
     #[command(subcommand)]
     Pool(PoolCommand),
+    /// Try a platform's proof against the join rules
+    #[command(subcommand)]
+    Join(JoinCommand),
+    /// Bind TPMs to ids. TPM support is tested with swtpm only
+    #[command(subcommand)]
+    Tpm(TpmCommand),
+    /// Tell the server which machines are running, stopped or gone
+    #[command(subcommand)]
+    Inventory(InventoryCommand),
     /// Show the SSH keys that machines have published
     #[command(subcommand)]
     Ssh(SshCommand),
@@ -190,7 +202,14 @@ impl Command {
         use Command::*;
         matches!(
             self,
-            Serve(_) | Doctor | Backup { .. } | Migrate { .. } | Identity(_) | Consul(_) | CheckConfig
+            Serve(_)
+                | Doctor
+                | Backup { .. }
+                | Migrate { .. }
+                | Identity(_)
+                | Consul(_)
+                | Join(_)
+                | CheckConfig
         )
     }
 }

@@ -21,7 +21,7 @@ use crate::views::evidence::{self, relative};
 #[derive(Clone, Debug, clap::Args)]
 #[command(group(ArgGroup::new("seen").args(["unseen_for", "seen_within"]).multiple(true)))]
 pub struct ListArgs {
-    /// Also show each key's age, and its machine's system, name and addresses
+    /// Also show each key's age, how its machine got in, and what is known of that
     #[arg(long, conflicts_with = "ids")]
     wide: bool,
     /// Print only the ids, one a line
@@ -100,7 +100,26 @@ fn wide_table(rows: &[KeyRow]) -> String {
             [&machine.os, &machine.host_name, &machine.salt_version].map(|it| optional(it.as_ref()));
         let (since, addresses) =
             (row.accepted_at.or(row.asked_at).map(relative), evidence::addresses(&machine.addresses));
-        [id, state, pool, seen, fingerprint, flags, optional(since), os, host, version, optional(addresses)]
+        let joined = optional(row.joined.as_ref().and_then(|it| it.by).map(|way| name_of(&way)));
+        let platform = row.platform.as_ref().map(|it| {
+            let state = if it.missing { "missing".into() } else { name_of(&it.state) };
+            format!("{}:{state}{}", it.inventory, if it.stale { ",stale" } else { "" })
+        });
+        [
+            id,
+            state,
+            pool,
+            seen,
+            fingerprint,
+            flags,
+            optional(since),
+            os,
+            host,
+            version,
+            optional(addresses),
+            joined,
+            optional(platform),
+        ]
     };
     let headings = [
         "ID",
@@ -114,6 +133,8 @@ fn wide_table(rows: &[KeyRow]) -> String {
         "HOST",
         "SALT",
         "ADDRESSES",
+        "JOINED BY",
+        "PLATFORM",
     ];
     table(headings, rows.iter().map(cells))
 }

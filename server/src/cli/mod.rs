@@ -4,6 +4,8 @@ mod args;
 mod client;
 mod consul;
 mod identity;
+mod inventory;
+mod join;
 mod list;
 mod masters;
 mod orders;
@@ -16,6 +18,7 @@ mod show;
 mod ssh;
 mod table;
 mod token;
+mod tpm;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -117,6 +120,9 @@ async fn run(session: &Session, command: Command) -> Result<ExitCode> {
         Command::Identity(command) => done(identity::run(session, command).await),
         Command::Migrate { to } => done(masters::migrate(session, to).await),
         Command::Consul(command) => consul::run(session, command).await,
+        Command::Join(command) => join::run(session, command).await,
+        Command::Tpm(command) => tpm::run(session, command).await,
+        Command::Inventory(command) => inventory::run(session, command).await,
         Command::Doctor => examine(session),
         Command::CheckConfig => done(
             session.settings()?.web_certificate().map(|_| session.say("ok", true, "the settings are valid")),

@@ -8,7 +8,7 @@ use crate::api::{Identity, KeyRow, NewToken, PoolRow, Problem, SignInLink, State
 use crate::model::{Entry, TokenState};
 use crate::views::evidence::relative;
 
-const GOOD: Style = AnsiColor::Green.on_default();
+pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const NOTABLE: Style = AnsiColor::Yellow.on_default();
 pub const BAD: Style = AnsiColor::Red.on_default();
 pub const DIM: Style = Style::new().dimmed();
@@ -184,10 +184,20 @@ impl Render for Vec<PoolRow> {
                 cell(pool.retire_after),
                 brake,
                 cell(pool.rotate_after),
+                cell(if pool.retire_when_gone { "retire" } else { "" }),
             ]
         };
         table(
-            ["POOL", "MEMBERS", "ALIVE", "REPLACE AFTER", "RETIRE AFTER", "BRAKE", "ROTATE AFTER"],
+            [
+                "POOL",
+                "MEMBERS",
+                "ALIVE",
+                "REPLACE AFTER",
+                "RETIRE AFTER",
+                "BRAKE",
+                "ROTATE AFTER",
+                "WHEN GONE",
+            ],
             self.iter().map(row),
         )
     }

@@ -9,6 +9,7 @@ use textwrap::{Options, WordSplitter};
 use super::render::{BAD, BOLD, DIM, NOTABLE, Render, flags, log_line, style_of};
 use crate::api::{Explanation, KeyDetail, Problem, State};
 use crate::views::evidence::{self, relative};
+use crate::views::origin;
 
 /// A screen whose size cannot be found out.
 const USUAL: Screen = Screen { columns: 80, rows: 24 };
@@ -64,6 +65,7 @@ impl Render for Explanation {
         let mut lines = vec![format!("{BOLD}{}{BOLD:#}", self.id)];
         lines.extend(self.keys.iter().flat_map(|key| self.key_lines(key, screen)));
         lines.extend(self.no_history.iter().flat_map(|none| screen.wrap(none, 2, 4)));
+        lines.extend(self.tpm.map(|tpm| format!("  TPM {tpm}")));
         lines.extend(self.consul_tokens.iter().map(|accessor| format!("  Consul token {accessor}")));
         lines.extend((!self.problems.is_empty()).then(String::new));
         for Problem { code, message, fix, .. } in &self.problems {
@@ -114,18 +116,30 @@ impl Explanation {
         }
         let is_of_use = self.master_version.is_none_or(|version| version >= 3008) && !is_past;
         let in_salt_key = file_fingerprint.as_ref().filter(|_| is_of_use);
+        let joined = row.joined.as_ref().map(origin::describe_joined).filter(|it| !it.is_empty());
         let age = row.accepted_at.filter(|_| !is_past).map(|time| {
             let trace = match row.last_seen_in_salt.filter(|_| row.last_seen.is_none()) {
                 Some(trace) if trace == time => "; no later trace in Salt".into(),
                 Some(trace) => format!("; last trace in Salt {}", relative(trace)),
                 None => String::new(),
             };
-            format!("accepted {}{trace}", relative(time))
+            format!(
+                "accepted {}{}{trace}",
+                relative(time),
+                joined.as_ref().map(|it| format!(" {it}")).unwrap_or_default()
+            )
         });
+        let shown =
+            joined.filter(|_| row.accepted_at.is_none()).map(|proof| format!("it has proved to be {proof}"));
+        let platform =
+            row.platform.as_deref().map(|it| printable(&origin::describe_platform(it)).into_owned());
         let notes = [
             in_salt_key.map(|it| format!("{DIM}{}… in salt-key -f on Salt 3008{DIM:#}", it.short())),
             Some(printable(&evidence::describe(&row.machine)).into_owned()).filter(|it| !it.is_empty()),
             age,
+            shown,
+            row.tpm.map(|tpm| format!("TPM {tpm}")),
+            platform,
         ];
         lines.extend(notes.iter().flatten().flat_map(|note| screen.wrap(note, 4, 4)));
         lines

@@ -74,6 +74,9 @@ pub struct NewTokenOptions {
     ttl: Option<Limit>,
     #[command(flatten)]
     script: Script,
+    /// With --public and a script: the shell command that prints a machine's proof for $SALTWARD_AUDIENCE
+    #[arg(long, value_name = "CMD", requires = "public")]
+    proof_command: Option<String>,
     /// Why, for the log
     #[arg(long, value_name = "TEXT")]
     reason: Option<Reason>,
@@ -93,11 +96,35 @@ pub async fn run(session: &Session, command: TokenCommand) -> Result<()> {
 }
 
 async fn create_token(session: &Session, options: NewTokenOptions) -> Result<()> {
-    let NewTokenOptions { id, glob, public, uses, provisioner, operator, role, pool, ttl, script, reason } =
-        options;
+    let NewTokenOptions {
+        id,
+        glob,
+        public,
+        uses,
+        provisioner,
+        operator,
+        role,
+        pool,
+        ttl,
+        script,
+        proof_command,
+        reason,
+    } = options;
     let id = id.map(|id| MinionId::new_id(&id)).transpose()?;
-    let request =
-        CreateToken { id, glob, uses, provisioner, public, operator, role, pool, ttl, script, reason };
+    let request = CreateToken {
+        id,
+        glob,
+        uses,
+        provisioner,
+        public,
+        operator,
+        role,
+        pool,
+        ttl,
+        script,
+        proof_command,
+        reason,
+    };
     request.order()?;
     let new = session.server()?.ask(&request).await?;
     new.warnings.iter().for_each(cli::warn);

@@ -9,7 +9,7 @@ use super::silence::PingState;
 use super::{enrol, tokens};
 use crate::api::{Changes, Scope, TokenOrder};
 use crate::keys::lifecycle::{self, Newcomer};
-use crate::model::{Event, Incarnation, Seq, Work};
+use crate::model::{Event, Incarnation, Seq, Way, Work};
 use crate::policy::admission::{self, Admission};
 use crate::policy::adoption;
 use crate::policy::enrolment::Claim;
@@ -22,7 +22,7 @@ pub struct Request<'a> {
     pub id: &'a MinionId,
     pub key: &'a KeyText,
     pub pool: &'a PoolName,
-    /// The token id of the provisioner credential that asks, if one does.
+    /// The id of the provisioner that asks, if one does.
     pub provisioner: Option<&'a str>,
 }
 
@@ -67,7 +67,10 @@ pub fn decide(
     let replaces = holder.map(|old| format!(", which replaces {}", tx.short(&old.key))).unwrap_or_default();
     out.did(Some(id), format!("admitted {}{replaces}", tx.short(key)));
     let grant = spent_grant(tx, request, out)?;
-    let newcomer = Newcomer { token: Some(grant.clone()), ..Newcomer::unmanaged(id, key, pool.clone()) };
+    let newcomer = Newcomer {
+        token: Some(grant.clone()),
+        ..Newcomer::unmanaged(id, key, pool.clone(), Some(Way::Admit))
+    };
     lifecycle::admit(
         tx,
         newcomer,

@@ -8,15 +8,17 @@ use saltward_proto::messages::Outcome;
 use saltward_proto::{KeyId, MinionId, PoolName, Secret};
 use saltward_salt::KeyText;
 
+use super::authority::{self, Unproven};
 use super::read_back;
 use super::silence::PingState;
-use crate::keys::caches;
 use crate::keys::lifecycle::{self, Newcomer};
-use crate::model::{Event, Hold, Incarnation, TokenRecord};
-use crate::policy::adoption;
-use crate::policy::enrolment::{self, Claim, Decision, Facts, Holder, Wait};
+use crate::keys::{caches, tpms};
+use crate::model::{Event, Hold, Incarnation, Proven, Shown, TokenRecord, Way};
+use crate::policy::enrolment::{self, Claim, Decision, Facts, Holder, Refusal, Wait};
 use crate::policy::holds::{self, Update};
-use crate::policy::tokens::{self, Authority};
+use crate::policy::inventories::Word;
+use crate::policy::tokens::Authority;
+use crate::policy::{self, adoption};
 use crate::registry::{Change, Context, Transaction};
 use crate::views;
 use crate::views::wording::{self, Held};
@@ -31,12 +33,25 @@ pub struct Request {
     /// The caller has proved that the agent holds it.
     pub key: KeyText,
     pub secret: Option<Secret>,
+    /// These three have been checked by the caller too.
+    pub proof: Option<Result<Proven, Unproven>>,
+    pub tpm: Option<KeyId>,
     pub endorsed_by: Option<KeyId>,
     pub run: Option<u64>,
     pub is_repeat: bool,
     /// The address or network whose allowance of holds this counts against.
     pub source: Option<IpAddr>,
     pub address: Option<IpAddr>,
+}
+
+impl Request {
+    fn shown(&self) -> Shown {
+        Shown { proof: self.proof.clone().and_then(Result::ok), tpm: self.tpm }
+    }
+
+    fn unproven(&self) -> Option<&Unproven> {
+        self.proof.as_ref()?.as_ref().err()
+    }
 }
 
 #[derive(Debug)]
@@ -65,7 +80,7 @@ struct Case<'a> {
     request: &'a Request,
     claim: Claim,
     facts: Facts,
-    /// The token, if it is valid for this id.
+    /// The token, if the claim rests on it.
     token: Option<TokenRecord>,
     earlier: Option<Incarnation>,
     hold: Option<Hold>,
@@ -81,23 +96,33 @@ pub fn decide(tx: &Transaction, pings: &mut PingState, request: &Request) -> Res
 }
 
 /// Completes a good answer, once the reconciler has had its turn.
-pub fn confirm(cx: &Context, Request { id, key, address, .. }: &Request, answer: Answer) -> Result<Answer> {
+pub fn confirm(cx: &Context, request: &Request, answer: Answer) -> Result<Answer> {
+    let Request { id, key, address, .. } = request;
     let awaits_cache = caches::is_awaited(cx, id)?;
     if !awaits_cache {
         read_back::check_accepted(cx, id, key)?;
     }
     let restart_minion = cx.roster.enrolled(id, *address, cx.settings.heartbeat.0, cx.now).restart_minion;
     let why = format!("Salt takes it for another minion than {id}: they differ in letter case");
-    let warnings =
-        cx.case_twins(id)?.iter().map(|twin| format!("{twin} is accepted too, and {why}")).collect();
+    let mut warnings =
+        Vec::from_iter(cx.case_twins(id)?.iter().map(|twin| format!("{twin} is accepted too, and {why}")));
+    warnings
+        .extend(request.unproven().map(|it| format!("the key is in without its proof: {}", it.told.message)));
+    warnings.extend(request.tpm.map_or(Ok(None), |tpm| wording::tpm_caveat(cx, id, tpm))?);
     Ok(Answer { awaits_cache, restart_minion, warnings, ..answer })
 }
 
 fn gather_facts<'a>(cx: &Context, pings: &PingState, request: &'a Request) -> Result<Case<'a>> {
     let (&Request { ref id, endorsed_by, run, is_repeat, .. }, key) = (request, request.key.id());
     let token = request.secret.as_ref().map(|secret| cx.token_for(secret)).transpose()?;
-    let authority = token.as_ref().map_or(Authority::None, |it| tokens::authority(it.as_ref(), id, cx.now));
-    let token = token.flatten().filter(|_| authority.pool().is_some());
+    let authority = authority::strongest(
+        cx,
+        id,
+        token.as_ref().map(Option::as_ref),
+        request.proof.as_ref(),
+        request.tpm,
+    )?;
+    let token = token.flatten().filter(|_| authority.is_a_token());
     let (hold, (facts, earlier)) = (cx.hold(id, key)?, facts(cx, pings, id, key)?);
     let first_asked = hold.as_ref().map_or(cx.now.listened, |hold| hold.first_asked);
     let claim = Claim { key, authority, endorsed_by, first_asked, run, is_repeat };
@@ -126,12 +151,14 @@ pub(super) fn facts(
 }
 
 fn holder_facts(cx: &Context, pings: &PingState, incarnation: Incarnation) -> Result<Holder> {
-    let id = &incarnation.minion;
+    let (id, sightings) = (&incarnation.minion, &incarnation.origin.sightings);
+    let word = cx.inventories_in(sightings)?.word(sightings, incarnation.life.seen_at);
     Ok(Holder {
         pool: cx.settings.pool(&incarnation.pool),
         file: cx.findings().file(id),
         shares_key: cx.is_ambiguous(id, incarnation.key.id())?,
         protected: cx.is_protected(id)?,
+        is_gone: matches!(word, Some(Word::Gone { .. })),
         halt: cx.halt()?.or(pings.brake(&incarnation.pool)),
         ping: pings.recent_ping(&incarnation, cx.now.listened),
         incarnation,
@@ -140,16 +167,20 @@ fn holder_facts(cx: &Context, pings: &PingState, incarnation: Incarnation) -> Re
 
 fn record(tx: &Transaction, decision: Decision, case: &Case) -> Result<Answer> {
     let Request { id, key, .. } = case.request;
-    let (holder, token) = (case.facts.holder.as_ref().map(|it| &it.incarnation), case.token.as_ref());
-    let with_token = token.map(|token| format!("with {}", views::tokens::name(token))).unwrap_or_default();
+    let (holder, authority) = (case.facts.holder.as_ref().map(|it| &it.incarnation), &case.claim.authority);
+    let (way, means) = way_in(case);
     let (outcome, event, why, same_machine) = match decision {
         Decision::Adopt => return adopt(tx, case, holder),
-        Decision::Accept => (Outcome::Accepted, Event::Accepted, with_token, None),
+        Decision::Accept => (Outcome::Accepted, Event::Accepted, means, None),
         Decision::Replace => {
-            let silent = holder.filter(|_| token.is_some_and(|token| token.minion.is_none()));
-            let after =
-                silent.map(|holder| format!(", after its holder was {}", wording::silence(tx, holder)));
-            (Outcome::Replaced, Event::Replaced, with_token + &after.unwrap_or_default(), None)
+            let after = match (way, holder) {
+                (Way::Grant, _) | (_, None) => String::new(),
+                (Way::Tpm, Some(holder)) if holder.life.has_shut_down() => {
+                    ", after its holder shut down".into()
+                }
+                (_, Some(holder)) => format!(", after its holder was {}", wording::silence(tx, holder)),
+            };
+            (Outcome::Replaced, Event::Replaced, means + &after, None)
         }
         Decision::Rotate => (Outcome::Rotated, Event::Rotated, "the old key signed for it".into(), holder),
         Decision::Reinstate => {
@@ -158,12 +189,7 @@ fn record(tx: &Transaction, decision: Decision, case: &Case) -> Result<Answer> {
         Decision::NeedNewKey => {
             return Ok(Answer::new(Outcome::NewKeyNeeded, Some(wording::new_key_needed(id))));
         }
-        Decision::Refuse(refusal) => {
-            let obstacle = wording::refusal(tx, refusal, id, key)?;
-            tx.drop_hold(id, key.id())?;
-            tx.log_once(Event::Refused, id, key, &obstacle.message)?;
-            return Ok(Answer::new(Outcome::Refused, Some(obstacle)));
-        }
+        Decision::Refuse(refusal) => return refuse(tx, case.request, refusal),
         Decision::Hold(reason) => return hold(tx, case, wording::hold(tx, reason, id, key, holder), false),
         Decision::Wait(wait) => return hold(tx, case, wording::wait(tx, wait, id, key, holder), true),
     };
@@ -176,10 +202,43 @@ fn record(tx: &Transaction, decision: Decision, case: &Case) -> Result<Answer> {
     tx.check_may_write()?;
     // Spent even where the row needed none, so that a grant does not outlive its machine's enrolment.
     let token = spend(tx, case, same_machine)?;
-    let pool = same_machine.map(|old| &old.pool).or(case.claim.authority.pool()).cloned().unwrap_or_default();
-    let is_repeatable = decision == Decision::Rotate || matches!(case.claim.authority, Authority::Pool(_));
-    let newcomer = Newcomer { token, managed: true, is_repeatable, ..Newcomer::unmanaged(id, key, pool) };
+    let pool = same_machine.map(|old| &old.pool).or(authority.pool()).cloned().unwrap_or_default();
+    let is_repeatable = decision == Decision::Rotate || (authority.pool().is_some() && way != Way::Grant);
+    // The key alone, as when it is rotated or comes back, binds no TPM.
+    let shown = Shown { tpm: case.request.tpm.filter(|_| same_machine.is_none()), ..case.request.shown() };
+    let way = Some(way).filter(|_| same_machine.is_none());
+    let newcomer =
+        Newcomer { token, managed: true, is_repeatable, shown, ..Newcomer::unmanaged(id, key, pool, way) };
     lifecycle::admit(tx, newcomer, event, &why).map(|()| Answer::new(outcome, None))
+}
+
+/// For a claim that has authority: how it gets in, and that in words for the log.
+fn way_in(Case { request, claim, token, .. }: &Case) -> (Way, String) {
+    let with_token =
+        token.as_ref().map(|token| format!("with {}", views::tokens::name(token))).unwrap_or_default();
+    match (&claim.authority, request.shown().proof) {
+        (Authority::Grant { .. }, _) => (Way::Grant, with_token),
+        (Authority::Tpm(_), _) => (Way::Tpm, "by its TPM".into()),
+        (Authority::Proof { .. }, Some(Proven { attested, .. })) => {
+            (Way::Proof, format!("by the join rule {}, as machine {}", attested.rule, attested.machine))
+        }
+        _ => (Way::PoolToken, with_token),
+    }
+}
+
+fn refuse(tx: &Transaction, request: &Request, refusal: Refusal) -> Result<Answer> {
+    let Request { id, key, .. } = request;
+    let (obstacle, detail) = match request.unproven().filter(|_| refusal == Refusal::Proof) {
+        // Its issuer is down, which is no verdict. A key that waits keeps its place.
+        Some(Unproven { told, .. }) if told.kind == Kind::Unreachable => return Err(told.clone()),
+        Some(Unproven { told, detail }) => (told.clone(), detail.clone()),
+        None => {
+            wording::refusal(tx, refusal, id, key).map(|obstacle| (obstacle.clone(), obstacle.message))?
+        }
+    };
+    tx.drop_hold(id, key.id())?;
+    tx.log_once(Event::Refused, id, key, &detail)?;
+    Ok(Answer::new(Outcome::Refused, Some(obstacle)))
 }
 
 /// Row 2. Asking again with the same key and token changes nothing.
@@ -189,19 +248,32 @@ fn adopt(tx: &Transaction, case: &Case, holder: Option<&Incarnation>) -> Result<
     let known = match holder.filter(|holder| holder.key.id() == key.id()) {
         Some(holder) => holder.clone(),
         None => {
-            lifecycle::begin(tx, Newcomer::unmanaged(id, key, PoolName::default()), Event::Noticed, why)?.0
+            lifecycle::begin(
+                tx,
+                Newcomer::unmanaged(id, key, PoolName::default(), Some(Way::Salt)),
+                Event::Noticed,
+                why,
+            )?
+            .0
         }
     };
-    if let Some(adopted) = adoption::adopt(&known, key, case.token.as_ref()) {
+    if let Some(adopted) =
+        adoption::adopt(&known, key, case.token.as_ref(), case.request.shown().proof.as_ref())
+    {
         spend(tx, case, Some(&known))?;
         let pool = &adopted.pool;
         if !known.managed {
             tx.log_for(&adopted, Event::Adopted, &format!("its agent proved the key; pool {pool}"))?;
             tx.note(Change::Confirmed(id.clone()));
         } else if adopted.pool != known.pool {
-            tx.log_for(&adopted, Event::Moved, &format!("to pool {pool} by its token"))?;
+            tx.log_for(&adopted, Event::Moved, &format!("to pool {pool} by its token or proof"))?;
         }
         tx.save_incarnation(&adopted)?;
+    }
+    let bound = tx.tpm(id)?.map(|it| it.tpm);
+    let tpm = policy::tpms::after_adoption(bound, case.request.tpm, &case.claim.authority);
+    if tpm != bound {
+        tpms::set(tx, id, tpm, None)?;
     }
     tx.drop_hold(id, key.id())?;
     let work = adoption::work(known.managed, key, &tx.seen(id)?).filter(|_| !tx.dry_run);
@@ -225,8 +297,10 @@ fn hold(tx: &Transaction, case: &Case, (reason, obstacle): Held, waiting: bool) 
     };
     let (source, token) =
         (source.map(|it| it.to_string()), case.token.as_ref().map(|token| token.id.clone()));
-    let origin = format!("{} {}", source.unwrap_or_default(), token.as_deref().unwrap_or_default());
-    if old.is_none() && !holds::has_room(tx.count_holds(id, &origin)?, token.is_some()) {
+    let has_authority = case.claim.authority.pool().is_some();
+    let means = token.as_deref().unwrap_or(if has_authority { "proof" } else { "" });
+    let origin = format!("{} {means}", source.unwrap_or_default());
+    if old.is_none() && !holds::has_room(tx.count_holds(id, &origin)?, has_authority) {
         let advice =
             "Too many keys are held for this one to be recorded. Decline some, or give this machine a grant";
         let next = format!("{advice}: saltward token create --id {}", text::shell_word(id.as_str()));
@@ -235,7 +309,8 @@ fn hold(tx: &Transaction, case: &Case, (reason, obstacle): Held, waiting: bool) 
     let (source, origin) = (Some(tx.actor.clone()), old.map_or(Some(origin), |old| old.origin.clone()));
     let (first_asked, new) = (case.claim.first_asked, Hold::new(id, key.clone(), reason, tx.now));
     let asked_at = old.map_or(new.asked_at, |old| old.asked_at);
-    let new = Hold { waiting, source, token, first_asked, asked_at, origin, ..new };
+    let new =
+        Hold { waiting, source, token, first_asked, asked_at, origin, shown: case.request.shown(), ..new };
     match holds::update(old, &new) {
         Update::LogAndSave => {
             tx.log(event, Some(id), Some(key), &new.reason).and_then(|_| tx.save_hold(&new))?

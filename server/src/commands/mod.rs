@@ -1,8 +1,10 @@
 //! One file for each thing that can be asked. Each gathers facts, asks the policy, and records the result.
 
 pub mod admit;
+pub mod authority;
 pub mod consul;
 pub mod enrol;
+pub mod inventory;
 pub mod key_rotation;
 pub mod leave;
 pub mod machines;

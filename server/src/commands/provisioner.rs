@@ -1,16 +1,15 @@
-//! What a provisioner credential may do.
+//! What a provisioner may do, by its credential or by a join rule.
 
 use std::time::Duration;
 
-use saltward_base::span::Span;
+use saltward_base::span::{Limit, Span};
 use saltward_base::{Kind, Result};
-use saltward_proto::messages::Grant;
-use saltward_proto::{MinionId, PoolName, Secret};
+use saltward_proto::{IdGlob, MinionId, PoolName, Secret};
 use saltward_salt::FingerprintPrefix;
 
 use super::tokens::Made;
 use crate::api::{ReadLog, Scope, TokenOrder};
-use crate::model::{Event, Incarnation, TokenRecord};
+use crate::model::{Event, Incarnation, JoinRule, Remit, TokenRecord};
 use crate::policy::access::FEWEST_DIGITS;
 use crate::policy::leaving::Asker;
 use crate::policy::tokens;
@@ -20,23 +19,66 @@ use crate::views::wording;
 /// The longest that a provisioner may make a grant last.
 const LONGEST_GRANT: Duration = Duration::from_secs(86_400);
 
-/// Checks that `secret` is a credential for `id`, and acts in its name from then on.
-pub fn act_as(cx: &mut Context, secret: &Secret, id: &MinionId) -> Result<TokenRecord> {
-    let token = cx.token_for(secret)?;
-    let next = "Make a credential on the master: saltward token create --match GLOB --provisioner";
-    let credential = tokens::credential(token.as_ref(), id, cx.now);
-    let credential = credential.map_err(|fault| wording::token_fault(fault, id).next(next))?;
-    cx.actor = format!("provisioner {} ({})", credential.id, cx.actor);
-    Ok(credential.clone())
+#[derive(Clone, Debug)]
+pub enum Credential {
+    Secret(Secret),
+    /// Its proof has been checked for this very request.
+    Proven(Provisioner),
 }
 
-pub fn grant(tx: &mut Transaction, request: Grant) -> Result<Made> {
-    let Grant { credential, id, ttl } = request;
+#[derive(Clone, Debug)]
+pub struct Provisioner {
+    /// Its credential's token id, or `join:` and its rule's name.
+    pub id: String,
+    glob: Option<IdGlob>,
+    pub pool: PoolName,
+}
+
+impl Provisioner {
+    pub fn by_rule(name: &str, rule: &JoinRule) -> Self {
+        Self { id: format!("join:{name}"), glob: rule.glob.clone(), pool: rule.pool.clone() }
+    }
+
+    /// Whose `credential` is, if it is good for `id`, or for a report.
+    pub fn of(cx: &Context, credential: &Credential, id: Option<&MinionId>) -> Result<Self> {
+        let token = match credential {
+            Credential::Secret(secret) => cx.token_for(secret)?,
+            Credential::Proven(provisioner) => return Ok(provisioner.clone()),
+        };
+        let next = "Make a credential on the master: saltward token create --match GLOB --provisioner";
+        let token = tokens::credential(token.as_ref(), id, cx.now);
+        let token = token.map_err(|fault| wording::token_fault(fault, id).next(next))?;
+        Ok(Self { id: token.id.clone(), glob: token.glob.clone(), pool: token.pool.clone() })
+    }
+
+    /// What the log calls it. `peer` is where it asks from.
+    pub fn actor(&self, peer: &str) -> String {
+        format!("provisioner {} ({peer})", self.id)
+    }
+
+    pub fn remit(self) -> Remit {
+        Remit { glob: self.glob, pool: Some(self.pool) }
+    }
+}
+
+/// Checks that `credential` is one for `id`, and acts in its name from then on.
+pub fn act_as(cx: &mut Context, credential: &Credential, id: &MinionId) -> Result<Provisioner> {
+    let provisioner = Provisioner::of(cx, credential, Some(id))?;
+    cx.actor = provisioner.actor(&cx.actor);
+    Ok(provisioner)
+}
+
+pub fn grant(
+    tx: &mut Transaction,
+    credential: &Credential,
+    id: MinionId,
+    ttl: Option<Limit>,
+) -> Result<Made> {
     if ttl.is_some_and(|ttl| ttl.0.is_none_or(|ttl| ttl > LONGEST_GRANT)) {
         let cause = format!("a provisioner's grant lasts at most {}", Span(LONGEST_GRANT));
         return Err(Kind::Usage.because("bad-request", cause).next("Give a shorter --ttl."));
     }
-    let credential = act_as(tx, &credential, &id)?;
+    let credential = act_as(tx, credential, &id)?;
     tx.spend_token(&credential.id)?;
     let request = TokenOrder { scope: Scope::Grant(id), pool: credential.pool, ttl };
     super::tokens::store(tx, request, Some(credential.id))

@@ -13,6 +13,7 @@ use crate::api::{Changes, Prune};
 use crate::keys::lifecycle;
 use crate::model::{Ending, Event, ListenTime, Reach, SeenFile, Work};
 use crate::policy::history::Evidence;
+use crate::policy::inventories::Word;
 use crate::policy::silence::{self, Spared};
 use crate::registry::{Context, Transaction};
 use crate::roster::Member;
@@ -39,11 +40,11 @@ impl Pruning {
 /// What `prune` would retire if none of it answered a ping.
 pub fn plan(cx: &Context, prune: &Pruning) -> Result<Changes> {
     check_nothing_vanished(cx)?;
-    let mut plan = Changes { dry_run: true, ..Changes::default() };
+    let (inventories, mut plan) = (cx.inventories()?, Changes { dry_run: true, ..Changes::default() });
     for (id, member) in cx.roster.members().iter().filter(|(id, member)| is_unseen(cx, prune, id, member)) {
         let (life, machine) = (&member.record.life, &member.machine);
         let unseen = format!("unseen for {}", roughly(evidence_of(cx, prune, member).unseen_for()));
-        match spared(cx, member) {
+        match spared(cx, member, member.word_in(&inventories)) {
             Some(why) => plan.left(Some(id), why),
             None => plan.did(Some(id), evidence::with_machine(cx, &unseen, life, machine)),
         }
@@ -58,7 +59,7 @@ pub fn caveat(cx: &Context, prune: &Pruning) -> Result<Option<String>> {
         return Ok(no_history.map(|none| format!("Only saltward's own watch counts, since {none}.")));
     }
     let count = |prune: &Pruning| match prune.request.folders[..] {
-        [] => check_nothing_vanished(cx).map(|()| count_prunable(cx, prune)),
+        [] => check_nothing_vanished(cx).and_then(|()| count_prunable(cx, prune)),
         _ => unseen_files(cx, prune).map(|files| files.len()),
     };
     let more =
@@ -74,12 +75,10 @@ pub fn caveat(cx: &Context, prune: &Pruning) -> Result<Option<String>> {
     Ok(Some(format!("saltward has watched for {}, and counts only that. {found}.", roughly(watched))))
 }
 
-fn count_prunable(cx: &Context, prune: &Pruning) -> usize {
-    let members = cx.roster.members();
-    members
-        .iter()
-        .filter(|(id, member)| is_unseen(cx, prune, id, member) && spared(cx, member).is_none())
-        .count()
+fn count_prunable(cx: &Context, prune: &Pruning) -> Result<usize> {
+    let (inventories, members) = (cx.inventories()?, cx.roster.members());
+    let unseen = members.iter().filter(|(id, member)| is_unseen(cx, prune, id, member));
+    Ok(unseen.filter(|(_, member)| spared(cx, member, member.word_in(&inventories)).is_none()).count())
 }
 
 pub fn decide(
@@ -102,7 +101,7 @@ pub fn decide(
     let by_history = evidence_of(tx, prune, &member).unseen_for() > holder.life.silence(tx.now.listened);
     let silence = if by_history { "did not answer a ping".into() } else { wording::silence(tx, &holder) };
     let why = evidence::with_machine(tx, &silence, &holder.life, &holder.machine);
-    match spared(tx, &member) {
+    match spared(tx, &member, tx.word_on(&member)?) {
         Some(why) => out.left(Some(id), why),
         None if !prune.yes => out.did(Some(id), why),
         None => {
@@ -162,10 +161,11 @@ fn is_unseen(cx: &Context, prune: &Pruning, id: &MinionId, member: &Member) -> b
         && evidence_of(cx, prune, member).unseen_for() >= prune.request.unseen_for.0
 }
 
-fn spared(cx: &Context, member: &Member) -> Option<&'static str> {
-    silence::spared_from_prune(&member.record, cx.listening()).map(|why| match why {
+fn spared(cx: &Context, member: &Member, word: Option<Word>) -> Option<&'static str> {
+    silence::spared_from_prune(&member.record, word, cx.listening()).map(|why| match why {
         Spared::Protected => "it is protected",
         Spared::Heartbeats => "its agent heartbeats",
+        Spared::Stopped => "its platform says that it is only stopped",
         Spared::ServerJustStarted => "its agent has not had time to find this server",
     })
 }

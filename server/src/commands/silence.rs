@@ -9,6 +9,7 @@ use saltward_proto::{MinionId, PoolName};
 use crate::keys::lifecycle;
 use crate::model::{Ending, Event, File, Incarnation, ListenTime};
 use crate::policy::enrolment::{Halt, Ping};
+use crate::policy::inventories::Word;
 use crate::policy::silence;
 use crate::registry::{Context, Transaction};
 use crate::roster::Member;
@@ -90,8 +91,9 @@ impl PingState {
             let ping = self.pings.get(id).filter(|ping| ping.incarnation == member.incarnation);
             ping.is_some_and(|ping| ping.is_inconclusive && now - ping.ended < FAILED_PING_LASTS)
         };
-        let (leads, members) = (cx.leads()?, cx.roster.members());
-        let due = members.iter().filter(|(id, it)| leads && self.is_due(cx, it) && !requested.contains(id));
+        let (leads, inventories, members) = (cx.leads()?, cx.inventories()?, cx.roster.members());
+        let is_due = |member: &Member| self.due(cx, member, member.word_in(&inventories)).is_some();
+        let due = members.iter().filter(|(id, it)| leads && is_due(it) && !requested.contains(id));
         let all = requested.iter().filter_map(|id| members.get_key_value(id)).chain(due);
         let worth_a_ping = all.filter(|(id, member)| !skipped.contains(id) && !was_in_vain(id, member));
         Ok(worth_a_ping.map(|(id, _)| id.clone()).collect())
@@ -105,22 +107,23 @@ impl PingState {
         };
         let (incarnation, is_inconclusive) = (member.incarnation, !could_answer(tx, id)?);
         self.pings.insert(id.clone(), PingRecord { incarnation, started, ended, is_inconclusive });
-        let is_due =
-            ping.failed(tx, id)?.is_some_and(|member| self.is_due(tx, &member)) && tx.halt()?.is_none();
-        let Some(holder) = tx.holder(id)?.filter(|_| is_due) else { return Ok(()) };
-        let why = wording::silence(tx, &holder);
+        let Some(member) = ping.failed(tx, id)? else { return Ok(()) };
+        let how = if tx.halt()?.is_none() { self.due(tx, &member, tx.word_on(&member)?) } else { None };
+        let Some((how, holder)) = how.zip(tx.holder(id)?) else { return Ok(()) };
+        let gone = if how == Ending::Gone { "its platform says that it is gone; it was " } else { "" };
+        let why = gone.to_owned() + &wording::silence(tx, &holder);
         if !tx.dry_run {
-            return lifecycle::remove(tx, holder, Ending::Silent, &why);
+            return lifecycle::remove(tx, holder, how, &why);
         }
         tx.log_for(&holder, Event::DryRun, &format!("would retire it: {why}"))?;
         self.reported.insert(holder.id);
         Ok(())
     }
 
-    fn is_due(&self, cx: &Context, member: &Member) -> bool {
-        silence::is_due(&member.record, &cx.settings.pool(&member.pool), cx.listening())
-            && !self.brakes.contains_key(&member.pool)
-            && !self.reported.contains(&member.incarnation)
+    fn due(&self, cx: &Context, member: &Member, word: Option<Word>) -> Option<Ending> {
+        silence::due(&member.record, word, &cx.settings.pool(&member.pool), cx.listening()).filter(|_| {
+            !self.brakes.contains_key(&member.pool) && !self.reported.contains(&member.incarnation)
+        })
     }
 }
 

@@ -28,7 +28,7 @@ pub struct Made {
 }
 
 impl Made {
-    pub fn reveal(self, contact: Contact, script: &Script) -> NewToken {
+    pub fn reveal(self, contact: Contact, script: &Script, proof_command: Option<&str>) -> NewToken {
         let Self { record, secret, warnings } = self;
         let kind = record.as_ref().map_or(TokenKind::Public, |it| it.kind);
         let (token_id, id, pool, expires) = record
@@ -37,7 +37,7 @@ impl Made {
         let token = Token { kind, contact, id, secret };
         NewToken {
             token: token.encode(),
-            script: bootstrap::script(&token, script),
+            script: bootstrap::script(&token, script, proof_command),
             token_id,
             kind,
             pool,
@@ -47,7 +47,7 @@ impl Made {
     }
 }
 
-/// `parent` is the provisioner credential that asks, if one does.
+/// `parent` is the id of the provisioner that asks, if one does.
 pub fn store(
     tx: &Transaction,
     TokenOrder { scope, pool, ttl }: TokenOrder,

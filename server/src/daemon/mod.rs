@@ -5,6 +5,7 @@ pub mod net;
 pub mod operations;
 mod options;
 pub mod parts;
+pub mod proofs;
 mod routes;
 pub mod server;
 mod tasks;

@@ -6,19 +6,20 @@ use std::time::Duration;
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use saltward_base::{Kind, Result};
-use saltward_proto::Contact;
+use saltward_proto::inventory::{MOST_REPORT_BYTES, Reported};
 use saltward_proto::messages::Request;
+use saltward_proto::{Contact, MOST_BODY_BYTES};
 
 use super::net::http::in_pieces;
 use super::parts::caller::Caller;
 use super::parts::writer::{STUCK, until_settled};
 use super::routes::downloads;
 use super::server::Server;
-use super::tasks::{jobs, key_rotation, peers, survey};
+use super::tasks::{inventory, jobs, key_rotation, peers, survey};
 use crate::api::*;
 use crate::commands::tokens;
 use crate::guardian::{Guardian, SETTLE_PATIENCE};
-use crate::model::Access;
+use crate::model::{Access, Remit};
 use crate::policy::access;
 use crate::registry::{DOWN, Transaction};
 use crate::views;
@@ -28,6 +29,8 @@ use crate::views::status::Depth;
 const LINK_LASTS: Duration = Duration::from_secs(600);
 
 pub trait Answer: Operation + Send + 'static {
+    const MOST_BYTES: usize = MOST_BODY_BYTES;
+
     fn answer(
         self,
         server: Arc<Server>,
@@ -78,6 +81,8 @@ answers! {
     |_: ListPools, server, caller| server.fresh_view(caller.access, views::pools::list).await;
     |it: ListSshMembers, server, caller| server.fresh_view(caller.access, |cx| views::list::ssh_members(cx, it.pool)).await;
     |_: ListTokens, server, caller| server.view_as(caller.access, views::tokens::list).await;
+    |_: ListTpms, server, caller| server.fresh_view(caller.access, views::origin::tpms).await;
+    |_: ListInventories, server, caller| server.fresh_view(caller.access, views::inventories::list).await;
     |_: ListMasters, server, _| server.view(views::masters::list).await;
     |it: Instruction<Prune>, server, caller| jobs::prune(server, caller, it).await;
     |it: FollowRotation, server, caller| key_rotation::progress(server, caller.access, it).await;
@@ -96,6 +101,14 @@ impl Answer for List {
 
     fn write(rows: Vec<KeyRow>) -> Response {
         in_pieces(rows)
+    }
+}
+
+impl Answer for ReportInventory {
+    const MOST_BYTES: usize = MOST_REPORT_BYTES;
+
+    async fn answer(self, server: Arc<Server>, caller: Caller, _: Checked) -> Result<Reported> {
+        inventory::take_in(server, caller.actor, Remit::of(&caller.access), self.0).await
     }
 }
 
@@ -135,7 +148,8 @@ fn sign_in_link(server: &Server, caller: Caller) -> Result<SignInLink> {
 async fn create_token(server: Arc<Server>, caller: Caller, request: CreateToken) -> Result<NewToken> {
     let order = request.order()?;
     let made = act(&server, caller, request.reason, |tx| tokens::store(tx, order, None)).await?;
-    let mut new = made.reveal(server.deployment().contact.clone(), &request.script);
+    let mut new =
+        made.reveal(server.deployment().contact.clone(), &request.script, request.proof_command.as_deref());
     if new.script.is_some() && downloads::architectures(server).await.is_ok_and(|it| it.is_empty()) {
         new.warnings
             .push("the server's agent-dir holds no agent, so this works only where one is installed".into());

@@ -21,9 +21,11 @@ use super::parts::progress::Progress;
 use super::parts::readers::Readers;
 use super::parts::troubles::Troubles;
 use super::parts::writer::{View, Writer};
+use super::proofs::Issuers;
 use crate::guardian::{CatchUp, Guardian, SETTLE_PATIENCE};
 use crate::keys::Hints;
-use crate::model::{Access, MasterState};
+use crate::model::{Access, ListenTime, MasterState};
+use crate::policy::liveness::Listening;
 use crate::registry::DOWN;
 use crate::roster::Roster;
 use crate::settings::Settings;
@@ -40,10 +42,12 @@ pub struct Server {
     pub progress: Progress,
     pub previews: Previews,
     pub invitations: Invitations,
+    pub issuers: Issuers,
     pub sign_in_links: Passes<()>,
     /// Where the page listens, if it is on.
     web_listen: Option<SocketAddr>,
     pub dry_run: bool,
+    started: ListenTime,
     settings: Mutex<(Arc<Settings>, Vec<Address>)>,
     deployment: Mutex<Arc<Deployment>>,
 }
@@ -65,6 +69,7 @@ impl Server {
             hints: guardian.observer().hints().clone(),
             master: SaltMaster::new(cx.salt.clone()),
             dry_run: cx.dry_run,
+            started: cx.now.listened,
             settings: Mutex::new((cx.settings.clone(), own)),
             writer: Writer::new(guardian, clock).into(),
             identity,
@@ -72,6 +77,7 @@ impl Server {
             progress: Progress::default(),
             previews: Previews::default(),
             invitations: Invitations::default(),
+            issuers: Issuers::default(),
             sign_in_links: Passes::default(),
             web_listen,
             deployment: Mutex::default(),
@@ -128,6 +134,11 @@ impl Server {
         {
             self.troubles.report::<()>(DOWN, Err(failure));
         }
+    }
+
+    /// By this server alone, for a route that takes no turn.
+    pub fn listening(&self) -> Listening {
+        Listening { now: self.writer.now().listened, since: self.started }
     }
 
     pub fn settings(&self) -> Arc<Settings> {

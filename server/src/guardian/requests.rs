@@ -4,13 +4,14 @@ use std::slice;
 
 use saltward_base::Result;
 use saltward_proto::messages::Admitted;
-use saltward_proto::{KeyId, MinionId, Secret};
+use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{FingerprintPrefix, KeyText};
 
 use super::{Guardian, Next};
 use crate::api::Changes;
 use crate::commands::enrol::{self, Answer};
 use crate::commands::machines::{self, Surveyed};
+use crate::commands::provisioner::Credential;
 use crate::commands::silence::LastPing;
 use crate::commands::{admit, leave, provisioner, syndics, upkeep};
 use crate::keys::lifecycle;
@@ -39,7 +40,12 @@ impl Guardian {
     }
 
     /// The same for a provisioner.
-    pub fn retire(&mut self, credential: &Secret, id: &MinionId, key: &FingerprintPrefix) -> Result<bool> {
+    pub fn retire(
+        &mut self,
+        credential: &Credential,
+        id: &MinionId,
+        key: &FingerprintPrefix,
+    ) -> Result<bool> {
         provisioner::check_fingerprint(key)?;
         let pool = provisioner::act_as(&mut self.cx, credential, id)?.pool;
         self.settle(id, true)?;
@@ -48,7 +54,7 @@ impl Guardian {
     }
 
     /// The same, for whichever key `grant` let in.
-    pub fn retire_granted(&mut self, credential: &Secret, id: &MinionId, grant: &str) -> Result<bool> {
+    pub fn retire_granted(&mut self, credential: &Credential, id: &MinionId, grant: &str) -> Result<bool> {
         provisioner::check_token_id(grant)?;
         let pool = provisioner::act_as(&mut self.cx, credential, id)?.pool;
         // First, so that no other server can let a key in with it afterwards.
@@ -59,7 +65,7 @@ impl Guardian {
     }
 
     /// A provisioner's `admit`. The caller reads the key back, which may have to wait for Salt's cache.
-    pub fn admit(&mut self, credential: &Secret, id: &MinionId, key: &KeyText) -> Result<Admitted> {
+    pub fn admit(&mut self, credential: &Credential, id: &MinionId, key: &KeyText) -> Result<Admitted> {
         id.check_new()?;
         let credential = provisioner::act_as(&mut self.cx, credential, id)?;
         self.settle(id, false)?;

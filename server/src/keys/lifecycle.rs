@@ -6,9 +6,11 @@ use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId, PoolName, random_name};
 use saltward_salt::KeyText;
 
-use super::caches;
-use crate::model::{End, Ending, Event, Hold, Incarnation, Liveness, Rule, Seq, Urgency, Work};
-use crate::policy::{aes, history, orders, work};
+use super::{caches, tpms};
+use crate::model::{
+    End, Ending, Event, Hold, Incarnation, Liveness, Origin, Proven, Rule, Seq, Shown, Urgency, Way, Work,
+};
+use crate::policy::{self, aes, history, inventories, orders, work};
 use crate::registry::{Change, Context, Mark, Transaction};
 
 /// A key that is about to have an id.
@@ -22,18 +24,31 @@ pub struct Newcomer {
     pub unexplained: bool,
     /// A minion brought this about with what it has itself, and so can do it again.
     pub is_repeatable: bool,
+    /// `None` for a machine that had got in already, and has a new key or its old one back.
+    pub way: Option<Way>,
+    pub shown: Shown,
 }
 
 impl Newcomer {
-    pub fn unmanaged(id: &MinionId, key: &KeyText, pool: PoolName) -> Self {
-        let (id, key) = (id.clone(), key.clone());
-        Self { id, key, pool, token: None, managed: false, unexplained: false, is_repeatable: false }
+    pub fn unmanaged(id: &MinionId, key: &KeyText, pool: PoolName, way: Option<Way>) -> Self {
+        let (id, key, shown) = (id.clone(), key.clone(), Shown::default());
+        Self {
+            id,
+            key,
+            pool,
+            token: None,
+            managed: false,
+            unexplained: false,
+            is_repeatable: false,
+            way,
+            shown,
+        }
     }
 }
 
 impl From<Incarnation> for Newcomer {
     fn from(Incarnation { minion, key, pool, token, managed, .. }: Incarnation) -> Self {
-        Self { id: minion, key, pool, token, managed, unexplained: false, is_repeatable: false }
+        Self { token, managed, ..Self::unmanaged(&minion, &key, pool, None) }
     }
 }
 
@@ -46,7 +61,7 @@ pub fn admit(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
 
 /// Records that `newcomer` has the id, and that its holder has ended. Also returns what that takes in a store.
 pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> Result<(Incarnation, Work)> {
-    let Newcomer { id, key, pool, token, managed, unexplained, is_repeatable } = newcomer;
+    let Newcomer { id, key, pool, token, managed, unexplained, is_repeatable, way, shown } = newcomer;
     let how = if event == Event::Rotated { Ending::Rotated } else { Ending::Replaced };
     let (old, now) = (tx.holder(&id)?, tx.now.listened);
     let latest = tx.latest_incarnation(&id)?;
@@ -78,6 +93,15 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     let same_machine = earlier.as_ref().or(latest.as_ref().filter(|_| is_same_machine));
     let grant = tx.token(token.as_deref())?.and_then(|token| token.id_if_grant());
     let grant = grant.or(same_machine.and_then(|it| it.grant.clone()));
+    // What a held key has shown counts however an operator lets it in.
+    let held = tx.hold(&id, key.id())?.filter(|_| way.is_some()).map(|hold| hold.shown).unwrap_or_default();
+    let origin =
+        origin_of(same_machine.map(|it| &it.origin), way, shown.proof.or(held.proof), is_same_machine);
+    let bound = tx.tpm(&id)?.map(|it| it.tpm);
+    let tpm = policy::tpms::after_new_key(bound, shown.tpm.or(held.tpm), is_same_machine || is_back);
+    if tpm != bound || (tpm.is_some() && way.is_some()) {
+        tpms::set(tx, &id, tpm, None)?;
+    }
     let minion_check =
         latest.filter(|_| is_same_machine).and_then(|it| tx.roster.with_latest_life(it).life.minion_check);
     let interval = if managed { tx.settings.heartbeat.0 } else { Duration::ZERO };
@@ -98,11 +122,19 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
         since,
         life,
         machine,
+        origin,
         end: None,
     };
     tx.save_incarnation(&new)?;
     tx.note(Change::Began { new: new.clone(), rotated_from, is_in_doubt });
     Ok((new, work))
+}
+
+/// `known` is that of the same machine's last key.
+fn origin_of(known: Option<&Origin>, way: Option<Way>, proof: Option<Proven>, is_rotation: bool) -> Origin {
+    let known = known.cloned().unwrap_or_default();
+    let sightings = if is_rotation { known.sightings } else { inventories::disproved(&known.sightings) };
+    Origin { way: way.or(known.way), proof: proof.map(|it| it.attested).or(known.proof), sightings }
 }
 
 /// For a cause of an AES rotation that a minion can repeat at will.
@@ -148,6 +180,11 @@ fn save_ending(tx: &Transaction, old: Incarnation, how: Ending, seq: Seq) -> Res
         && (tx.salt.cache.has_driver || tx.salt.cache.serves_pillar)
     {
         caches::clear_later(tx, &old.minion)?;
+    }
+    if !policy::tpms::outlasts(how)
+        && tx.latest_incarnation(&old.minion)?.is_some_and(|latest| latest.id == old.id)
+    {
+        tpms::set(tx, &old.minion, None, None)?;
     }
     let ended = Incarnation { end: Some(End { how, seq, at: tx.now.wall }), ..old };
     tx.save_incarnation(&ended).map(|()| tx.note(Change::Ended(ended, how)))

@@ -5,6 +5,7 @@ mod hints;
 pub mod lifecycle;
 mod observer;
 mod reconciler;
+pub mod tpms;
 
 pub use hints::{Hint, Hints};
 pub use observer::{Observer, UNSETTLED, all_ids, check_settled, unsettled};

@@ -2,8 +2,12 @@
 
 mod access;
 mod findings;
+mod inventories;
+mod join_rules;
+mod listing;
 mod machines;
 mod masters;
+mod origin;
 mod time;
 
 #[cfg(test)]
@@ -15,11 +19,15 @@ use std::time::Duration;
 
 pub use access::{Access, Need, Operator, OperatorName, Reach, Role};
 pub use findings::{File, Findings};
+pub use inventories::{Freshness, Inventory, PlatformState, Remit, Sighting, Sightings};
 use jiff::Timestamp;
+pub use join_rules::{JoinRole, JoinRule, KeySource, MinionClaims, is_loopback, is_safe_for_keys, scalar};
+pub use listing::{Listed, Listing};
 pub use machines::{KeyRotation, MachineRecord, SeenFile};
 pub use masters::{
     AesRotations, Master, MasterState, PingOutcome, PingRequest, Presence, StaleCache, Store, Urgency, Work,
 };
+pub use origin::{Attested, Origin, Proven, Shown, TpmBinding, Way};
 use saltward_base::schema::Time;
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind, ssh};
 use saltward_salt::{Fingerprint, KeyText};
@@ -49,6 +57,7 @@ pub struct Incarnation {
     pub since: ListenTime,
     pub life: Liveness,
     pub machine: MachineRecord,
+    pub origin: Origin,
     pub end: Option<End>,
 }
 
@@ -64,6 +73,8 @@ pub struct End {
 pub enum Ending {
     Silent,
     Pruned,
+    /// An inventory said that its machine was destroyed.
+    Gone,
     Retired,
     Left,
     Revoked,
@@ -77,7 +88,12 @@ pub enum Ending {
 impl Ending {
     /// Whether the key may come back by itself.
     pub fn is_for_silence(self) -> bool {
-        matches!(self, Self::Silent | Self::Pruned)
+        matches!(self, Self::Silent | Self::Pruned | Self::Gone)
+    }
+
+    /// Whether an operator or a provisioner meant its machine to stay out.
+    pub fn is_a_removal(self) -> bool {
+        matches!(self, Self::Retired | Self::Revoked | Self::Vanished | Self::Banned)
     }
 
     /// Completes "this key …".
@@ -85,6 +101,7 @@ impl Ending {
         match self {
             Self::Silent => "was retired for silence",
             Self::Pruned => "was pruned",
+            Self::Gone => "was retired because its machine was gone",
             Self::Retired => "was retired",
             Self::Left => "was given up by its machine",
             Self::Revoked => "was deleted or rejected in Salt",
@@ -118,6 +135,8 @@ pub struct Liveness {
     pub address: Option<IpAddr>,
     /// The last ping that was to show whether the agent's minion works, and whether it was answered.
     pub minion_check: Option<(ListenTime, bool)>,
+    /// When the agent last said that its machine was shutting down, and in which run.
+    pub shutdown: Option<(ListenTime, u64)>,
 }
 
 impl Liveness {
@@ -157,6 +176,7 @@ impl Liveness {
         self.cloned_at = self.cloned_at.max(other.cloned_at);
         self.sound_at = self.sound_at.max(other.sound_at);
         self.minion_check = self.minion_check.max(other.minion_check);
+        self.shutdown = self.shutdown.max(other.shutdown);
     }
 }
 
@@ -242,14 +262,28 @@ pub struct Hold {
     pub asked_at: Timestamp,
     /// Whose allowance it counts against.
     pub origin: Option<String>,
+    /// It counts if the key is approved.
+    pub shown: Shown,
 }
 
 impl Hold {
     /// For a key that no machine has presented.
     pub fn new(id: &MinionId, key: KeyText, reason: String, now: Now) -> Self {
-        let (minion, [source, token, origin]) = (id.clone(), Default::default());
+        let (minion, ([source, token, origin], shown)) = (id.clone(), Default::default());
         let (first_asked, last_asked, asked_at) = (now.listened, now.listened, now.wall);
-        Self { minion, key, waiting: false, reason, source, token, first_asked, last_asked, asked_at, origin }
+        Self {
+            minion,
+            key,
+            waiting: false,
+            reason,
+            source,
+            token,
+            first_asked,
+            last_asked,
+            asked_at,
+            origin,
+            shown,
+        }
     }
 
     /// The last word of its `source`.
@@ -299,6 +333,11 @@ pub enum Event {
     RotationAsked,
     RotationFailed,
     RotationCancelled,
+    TpmBound,
+    TpmUnbound,
+    Reported,
+    InventoryAdded,
+    InventoryForgotten,
     SshPublished,
     TokenBound,
     TokenDeleted,

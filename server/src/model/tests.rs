@@ -52,6 +52,7 @@ pub fn incarnation(minion: &str, number: u64) -> Incarnation {
         since: ListenTime(1),
         life: Liveness { beat_at: Some(NOW), seen_at: NOW, interval, run, ..Liveness::default() },
         machine: Default::default(),
+        origin: Default::default(),
         end: None,
     }
 }

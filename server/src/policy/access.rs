@@ -24,6 +24,8 @@ pub enum Denial {
     SharedPool,
     /// A ban would remove the key from an id that is out of reach too.
     SharedKey,
+    /// The TPM would stop vouching for an id that is out of reach.
+    SharedTpm,
     HolderProtected,
     HolderAlive,
     HolderInDoubt,

@@ -59,6 +59,7 @@ mod tests {
                 file,
                 shares_key: false,
                 protected: true,
+                is_gone: false,
                 halt: None,
                 ping: None,
             };

@@ -2,18 +2,31 @@
 
 use saltward_salt::{Folder, KeyFiles, KeyText};
 
-use crate::model::{Incarnation, TokenRecord, Work};
+use crate::model::{Incarnation, Origin, Proven, TokenRecord, Work};
 
 /// What `known` becomes, or `None` if it stays as it is. `key` is the form that the minion sends.
-pub fn adopt(known: &Incarnation, key: &KeyText, token: Option<&TokenRecord>) -> Option<Incarnation> {
-    // Only a new token may set the pool, or a retry would undo an operator's "pool set".
+pub fn adopt(
+    known: &Incarnation,
+    key: &KeyText,
+    token: Option<&TokenRecord>,
+    proof: Option<&Proven>,
+) -> Option<Incarnation> {
+    // Only a new token or a first proof may set the pool, or a retry would undo an operator's "pool set".
     let new_token = token.filter(|token| known.token.as_ref() != Some(&token.id));
-    let pool = new_token.filter(|_| known.pool.is_default()).map_or(&known.pool, |token| &token.pool).clone();
+    let first_proof = proof.filter(|_| known.origin.proof.is_none());
+    let new_pool = new_token.map(|token| &token.pool).or(first_proof.map(|proof| &proof.pool));
+    let pool = new_pool.filter(|_| known.pool.is_default()).unwrap_or(&known.pool).clone();
+    // A disk can move to another machine.
+    let origin = Origin {
+        proof: proof.map(|it| it.attested.clone()).or(known.origin.proof.clone()),
+        ..known.origin.clone()
+    };
     let token = new_token.map(|token| token.id.clone()).or(known.token.clone());
     let grant = new_token.and_then(TokenRecord::id_if_grant).or(known.grant.clone());
-    let is_news = !known.managed || new_token.is_some() || !key.reads_the_same(&known.key);
+    let is_news =
+        !known.managed || new_token.is_some() || origin != known.origin || !key.reads_the_same(&known.key);
     let (key, managed, unexplained) = (key.clone(), true, false);
-    is_news.then(|| Incarnation { key, pool, token, grant, managed, unexplained, ..known.clone() })
+    is_news.then(|| Incarnation { key, pool, token, grant, managed, unexplained, origin, ..known.clone() })
 }
 
 /// What the id's files need before the minion can sign in with `key`.
@@ -46,7 +59,7 @@ mod tests {
         ] {
             let (pool, token) = (pool.parse().unwrap(), came_with.map(String::from));
             let known = Incarnation { managed, pool, token, unexplained: !managed, ..incarnation("web1", 0) };
-            let adopted = adopt(&known, &key(0), shown);
+            let adopted = adopt(&known, &key(0), shown, None);
             assert!(adopted.iter().all(|it| it.managed && !it.unexplained));
             let expected = expected.map(|(pool, token)| (pool.parse().unwrap(), token.map(String::from)));
             assert_eq!(adopted.map(|it| (it.pool, it.token)), expected, "{known:?}");
@@ -54,9 +67,24 @@ mod tests {
     }
 
     #[test]
+    fn a_first_proof_moves_a_minion_as_a_token_does_and_a_later_one_only_names_its_machine() {
+        let proof = |machine: &str| Proven {
+            attested: crate::model::Attested { rule: "db".into(), machine: machine.into() }.into(),
+            pool: "db".parse().unwrap(),
+        };
+        let known = Incarnation { pool: Default::default(), ..incarnation("web1", 0) };
+        let first = adopt(&known, &key(0), None, Some(&proof("i-1"))).unwrap();
+        assert_eq!((first.pool.as_str(), &first.origin.proof), ("db", &Some(proof("i-1").attested)));
+        let moved_back = Incarnation { pool: Default::default(), ..first };
+        assert!(adopt(&moved_back, &key(0), None, Some(&proof("i-1"))).is_none());
+        let later = adopt(&moved_back, &key(0), None, Some(&proof("i-2"))).unwrap();
+        assert_eq!((later.pool.as_str(), later.origin.proof), ("default", Some(proof("i-2").attested)));
+    }
+
+    #[test]
     fn the_agents_form_of_the_key_is_taken_over() {
         let form = other_form(&key(0));
-        assert_eq!(adopt(&incarnation("web1", 0), &form, None).map(|it| it.key), Some(form.clone()));
+        assert_eq!(adopt(&incarnation("web1", 0), &form, None, None).map(|it| it.key), Some(form.clone()));
         assert!(work(true, &form, &files(&[(Accepted, 0)])).is_some());
     }
 

@@ -9,7 +9,7 @@ pub fn urgency(how: Ending, life: &Liveness, now: ListenTime) -> Urgency {
     match how {
         Ending::Banned => Urgency::AtOnce,
         // A machine that says it is going is not worth a fleet's sign-ins each time.
-        Ending::Silent | Ending::Pruned | Ending::Left => Urgency::Batched,
+        Ending::Silent | Ending::Pruned | Ending::Gone | Ending::Left => Urgency::Batched,
         _ if life.may_be_listening(now) => Urgency::AtOnce,
         _ => Urgency::Batched,
     }

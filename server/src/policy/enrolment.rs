@@ -1,10 +1,12 @@
 //! The enrolment table. The first row that fits decides; `docs/enrolment.md` has it in words.
 
+use std::time::Duration;
+
 use saltward_proto::KeyId;
 
 use super::Pool;
 use super::liveness::Listening;
-use super::tokens::{Authority, TokenFault};
+use super::tokens::{Authority, EarlierKey, TokenFault};
 use crate::model::{End, Ending, File, Incarnation, ListenTime};
 
 /// An agent asks for an id with a key that it has proved to hold.
@@ -43,6 +45,8 @@ pub struct Holder {
     pub file: File,
     pub shares_key: bool,
     pub protected: bool,
+    /// Its platform says so.
+    pub is_gone: bool,
     pub halt: Option<Halt>,
     pub ping: Option<Ping>,
 }
@@ -93,6 +97,8 @@ pub enum Decision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
     ForSilence,
+    /// For the least silence that ever counts.
+    ForHeartbeats,
     ForPing,
     ForRival,
     Halted(Halt),
@@ -101,8 +107,12 @@ pub enum Wait {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HoldReason {
     KeyEnded(Ending),
+    /// The same for an earlier key of the machine that the proof names.
+    MachineRemoved(Ending),
+    MachineHasHadKey,
     Clone,
     SharedKey,
+    SharedTpm,
     OtherPool,
     HolderAlive,
     HolderAnswers,
@@ -120,6 +130,7 @@ pub enum Refusal {
     Barred(Bar),
     Autorejected,
     Token(TokenFault),
+    Proof,
 }
 
 pub fn decide(claim: &Claim, facts: &Facts) -> Decision {
@@ -143,7 +154,10 @@ pub fn decide(claim: &Claim, facts: &Facts) -> Decision {
         return Decision::Hold(HoldReason::KeyEnded(past.end.how)); // Row 6
     }
     if facts.masters_disagree
-        && !matches!(claim.authority, Authority::Grant { by_provisioner: false, .. } | Authority::Invalid(_))
+        && !matches!(
+            claim.authority,
+            Authority::Grant { by_provisioner: false, .. } | Authority::Invalid(_) | Authority::Unproven
+        )
     {
         return Decision::Hold(HoldReason::MastersDisagree);
     }
@@ -164,11 +178,24 @@ pub fn decide(claim: &Claim, facts: &Facts) -> Decision {
             Decision::Hold(HoldReason::OtherPool)
         }
         (Authority::Grant { .. }, Some(_)) => Decision::Replace,
-        (Authority::Pool(_), None) => Decision::Accept, // Row 9
+        (Authority::Proof { earlier: Some(EarlierKey { ended: Some(how) }), .. }, _)
+            if how.is_a_removal() =>
+        {
+            Decision::Hold(HoldReason::MachineRemoved(*how)) // Row 8a
+        }
+        (Authority::Proof { names_key: false, earlier: Some(_), .. }, _) if facts.past.is_none() => {
+            Decision::Hold(HoldReason::MachineHasHadKey)
+        }
+        (Authority::Pool(_) | Authority::Proof { .. } | Authority::Tpm(_), None) => Decision::Accept, // Row 9
         (Authority::Invalid(fault), _) => Decision::Refuse(Refusal::Token(*fault)), // Row 11
+        (Authority::Unproven, _) => Decision::Refuse(Refusal::Proof),
         (_, Some(holder)) if holder.file != File::Intact => Decision::Hold(HoldReason::FileInDoubt),
-        (Authority::Pool(_), Some(holder)) => contest(claim, holder, facts.listening), // Rows 10 and 12
-        (Authority::None, _) => Decision::Hold(HoldReason::NoSecret),                  // Row 12
+        (Authority::Pool(_) | Authority::Proof { .. }, Some(holder)) => {
+            contest(claim, holder, facts.listening)
+        } // Row 10
+        (Authority::Tpm(_), Some(holder)) => succeed(claim, holder, facts.listening), // Row 10a
+        (Authority::SharedTpm, _) => Decision::Hold(HoldReason::SharedTpm),           // Row 12
+        (Authority::None, _) => Decision::Hold(HoldReason::NoSecret),
     }
 }
 
@@ -183,21 +210,48 @@ fn rotate(claim: &Claim, holder: &Holder, listening: Listening) -> Decision {
     }
 }
 
-/// Decides whether a pool token may take an id that `holder` has.
+/// Decides whether a pool token, or a proof, may take an id that `holder` has.
 fn contest(claim: &Claim, holder: &Holder, listening: Listening) -> Decision {
-    let Incarnation { pool, managed, life, .. } = &holder.incarnation;
-    let Some(replace_after) = holder.pool.replace_after else {
+    let is_gone = holder.is_gone && holder.pool.retire_when_gone;
+    let Some(replace_after) = is_gone.then_some(Duration::ZERO).or(holder.pool.replace_after) else {
         return Decision::Hold(HoldReason::NeverReplaced);
     };
-    let overdue = life.is_overdue(replace_after, listening);
-    match (holder.halt, holder.ping) {
-        _ if !managed => Decision::Hold(HoldReason::HolderHasNoAgent),
-        _ if claim.authority.pool() != Some(pool) => Decision::Hold(HoldReason::OtherPool),
+    if !holder.incarnation.managed && !is_gone {
+        Decision::Hold(HoldReason::HolderHasNoAgent)
+    } else if claim.authority.pool() != Some(&holder.incarnation.pool) {
+        Decision::Hold(HoldReason::OtherPool)
+    } else {
+        after_silence(claim, holder, replace_after, holder.halt, listening)
+    }
+}
+
+/// Decides whether a new key from the id's own TPM may. A virtual TPM can be cloned, so the holder must have gone.
+fn succeed(claim: &Claim, holder: &Holder, listening: Listening) -> Decision {
+    let (life, halt) = (&holder.incarnation.life, holder.halt.filter(|&halt| halt != Halt::Brake));
+    // A key that asked while the holder still heartbeated is not that machine's after its reboot.
+    if life.has_shut_down() && life.beat_at <= Some(claim.first_asked) {
+        return halt.map_or(Decision::Replace, |halt| Decision::Wait(Wait::Halted(halt)));
+    }
+    after_silence(claim, holder, Duration::ZERO, halt, listening)
+}
+
+fn after_silence(
+    claim: &Claim,
+    holder: &Holder,
+    limit: Duration,
+    halt: Option<Halt>,
+    listening: Listening,
+) -> Decision {
+    let life = &holder.incarnation.life;
+    // One with no agent has no heartbeats to miss, and would be pinged again at once.
+    let overdue = life.is_overdue(limit, listening)
+        && (holder.incarnation.managed || holder.ping != Some(Ping::Answered));
+    match (halt, holder.ping) {
         _ if life.beat_at > Some(claim.first_asked) => Decision::Hold(HoldReason::HolderAlive),
         _ if holder.protected => Decision::Hold(HoldReason::HolderProtected),
         (_, Some(Ping::Answered)) if !overdue => Decision::Hold(HoldReason::HolderAnswers),
         (Some(halt), _) => Decision::Wait(Wait::Halted(halt)),
-        _ if !overdue => Decision::Wait(Wait::ForSilence),
+        _ if !overdue => Decision::Wait(if limit.is_zero() { Wait::ForHeartbeats } else { Wait::ForSilence }),
         (None, Some(Ping::Unanswered)) => Decision::Replace,
         (None, _) => Decision::Wait(Wait::ForPing),
     }

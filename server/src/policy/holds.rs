@@ -38,7 +38,7 @@ pub enum Update {
 
 /// A held agent asks every few seconds, and that must cost no write.
 pub fn update(old: Option<&Hold>, new: &Hold) -> Update {
-    match old.filter(|old| (&old.reason, &old.token) == (&new.reason, &new.token)) {
+    match old.filter(|old| (&old.reason, &old.token, &old.shown) == (&new.reason, &new.token, &new.shown)) {
         None => Update::LogAndSave,
         Some(old) if new.last_asked - old.last_asked >= REFRESH => Update::Save,
         Some(_) => Update::Nothing,

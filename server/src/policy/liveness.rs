@@ -27,6 +27,20 @@ impl Liveness {
 
     pub fn is_beating(&self, now: ListenTime) -> bool {
         self.beat_at.is_some_and(|beat| now - beat < MISSED_WHEN_SILENT * self.interval)
+            && !self.has_shut_down()
+    }
+
+    /// Whether its agent has said so, and nothing has shown that the machine is up since. The last words of that
+    /// run, and of its minion, can come a little after the notice.
+    pub fn has_shut_down(&self) -> bool {
+        let stands =
+            |(at, run)| self.run.is_none_or(|(_, last)| last == run) && self.seen_at - at < 2 * self.interval;
+        self.shutdown.is_some_and(stands)
+    }
+
+    /// Whether a notice of a shutdown from `run` speaks for every machine that has this key.
+    pub fn may_announce(&self, run: Option<u64>, listening: Listening) -> bool {
+        !self.is_clone(listening.now) && !self.has_rival(run, listening)
     }
 
     /// Whether Salt has heard from the minion well after its agent stopped.

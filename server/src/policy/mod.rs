@@ -9,17 +9,20 @@ pub mod consul;
 pub mod enrolment;
 pub mod history;
 pub mod holds;
+pub mod inventories;
 pub mod key_rotation;
 pub mod leaving;
 pub mod liveness;
 pub mod minion_down;
 pub mod orders;
 pub mod outside;
+pub mod proofs;
 pub mod reconcile;
 pub mod sharing;
 pub mod silence;
 pub mod ssh;
 pub mod tokens;
+pub mod tpms;
 pub mod wipes;
 pub mod work;
 
@@ -31,6 +34,7 @@ pub struct Pool {
     pub replace_after: Option<Duration>,
     pub retire_after: Option<Duration>,
     pub rotate_after: Option<Duration>,
+    pub retire_when_gone: bool,
     pub brake: bool,
     pub share_ssh_keys: bool,
     pub revoke_consul_tokens_on_silence: bool,

@@ -84,6 +84,7 @@ pub fn restoring(order: &RestoreSince, how: Ending) -> Restoring {
         Ending::Vanished => Some(Loss::Vanished),
         Ending::Pruned => Some(Loss::Pruned),
         Ending::Silent => Some(Loss::Silent),
+        Ending::Gone => Some(Loss::Gone),
         Ending::Revoked if order.include_deleted => return Restoring::BringBack,
         Ending::Revoked => return Restoring::Explain,
         _ => None,
@@ -183,6 +184,7 @@ mod tests {
         for (how, expected) in [
             (Ending::Pruned, [BringBack, BringBack, BringBack]),
             (Ending::Silent, [BringBack, Ignore, Ignore]),
+            (Ending::Gone, [BringBack, Ignore, Ignore]),
             (Ending::Vanished, [BringBack, Ignore, Ignore]),
             (Ending::Revoked, [Explain, Explain, BringBack]),
             (Ending::Retired, [Explain, Ignore, Ignore]),

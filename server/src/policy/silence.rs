@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use super::Pool;
+use super::inventories::Word;
 use super::liveness::Listening;
-use crate::model::{ListenTime, Liveness};
+use crate::model::{Ending, ListenTime, Liveness};
 
 /// The fewest machines whose silence can set the brake.
 const FEWEST_SILENT: usize = 10;
@@ -21,16 +22,26 @@ pub struct Record {
     pub life: Liveness,
 }
 
-/// Whether a pool would retire it, should it also fail a last ping.
-pub fn is_due(member: &Record, pool: &Pool, listening: Listening) -> bool {
-    member.managed
-        && !member.protected
-        && pool.retire_after.is_some_and(|limit| member.life.is_overdue(limit, listening))
+/// Why a pool would retire it, should it also fail a last ping. `word` is its platform's.
+pub fn due(member: &Record, word: Option<Word>, pool: &Pool, listening: Listening) -> Option<Ending> {
+    let is_overdue = |limit| member.life.is_overdue(limit, listening);
+    match word {
+        _ if member.protected => None,
+        Some(Word::Stopped) => None,
+        Some(Word::Gone { silence })
+            if pool.retire_when_gone && !member.life.is_beating(listening.now) && is_overdue(silence) =>
+        {
+            Some(Ending::Gone)
+        }
+        _ => (member.managed && pool.retire_after.is_some_and(is_overdue)).then_some(Ending::Silent),
+    }
 }
 
 /// Whether it will be, if it stays as silent as it is.
-pub fn may_become_due(member: &Record, pool: &Pool, now: ListenTime) -> bool {
-    member.managed && !member.protected && pool.retire_after.is_some() && !member.life.is_beating(now)
+pub fn may_become_due(member: &Record, word: Option<Word>, pool: &Pool, now: ListenTime) -> bool {
+    let is_timed = member.managed && pool.retire_after.is_some() && word != Some(Word::Stopped);
+    let is_gone = pool.retire_when_gone && matches!(word, Some(Word::Gone { .. }));
+    (is_timed || is_gone) && !member.protected && !member.life.is_beating(now)
 }
 
 /// Why `prune` leaves a key that has been unseen for long enough.
@@ -38,13 +49,15 @@ pub fn may_become_due(member: &Record, pool: &Pool, now: ListenTime) -> bool {
 pub enum Spared {
     Protected,
     Heartbeats,
+    Stopped,
     ServerJustStarted,
 }
 
-pub fn spared_from_prune(member: &Record, listening: Listening) -> Option<Spared> {
+pub fn spared_from_prune(member: &Record, word: Option<Word>, listening: Listening) -> Option<Spared> {
     match member {
         Record { protected: true, .. } => Some(Spared::Protected),
         Record { life, .. } if life.is_beating(listening.now) => Some(Spared::Heartbeats),
+        _ if word == Some(Word::Stopped) => Some(Spared::Stopped),
         Record { life, .. } if !life.is_overdue(Duration::ZERO, listening) => Some(Spared::ServerJustStarted),
         _ => None,
     }
@@ -59,8 +72,12 @@ pub struct LastBeat {
 }
 
 impl LastBeat {
-    pub fn of(member: &Record) -> Option<Self> {
-        let at = member.life.beat_at.filter(|_| member.managed)?;
+    /// `None` too for a machine whose silence has an explanation. That counts neither way.
+    pub fn of(member: &Record, word: Option<Word>) -> Option<Self> {
+        let at = member
+            .life
+            .beat_at
+            .filter(|_| member.managed && word.is_none() && !member.life.has_shut_down())?;
         Some(Self { at, interval: member.life.interval, joined: member.since })
     }
 }
@@ -101,7 +118,7 @@ mod tests {
     use super::*;
 
     fn brake(members: &[Record], now: ListenTime, resumed_at: Option<ListenTime>) -> Option<usize> {
-        super::brake(&Vec::from_iter(members.iter().filter_map(LastBeat::of)), now, resumed_at)
+        super::brake(&Vec::from_iter(members.iter().filter_map(|it| LastBeat::of(it, None))), now, resumed_at)
     }
 
     const NOW: u64 = 100_000;
@@ -156,12 +173,48 @@ mod tests {
         let retiring =
             Pool { replace_after: None, retire_after: Some(Duration::from_secs(600)), ..Pool::default() };
         let dead = member(0, 0);
-        assert!(is_due(&dead, &retiring, listening));
-        assert!(!is_due(&dead, &Pool { retire_after: None, ..retiring }, listening));
+        assert_eq!(due(&dead, None, &retiring, listening), Some(Ending::Silent));
+        assert_eq!(due(&dead, None, &Pool { retire_after: None, ..retiring }, listening), None);
         for spared in
             [Record { managed: false, ..dead }, Record { protected: true, ..dead }, member(0, NOW - 599)]
         {
-            assert!(!is_due(&spared, &retiring, listening));
+            assert_eq!(due(&spared, None, &retiring, listening), None);
+        }
+    }
+
+    #[test]
+    fn a_stopped_machine_keeps_its_key_and_a_gone_one_loses_it_without_the_wait() {
+        let listening = Listening { now: at(NOW), since: at(0) };
+        let timed = Pool { retire_after: Some(Duration::from_secs(600)), ..Pool::default() };
+        let prompt = Pool { retire_when_gone: true, ..timed };
+        let gone = |seconds| Some(Word::Gone { silence: Duration::from_secs(seconds) });
+        let (dead, lately, beating) = (member(0, 0), member(0, NOW - 90), member(0, NOW - 89));
+        let agentless =
+            Record { managed: false, life: Liveness { seen_at: at(NOW), ..Liveness::default() }, ..dead };
+        for (case, member, word, pool, expected) in [
+            ("stopped", dead, Some(Word::Stopped), prompt, None),
+            ("gone", lately, gone(0), prompt, Some(Ending::Gone)),
+            ("gone, with no agent", agentless, gone(0), prompt, Some(Ending::Gone)),
+            ("gone, in another pool", lately, gone(0), timed, None),
+            ("gone for long, in another pool", dead, gone(0), timed, Some(Ending::Silent)),
+            ("gone, but it heartbeats", beating, gone(0), prompt, None),
+            ("gone, but it has shown life since", lately, gone(91), prompt, None),
+            ("gone, but protected", Record { protected: true, ..dead }, gone(0), prompt, None),
+        ] {
+            assert_eq!(due(&member, word, &pool, listening), expected, "{case}");
+        }
+        let spared = [Some(Word::Stopped), gone(0)].map(|word| spared_from_prune(&dead, word, listening));
+        assert_eq!(spared, [Some(Spared::Stopped), None]);
+    }
+
+    #[test]
+    fn silence_that_has_an_explanation_counts_neither_for_the_brake_nor_against_it() {
+        let mut shut_down = member(0, 1000);
+        shut_down.life.shutdown = Some((at(1001), 7));
+        assert_eq!(brake(&[vec![shut_down; 12], pool(0, 1, 2)].concat(), at(NOW), None), None);
+        assert_eq!(brake(&[vec![shut_down; 50], pool(10, 1, 9)].concat(), at(NOW), None), Some(10));
+        for word in [Word::Stopped, Word::Gone { silence: Duration::ZERO }] {
+            assert!(LastBeat::of(&member(0, 1000), Some(word)).is_none());
         }
     }
 }

@@ -51,6 +51,11 @@ impl Registry {
             .pop())
     }
 
+    /// The latest key, under any id, of the machine that a platform calls `machine`.
+    pub fn latest_of_machine(&self, machine: &str) -> Result<Option<Incarnation>> {
+        Ok(self.incarnations("machine_id = ?1 ORDER BY began DESC LIMIT 1", &[&machine])?.pop())
+    }
+
     /// Every incarnation of `id`, the latest first.
     pub fn history(&self, id: &MinionId) -> Result<Vec<Incarnation>> {
         self.incarnations("minion = ?1 ORDER BY began DESC", &[id])
@@ -124,15 +129,19 @@ impl Transaction<'_> {
             since,
             life,
             machine,
+            origin,
             end,
         } = incarnation;
         self.run(
             "INSERT INTO incarnations (id, minion, key_id, key_text, pool, token, managed, unexplained, began, \
-             since, ending, ended, ended_at, accepted_at, was_found, traced_at, grains_written, grains, granted_by) \
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19) \
+             since, ending, ended, ended_at, accepted_at, was_found, traced_at, grains_written, grains, granted_by, \
+             way, join_rule, machine_id, sightings) \
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16, ?17, ?18, ?19, \
+             ?20, ?21, ?22, ?23) \
              ON CONFLICT (id) DO UPDATE SET key_text = ?4, pool = ?5, token = ?6, managed = ?7, unexplained = ?8, \
-             began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13, was_found = ?15, granted_by = ?19",
-            &[id, minion, key, pool, token, managed, unexplained, began, since, end, machine, grant],
+             began = ?9, since = ?10, ending = ?11, ended = ?12, ended_at = ?13, was_found = ?15, granted_by = ?19, \
+             way = ?20, join_rule = ?21, machine_id = ?22, sightings = ?23",
+            &[id, minion, key, pool, token, managed, unexplained, began, since, end, machine, grant, origin],
         )?;
         self.touch(minion);
         self.run("UPDATE ssh_keys SET ended_at = ?2 WHERE incarnation = ?1", &[id, &end.map(|end| end.at)])?;

@@ -34,7 +34,8 @@ impl Transaction<'_> {
     /// Drops those whose key has gone and cannot come back by itself. Says whether there may be more.
     pub fn forget_key_rotations(&self, asked_before: ListenTime, most: usize) -> Result<bool> {
         let sql = "DELETE FROM key_rotations WHERE minion IN (SELECT asked.minion FROM key_rotations AS asked \
-            JOIN incarnations ON id = incarnation WHERE asked_at < ?1 AND ending NOT IN ('silent', 'pruned') LIMIT ?2)";
+            JOIN incarnations ON id = incarnation WHERE asked_at < ?1 \
+            AND ending NOT IN ('silent', 'pruned', 'gone') LIMIT ?2)";
         self.changes(sql, &[&asked_before, &(most as u64)])
     }
 }

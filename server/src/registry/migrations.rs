@@ -5,6 +5,7 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("002_flat_costs.sql"),
     include_str!("003_machines.sql"),
     include_str!("004_team.sql"),
+    include_str!("005_proofs.sql"),
 ];
 
 /// The version that this program writes.

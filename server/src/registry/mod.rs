@@ -20,6 +20,7 @@ mod engine;
 mod facts;
 mod holds;
 mod incarnations;
+mod inventories;
 mod key_rotations;
 mod liveness;
 mod log;
@@ -33,6 +34,7 @@ mod sqlite;
 mod ssh;
 mod stores;
 mod tokens;
+mod tpms;
 mod transaction;
 mod value;
 

@@ -80,7 +80,7 @@ impl Transaction<'_> {
             AND (ended_at < ?3 OR (expires_at < ?3 AND (minion IS NOT NULL OR expires_watch < ?4))) \
             AND NOT EXISTS (SELECT 1 FROM tokens WHERE parent = dead.id) \
             AND NOT EXISTS (SELECT 1 FROM incarnations WHERE token = dead.id AND (ending IS NULL \
-                OR (dead.revoked = 1 AND ending IN ('silent', 'pruned') \
+                OR (dead.revoked = 1 AND ending IN ('silent', 'pruned', 'gone') \
                     AND NOT EXISTS (SELECT 1 FROM tokens WHERE tokens.id = dead.parent AND tokens.revoked = 1))))";
         for (id, parent) in self.values::<(String, Option<String>)>(sql, &[&after, &last, &cutoff])? {
             // So that revoking a provisioner's credential still stops the keys of its grants from returning.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use saltward_base::{Failure, Kind, Result, text};
 use saltward_consul::Accessor;
+use saltward_proto::inventory::InventoryName;
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind, ssh};
 use saltward_salt::{Fingerprint, Folder, Grains, KeyText};
 
@@ -115,9 +116,9 @@ fn signed(number: u64) -> i64 {
 
 stored_as!(Text, String: Clone::clone, Some);
 stored_as!(Text, MinionId: |id| id.as_str().to_owned(), |text| text.parse().ok());
-stored_as!(Text, KeyId, PoolName, IdGlob, IpAddr, Accessor, OperatorName: ToString::to_string, |text| text.parse().ok());
+stored_as!(Text, KeyId, PoolName, IdGlob, IpAddr, Accessor, OperatorName, InventoryName: ToString::to_string, |text| text.parse().ok());
 stored_as!(Text, Fingerprint: ToString::to_string, |text| Some(text.into()));
-stored_as!(Text, Ending, Event, Folder, Role, TokenKind: text::name_of, |name| text::named(&name).ok());
+stored_as!(Text, Ending, Event, Folder, Role, TokenKind, Way: text::name_of, |name| text::named(&name).ok());
 stored_as!(Integer, u64: |&number| signed(number), |number| number.try_into().ok());
 stored_as!(Integer, bool: |&flag| flag.into(), |number| Some(number != 0));
 stored_as!(Integer, ListenTime: |time| signed(time.0), |number| number.try_into().ok().map(ListenTime));
@@ -126,7 +127,7 @@ stored_as!(Integer, Duration: |&span| signed(millis(span)), |number| number.try_
 stored_as!(Integer, Urgency: |&urgency| urgency as i64, |number| {
     [Urgency::Never, Urgency::Batched, Urgency::AtOnce].into_iter().find(|&urgency| urgency as i64 == number)
 });
-stored_as!(Text, Failure, Presence, PingRequest, PingOutcome, ssh::Keys, Arc<ssh::Member>, Arc<Grains>:
+stored_as!(Text, Failure, Presence, PingRequest, PingOutcome, ssh::Keys, Arc<ssh::Member>, Arc<Grains>, Arc<Vec<Sighting>>:
     |it| serde_json::to_string(it).unwrap_or_default(), |json| serde_json::from_str(&json).ok());
 
 stored!(<T> Option<T>, T::width(), |it, row| match it {
@@ -139,6 +140,8 @@ stored!(<T> Option<T>, T::width(), |it, row| match it {
 stored!(<A, B> (A, B), A::width() + B::width(), |(a, b), row| _ = (a.put(row), b.put(row)), |row| {
     Ok((A::take(row)?, B::take(row)?))
 });
+stored!(<> Arc<Attested>, 2, |it, row| Attested::put(it, row), |row| Attested::take(row).map(Arc::new));
+stored!(<> Sightings, 1, |it, row| it.0.put(row), |row| FromValue::take(row).map(Sightings));
 stored!(<> KeyText, 2, |key, row| row.extend(values(&[&key.id(), &key.as_str()])), |row| {
     Ok(KeyText::stored(KeyId::take(row)?, &String::take(row)?))
 });
@@ -156,25 +159,36 @@ stored!(<> Rule, 2, |rule, row| row.extend(match rule {
 
 record!(AesRotations: owed in "rotations_owed", urgent in "rotations_urgent", done in "rotations_done",
     done_at in "rotated_at");
+record!(Attested: rule in "join_rule", machine in "machine_id");
 record!(End: how in "ending", seq in "ended", at in "ended_at");
 record!(Entry: seq, time, id in "minion", event, fingerprint, actor, message, reason);
+record!(Freshness: heard_at, believed_at);
 record!(Hold: minion, key in "key_id, key_text", waiting, reason, source, token, first_asked, last_asked, asked_at,
-    origin);
+    origin, shown in Shown::columns());
 record!(Incarnation: id, minion, key in "key_id, key_text", pool, token, grant in "granted_by", managed, unexplained,
-    began, since, life in Liveness::columns(), machine in MachineRecord::columns(), end in End::columns());
+    began, since, life in Liveness::columns(), machine in MachineRecord::columns(), origin in Origin::columns(),
+    end in End::columns());
+record!(Inventory: name, serial, remit in Remit::columns(), scope, freshness in Freshness::columns(), reported, own_time,
+    listed, fault);
 record!(KeyRotation: minion, incarnation, command, asked_at, obstacle);
 record!(Liveness: beat_at, interval in "beat_every", seen_at, last_seen, cloned_at, run in "run_at, run",
-    other_run_at, sound_at, address, minion_check in "minion_checked_at, minion_answered");
+    other_run_at, sound_at, address, minion_check in "minion_checked_at, minion_answered",
+    shutdown in "shutdown_at, shutdown_run");
 record!(MachineRecord: accepted_at, was_found, traced_at, grains_written, grains);
 record!(Master: number, name, store, cluster, listening_since, gained_key in "gained_key_at, gained_key", presence,
     server_schema);
 record!(Now: wall in "expires_at", listened in "expires_watch");
 record!(Operator: name in "operator", role);
+record!(Origin: way, proof in Attested::columns(), sightings);
 record!(OwedToken: accessor, auth_method, minion in "incarnations.minion", since in "owed_since");
+record!(Proven: attested in Attested::columns(), pool in "join_pool");
 record!(Publication: keys, source, source_is_own);
+record!(Remit: glob in "pattern", pool);
 record!(SeenFile: minion, folder, key in "key_id, key_text", written_at, seen_at, last_seen);
 record!(Share: id in "minion", key in "key_id", pool, stamp, member);
+record!(Shown: proof in Proven::columns(), tpm);
 record!(StaleCache: minion, owed, failure);
 record!(TokenRecord: id, kind, minion, glob in "pattern", pool, parent, made, expires in Now::columns(),
     uses, max_uses, revoked, operator in Operator::columns(), made_by);
+record!(TpmBinding: minion, tpm, pool, bound_at);
 record!(Work: set_accepted, clear_pending, clear_denied, forget_cache, rotation, rejected, attempted);

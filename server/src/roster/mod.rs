@@ -11,8 +11,9 @@ use saltward_proto::messages::{FullHeartbeat, Rotation};
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, HashType};
 
-use crate::model::{Incarnation, ListenTime, Liveness, MachineRecord, Now, Reach};
-use crate::policy::liveness::Runs;
+use crate::model::{Incarnation, ListenTime, Liveness, MachineRecord, Now, Origin, Reach};
+use crate::policy::inventories::{Inventories, Word};
+use crate::policy::liveness::{Listening, Runs};
 use crate::policy::minion_down::Watch;
 use crate::policy::silence::Record;
 
@@ -33,6 +34,7 @@ pub struct Member {
     pub unexplained: bool,
     pub record: Record,
     pub machine: MachineRecord,
+    pub origin: Origin,
     pub recent: Recent,
 }
 
@@ -66,6 +68,11 @@ impl Recent {
 }
 
 impl Member {
+    /// What its platform says that bears on its key.
+    pub fn word_in(&self, inventories: &Inventories) -> Option<Word> {
+        inventories.word(&self.origin.sightings, self.record.life.seen_at)
+    }
+
     /// Says whether this heartbeat shows a clone.
     fn note_run(&mut self, run: u64, at: ListenTime) -> bool {
         let (life, is_clone) = (&mut self.record.life, self.recent.runs.alternate_with(run));
@@ -146,7 +153,16 @@ impl Roster {
         let mut members = self.members();
         let old = members.remove(id);
         let Some(Incarnation {
-            id: incarnation, key, pool, managed, unexplained, since, life, machine, ..
+            id: incarnation,
+            key,
+            pool,
+            managed,
+            unexplained,
+            since,
+            life,
+            machine,
+            origin,
+            ..
         }) = holder
         else {
             return;
@@ -164,6 +180,7 @@ impl Roster {
             unexplained: *unexplained,
             record,
             machine: machine.clone(),
+            origin: origin.clone(),
             recent: old.map(|old| old.recent).unwrap_or_default(),
         };
         members.insert(id.clone(), member.into());
@@ -182,8 +199,7 @@ impl Roster {
         let member = members.get_mut(&beat.id).filter(|member| member.key == key && member.record.managed)?;
         let minion_down = member.record.life.is_minion_down(now.listened);
         let heard = Heard { minion_down, ..Heard::default() };
-        // The registry has no room for the top bit.
-        let Some(run) = beat.run.map(|run| run & (u64::MAX >> 1)) else { return Some(heard) };
+        let Some(run) = beat.run.map(storable) else { return Some(heard) };
         let life = &mut member.record.life;
         life.beat(now, interval);
         life.heard_from((now.listened, run));
@@ -223,6 +239,19 @@ impl Roster {
             Heard { restart_minion: std::mem::take(&mut member.recent.restart_minion), ..Heard::default() }
         })
         .unwrap_or_default()
+    }
+
+    /// Notes that the machine of `id` is shutting down, unless another may have its key. Says whether it did.
+    pub fn note_shutdown(&self, id: &MinionId, run: Option<u64>, listening: Listening) -> bool {
+        let noted = self.change(id, |member| {
+            let life = &mut member.record.life;
+            let is_believed = life.may_announce(run.map(storable), listening);
+            if is_believed {
+                life.shutdown = Some((listening.now, life.run.map_or(0, |(_, last)| last)));
+            }
+            is_believed
+        });
+        noted.unwrap_or_default()
     }
 
     /// Notes a sign of life from Salt. It `works` if the minion got in, and was not merely turned away.
@@ -283,6 +312,11 @@ impl Roster {
         member.recent.unsaved = true;
         Some(change(member))
     }
+}
+
+/// The registry has no room for a run's top bit.
+fn storable(run: u64) -> u64 {
+    run & (u64::MAX >> 1)
 }
 
 pub fn not_enrolled(id: &MinionId) -> Failure {

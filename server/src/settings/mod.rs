@@ -16,7 +16,8 @@ use saltward_base::span::{Limit, Span};
 use saltward_proto::{Address, PoolName};
 use serde::{Deserialize, Deserializer};
 
-use crate::policy::Pool;
+use crate::model::JoinRule;
+use crate::policy::{Pool, inventories};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -49,6 +50,12 @@ pub struct Settings {
     pub web_url: Option<origin::Origin>,
     #[serde(deserialize_with = "at_least_a_second")]
     pub web_session: Span,
+    #[serde(deserialize_with = "at_least_a_second")]
+    pub confirm_gone_after: Span,
+    #[serde(deserialize_with = "at_least_a_second")]
+    pub inventory_stale_after: Span,
+    /// A rule's name is spelt like a pool's.
+    pub join: BTreeMap<PoolName, JoinRule>,
     pub pools: BTreeMap<PoolName, PoolSettings>,
     pub consul: Option<saltward_consul::Settings>,
 }
@@ -79,6 +86,9 @@ impl Default for Settings {
             web_key_file: None,
             web_url: None,
             web_session: Span::seconds(8 * 3600),
+            confirm_gone_after: Span::seconds(300),
+            inventory_stale_after: Span::seconds(3600),
+            join: BTreeMap::new(),
             pools: BTreeMap::new(),
             consul: None,
         }
@@ -98,6 +108,7 @@ pub struct PoolSettings {
     replace_after: Option<Limit>,
     retire_after: Option<Limit>,
     rotate_after: Option<Limit>,
+    retire_when_gone: bool,
     brake: Option<bool>,
     share_ssh_keys: bool,
     revoke_consul_tokens_on_silence: bool,
@@ -109,6 +120,13 @@ impl Settings {
         settings.check_web().map(|()| settings)
     }
 
+    pub fn inventory_limits(&self) -> inventories::Limits {
+        inventories::Limits {
+            confirm_gone_after: self.confirm_gone_after.0,
+            stale_after: self.inventory_stale_after.0,
+        }
+    }
+
     /// A pool's policy. One that is not configured has the defaults.
     pub fn pool(&self, name: &PoolName) -> Pool {
         let written = self.pools.get(name).copied().unwrap_or_default();
@@ -116,6 +134,7 @@ impl Settings {
             replace_after: written.replace_after.map_or(Some(3 * self.heartbeat.0), |limit| limit.0),
             retire_after: written.retire_after.and_then(|limit| limit.0),
             rotate_after: written.rotate_after.and_then(|limit| limit.0),
+            retire_when_gone: written.retire_when_gone,
             brake: written.brake.unwrap_or(true),
             share_ssh_keys: written.share_ssh_keys,
             revoke_consul_tokens_on_silence: written.revoke_consul_tokens_on_silence,

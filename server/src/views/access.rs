@@ -44,6 +44,7 @@ impl From<Denial> for Failure {
                 "that key is also that of an id beyond your glob, which would lose it",
                 WIDER,
             ),
+            Denial::SharedTpm => ("out-of-reach", "that TPM is bound to an id beyond your glob", WIDER),
             Denial::HolderProtected => {
                 ("needs-role", "that id is protected, so only an admin can give it another key", ASK)
             }

@@ -32,8 +32,8 @@ const SALT_BOOTSTRAP_URL: &str =
     "https://github.com/saltstack/salt-bootstrap/releases/latest/download/bootstrap-salt.sh";
 
 /// No value needs quoting: addresses and architectures are plain by construction, and an id
-/// travels only inside the token's base64.
-pub fn script(token: &Token, options: &Script) -> Option<Secret> {
+/// travels only inside the token's base64. The proof's command is one line of a here-document.
+pub fn script(token: &Token, options: &Script, proof_command: Option<&str>) -> Option<Secret> {
     let template = match options.format {
         Format::Token => return None,
         Format::CloudInit => "@bootstrap/cloud-init.yaml@",
@@ -44,13 +44,17 @@ pub fn script(token: &Token, options: &Script) -> Option<Secret> {
     let servers: Vec<_> = token.contact.servers.iter().map(ToString::to_string).collect();
     let pins: Vec<_> =
         token.contact.pins.iter().map(|pin| format!("sha256//{}", BASE64.encode(pin.as_bytes()))).collect();
+    // JSON's quoting is TOML's too, for text with no control character.
+    let proof_setting =
+        proof_command.map(|command| format!("proof-command = {}", serde_json::Value::from(command)));
     let script = with_files(template, "", 0)
         .replace("@kind@", &text::name_of(&token.kind))
         .replace("@servers@", &servers.join(" "))
         .replace("@pins@", &pins.join(";"))
         .replace("@token@", token.encode().expose())
         .replace("@salt_version@", &version.unwrap_or_default())
-        .replace("@salt_bootstrap_url@", url.as_deref().unwrap_or(SALT_BOOTSTRAP_URL));
+        .replace("@salt_bootstrap_url@", url.as_deref().unwrap_or(SALT_BOOTSTRAP_URL))
+        .replace("@proof_setting@", &proof_setting.unwrap_or_default());
     Some(script.into())
 }
 
@@ -78,7 +82,7 @@ mod tests {
         let contact = Contact { servers, pins: vec![KeyId::of(b"")] };
         let id = "$(reboot)'".parse().ok();
         let token = Token { kind: TokenKind::Grant, contact, id, secret: Some(Secret::random()) };
-        script(&token, &Script { format, ..Script::default() }).unwrap().expose().to_owned()
+        script(&token, &Script { format, ..Script::default() }, None).unwrap().expose().to_owned()
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use saltward_base::Result;
 use saltward_proto::MinionId;
 
 use super::charts::Age;
@@ -27,11 +28,11 @@ pub struct Census {
 }
 
 impl Census {
-    pub fn take(cx: &Context) -> Self {
-        let (mut census, now) = (Self::default(), cx.now.listened);
+    pub fn take(cx: &Context) -> Result<Self> {
+        let (mut census, now, inventories) = (Self::default(), cx.now.listened, cx.inventories()?);
         cx.roster.each(&Reach::default(), |id, member| {
             census.shared_keys.add(member);
-            census.brakes.add(member);
+            census.brakes.add(member, &inventories);
             if !cx.may_see(id) {
                 return;
             }
@@ -50,6 +51,6 @@ impl Census {
                 ids.extend(is_one.then(|| id.clone()));
             }
         });
-        census
+        Ok(census)
     }
 }

@@ -20,13 +20,18 @@ pub fn keys(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
     cx.roster.each(&Reach::default(), |_, member| shared.add(member));
     let (shared, findings, history) = (shared.find(cx), cx.findings(), cx.has_history(filter.history));
     let (owing, mut rows) = (key_rotations::owing(cx)?, Vec::with_capacity(cx.roster.members().len()));
+    let inventories = &cx.inventories()?;
     let matches = |id: &MinionId| cx.may_see(id) && filter.glob.as_ref().is_none_or(|glob| glob.matches(id));
     let mut offer = |row: KeyRow, evidence| rows.extend(admits(cx, filter, &row, evidence).then_some(row));
 
     for (id, member) in cx.roster.members().iter().filter(|(id, _)| matches(id)) {
         let (file, shares_key) = (findings.file(id), shared.contains_key(&member.key));
-        let row =
-            rows::holder(cx, id, member, Standing { file, shares_key, owes_new_key: owing.contains(id) });
+        let row = rows::holder(
+            cx,
+            id,
+            member,
+            Standing { inventories, file, shares_key, owes_new_key: owing.contains(id) },
+        );
         offer(row, Some(Evidence::of_holder(&member.record.life, &member.machine, history, cx.now)));
     }
     // By itself, `--unseen-for` is about the keys that `prune` would take.
@@ -38,7 +43,7 @@ pub fn keys(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
     }
     for old in retired(cx, filter)? {
         let evidence = Evidence::of_holder(&old.life, &old.machine, history, cx.now);
-        offer(rows::past(cx, &old, State::Retired), Some(evidence));
+        offer(rows::past(cx, &old, State::Retired)?, Some(evidence));
     }
     rows.retain(|row| matches(&row.id));
     rows.sort_by(|a, b| (&a.id, a.state).cmp(&(&b.id, b.state)));

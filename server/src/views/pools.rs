@@ -9,6 +9,7 @@ use saltward_proto::PoolName;
 use super::rows::state_of;
 use crate::api::{PoolRow, State};
 use crate::model::Reach;
+use crate::policy::inventories::Inventories;
 use crate::policy::silence::{self, LastBeat};
 use crate::registry::{Context, Mark};
 use crate::roster::Member;
@@ -31,6 +32,7 @@ pub fn list(cx: &Context) -> Result<Vec<PoolRow>> {
             replace_after,
             retire_after,
             rotate_after: Limit(policy.rotate_after),
+            retire_when_gone: policy.retire_when_gone,
             braked,
         }
     };
@@ -39,8 +41,8 @@ pub fn list(cx: &Context) -> Result<Vec<PoolRow>> {
 
 /// How many fell silent together, for each pool whose brake is on.
 pub fn brakes(cx: &Context) -> Result<BTreeMap<PoolName, usize>> {
-    let mut brakes = Brakes::default();
-    cx.roster.each(&Reach::default(), |_, member| brakes.add(member));
+    let (inventories, mut brakes) = (cx.inventories()?, Brakes::default());
+    cx.roster.each(&Reach::default(), |_, member| brakes.add(member, &inventories));
     brakes.find(cx)
 }
 
@@ -49,8 +51,8 @@ pub fn brakes(cx: &Context) -> Result<BTreeMap<PoolName, usize>> {
 pub struct Brakes(BTreeMap<PoolName, Vec<LastBeat>>);
 
 impl Brakes {
-    pub(super) fn add(&mut self, member: &Member) {
-        let Some(beat) = LastBeat::of(&member.record) else { return };
+    pub(super) fn add(&mut self, member: &Member, inventories: &Inventories) {
+        let Some(beat) = LastBeat::of(&member.record, member.word_in(inventories)) else { return };
         match self.0.get_mut(&member.pool) {
             Some(beats) => beats.push(beat),
             None => drop(self.0.insert(member.pool.clone(), vec![beat])),

@@ -4,16 +4,18 @@ use saltward_base::Result;
 use saltward_proto::MinionId;
 use saltward_salt::KeyText;
 
-use super::{evidence, key_rotations};
+use super::{evidence, key_rotations, origin};
 use crate::api::{Flag, KeyRow, State};
-use crate::model::{File, Hold, Incarnation, Liveness, MachineRecord, Rule, SeenFile};
+use crate::model::{File, Hold, Incarnation, Liveness, MachineRecord, Origin, Rule, SeenFile};
 use crate::policy::history;
+use crate::policy::inventories::{Inventories, Word};
 use crate::registry::Context;
 use crate::roster::Member;
 
 /// What a holder's flags need beyond the roster.
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub struct Standing<'a> {
+    pub inventories: &'a Inventories,
     pub file: File,
     pub shares_key: bool,
     pub owes_new_key: bool,
@@ -28,7 +30,7 @@ pub fn state_of(cx: &Context, member: &Member) -> State {
 }
 
 pub fn holder(cx: &Context, id: &MinionId, member: &Member, standing: Standing) -> KeyRow {
-    let (life, now) = (&member.record.life, cx.now.listened);
+    let (life, now, word) = (&member.record.life, cx.now.listened, member.word_in(standing.inventories));
     let flags = [
         (Flag::Clone, life.is_clone(now)),
         (Flag::SharedKey, standing.shares_key),
@@ -38,16 +40,20 @@ pub fn holder(cx: &Context, id: &MinionId, member: &Member, standing: Standing) 
         (Flag::MinionDown, life.is_minion_down(now)),
         (Flag::RotationOwed, standing.owes_new_key),
         (Flag::Vanished, standing.file == File::Vanished),
+        (Flag::ShutDown, life.has_shut_down()),
+        (Flag::Stopped, word == Some(Word::Stopped)),
+        (Flag::Gone, matches!(word, Some(Word::Gone { .. }))),
     ];
     let flags = flags.into_iter().filter(|(_, applies)| *applies).map(|(flag, _)| flag).collect();
     let (fingerprint, pool) = (Some(member.fingerprint.clone()), Some(member.pool.clone()));
     let row = KeyRow { fingerprint, pool, flags, ..bare(cx, id, state_of(cx, member), None) };
-    with_machine(cx, row, life, &member.machine)
+    with_origin(with_machine(cx, row, life, &member.machine), &member.origin, standing.inventories)
 }
 
 /// The same, for a view of few ids.
 pub fn one_holder(cx: &Context, id: &MinionId, member: &Member) -> Result<KeyRow> {
     let standing = Standing {
+        inventories: &cx.inventories_in(&member.origin.sightings)?,
         file: cx.findings().file(id),
         shares_key: cx.is_shared_key(id, member.key)?,
         owes_new_key: cx.key_rotation(id)?.is_some_and(|it| key_rotations::stage(cx, &it).is_owed()),
@@ -55,12 +61,21 @@ pub fn one_holder(cx: &Context, id: &MinionId, member: &Member) -> Result<KeyRow
     Ok(holder(cx, id, member, standing))
 }
 
-pub fn past(cx: &Context, old: &Incarnation, state: State) -> KeyRow {
+pub fn past(cx: &Context, old: &Incarnation, state: State) -> Result<KeyRow> {
     let row = KeyRow { pool: Some(old.pool.clone()), ..bare(cx, &old.minion, state, Some(&old.key)) };
     let row = with_machine(cx, row, &old.life, &old.machine);
     // The time of its file may never have been read.
     let is_read = old.machine.was_found || old.machine.traced_at.is_some();
-    KeyRow { last_seen_in_salt: row.last_seen_in_salt.filter(|_| is_read), ..row }
+    let row = KeyRow { last_seen_in_salt: row.last_seen_in_salt.filter(|_| is_read), ..row };
+    Ok(with_origin(row, &old.origin, &cx.inventories_in(&old.origin.sightings)?))
+}
+
+fn with_origin(row: KeyRow, own: &Origin, inventories: &Inventories) -> KeyRow {
+    KeyRow {
+        joined: Some(origin::joined(own)),
+        platform: origin::platform(inventories, &own.sightings),
+        ..row
+    }
 }
 
 fn with_machine(cx: &Context, row: KeyRow, life: &Liveness, machine: &MachineRecord) -> KeyRow {
@@ -76,6 +91,11 @@ fn with_machine(cx: &Context, row: KeyRow, life: &Liveness, machine: &MachineRec
 pub fn hold(cx: &Context, hold: &Hold) -> Result<KeyRow> {
     let mut row = bare(cx, &hold.minion, State::Held, Some(&hold.key));
     row.pool = cx.token(hold.token.as_deref())?.map(|token| token.pool);
+    if let Some(proof) = hold.shown.proof.clone() {
+        row.pool = row.pool.or(Some(proof.pool));
+        row.joined = Some(origin::joined(&Origin { proof: Some(proof.attested), ..Origin::default() }));
+    }
+    row.tpm = hold.shown.tpm;
     row.flags.extend(hold.waiting.then_some(Flag::Waiting));
     row.asked_at = Some(hold.asked_at);
     row.machine.addresses.extend(hold.address());
@@ -95,7 +115,7 @@ pub fn holds_and_bans(cx: &Context) -> Result<Vec<KeyRow>> {
         for (_, rule) in rules {
             let Rule::BanKey(key) = *rule else { continue };
             rows.push(match cx.incarnation(id, key)? {
-                Some(old) => past(cx, &old, State::Banned),
+                Some(old) => past(cx, &old, State::Banned)?,
                 None => bare(cx, id, State::Banned, cx.archived(id)?.iter().find(|it| it.id() == key)),
             });
         }
@@ -109,6 +129,7 @@ pub fn holds_and_bans(cx: &Context) -> Result<Vec<KeyRow>> {
 fn bare(cx: &Context, id: &MinionId, state: State, key: Option<&KeyText>) -> KeyRow {
     let (id, fingerprint) = (id.clone(), key.map(|key| cx.fingerprint(key)));
     let ([last_seen, accepted_at, asked_at, last_seen_in_salt], pool, flags, machine) = Default::default();
+    let (joined, platform, tpm) = Default::default();
     KeyRow {
         id,
         state,
@@ -120,5 +141,8 @@ fn bare(cx: &Context, id: &MinionId, state: State, key: Option<&KeyText>) -> Key
         asked_at,
         last_seen_in_salt,
         machine,
+        joined,
+        platform,
+        tpm,
     }
 }

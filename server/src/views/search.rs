@@ -61,7 +61,9 @@ pub fn find(cx: &Context, search: &Search, page: Range<usize>) -> Result<Found> 
     for (id, hit) in hits.into_iter().skip(page.start - near.start.min(holders)).take(page.len()) {
         rows.extend(match hit {
             Hit::Holder => cx.roster.get(&id).map(|member| rows::one_holder(cx, &id, &member)).transpose()?,
-            Hit::Retired => cx.latest_incarnation(&id)?.map(|old| rows::past(cx, &old, State::Retired)),
+            Hit::Retired => {
+                cx.latest_incarnation(&id)?.map(|old| rows::past(cx, &old, State::Retired)).transpose()?
+            }
             Hit::Row(row) => Some(*row),
         });
     }
@@ -95,8 +97,8 @@ fn other_hits(cx: &Context, search: &Search, needle: &Needle) -> Result<Vec<(Min
     // As in `list`, the retired are shown only to someone who looks for them. A banned key has its row already.
     let is_shown = |id: &MinionId| cx.may_see(id) && !banned.contains(id);
     if let Some(address) = needle.address {
-        let departed = cx.departed_from(address)?.into_iter().filter(|old| is_shown(&old.minion));
-        departed.for_each(|old| add(rows::past(cx, &old, State::Retired), true));
+        let mut departed = cx.departed_from(address)?.into_iter().filter(|old| is_shown(&old.minion));
+        departed.try_for_each(|old| rows::past(cx, &old, State::Retired).map(|row| add(row, true)))?;
     }
     if search.state.map_or(!needle.text.is_empty(), |state| state == State::Retired) {
         let part = if needle.glob.is_some() { "" } else { &needle.text };

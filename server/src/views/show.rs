@@ -32,8 +32,18 @@ pub fn explain(cx: &Context, id: &MinionId) -> Result<Explanation> {
             .because("not-found", format!("neither Salt nor saltward knows the id {id}"))
             .next(next));
     }
-    let (id, no_history) = (id.clone(), evidence::no_history(&cx.salt));
-    Ok(Explanation { id, keys, problems, consul_tokens, log, has_more_log, no_history, master_version: None })
+    let (tpm, id, no_history) = (cx.tpm(id)?.map(|it| it.tpm), id.clone(), evidence::no_history(&cx.salt));
+    Ok(Explanation {
+        id,
+        keys,
+        problems,
+        tpm,
+        consul_tokens,
+        log,
+        has_more_log,
+        no_history,
+        master_version: None,
+    })
 }
 
 pub(super) fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<(KeyDetail, Option<KeyId>)>> {
@@ -58,7 +68,7 @@ pub(super) fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<(KeyDetail,
     }
     for (end, old) in cx.history(id)?.iter().filter_map(|old| Some((old.end?, old))).take(PAST_KEYS) {
         let state = if cx.is_banned(id, &old.key)? { State::Banned } else { State::Retired };
-        add(rows::past(cx, old, state), Some(&old.key), format!("{} at {}", end.how.phrase(), end.at));
+        add(rows::past(cx, old, state)?, Some(&old.key), format!("{} at {}", end.how.phrase(), end.at));
     }
     Ok(keys)
 }
@@ -66,6 +76,9 @@ pub(super) fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<(KeyDetail,
 fn life(cx: &Context, Incarnation { life, pool, .. }: &Incarnation) -> String {
     let silence = roughly(life.silence(cx.now.listened));
     let heard = match (life.beat_at, life.last_seen) {
+        _ if life.has_shut_down() => {
+            format!("it said that it was shutting down, and is unseen for {silence}")
+        }
         (Some(beat), _) if beat >= life.seen_at => {
             format!("last heartbeat {} ago", roughly(cx.now.listened - beat))
         }

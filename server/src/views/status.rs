@@ -8,7 +8,7 @@ use saltward_base::{Failure, Result, text};
 use saltward_proto::MinionId;
 
 use super::census::Census;
-use super::{key_rotations, list, masters, pools, problems};
+use super::{inventories, key_rotations, list, masters, pools, problems};
 use crate::api::{Problem, Status};
 use crate::model::{StaleCache, TokenRecord, TokenState};
 use crate::policy::{access, tokens};
@@ -29,7 +29,7 @@ pub enum Depth {
 
 /// All of it that the registry and the roster know.
 pub fn overview(cx: &Context, depth: Depth) -> Result<Status> {
-    let census = Census::take(cx);
+    let census = Census::take(cx)?;
     Ok(Status {
         counts: list::counts(cx, &census.states)?,
         ages: census.ages.into(),
@@ -62,6 +62,7 @@ fn all_problems(cx: &Context, census: Census, depth: Depth) -> Result<Vec<Proble
             .filter(|token| access::knows_of(&cx.access, token))
             .filter_map(|token| expiring(cx, token)),
     );
+    found.extend(inventories::problems(cx)?);
     found.extend(stale_caches(cx)?);
     found.extend(shared_keys.find(cx).into_values().filter_map(|ids| problems::shared_key(cx, ids)));
     found.extend((!agent_silent.is_empty()).then(|| problems::silent_agents(agent_silent)));

@@ -2,7 +2,7 @@
 
 use saltward_base::span::{Span, roughly};
 use saltward_base::{Failure, Kind, Result};
-use saltward_proto::MinionId;
+use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{Folder, KeyText};
 
 use crate::model::Incarnation;
@@ -32,7 +32,12 @@ pub fn refusal(cx: &Context, refusal: Refusal, id: &MinionId, key: &KeyText) -> 
             let next = "Use another id, or take that line out of the file.";
             return Ok(Kind::Refused.because("autorejected", cause).next(next));
         }
-        Refusal::Token(fault) => return Ok(token_fault(fault, id)),
+        Refusal::Token(fault) => return Ok(token_fault(fault, Some(id))),
+        Refusal::Proof => {
+            return Ok(Kind::Refused
+                .because("proof-refused", "the proof is refused")
+                .next("See: saltward log"));
+        }
     };
     Ok(Kind::Refused.because(code, cause).next(format_args!("To undo that, run on the master: {undo}")))
 }
@@ -85,11 +90,20 @@ pub fn hold(
         HoldReason::KeyEnded(how) => {
             format!("this key of {id} {}, and does not come back by itself", how.phrase())
         }
+        HoldReason::MachineRemoved(how) => {
+            format!("this machine's last key {}, so its proof lets in no other", how.phrase())
+        }
+        HoldReason::MachineHasHadKey => {
+            "this machine has had a key, and a proof with a fixed audience lets in only one".into()
+        }
+        HoldReason::SharedTpm => {
+            format!("the TPM of {id} is bound to another id too, so it does not show which machine asks")
+        }
         HoldReason::Clone => format!("two machines run as {id} with one key, so neither may rotate it"),
         HoldReason::SharedKey => {
             format!("{id} shares its key with another id, or did, so that key cannot vouch for a new one")
         }
-        HoldReason::OtherPool => format!("{id} is in another pool than this token's"),
+        HoldReason::OtherPool => format!("{id} is in another pool than this token's or proof's"),
         HoldReason::HolderAlive => format!("{id} belongs to a live machine"),
         HoldReason::HolderAnswers => format!("{id} belongs to a live machine, which answers Salt's ping"),
         HoldReason::HolderHasNoAgent => {
@@ -128,6 +142,7 @@ pub fn wait(cx: &Context, wait: Wait, id: &MinionId, key: &KeyText, holder: Opti
         Wait::ForSilence => {
             format!("{id} is taken, until its holder has been silent for {}", Span(limit))
         }
+        Wait::ForHeartbeats => format!("{id} is taken, until its holder has missed two heartbeats"),
         Wait::ForPing => {
             format!("{id} is taken, until its holder has failed a ping from the Salt master")
         }
@@ -155,7 +170,18 @@ fn rival(id: &MinionId) -> String {
     )
 }
 
-pub fn token_fault(fault: TokenFault, id: &MinionId) -> Failure {
+/// For a machine that is in, and has proved `tpm`.
+pub fn tpm_caveat(cx: &Context, id: &MinionId, tpm: KeyId) -> Result<Option<String>> {
+    let why = match cx.tpm(id)? {
+        Some(bound) if bound.tpm == tpm && !cx.is_shared_tpm(id, tpm)? => return Ok(None),
+        Some(bound) if bound.tpm == tpm => "is bound to another id too; see: saltward tpm list".into(),
+        _ => format!("is not bound to {id}; to bind it: {}", id.command("tpm register", &tpm.to_string())),
+    };
+    Ok(Some(format!("a new key of this machine will need an operator, since its TPM {why}")))
+}
+
+pub fn token_fault(fault: TokenFault, id: Option<&MinionId>) -> Failure {
+    let id = id.map_or("ID".into(), |id| saltward_base::text::shell_word(id.as_str()));
     let (code, cause) = match fault {
         TokenFault::Unknown => ("token-unknown", "this server did not make the token, or has lost it".into()),
         TokenFault::Spent => ("token-spent", "the token is spent".into()),
@@ -169,7 +195,6 @@ pub fn token_fault(fault: TokenFault, id: &MinionId) -> Failure {
             "the token is of the wrong kind: a credential enrols no machine, and only a provisioner's makes grants".into(),
         ),
     };
-    let id = saltward_base::text::shell_word(id.as_str());
     Kind::Refused
         .because(code, cause)
         .next(format_args!("Make a new one on the master: saltward token create --id {id}"))

@@ -11,6 +11,7 @@ use super::fields::{Fields, link};
 use crate::api::{Flag, KeyDetail, KeyRow, Problem, State};
 use crate::model::Entry;
 use crate::views::evidence::relative;
+use crate::views::origin;
 
 /// How many of a problem's ids are links.
 const MOST_LINKS: usize = 5;
@@ -55,6 +56,9 @@ pub struct Key {
     pub host_name: String,
     pub salt_version: String,
     pub addresses: Vec<String>,
+    pub joined: String,
+    pub platform: String,
+    pub tpm: String,
     pub seen: Option<When>,
     /// `seen` is only its last trace in Salt.
     pub is_trace: bool,
@@ -82,6 +86,9 @@ impl From<&KeyRow> for Key {
             host_name: shown(row.machine.host_name.as_deref()),
             salt_version: shown(row.machine.salt_version.as_deref()),
             addresses: row.machine.addresses.iter().map(ToString::to_string).collect(),
+            joined: shown(row.joined.as_ref().map(origin::describe_joined).as_deref()),
+            platform: shown(row.platform.as_deref().map(origin::describe_platform).as_deref()),
+            tpm: row.tpm.map(|tpm| tpm.to_string()).unwrap_or_default(),
             seen: row.last_seen.or(trace).map(When::from),
             is_trace: row.last_seen.is_none(),
             since: row.accepted_at.or(row.asked_at).map(When::from),

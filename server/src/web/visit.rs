@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, Method};
 use axum::response::{IntoResponse, Redirect, Response};
 use cookie::{Cookie, SameSite};
 use saltward_base::{Failure, Kind, Result, lock};
-use saltward_proto::Secret;
+use saltward_proto::{MOST_BODY_BYTES, Secret};
 use tokio::sync::Semaphore;
 
 use super::fields::Fields;
@@ -146,7 +146,11 @@ impl Site {
             // No browser, so nobody's cookie rides along unasked.
             (None, None) => true,
         };
-        if is_own { Ok(query.or(Fields::read(&read_bytes(body).await?)?)) } else { Err(cross_site()) }
+        if is_own {
+            Ok(query.or(Fields::read(&read_bytes(body, MOST_BODY_BYTES).await?)?))
+        } else {
+            Err(cross_site())
+        }
     }
 
     pub fn cookie_in(&self, headers: &HeaderMap) -> Option<Secret> {

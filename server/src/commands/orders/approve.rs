@@ -7,7 +7,7 @@ use saltward_salt::{Folder, KeyText};
 use super::target::{applicants, names, not_found, pick};
 use crate::api::{Changes, Target};
 use crate::keys::lifecycle::{self, Newcomer};
-use crate::model::{Event, File, Incarnation, Work};
+use crate::model::{Event, File, Incarnation, Way, Work};
 use crate::policy::enrolment::Refusal;
 use crate::policy::orders::{self, Candidate, Skip};
 use crate::policy::sharing;
@@ -119,11 +119,18 @@ fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
     let past = tx.past(id, key.id())?.map(|(past, _)| past.end.how.phrase());
     let past = past.map(|how| format!("; it has had the id before, and {how}")).unwrap_or_default();
     let asked = evidence::of_applicant(tx, id, key)?;
-    out.did(Some(id), format!("approved {}{replaces}{asked}{past}", tx.short(key)));
+    let shown = hold.as_ref().map(|hold| hold.shown.clone()).unwrap_or_default();
+    let binds = shown.tpm.map(|tpm| format!("; this binds its TPM, {tpm:.16}…")).unwrap_or_default();
+    out.did(Some(id), format!("approved {}{replaces}{asked}{past}{binds}", tx.short(key)));
     let (token, pool) = token.map(|token| (token.id, token.pool)).unzip();
-    let pool = pool.or(latest.map(|latest| latest.pool)).unwrap_or_default();
+    let registered = tx.tpm(id)?.filter(|it| Some(it.tpm) == shown.tpm).and_then(|it| it.pool);
+    let pool = pool
+        .or(registered)
+        .or(shown.proof.map(|proof| proof.pool))
+        .or(latest.map(|latest| latest.pool))
+        .unwrap_or_default();
     let managed = hold.is_some_and(|hold| hold.source.is_some());
-    let newcomer = Newcomer { token, managed, ..Newcomer::unmanaged(id, key, pool) };
+    let newcomer = Newcomer { token, managed, ..Newcomer::unmanaged(id, key, pool, Some(Way::Approval)) };
     lifecycle::admit(tx, newcomer, event, &format!("an operator approved it{past}"))
 }
 

@@ -45,10 +45,12 @@ fn occupancy(cx: &Context, target: &Target, has_failed_ping: bool) -> Result<Occ
     let is_in_doubt =
         is_unexplained || cx.findings().file(id) != File::Intact || !cx.disagreeing(id)?.is_empty();
     let displaced = member.filter(|_| holder.is_some_and(|holder| !names(cx, target, &holder.key)));
-    let spared = |member: &Member| silence::spared_from_prune(&member.record, cx.listening());
+    let spared =
+        |member: Member| Ok(silence::spared_from_prune(&member.record, cx.word_on(&member)?, cx.listening()));
+    let spared: Result<Option<_>> = displaced.map(spared).transpose();
     Ok(Occupancy {
         is_in_doubt,
         is_protected: cx.is_protected(id)?,
-        holder: displaced.map(|member| Displaced { spared: spared(&member), has_failed_ping }),
+        holder: spared?.map(|spared| Displaced { spared, has_failed_ping }),
     })
 }

@@ -7,6 +7,7 @@ use saltward_proto::{IdGlob, KeyId, MinionId};
 use saltward_salt::{Folder, KeyText};
 
 use super::target::{UNACCEPTED, applicants, known_keys, named_key, names, not_found, pick, unfinished};
+use super::tpm;
 use crate::api::{Changes, Target};
 use crate::keys::lifecycle;
 use crate::model::{Ending, Event, File, Rule, Work};
@@ -58,6 +59,7 @@ fn decline_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
 pub fn retirable(cx: &Context, glob: &IdGlob) -> Result<BTreeSet<MinionId>> {
     let mut ids: BTreeSet<_> = cx.waiting_ids()?.into_iter().chain(unfinished(cx, false)?).collect();
     ids.extend(cx.roster.members().keys().cloned());
+    ids.extend(cx.tpms()?.into_iter().map(|binding| binding.minion));
     ids.retain(|id| glob.matches(id));
     Ok(ids)
 }
@@ -76,8 +78,9 @@ pub fn retire_unless_protected(tx: &Transaction, id: &MinionId, out: &mut Change
 /// Without a fingerprint, everything of the id goes but a rejected key, which is a decision of its own.
 pub fn retire(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let id = &target.id;
+    let was_bound = target.fingerprint.is_none() && tpm::unbind(tx, id, out)?;
     if known_keys(tx, id)?.is_empty() && tx.seen(id)?.is_empty() && tx.unaccepted_files(id)?.is_empty() {
-        return Err(not_found(target, "key"));
+        return if was_bound { Ok(()) } else { Err(not_found(target, "key")) };
     }
     let key = named_key(tx, target)?.map(|key| key.id());
     if let Some(it) = key.map_or_else(|| tx.latest_incarnation(id), |key| tx.incarnation(id, key))? {
@@ -129,6 +132,7 @@ pub fn ban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<Vec<M
             .next(format_args!("To keep it from {id} alone, run: {decline}. If it is stolen, run: {ban}")));
     }
     let mut is_news = named.is_none() && tx.set_rule(id, Rule::BanId, true)?;
+    is_news |= named.is_none() && tpm::unbind(tx, id, out)?;
     turn_away(tx, id, named.as_ref().map(KeyText::id))?;
 
     let what = named.as_ref().map_or_else(|| "the id".to_owned(), |key| format!("the key {}", tx.short(key)));

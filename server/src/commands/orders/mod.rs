@@ -8,6 +8,7 @@ mod pause;
 mod restore;
 mod rotate;
 mod target;
+mod tpm;
 
 use std::collections::BTreeSet;
 
@@ -17,8 +18,8 @@ use saltward_proto::{MinionId, PoolName};
 use target::selected;
 pub use target::unfinished;
 
-use super::admit;
 use super::silence::PingState;
+use super::{admit, inventory};
 use crate::api::{Changes, Order};
 use crate::cluster;
 use crate::model::{Event, Incarnation, Rule};
@@ -71,10 +72,12 @@ pub fn decide(
         Order::Unban(target) => exclude::unban(tx, target, out),
         Order::Protect { protected, .. } => protect(tx, id, *protected, out),
         Order::Move { pool, .. } => move_to(tx, id, pool, out),
+        Order::RegisterTpm { tpm, pool, .. } => tpm::register(tx, id, *tpm, pool.as_ref(), out),
+        Order::ForgetTpm(_) => tpm::forget(tx, id, out),
         Order::Resume => pause::confirm_vanished(tx, id, out),
         Order::Rotate(order) => rotate::ask(tx, order, id, out),
         Order::CancelRotation(_) => rotate::cancel(tx, id, out),
-        Order::ForgetMaster(_) | Order::Pause | Order::ResumePool(_) => Ok(()),
+        Order::ForgetMaster(_) | Order::ForgetInventory(_) | Order::Pause | Order::ResumePool(_) => Ok(()),
     }
     .map(|()| Vec::new())
 }
@@ -83,6 +86,7 @@ pub fn decide(
 pub fn conclude(tx: &mut Transaction, order: &Order, has_changed: bool, out: &mut Changes) -> Result<()> {
     match order {
         Order::ForgetMaster(name) => forget_master(tx, name, out),
+        Order::ForgetInventory(name) => inventory::forget(tx, name, out),
         Order::Pause => pause::pause(tx, out),
         Order::Resume => pause::resume(tx, None, has_changed, out),
         Order::ResumePool(pool) => pause::resume(tx, Some(pool), false, out),

@@ -67,23 +67,30 @@ pub fn resume(
         Some(_) if tx.halt()?.is_some() => {
             "saltward is still paused, so no key goes until: saltward resume".into()
         }
-        _ => outlook(tx, only),
+        _ => outlook(tx, only)?,
     };
     let message = format!("resumed: lifted {}; {outlook}", lifted.join(", and "));
     out.did(None, &message);
     tx.log(Event::Resumed, None, None, message).map(drop)
 }
 
-/// How many keys their pools' `retire-after` will take.
-fn outlook(cx: &Context, only: Option<&PoolName>) -> String {
-    let (findings, members) = (cx.findings(), cx.roster.members());
+/// How many keys their pools will retire.
+fn outlook(cx: &Context, only: Option<&PoolName>) -> Result<String> {
+    let (inventories, findings, members) = (cx.inventories()?, cx.findings(), cx.roster.members());
     let silent = members.iter().filter(|(id, it)| {
         only.is_none_or(|only| *only == it.pool)
-            && silence::may_become_due(&it.record, &cx.settings.pool(&it.pool), cx.now.listened)
+            && silence::may_become_due(
+                &it.record,
+                it.word_in(&inventories),
+                &cx.settings.pool(&it.pool),
+                cx.now.listened,
+            )
             && !findings.vanished.contains(id)
     });
-    let (now, later): (Vec<_>, Vec<_>) =
-        silent.partition(|(_, it)| silence::is_due(&it.record, &cx.settings.pool(&it.pool), cx.listening()));
+    let (now, later): (Vec<_>, Vec<_>) = silent.partition(|(_, it)| {
+        silence::due(&it.record, it.word_in(&inventories), &cx.settings.pool(&it.pool), cx.listening())
+            .is_some()
+    });
     let first = match now.len() {
         0 => "no key will now be retired".into(),
         due => {
@@ -92,7 +99,7 @@ fn outlook(cx: &Context, only: Option<&PoolName>) -> String {
         }
     };
     if later.is_empty() {
-        return first;
+        return Ok(first);
     }
-    format!("{first}; {} will be once retire-after has passed", text::count(later.len(), "silent key"))
+    Ok(format!("{first}; {} will be once retire-after has passed", text::count(later.len(), "silent key")))
 }

@@ -8,7 +8,7 @@ use super::target::{applicants, not_found, pick};
 use crate::api::{Changes, ReadLog, RestoreSince, Target};
 use crate::keys::UNSETTLED;
 use crate::keys::lifecycle::{self, Newcomer};
-use crate::model::{Ending, Event, Incarnation, SALTWARD};
+use crate::model::{Ending, Event, Incarnation, SALTWARD, Way};
 use crate::policy::enrolment::Refusal;
 use crate::policy::orders::{self, Restoring};
 use crate::registry::{Context, Transaction};
@@ -32,7 +32,9 @@ pub fn one(tx: &Transaction, target: &Target, replace: bool, out: &mut Changes) 
             Err(Kind::Refused.because("occupied", cause).next(format_args!("To displace it, run: {command}")))
         }
         (_, Some(earlier)) => bring_back(tx, earlier.into(), out),
-        (_, None) => bring_back(tx, Newcomer::unmanaged(id, &key, PoolName::default()), out),
+        (_, None) => {
+            bring_back(tx, Newcomer::unmanaged(id, &key, PoolName::default(), Some(Way::Approval)), out)
+        }
     }
 }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
@@ -83,10 +83,15 @@ impl<S: Send + Sync + 'static> Routes<S> {
     {
         let state = self.state.clone();
         let route = post(move |Extension(peer): Extension<Peer>, body: Body| async move {
-            let reply = async { handler(state, peer, read(body).await?).await };
+            let reply = async { handler(state, peer, read(body, MOST_BODY_BYTES).await?).await };
             reply.await.map(Json).map_err(refusal)
         });
         Self { router: self.router.route(R::PATH, route), ..self }
+    }
+
+    /// With no fallback, for merging into another.
+    pub fn router(self) -> Router {
+        self.router
     }
 
     pub fn finish(self) -> Router {
@@ -113,30 +118,39 @@ pub fn in_pieces<T: Serialize + Send + 'static>(items: Vec<T>) -> Response {
         .into_response()
 }
 
-pub async fn read<R: DeserializeOwned>(body: Body) -> Result<R> {
-    serde_json::from_slice(&read_bytes(body).await?).map_err(unreadable)
+/// Only someone whose credential has been checked may send more than [`MOST_BODY_BYTES`].
+pub async fn read<R: DeserializeOwned>(body: Body, most: usize) -> Result<R> {
+    serde_json::from_slice(&read_bytes(body, most).await?).map_err(unreadable)
 }
 
-pub async fn read_bytes(body: Body) -> Result<Vec<u8>> {
-    let bytes = tokio::time::timeout(BODY_TIMEOUT, collect(body)).await;
+/// What follows `Bearer` in the request's head.
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, credential) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(credential)
+}
+
+pub async fn read_bytes(body: Body, most: usize) -> Result<Vec<u8>> {
+    let bytes = tokio::time::timeout(BODY_TIMEOUT, collect(body, most)).await;
     bytes.map_err(|_| Kind::Unreachable.because("too-slow", "the request's body did not arrive in time"))?
 }
 
-async fn collect(body: Body) -> Result<Vec<u8>> {
-    let too_large = || Kind::Usage.because("too-large", "a request's body is at most 64 KiB");
-    if body.size_hint().lower() > MOST_DISCARDED as u64 {
+async fn collect(body: Body, most: usize) -> Result<Vec<u8>> {
+    let too_large = || {
+        Kind::Usage.because("too-large", format_args!("this request's body is at most {} KiB", most / 1024))
+    };
+    if body.size_hint().lower() > MOST_DISCARDED.max(most) as u64 {
         return Err(too_large());
     }
     let (mut chunks, mut bytes, mut length) = (body.into_data_stream(), Vec::new(), 0);
-    while length <= MOST_DISCARDED
+    while length <= MOST_DISCARDED.max(most)
         && let Some(chunk) = chunks.try_next().await.map_err(unreadable)?
     {
         length += chunk.len();
-        if length <= MOST_BODY_BYTES {
+        if length <= most {
             bytes.extend_from_slice(&chunk);
         }
     }
-    if length <= MOST_BODY_BYTES { Ok(bytes) } else { Err(too_large()) }
+    if length <= most { Ok(bytes) } else { Err(too_large()) }
 }
 
 pub fn unreadable(error: impl Display) -> Failure {
@@ -169,7 +183,7 @@ mod tests {
     #[tokio::test]
     async fn the_pieces_of_an_array_of_any_length_make_that_array() {
         for items in [0, 1, 99, 100, 101, 200, 201].map(|count| Vec::from_iter(0..count)) {
-            let json = collect(in_pieces(items.clone()).into_body()).await.unwrap();
+            let json = collect(in_pieces(items.clone()).into_body(), MOST_BODY_BYTES).await.unwrap();
             assert_eq!(json, serde_json::to_vec(&items).unwrap());
         }
     }

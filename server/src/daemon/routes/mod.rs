@@ -5,3 +5,5 @@ pub mod downloads;
 pub mod health;
 pub mod metrics;
 pub mod operators;
+mod port;
+mod provisioners;

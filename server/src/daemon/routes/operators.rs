@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use axum::extract::Request;
-use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, Method};
 use axum::response::Response;
 use axum::routing::{any, post};
@@ -15,7 +14,7 @@ use serde_json::{Map, Value};
 
 use crate::api::*;
 use crate::daemon::credentials;
-use crate::daemon::net::http::{Peer, no_such_route, read, refusal, unreadable};
+use crate::daemon::net::http::{Peer, bearer, no_such_route, read, refusal, unreadable};
 use crate::daemon::net::limiter::Limiter;
 use crate::daemon::operations::{Answer, ask};
 use crate::daemon::parts::caller::Caller;
@@ -63,7 +62,7 @@ async fn respond<R: Answer>(server: &Arc<Server>, door: &Door, peer: Peer, reque
                 .because("wrong-method", "every route takes only POST")
                 .next("Post {} at least."));
         }
-        let (request, _unhurried) = (strictly::<R>(read(body).await?)?, peer.take_time());
+        let (request, _unhurried) = (strictly::<R>(read(body, R::MOST_BYTES).await?)?, peer.take_time());
         ask(server, &caller, request).await
     };
     reply.await.map_or_else(refusal, R::write)
@@ -91,9 +90,7 @@ impl Door {
             let login = serde_urlencoded::from_str(header(LOGIN_HEADER).unwrap_or_default());
             return Ok(Caller::on_master(&peer.name, login.unwrap_or_default()));
         };
-        let bearer = header(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
-        let (_, credential) =
-            bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(no_such_route)?;
+        let credential = bearer(headers).ok_or_else(no_such_route)?;
         let most = server.settings().failed_enrolments_per_minute;
         if !limiter.allows(peer.address, most, server.writer.now().listened) {
             let cause = format!("{most} credentials from this address have been refused within a minute");

@@ -36,6 +36,15 @@ pub fn spawn(tasks: &mut JoinSet<()>, server: &Arc<Server>, consul_tokens: Arc<C
     repeat(tasks, server, "cannot-ask-agents", |_| SECOND, key_rotation::keep_fresh);
     repeat(tasks, server, "cannot-follow-pools", key_rotation::pool_interval, key_rotation::follow_pools);
     repeat(tasks, server, "consul-owed", |_| SECOND, move |server| consul_tokens.clone().delete_owed(server));
+    repeat(
+        tasks,
+        server,
+        "issuer-down",
+        |_| RETRY,
+        |server| async move {
+            server.issuers.refresh(server.settings().join.values().map(|rule| &rule.keys).collect()).await
+        },
+    );
     repeat(tasks, server, "cannot-announce", |_| SECOND, peers::refresh);
     if server.settings().database.is_some() {
         repeat(tasks, server, "cannot-relay", |_| TICK, pinger::answer_others);

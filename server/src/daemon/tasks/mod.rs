@@ -7,6 +7,7 @@ pub mod consul_sweep;
 pub mod consul_tokens;
 pub mod duties;
 pub mod file_watcher;
+pub mod inventory;
 pub mod jobs;
 pub mod key_rotation;
 pub mod minion_check;

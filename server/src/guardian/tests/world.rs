@@ -180,7 +180,7 @@ impl World {
             .guardian()
             .transact(|tx| tokens::store(tx, request, None))
             .unwrap()
-            .reveal(contact, &Default::default())
+            .reveal(contact, &Default::default(), None)
             .token;
         token.expose().parse::<Token>().unwrap().secret.unwrap()
     }
@@ -208,6 +208,8 @@ impl World {
             id,
             key,
             secret,
+            proof: None,
+            tpm: None,
             endorsed_by: None,
             run: Some(1),
             is_repeat: false,

@@ -8,7 +8,7 @@ use saltward_salt::{KeyFiles, KeyText};
 use super::{Observer, PendingChange, lacks_a_key};
 use crate::keys::hints::Hint;
 use crate::keys::lifecycle::{self, Newcomer};
-use crate::model::{Ending, Event, Incarnation, Urgency, Work};
+use crate::model::{Ending, Event, Incarnation, Urgency, Way, Work};
 use crate::policy::outside::{self, Facts, PendingVerdict, SETTLE, Verdict};
 use crate::registry::{Change, Context, Mark, Transaction};
 use crate::settings::OnOverwrite;
@@ -187,7 +187,13 @@ fn let_stand(tx: &Transaction, id: &MinionId, key: &KeyText, unexplained: bool) 
         true => (Event::Overwritten, accident),
         false => (Event::Noticed, "accepted in Salt; unmanaged until an agent proves it"),
     };
-    lifecycle::begin(tx, Newcomer { unexplained, ..Newcomer::unmanaged(id, key, pool) }, event, why).map(drop)
+    lifecycle::begin(
+        tx,
+        Newcomer { unexplained, ..Newcomer::unmanaged(id, key, pool, Some(Way::Salt)) },
+        event,
+        why,
+    )
+    .map(drop)
 }
 
 fn judge_other_files(tx: &Transaction, id: &MinionId, files: &KeyFiles) -> Result<()> {

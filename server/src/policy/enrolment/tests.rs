@@ -54,6 +54,7 @@ fn silent_for(seconds: u64, change: impl FnOnce(&mut Holder)) -> Facts {
     let beat = ListenTime(NOW.0 - seconds * 1000);
     let incarnation = Incarnation {
         machine: Default::default(),
+        origin: Default::default(),
         id: "i".into(),
         minion: "web1".parse().unwrap(),
         key: KeyText::stored(old_key(), ""),
@@ -79,6 +80,7 @@ fn silent_for(seconds: u64, change: impl FnOnce(&mut Holder)) -> Facts {
         file: File::Intact,
         shares_key: false,
         protected: false,
+        is_gone: false,
         halt: None,
         ping: None,
     };

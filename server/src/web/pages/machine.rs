@@ -58,7 +58,10 @@ pub async fn show(visit: Visit) -> Result<Response> {
     let order = |verb: Verb, fingerprint: &str| verb.link(&id, fingerprint, Back::Machine, &[]);
     let button =
         |verb: Verb, fingerprint: &str| Link { text: verb.label().into(), href: order(verb, fingerprint) };
-    let with_restore = |key: Key, state| {
+    let with_restore = |mut key: Key, state| {
+        if key.is_accepted {
+            key.tpm = explanation.tpm.map(|tpm| tpm.to_string()).unwrap_or_default();
+        }
         let is_gone =
             state == State::Retired || key.flags.iter().any(|it| it == "vanished" || it == "overwritten");
         let restore = is_gone.then(|| order(Verb::Restore, &key.fingerprint));

@@ -1,0 +1,58 @@
+//! Orders about an id's TPM.
+
+use saltward_base::{Result, text};
+use saltward_proto::{KeyId, MinionId, PoolName};
+
+use crate::api::Changes;
+use crate::keys::tpms;
+use crate::policy::access::Denial;
+use crate::registry::Transaction;
+use crate::views::access::check_may_join;
+use crate::views::pools;
+
+pub fn register(
+    tx: &Transaction,
+    id: &MinionId,
+    tpm: KeyId,
+    pool: Option<&PoolName>,
+    out: &mut Changes,
+) -> Result<()> {
+    let joins = pool.cloned().or(tx.latest_incarnation(id)?.map(|last| last.pool)).unwrap_or_default();
+    check_may_join(tx, &joins)?;
+    let others = tx.ids_with_tpm(id, tpm)?;
+    if !others.iter().all(|other| tx.may_see(other)) {
+        return Err(Denial::SharedTpm.into());
+    }
+    if tpms::set(tx, id, Some(tpm), pool.cloned())? {
+        out.did(Some(id), format!("bound the TPM {tpm:.16}…, whose next key joins pool {joins}"));
+    } else {
+        out.left(Some(id), "that TPM is bound to it already");
+    }
+    let shared = format!(
+        "That TPM is bound to {} too. It vouches for no id while another has a key.",
+        text::first_few(&others)
+    );
+    others
+        .first()
+        .map(|_| shared)
+        .into_iter()
+        .chain(pools::unconfigured(tx, &joins))
+        .for_each(|note| out.left(None, note));
+    Ok(())
+}
+
+/// Says whether there was a binding.
+pub fn unbind(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<bool> {
+    let was_bound = tpms::set(tx, id, None, None)?;
+    if was_bound {
+        out.did(Some(id), "ended the binding of its TPM");
+    }
+    Ok(was_bound)
+}
+
+pub fn forget(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<()> {
+    if !unbind(tx, id, out)? {
+        out.left(Some(id), "no TPM is bound to it");
+    }
+    Ok(())
+}
