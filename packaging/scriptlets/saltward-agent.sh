@@ -8,6 +8,7 @@ installed() {
 }
 
 removing() {
+    take_down saltward-lxc-report.timer
     take_down saltward-agent.service saltward-gate-retry.service
 }
 

@@ -10,7 +10,7 @@ pub const MOST_PROOF_BYTES: usize = 12 * 1024;
 /// Names one deployment, one id, and the key that the connection proves. An inventory's report has no id.
 pub fn audience(pin: KeyId, id: Option<&MinionId>, key: KeyId) -> String {
     let id = id.map_or("", MinionId::as_str);
-    format!("saltward:{}", KeyId::of(format!("saltward proof 1\0{pin}\0{id}\0{key}").as_bytes()))
+    format!("saltward-{}", KeyId::of(format!("saltward proof 1\0{pin}\0{id}\0{key}").as_bytes()))
 }
 
 /// A JWT has dots, and a token's secret has none.

@@ -8,6 +8,7 @@ mod link;
 mod liveness;
 mod machines;
 mod pair;
+mod proofs;
 mod sign_in;
 mod spread;
 mod team;

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use nix::sys::signal::Signal;
 use nix::unistd::{User, geteuid};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::master::become_user;
 use crate::{Master, Output, Process, Sandbox, files, free_port, program, run, strings};
@@ -215,6 +215,25 @@ impl Server {
     pub fn run_with(&self, credential: &str, line: &str) -> Output {
         run(self.sandbox.command(&self.program).args(words(&format!("{} {line}", self.flag_for(credential)))))
             .noted()
+    }
+
+    /// Sends an inventory's report, of the scope `lab`, with a name and a state for each machine.
+    #[track_caller]
+    pub fn report(&self, inventory: &str, machines: &[(&str, &str)]) -> Output {
+        let machines = machines
+            .iter()
+            .map(|(name, state)| json!({ "id": format!("i-{name}"), "name": name, "state": state }));
+        self.report_text(
+            inventory,
+            &json!({ "scope": "lab", "machines": Value::from_iter(machines) }).to_string(),
+        )
+    }
+
+    #[track_caller]
+    pub fn report_text(&self, inventory: &str, text: &str) -> Output {
+        let file = self.sandbox.new_dir("report").join("report.json");
+        files::write(&file, text);
+        self.run(&format!("--json inventory report {inventory} {}", file.display()))
     }
 
     /// The ids that `list` shows with these arguments, sorted.

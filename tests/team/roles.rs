@@ -44,13 +44,21 @@ pub fn requests(token_id: &str) -> Vec<(&'static str, &'static str, Value)> {
         ("tokens/create", ADMINS, json!({ "public": true })),
         ("tokens/extend", ADMINS, json!({ "token_id": token_id, "ttl": "1h" })),
         ("tokens/revoke", ADMINS, json!({ "token_id": token_id })),
+        ("tpms/register", ADMINS, order(json!({ "id": "web1", "tpm": "ab".repeat(32) }))),
+        ("tpms/forget", ADMINS, order(json!({ "id": "web1" }))),
+        (
+            "inventories/report",
+            ADMINS,
+            json!({ "name": "lab", "report": { "scope": "lab", "machines": [] } }),
+        ),
+        ("inventories/forget", ADMINS, order(json!({ "name": "lab" }))),
         ("pause", "-----y", order(json!({}))),
         ("resume", "-----y", order(json!({}))),
         ("masters/forget", "-----y", order(json!({ "name": "salt9" }))),
         ("identity", "------", json!({})),
         ("consul/claimed", "------", json!({})),
     ];
-    let reads = "whoami web openapi status list log history progress pools/list ssh/list tokens/list";
+    let reads = "whoami web openapi status list log history progress pools/list ssh/list tokens/list tpms/list inventories/list";
     all.extend(reads.split(' ').map(|name| (name, ALL, json!({}))));
     all.extend(
         ["retire", "ban", "unban", "protect", "unprotect"]

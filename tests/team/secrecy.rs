@@ -46,10 +46,22 @@ fn make_history(site: &Site, prefix: &str, denied_key: usize) {
         "pool set #s #5",
         "token create --id #8",
         "token create --match #*",
+        &format!("tpm register #1 {denied_key:064}"),
     ] {
         site.server.run(&line.replace('#', prefix)).succeeds();
     }
     site.machine().with_key().enroll(&site.server.token("--public"), &format!("--id {}", id(0))).fails(75);
+    let report = site.master.sandbox.new_dir("report").join("report.json");
+    let admin = site.server.operator("bob", &format!("admin --match {prefix}*"));
+    for (text, code) in [
+        (json!({ "scope": prefix, "machines": [{ "id": id(1), "name": id(1), "state": "stopped" }] }), 0),
+        (json!({}), 77),
+    ] {
+        files::write(&report, &text.to_string());
+        site.server
+            .run_with(&admin, &format!("inventory report {prefix}-host {}", report.display()))
+            .exits(code);
+    }
     site.server.wait_for_event(&id(1), "denied");
 }
 

@@ -52,6 +52,7 @@ pub struct TpmRow {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
 pub struct ReportInventory(pub inventory::Report);
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -229,7 +229,7 @@ fn contest(claim: &Claim, holder: &Holder, listening: Listening) -> Decision {
 fn succeed(claim: &Claim, holder: &Holder, listening: Listening) -> Decision {
     let (life, halt) = (&holder.incarnation.life, holder.halt.filter(|&halt| halt != Halt::Brake));
     // A key that asked while the holder still heartbeated is not that machine's after its reboot.
-    if life.has_shut_down() && life.beat_at <= Some(claim.first_asked) {
+    if life.is_surely_down(listening) && life.beat_at <= Some(claim.first_asked) {
         return halt.map_or(Decision::Replace, |halt| Decision::Wait(Wait::Halted(halt)));
     }
     after_silence(claim, holder, Duration::ZERO, halt, listening)

@@ -38,6 +38,12 @@ impl Liveness {
         self.shutdown.is_some_and(stands)
     }
 
+    /// The same, beyond doubt. A server that crashed may have lost the heartbeat with which the machine came back.
+    pub fn is_surely_down(&self, listening: Listening) -> bool {
+        let is_recent = self.shutdown.is_some_and(|(at, _)| at > listening.since);
+        self.has_shut_down() && (is_recent || self.could_find_server(listening))
+    }
+
     /// Whether a notice of a shutdown from `run` speaks for every machine that has this key.
     pub fn may_announce(&self, run: Option<u64>, listening: Listening) -> bool {
         !self.is_clone(listening.now) && !self.has_rival(run, listening)
@@ -63,8 +69,11 @@ impl Liveness {
     /// Whether it has been silent for `limit`. However low that is set, a gap between two heartbeats
     /// never counts, nor does the time that agents need to find a server that has just started.
     pub fn is_overdue(&self, limit: Duration, listening: Listening) -> bool {
-        self.silence(listening.now) >= limit.max(2 * self.interval)
-            && listening.now - listening.since >= MISSED_WHEN_SILENT * self.interval
+        self.silence(listening.now) >= limit.max(2 * self.interval) && self.could_find_server(listening)
+    }
+
+    fn could_find_server(&self, listening: Listening) -> bool {
+        listening.now - listening.since >= MISSED_WHEN_SILENT * self.interval
     }
 
     /// Whether a run of the agent other than `own` may still be using this key. It is either the

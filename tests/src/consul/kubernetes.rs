@@ -1,13 +1,14 @@
 //! A Kubernetes API server. There is no kubelet, so its pods stay pending, which is enough.
 
 use std::path::PathBuf;
+use std::process::Command;
 
 use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 
 use super::api::{Api, attempt, send, send_all};
 use super::{documented, installed, random_uuid};
-use crate::{Process, Sandbox, files, free_port, run, wait_for, wait_until, words};
+use crate::{Key, Process, Sandbox, files, free_port, run, wait_for, wait_until, words};
 
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
@@ -46,6 +47,8 @@ impl Etcd {
 
 pub struct Kubernetes {
     daemon: Option<Process>,
+    command: Command,
+    log: PathBuf,
     api: Api,
     dir: PathBuf,
     pub port: u16,
@@ -57,14 +60,15 @@ impl Kubernetes {
         let (sandbox, port, token) = (&etcd.sandbox, free_port(), random_uuid());
         let (dir, url) = (sandbox.new_dir("kubernetes"), format!("https://127.0.0.1:{port}"));
         files::write(&dir.join("tokens.csv"), &format!("{token},admin,admin,system:masters\n"));
-        files::write(&dir.join("accounts.key"), &sandbox.key().private);
+        let key = sandbox.key();
+        ["accounts.key", "signing.key"].iter().for_each(|name| files::write(&dir.join(name), &key.private));
         run(sandbox.command("openssl").args(words(CLIENT_CERTIFICATE)).current_dir(&dir)).succeeds();
         let mut command = sandbox.command(installed("kube-apiserver"));
         command.current_dir(&dir).args(words(&format!(
             "--etcd-servers {} --etcd-prefix /{port} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
              --secure-port {port} --cert-dir . --endpoint-reconciler-type none --token-auth-file tokens.csv \
              --authorization-mode RBAC --service-account-issuer {url} --service-account-key-file accounts.key \
-             --service-account-signing-key-file accounts.key --service-cluster-ip-range 10.96.0.0/24 \
+             --service-account-signing-key-file signing.key --service-cluster-ip-range 10.96.0.0/24 \
              --disable-admission-plugins ServiceAccount --client-ca-file client.crt",
             etcd.url
         )));
@@ -79,7 +83,7 @@ impl Kubernetes {
             let answers = |path| attempt(api.admin(Method::GET, path)).is_ok();
             (answers("/readyz") && answers("/api/v1/namespaces/default")).then_some(api)
         });
-        let cluster = Self { daemon: Some(daemon), api, dir, port };
+        let cluster = Self { daemon: Some(daemon), command, log, api, dir, port };
         cluster.create_accounts();
         cluster
     }
@@ -113,6 +117,52 @@ impl Kubernetes {
 
     pub fn kill(&mut self) {
         self.daemon = None;
+    }
+
+    /// Starts again with `key` signing its tokens. Those of the old key stay valid.
+    pub fn rotate_to(&mut self, key: &Key) {
+        self.kill();
+        files::append(&self.dir.join("accounts.key"), &key.private);
+        files::write(&self.dir.join("signing.key"), &key.private);
+        self.daemon = Some(Process::daemon(&mut self.command, &self.log));
+        wait_until("the API server to be ready", || attempt(self.api.admin(Method::GET, "/readyz")).is_ok());
+    }
+
+    /// The private half only.
+    pub fn signing_key(&self) -> Key {
+        Key { private: files::read(&self.dir.join("signing.key")), public: String::new() }
+    }
+
+    /// Lets anyone fetch its public keys.
+    pub fn publish_keys(&self) {
+        let binding = "metadata: {name: keys}
+roleRef: {kind: ClusterRole, name: 'system:service-account-issuer-discovery'}
+subjects: [{kind: Group, name: 'system:unauthenticated'}]";
+        send(self.create(&format!("{RBAC}/clusterrolebindings"), binding.into()));
+        wait_until("the keys to be public", || {
+            attempt(self.api.anonymous(Method::GET, "/openid/v1/jwks")).is_ok()
+        });
+    }
+
+    /// Makes a pod with an account of its own. Returns its uid, and a command that prints the pod's token for
+    /// `$SALTWARD_AUDIENCE`, by the request that a kubelet makes.
+    pub fn pod_with_account(&self, namespace: &str, name: &str) -> (String, String) {
+        let path = format!("/api/v1/namespaces/{namespace}");
+        attempt(self.create(&format!("{path}/serviceaccounts"), "metadata: {name: minion}".into())).ok();
+        let spec = "spec: {serviceAccountName: minion, containers: [{name: main, image: never-pulled}]}";
+        let pod = send(self.create(&format!("{path}/pods"), format!("metadata: {{name: {name}}}\n{spec}")));
+        let uid = pod["metadata"]["uid"].as_str().unwrap();
+        let request = format!(
+            "spec: {{audiences: [$SALTWARD_AUDIENCE], boundObjectRef: {{kind: Pod, apiVersion: v1, name: {name}, uid: {uid}}}}}"
+        );
+        let command = format!(
+            "reply=$(curl -sSf --cacert {} --oauth2-bearer {} -H 'Content-Type: application/yaml' -d \"{request}\" \
+             {}{path}/serviceaccounts/minion/token) && echo \"$reply\" | jq -r .status.token",
+            self.ca_file().display(),
+            self.api.admin_token,
+            self.url()
+        );
+        (uid.to_owned(), command)
     }
 
     pub fn url(&self) -> &str {

@@ -27,11 +27,7 @@ impl Lab {
     #[track_caller]
     pub fn shared() -> Option<&'static Self> {
         static LAB: OnceLock<Lab> = OnceLock::new();
-        if !installed("kube-apiserver").exists() {
-            skip("Consul and Kubernetes are missing; tests/bin/install-conda installs them with micromamba");
-            return None;
-        }
-        Some(LAB.get_or_init(Self::start))
+        is_installed().then(|| LAB.get_or_init(Self::start))
     }
 
     fn start() -> Self {
@@ -46,6 +42,16 @@ impl Lab {
     pub fn realm(&self, name: &str) -> Realm<'_> {
         Realm::new(&self.consul, &self.kubernetes, name)
     }
+}
+
+/// If not, the calling test is skipped.
+#[track_caller]
+pub fn is_installed() -> bool {
+    let is_there = installed("kube-apiserver").exists();
+    if !is_there {
+        skip("Consul and Kubernetes are missing; tests/bin/install-conda installs them with micromamba");
+    }
+    is_there
 }
 
 pub fn installed(program: &str) -> PathBuf {

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use saltward_proto::messages::{Grant, Outcome};
+use saltward_proto::messages::Outcome;
 use saltward_proto::ssh::Publish;
 use saltward_proto::{Contact, MinionId, Secret, Token};
 
 use super::world::{World, id, key};
 use crate::api::Scope;
-use crate::commands::{provisioner, ssh, tokens};
+use crate::commands::provisioner::{self, Credential};
+use crate::commands::{ssh, tokens};
 
 const SETTINGS: &str = "heartbeat = '1s'\nforget-after = '1d'\n[pools.web]\nshare-ssh-keys = true";
 
@@ -22,12 +23,12 @@ fn tidy_after(world: &mut World, hours: u64) {
 
 fn grant(world: &mut World, credential: &Secret, id: &MinionId) -> Secret {
     let contact = Contact { servers: vec!["salt".parse().unwrap()], pins: vec![key(0).id()] };
-    let request = Grant { credential: credential.clone(), id: id.clone(), ttl: None };
+    let credential = Credential::Secret(credential.clone());
     let grant = world
         .guardian()
-        .transact(|tx| provisioner::grant(tx, request))
+        .transact(|tx| provisioner::grant(tx, &credential, id.clone(), None))
         .unwrap()
-        .reveal(contact, &Default::default());
+        .reveal(contact, &Default::default(), None);
     grant.token.expose().parse::<Token>().unwrap().secret.unwrap()
 }
 

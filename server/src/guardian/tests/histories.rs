@@ -2,109 +2,27 @@
 //!
 //! - Authority: showing a key is never enough to take an id.
 //! - Life: a machine that heartbeats or answers a ping never loses its key to silence.
-//! - Decisions: a key that an operator removed never comes back by itself.
+//! - Decisions: a key that an operator removed never comes back by itself, nor does its machine by a proof or a TPM.
+//! - Inventories: whatever they say, that holds. One that calls a machine stopped keeps its key.
 //! - Archive: no key that saltward displaces is lost.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 
 use jiff::SignedDuration;
-use proptest::prelude::*;
 use saltward_proto::messages::Outcome;
 use saltward_proto::{KeyId, MinionId, Secret};
 use saltward_salt::{Folder, KeyText};
 
+use super::platform::{self, Platform, TWO_HEARTBEATS};
+use super::steps::{Condition, IDS, KEYS_EACH, Proof, Step, steps};
 use super::world::{World, id, key};
 use crate::api::Scope;
 use crate::commands::enrol::Request;
 use crate::guardian::Task;
 
-const IDS: usize = 3;
-const KEYS_EACH: usize = 3;
 const REPLACE_AFTER: u64 = 4;
 const RETIRE_AFTER: u64 = 12;
-
-#[derive(Clone, Copy, Debug)]
-enum Proof {
-    Nothing,
-    Rubbish,
-    PoolToken,
-    /// The id's latest grant, or the one before.
-    Grant {
-        age: usize,
-    },
-    Endorsement {
-        by: usize,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Condition {
-    Well,
-    /// The agent has crashed, or is cut off from the server. The minion answers.
-    AgentCutOff,
-    /// The minion has crashed, or is cut off from the master. The agent heartbeats.
-    MinionCutOff,
-    Dark,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Step {
-    /// With a lost reply, the agent asks twice.
-    Enrol {
-        key: usize,
-        proof: Proof,
-        reply_lost: bool,
-    },
-    Grant,
-    SignIn {
-        key: usize,
-    },
-    Delete {
-        reject: bool,
-        noticed: bool,
-    },
-    Become(Condition),
-    Pass {
-        seconds: u32,
-    },
-    MoveClock {
-        days: i64,
-    },
-    Restart,
-    MasterDown(bool),
-    Prune,
-}
-
-fn steps() -> impl Strategy<Value = Vec<(usize, Step)>> {
-    let proof = prop_oneof![
-        1 => Just(Proof::Nothing),
-        1 => Just(Proof::Rubbish),
-        4 => Just(Proof::PoolToken),
-        3 => (0..2_usize).prop_map(|age| Proof::Grant { age }),
-        2 => (0..KEYS_EACH).prop_map(|by| Proof::Endorsement { by }),
-    ];
-    let condition = proptest::sample::select(vec![
-        Condition::Well,
-        Condition::AgentCutOff,
-        Condition::MinionCutOff,
-        Condition::Dark,
-        Condition::Dark,
-    ]);
-    let step = prop_oneof![
-        12 => (0..KEYS_EACH, proof, any::<bool>()).prop_map(|(key, proof, reply_lost)| Step::Enrol { key, proof, reply_lost }),
-        3 => Just(Step::Grant),
-        3 => (0..KEYS_EACH).prop_map(|key| Step::SignIn { key }),
-        1 => any::<(bool, bool, bool)>().prop_map(|(a, b, noticed)| Step::Delete { reject: a && b, noticed }),
-        5 => condition.prop_map(Step::Become),
-        6 => (1..10_u32).prop_map(|seconds| Step::Pass { seconds }),
-        1 => (-400..400_i64).prop_map(|days| Step::MoveClock { days }),
-        1 => Just(Step::Restart),
-        1 => (0..4).prop_map(|n| Step::MasterDown(n == 0)),
-        1 => Just(Step::Prune),
-    ];
-    proptest::collection::vec((0..IDS, step), 20..70)
-}
 
 /// What really happened to one id.
 struct Truth {
@@ -116,11 +34,13 @@ struct Truth {
     /// The step at which an operator removed each key.
     removed_by_operator: HashMap<KeyId, usize>,
     retired_for_silence: Option<KeyId>,
+    last_key: Option<KeyId>,
     /// For how many seconds a server has listened without hearing from the holder.
     silence: u64,
     /// The same when the server last saved. A kill forgets a sign of life since, and the time since too.
     saved_silence: u64,
     failed_last_ping: bool,
+    platform: Platform,
 }
 
 struct History<'a> {
@@ -137,7 +57,13 @@ impl History<'_> {
         self.step += 1;
         let (id, truth) = (self.truths[index].id.clone(), &mut self.truths[index]);
         match step {
-            Step::Enrol { key, proof, reply_lost } => self.enrol(index, key, proof, reply_lost),
+            Step::Enrol { key, proof, tpm, reply_lost, asks_again } => {
+                self.enrol(index, key, (proof, tpm), reply_lost);
+                if asks_again {
+                    (0..REPLACE_AFTER).for_each(|_| self.second());
+                    self.enrol(index, key, (proof, tpm), reply_lost);
+                }
+            }
             Step::Grant => truth.grants.push((self.world.token(Scope::Grant(id)), self.step, false)),
             Step::SignIn { key } => match (self.world.file(Folder::Accepted, &id), &truth.keys[key]) {
                 (Some(accepted), key) if accepted == key.id() => {}
@@ -149,6 +75,7 @@ impl History<'_> {
                     return;
                 };
                 truth.removed_by_operator.insert(key.id(), self.step);
+                truth.platform.remove();
                 self.world.store.remove(Folder::Accepted, &id).unwrap();
                 if noticed || reject {
                     self.world.put(Folder::Rejected, &id, reject.then_some(&key));
@@ -168,31 +95,45 @@ impl History<'_> {
             }
             Step::MasterDown(down) => self.master_down = down,
             Step::Prune => self.prune(),
+            Step::ShutDown if truth.heartbeats() => {
+                let cx = self.world.cx();
+                cx.roster.note_shutdown(&id, Some(truth.platform.boots), cx.listening());
+                (truth.condition, truth.platform.has_shut_down) = (Condition::Dark, true);
+                truth.platform.boots += 1;
+            }
+            Step::ShutDown => {}
+            Step::Report(state) => {
+                truth.platform.list_as(state);
+                let has_key = |id| self.world.file(Folder::Accepted, id).is_some();
+                let listed =
+                    self.truths.iter_mut().filter_map(|it| it.platform.report(&it.id, has_key(&it.id)));
+                let listed =
+                    Vec::from_iter(listed.chain([serde_json::json!({ "id": "other", "state": "running" })]));
+                self.world.report(listed);
+            }
         }
     }
 
-    fn enrol(&mut self, index: usize, key: usize, proof: Proof, reply_lost: bool) {
+    fn enrol(&mut self, index: usize, key: usize, (proof, tpm): (Proof, Option<usize>), reply_lost: bool) {
         let truth = &self.truths[index];
         let grant = match proof {
             Proof::Grant { age } => truth.grants.len().checked_sub(age + 1),
             _ => None,
         };
         let (secret, endorsed_by) = match proof {
-            Proof::Nothing => (None, None),
+            Proof::Nothing | Proof::Platform { .. } => (None, None),
             Proof::Rubbish => (Some(Secret::random()), None),
             Proof::PoolToken => (Some(self.pool_token.clone()), None),
             Proof::Grant { .. } => (grant.map(|grant| truth.grants[grant].0.clone()), None),
             Proof::Endorsement { by } => (None, Some(truth.keys[by].id())),
         };
+        let machine = if let Proof::Platform { machine } = proof { Some(machine) } else { None };
         let ask = Request {
-            address: None,
-            id: truth.id.clone(),
-            key: truth.keys[key].clone(),
-            secret,
+            proof: machine.map(|machine| Ok(platform::proof(&truth.id, machine))),
+            tpm: tpm.map(|chip| platform::tpm(&truth.id, chip)),
             endorsed_by,
-            run: Some(1),
-            is_repeat: false,
-            source: None,
+            run: Some(truth.platform.boots),
+            ..World::asking(&truth.id, &truth.keys[key], secret.as_ref())
         };
         let (id, key) = (&ask.id, ask.key.id());
         let before = self.files(index);
@@ -208,11 +149,18 @@ impl History<'_> {
             .map(|grant| truth.grants[grant].1);
         if let Some(accepted) = after.filter(|_| after != before) {
             let is_back = before.is_none() && truth.retired_for_silence == after;
-            let by_pool = matches!(proof, Proof::PoolToken)
-                && (before.is_none() || truth.may_lose_its_key(REPLACE_AFTER));
+            let is_welcome =
+                machine.is_some_and(|machine| !truth.platform.removed_machines.contains(&machine));
+            let by_pool = (matches!(proof, Proof::PoolToken) || is_welcome)
+                && (before.is_none() || truth.may_lose_its_key(truth.platform.limit(REPLACE_AFTER)));
+            let by_tpm = tpm.is_some_and(|chip| truth.platform.tpms.contains(&chip))
+                && (before.is_none()
+                    || truth.platform.has_shut_down
+                    || truth.may_lose_its_key(TWO_HEARTBEATS));
             let by_predecessor = endorsed_by.is_some() && endorsed_by == before;
             assert!(
-                is_back || (accepted == key && (fresh_grant.is_some() || by_pool || by_predecessor)),
+                is_back
+                    || (accepted == key && (fresh_grant.is_some() || by_pool || by_tpm || by_predecessor)),
                 "{id} was taken without authority"
             );
             if let Some(&removed) = truth.removed_by_operator.get(&accepted) {
@@ -224,11 +172,28 @@ impl History<'_> {
             if by_pool && before.is_some() {
                 self.seen.borrow_mut().insert("replaced for silence".into());
             }
+            if !is_back && !by_predecessor {
+                let way = self.world.cx().holder(id).unwrap().unwrap().origin.way;
+                self.seen.borrow_mut().insert(format!("{outcome:?} by {way:?}"));
+                if truth.last_key != Some(accepted) {
+                    truth.platform.tpms.clear();
+                }
+                truth.platform.machine = None;
+            }
             truth.took(accepted);
         }
         assert!(after.is_some() || before.is_none(), "asking cost {id} its key");
         if outcome.is_enrolled() {
             truth.silence = 0;
+            if outcome != Outcome::Rotated
+                && (!matches!(proof, Proof::Nothing | Proof::Rubbish) || before != after)
+            {
+                truth.platform.tpms.extend(tpm);
+            }
+            if let Some(machine) = machine {
+                truth.platform.machine = Some(machine);
+                truth.platform.removed_machines.remove(&machine);
+            }
             // A grant that has expired is not spent, but it is no more use for that.
             grant.iter().for_each(|&grant| truth.grants[grant].2 = true);
             assert_eq!(
@@ -246,8 +211,8 @@ impl History<'_> {
         for truth in self.truths.iter_mut().filter(|truth| truth.heartbeats()) {
             let accepted = self.world.file(Folder::Accepted, &truth.id);
             if let Some(key) = truth.keys.iter().find(|key| Some(key.id()) == accepted) {
-                assert!(self.world.heartbeat(&truth.id, key));
-                truth.silence = 0;
+                assert!(self.world.heartbeat_in(truth.platform.boots, &truth.id, key));
+                (truth.silence, truth.platform.has_shut_down) = (0, false);
             }
         }
     }
@@ -289,13 +254,15 @@ impl History<'_> {
                 (old, new) if old == new => {}
                 (Some(old), None) => {
                     assert!(
-                        truth.may_lose_its_key(limit),
+                        truth.may_lose_its_key(truth.platform.limit(limit)) && !truth.platform.is_stopped,
                         "{} lost its key while {:?}",
                         truth.id,
                         truth.condition
                     );
                     truth.retired_for_silence = Some(old);
-                    self.seen.borrow_mut().insert("retired".into());
+                    self.seen
+                        .borrow_mut()
+                        .insert(if truth.silence < limit { "retired as gone" } else { "retired" }.into());
                 }
                 (old, new) => {
                     assert!(old.is_none() && new == truth.retired_for_silence, "{} was given away", truth.id);
@@ -342,6 +309,7 @@ impl Truth {
 
     fn took(&mut self, key: KeyId) {
         self.removed_by_operator.remove(&key);
+        (self.last_key, self.platform.is_stopped, self.platform.has_shut_down) = (Some(key), false, false);
         (self.retired_for_silence, self.failed_last_ping) = (None, false);
         (self.silence, self.saved_silence) = (0, 0);
     }
@@ -351,7 +319,9 @@ impl Truth {
 fn try_histories(cases: u32, database: impl Fn() -> String) -> HashSet<String> {
     let keys: Vec<_> = (0..IDS * KEYS_EACH).map(key).collect();
     let settings = format!(
-        "heartbeat = '1s'\n[pools.web]\nreplace-after = '{REPLACE_AFTER}s'\nretire-after = '{RETIRE_AFTER}s'"
+        "heartbeat = '1s'\nconfirm-gone-after = '3s'\n[pools.web]\nretire-when-gone = true\n\
+         replace-after = '{REPLACE_AFTER}s'\nretire-after = '{RETIRE_AFTER}s'\n[join.web]\n\
+         issuer = 'http://127.0.0.1'\nclaims = {{ '/project' = 'shop' }}\nid = '{{/name}}'\nmachine = '{{/id}}'"
     );
     let seen = RefCell::default();
     let result = super::runner(cases).run(&steps(), |steps| {
@@ -362,6 +332,8 @@ fn try_histories(cases: u32, database: impl Fn() -> String) -> HashSet<String> {
             grants: Vec::new(),
             removed_by_operator: HashMap::new(),
             retired_for_silence: None,
+            last_key: None,
+            platform: Platform::default(),
             silence: 0,
             saved_silence: 0,
             failed_last_ping: false,
@@ -392,7 +364,14 @@ fn the_promises_hold_in_any_history() {
     // Promises are easily kept where nothing happens.
     let outcomes =
         ["Accepted", "Replaced", "Rotated", "Reinstated", "Unchanged", "Waiting", "Held", "Refused"];
-    for event in outcomes.into_iter().chain(["replaced for silence", "retired", "reinstated from pending"]) {
+    let others = ["replaced for silence", "retired", "retired as gone", "reinstated from pending"];
+    let ways = [
+        "Accepted by Some(Proof)",
+        "Replaced by Some(Proof)",
+        "Accepted by Some(Tpm)",
+        "Replaced by Some(Tpm)",
+    ];
+    for event in outcomes.into_iter().chain(others).chain(ways) {
         assert!(seen.contains(event), "no history had: {event}");
     }
 }

@@ -5,6 +5,8 @@ mod histories;
 mod limits;
 mod order_histories;
 mod outside_writes;
+mod platform;
+mod steps;
 mod wipes;
 mod world;
 

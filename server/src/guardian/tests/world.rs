@@ -13,11 +13,11 @@ use tempfile::TempDir;
 use crate::api::{Changes, Problem, Prune, Scope, TokenOrder};
 use crate::commands::enrol::Request;
 use crate::commands::silence::LastPing;
-use crate::commands::{prune, tokens};
+use crate::commands::{inventory, prune, tokens};
 use crate::guardian::{Guardian, Job, Next, Task};
 use crate::keys::{Hint, Hints, UNSETTLED};
-use crate::model::Now;
 pub use crate::model::tests::{id, key};
+use crate::model::{Listing, Now};
 use crate::registry::{Context, Mark, Registry};
 use crate::settings::Settings;
 use crate::views;
@@ -147,6 +147,19 @@ impl World {
         LastPing { started: self.now.listened, asked: asked.into_iter().collect(), answered }
     }
 
+    /// As the daemon takes in an inventory's report.
+    pub fn report(&mut self, machines: impl IntoIterator<Item = serde_json::Value>) {
+        let report = serde_json::json!({ "scope": "lab", "machines": Vec::from_iter(machines) });
+        let (name, listing) = ("lab".parse().unwrap(), Listing::read(report));
+        let received =
+            self.guardian().transact(|tx| inventory::receive(tx, &name, Default::default(), listing));
+        let report = received.unwrap().unwrap();
+        for ids in report.concerned(self.cx()).chunks(BATCH) {
+            self.guardian().transact(|tx| ids.iter().try_for_each(|id| report.apply(tx, id))).unwrap();
+        }
+        self.guardian().transact(|tx| report.conclude(tx)).unwrap();
+    }
+
     pub fn tidy(&mut self) {
         let mut state = String::new();
         while self.guardian().tidy(&mut state, BATCH).unwrap() == Next::Turn {}
@@ -220,7 +233,11 @@ impl World {
 
     /// Says whether the key is enrolled.
     pub fn heartbeat(&mut self, id: &MinionId, key: &KeyText) -> bool {
-        let beat = Heartbeat { id: id.clone(), run: Some(1), key_on_disk: Some(key.id()) };
+        self.heartbeat_in(1, id, key)
+    }
+
+    pub fn heartbeat_in(&mut self, run: u64, id: &MinionId, key: &KeyText) -> bool {
+        let beat = Heartbeat { id: id.clone(), run: Some(run), key_on_disk: Some(key.id()) };
         let (beat, cx) = (
             FullHeartbeat {
                 beat,

@@ -1,8 +1,8 @@
 use saltward_tests::{Postgres, Sandbox};
 
 use super::*;
-use crate::model::ListenTime;
 use crate::model::tests::{id, key};
+use crate::model::{Incarnation, ListenTime, Origin, Way};
 use crate::registry::engine::Engine;
 use crate::registry::postgres;
 use crate::settings::Database;
@@ -27,14 +27,15 @@ fn earlier(engine: impl Engine + 'static, schema: u64) -> Registry {
 
 /// The last statement of the last migration fails while this table has its name.
 fn assert_migrates_whole_or_not_at_all(old: &Registry, schema: u64, open: impl Fn() -> Result<Registry>) {
-    old.engine.batch("CREATE TABLE log_by_event (other BIGINT)").unwrap();
-    assert!(open().err().unwrap().message.contains("log_by_event"));
+    old.engine.batch("CREATE TABLE inventories (other BIGINT)").unwrap();
+    assert!(open().err().unwrap().message.contains("inventories"));
     assert_eq!(old.stored_schema(), Ok(schema));
-    assert!(old.engine.batch("SELECT granted_by FROM incarnations").is_err());
-    old.engine.batch("DROP TABLE log_by_event").unwrap();
+    assert!(old.engine.batch("SELECT way FROM incarnations").is_err());
+    old.engine.batch("DROP TABLE inventories").unwrap();
 
     let new = open().unwrap();
-    let machine = new.stored_holder(&id("web1")).unwrap().unwrap().machine;
+    let Incarnation { machine, origin, .. } = new.stored_holder(&id("web1")).unwrap().unwrap();
+    assert_eq!(origin, Origin { way: Some(Way::Salt), ..Origin::default() });
     assert_eq!((machine.accepted_at.as_second(), machine.was_found), (1_700_000_000, true));
     assert!(new.granted(&id("web1"), "g1").unwrap().is_some() && new.tokens().unwrap()[0].operator.is_none());
     assert_eq!(new.seen_unaccepted().unwrap()[0].seen_at, ListenTime(5000));

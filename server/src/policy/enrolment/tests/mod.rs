@@ -1,3 +1,5 @@
+mod proofs;
+
 use std::time::Duration;
 
 use saltward_proto::PoolName;
