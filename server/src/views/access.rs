@@ -50,8 +50,8 @@ impl From<Denial> for Failure {
             }
             Denial::HolderAlive => (
                 "needs-role",
-                "the machine that has this id is alive, or may be, so only an admin can take its key",
-                "If it has only just stopped, try again later. If not, ask an admin.",
+                "the machine that has this id is alive or only stopped, or may be, so only an admin can take its key",
+                "If it has only just gone, try again later. If not, ask an admin.",
             ),
             Denial::HolderInDoubt => {
                 ("needs-role", "it is in doubt which key this id has, so only an admin can decide", ASK)

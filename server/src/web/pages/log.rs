@@ -17,7 +17,7 @@ const ROWS: usize = 50;
 const FILTERS: [&str; 3] = ["id", "event", "actor"];
 
 /// Those that people look for. A link can name any other.
-const EVENTS: [Event; 22] = {
+const EVENTS: [Event; 24] = {
     use Event::*;
     [
         Accepted,
@@ -35,6 +35,7 @@ const EVENTS: [Event; 22] = {
         Protected,
         Refused,
         Replaced,
+        Reported,
         Restored,
         Resumed,
         Retired,
@@ -42,6 +43,7 @@ const EVENTS: [Event; 22] = {
         Rotated,
         TokenCreated,
         TokenRevoked,
+        TpmBound,
     ]
 };
 
