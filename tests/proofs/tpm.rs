@@ -93,7 +93,8 @@ fn a_ban_a_retirement_a_deletion_and_another_machine_each_end_the_binding() {
     let Some(tpm) = Tpm::start(&site.master.sandbox) else { return };
     let (public, hash) = (site.server.token("--public"), hash_of(&site, &tpm));
     site.enrolled("bystander", "web");
-    let endings: [(&str, &dyn Fn(&str)); 6] = [
+    type Ending<'a> = &'a dyn Fn(&str);
+    let endings: [(&str, Ending); 6] = [
         ("banned", &|id| {
             ["ban", "unban"].iter().for_each(|verb| drop(site.server.run(&format!("{verb} {id}")).succeeds()))
         }),
