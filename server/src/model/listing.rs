@@ -69,7 +69,7 @@ impl Listing {
         let mut listing = Self { scope, time, is_partial: partial, by_id, ids_by_name };
         for machine in machines {
             machine.name.iter().for_each(|name| {
-                listing.ids_by_name.entry(name.clone()).or_default().push(machine.id.clone())
+                listing.ids_by_name.entry(name.trim().into()).or_default().push(machine.id.clone())
             });
             listing.by_id.entry(machine.id.clone()).or_insert(machine);
         }

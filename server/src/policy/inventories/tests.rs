@@ -74,6 +74,7 @@ fn a_machine_is_matched_by_its_proof_or_else_by_a_name_that_is_no_other_machines
         ),
         ("its predecessor is gone", Some("b"), &[&["a web1 gone"]], None),
         ("by name", None, &[&["a web1 gone"]], Some((Gone, "a"))),
+        ("a tag with white space", None, &[&["a web1\t stopped"]], Some((Stopped, "a"))),
         ("the livelier of two", None, &[&["a web1 gone", "b web1 stopped"]], Some((Stopped, "b"))),
         ("one id twice", None, &[&["a web1 stopped", "a web1 running"]], Some((Running, "a"))),
         ("another of its name is gone", None, &[&["b web1 running"], &["a web1 gone"]], Some((Running, "b"))),
