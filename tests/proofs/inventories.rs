@@ -130,6 +130,7 @@ fn only_two_good_reports_far_enough_apart_make_an_absent_machine_gone() {
         ),
         (json!({ "scope": "lab", "machines": machines }).to_string()[..40].to_owned(), "EOF"),
         (json!({ "scope": "lab" }).to_string(), "machines"),
+        (json!({ "scope": "lab", "machines": machines, "Partial": true }).to_string(), "Partial"),
         (String::new(), "no text"),
     ];
     let began = site.server.json("inventory list")[0]["reported"].clone();

@@ -152,6 +152,10 @@ fn a_tpm_that_two_machines_have_vouches_for_neither_and_a_key_alone_binds_none()
     first.run("announce-shutdown").succeeds();
     boot(&site, &tpm).enroll(&public, "--id vm1").fails(75).says("another id too");
     site.assert_accepts("vm1", &first);
+
+    boot(&site, &tpm).enroll(&public, "--id vm3").fails(75);
+    site.server.run("approve vm3 --dry-run").succeeds().says("bound to vm1, vm2 too");
+    site.server.run(&format!("tpm register vm2 {}", "0".repeat(64))).succeeds().says("in place of");
 }
 
 #[test]

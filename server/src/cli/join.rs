@@ -78,7 +78,7 @@ impl Render for Tried {
             let unchecked = if *has_fixed_audience {
                 ""
             } else {
-                "\n  Its audience names the agent's key, and is not checked here."
+                "\n  Its audience is not checked here. The rule fixes none, so it must be the agent's SALTWARD_AUDIENCE."
             };
             match (fault, id.as_ref().zip(machine.as_ref())) {
                 (Some(fault), _) => format!("{rule}: {BAD}refused{BAD:#}: {}\n", printable(fault)),

@@ -158,8 +158,9 @@ pub fn forget(tx: &Transaction, name: &InventoryName, out: &mut Changes) -> Resu
         return Ok(());
     }
     tx.drop_inventory(name)?;
-    let message =
-        format!("the inventory {name} is forgotten: its machines are judged by their silence alone");
+    let message = format!(
+        "the inventory {name} is forgotten: it no longer keeps a key that is silent, or that another calls gone"
+    );
     out.did(None, &message);
     tx.log(Event::InventoryForgotten, None, None, message).map(drop)
 }

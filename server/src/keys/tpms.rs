@@ -20,14 +20,11 @@ pub fn set(tx: &Transaction, id: &MinionId, tpm: Option<KeyId>, pool: Option<Poo
         )?;
         return tx.drop_tpm(id).map(|()| true);
     };
+    let displaced = old.as_ref().map(|old| format!(", and {:.16}… no longer vouches for it", old.tpm));
     let same = old.filter(|old| old.tpm == tpm);
     if same.is_none() {
-        tx.log(
-            Event::TpmBound,
-            Some(id),
-            None,
-            format!("a new key from the TPM {tpm:.16}… needs no secret"),
-        )?;
+        let message = format!("a new key from the TPM {tpm:.16}… needs no secret");
+        tx.log(Event::TpmBound, Some(id), None, message + &displaced.unwrap_or_default())?;
     }
     let new = TpmBinding {
         minion: id.clone(),

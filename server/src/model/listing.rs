@@ -15,8 +15,9 @@ const LONGEST_NAME: usize = 255;
 /// How many characters of the parser's complaint are kept, since it can quote the report.
 const LONGEST_FAULT: usize = 200;
 
+/// A misspelt `partial` must not pass for a whole list.
 #[derive(Debug, Deserialize)]
-#[serde(expecting = "an object with scope and machines")]
+#[serde(deny_unknown_fields, expecting = "an object with scope and machines")]
 struct Written {
     scope: String,
     machines: Vec<Listed>,

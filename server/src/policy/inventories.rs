@@ -33,7 +33,9 @@ pub fn doubt(inventory: &Inventory, listing: &Listing, limits: Limits, now: Now)
     let last = inventory.own_time.min(inventory.reported);
     match listing.time {
         _ if inventory.scope.as_ref().is_some_and(|scope| *scope != listing.scope) => Some(Doubt::OtherScope),
-        _ if listing.machines().len() == 0 && inventory.listed > 0 => Some(Doubt::SuddenlyEmpty),
+        _ if listing.machines().len() == 0 && inventory.listed > 0 && !listing.is_partial => {
+            Some(Doubt::SuddenlyEmpty)
+        }
         Some(time) if Some(time) < last => Some(Doubt::OlderThanLast),
         Some(time) if now.age_of(time) > limits.stale_after => Some(Doubt::TooOld),
         _ => None,
@@ -60,7 +62,8 @@ impl Report<'_> {
         }
         // A platform lists a destroyed machine for a while, under the name that its successor has.
         let is_own = |it: &&Listed| it.state != Gone || known.or(proven).is_none_or(|own| own == it.id);
-        self.listing.named(id.as_str()).find(is_own)
+        // One that has been renamed still exists.
+        self.listing.named(id.as_str()).find(is_own).or_else(|| self.listing.with_id(known?))
     }
 
     /// What the inventory says of an incarnation from now on.
@@ -75,7 +78,8 @@ impl Report<'_> {
             missing_since: None,
             is_disproved: false,
         };
-        // The same report, sent again later, is no second one.
+        // The same report, sent again later, is no second one, even if its clock was ahead.
+        let is_repeat = self.listing.time.is_some() && self.listing.time == self.inventory.own_time;
         let made = self.listing.time.map_or(self.now, |time| self.now.before(self.now.age_of(time))).listened;
         Some(match (old, entry) {
             (Some(old), Some(entry)) if (old.state, &old.machine) == (entry.state, &entry.id) => {
@@ -83,7 +87,7 @@ impl Report<'_> {
             }
             (_, Some(entry)) => new(&entry.id, entry.state),
             (None, None) => return None,
-            (Some(old), None) if old.state == Gone || self.listing.is_partial => old.clone(),
+            (Some(old), None) if old.state == Gone || self.listing.is_partial || is_repeat => old.clone(),
             (Some(old), None) => match old.missing_since {
                 Some(since) if made - since >= self.limits.confirm_gone_after => new(&old.machine, Gone),
                 since => Sighting { missing_since: since.or(Some(made)), ..old.clone() },

@@ -57,7 +57,7 @@ pub(super) fn problems(cx: &Context) -> Result<Vec<Problem>> {
                 .map(|fault| Problem::from_failure("bad-inventory", [], &proves_nothing(name, fault)));
         }
         let message = format!(
-            "the inventory {name} has had no report for {}, so it neither keeps nor retires a key",
+            "the inventory {name} has had no report for {}, so what it last said of its machines may be wrong",
             roughly(age)
         );
         let fix = format!("Check what sends it. If that is gone for good: saltward inventory forget {name}");
@@ -72,22 +72,21 @@ pub fn proves_nothing(name: &InventoryName, fault: &str) -> Failure {
             "bad-report",
             format_args!("the last report of the inventory {name} proves nothing: {fault}"),
         )
-        .next(format_args!(
-            "Send a good one. If its scope has really changed or emptied: saltward inventory forget {name}"
-        ))
+        .next("Check what makes it, and send a good one.")
 }
 
 pub fn doubt(cx: &Context, doubt: Doubt, inventory: &Inventory, listing: &Listing) -> String {
+    let if_so = format!("; if that is right, run: saltward inventory forget {}", inventory.name);
     match doubt {
         Doubt::OtherScope => {
             format!(
-                "its scope is {}, and not {}",
+                "its scope is {}, and not {}{if_so}",
                 listing.scope,
                 inventory.scope.as_deref().unwrap_or_default()
             )
         }
         Doubt::SuddenlyEmpty => {
-            format!("it lists no machine, where the last good one had {}", inventory.listed)
+            format!("it lists no machine, where the last good one had {}{if_so}", inventory.listed)
         }
         Doubt::OlderThanLast => "its time is before that of the last good one".into(),
         Doubt::TooOld => format!("its time is more than {} ago", Span(cx.settings.inventory_stale_after.0)),

@@ -1,7 +1,8 @@
 //! How a machine got in, and what its platform last said.
 
 use saltward_base::Result;
-use saltward_base::text::name_of;
+use saltward_base::text::{first_few, name_of};
+use saltward_proto::{KeyId, MinionId};
 
 use super::evidence::relative;
 use crate::api::{Joined, Platform, TpmRow};
@@ -52,6 +53,19 @@ pub fn describe_platform(Platform { inventory, machine, state, since, missing, s
         name_of(state),
         relative(*since)
     )
+}
+
+/// What else binding `tpm` to `id` will do. It follows that TPM's hash in a sentence.
+pub fn effects_of_binding(cx: &Context, id: &MinionId, tpm: KeyId) -> Result<String> {
+    let old = cx.tpm(id)?.map(|old| old.tpm).filter(|&old| old != tpm);
+    let displaced = old.map(|old| format!(", in place of {old:.16}…"));
+    let others = cx.ids_with_tpm(id, tpm)?;
+    let shared = (!others.is_empty()).then(|| {
+        let named =
+            if others.iter().all(|it| cx.may_see(it)) { first_few(&others) } else { "another id".into() };
+        format!("; that TPM is bound to {named} too, and vouches for no id while another has a key")
+    });
+    Ok(displaced.into_iter().chain(shared).collect())
 }
 
 pub fn tpms(cx: &Context) -> Result<Vec<TpmRow>> {

@@ -21,14 +21,16 @@ pub fn mismatch(rule: &JoinRule, mismatch: &Mismatch) -> String {
             }
         }
         Mismatch::Lacks(pointer) => {
-            format!("the claim {pointer} is missing, and the rule's id or machine needs it")
+            format!("the claim {pointer} is missing or empty, and the rule's id or machine needs it")
         }
         Mismatch::UnfitId(why) => format!("its claims give no id: {}", text::excerpt(why, 2 * MOST_QUOTED)),
         Mismatch::UnfitMachine => {
             "its claims give a machine that is empty, too long, or has a control character".into()
         }
         Mismatch::OtherId(id) => format!("its claims give the id {id}"),
-        Mismatch::OutsideGlob(id) => format!("the id {id} is outside the rule's match"),
+        Mismatch::OutsideGlob(id) => {
+            format!("the id {id} is outside the rule's match, {}", text::first_few(&rule.glob))
+        }
         Mismatch::Audience => match &rule.audience {
             Some(fixed) => format!("the claim /aud is not {fixed}"),
             None => "the claim /aud was made for another key, id or server".into(),

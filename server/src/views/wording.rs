@@ -97,7 +97,9 @@ pub fn hold(
             "this machine has had a key, and a proof with a fixed audience lets in only one".into()
         }
         HoldReason::SharedTpm => {
-            format!("the TPM of {id} is bound to another id too, so it does not show which machine asks")
+            format!(
+                "the TPM of {id} is bound to another id too, as tpm list shows, so it cannot say which machine asks"
+            )
         }
         HoldReason::Clone => format!("two machines run as {id} with one key, so neither may rotate it"),
         HoldReason::SharedKey => {

@@ -12,7 +12,7 @@ use crate::policy::enrolment::Refusal;
 use crate::policy::orders::{self, Candidate, Skip};
 use crate::policy::sharing;
 use crate::registry::{Change, Context, Transaction};
-use crate::views::{evidence, problems, wording};
+use crate::views::{evidence, origin, problems, wording};
 
 pub fn one(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let (id, holder) = (&target.id, tx.holder(&target.id)?);
@@ -120,7 +120,10 @@ fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
     let past = past.map(|how| format!("; it has had the id before, and {how}")).unwrap_or_default();
     let asked = evidence::of_applicant(tx, id, key)?;
     let shown = hold.as_ref().map(|hold| hold.shown.clone()).unwrap_or_default();
-    let binds = shown.tpm.map(|tpm| format!("; this binds its TPM, {tpm:.16}…")).unwrap_or_default();
+    let binds = match shown.tpm {
+        Some(tpm) => format!("; this binds its TPM, {tpm:.16}…{}", origin::effects_of_binding(tx, id, tpm)?),
+        None => String::new(),
+    };
     out.did(Some(id), format!("approved {}{replaces}{asked}{past}{binds}", tx.short(key)));
     let (token, pool) = token.map(|token| (token.id, token.pool)).unzip();
     let registered = tx.tpm(id)?.filter(|it| Some(it.tpm) == shown.tpm).and_then(|it| it.pool);

@@ -1,6 +1,6 @@
 //! Orders about an id's TPM.
 
-use saltward_base::{Result, text};
+use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId, PoolName};
 
 use crate::api::Changes;
@@ -8,7 +8,7 @@ use crate::keys::tpms;
 use crate::policy::access::Denial;
 use crate::registry::Transaction;
 use crate::views::access::check_may_join;
-use crate::views::pools;
+use crate::views::{origin, pools};
 
 pub fn register(
     tx: &Transaction,
@@ -19,25 +19,16 @@ pub fn register(
 ) -> Result<()> {
     let joins = pool.cloned().or(tx.latest_incarnation(id)?.map(|last| last.pool)).unwrap_or_default();
     check_may_join(tx, &joins)?;
-    let others = tx.ids_with_tpm(id, tpm)?;
-    if !others.iter().all(|other| tx.may_see(other)) {
+    if !tx.ids_with_tpm(id, tpm)?.iter().all(|other| tx.may_see(other)) {
         return Err(Denial::SharedTpm.into());
     }
+    let effects = origin::effects_of_binding(tx, id, tpm)?;
     if tpms::set(tx, id, Some(tpm), pool.cloned())? {
-        out.did(Some(id), format!("bound the TPM {tpm:.16}…, whose next key joins pool {joins}"));
+        out.did(Some(id), format!("bound the TPM {tpm:.16}…{effects}; its next key joins pool {joins}"));
     } else {
         out.left(Some(id), "that TPM is bound to it already");
     }
-    let shared = format!(
-        "That TPM is bound to {} too. It vouches for no id while another has a key.",
-        text::first_few(&others)
-    );
-    others
-        .first()
-        .map(|_| shared)
-        .into_iter()
-        .chain(pools::unconfigured(tx, &joins))
-        .for_each(|note| out.left(None, note));
+    pools::unconfigured(tx, &joins).into_iter().for_each(|note| out.left(None, note));
     Ok(())
 }
 

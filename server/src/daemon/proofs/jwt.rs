@@ -1,7 +1,8 @@
 //! Holding a JWT against join rules: first its signature and its times, then its claims.
 
+use jiff::Timestamp;
 use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{AlgorithmFamily, Header, Validation};
+use jsonwebtoken::{AlgorithmFamily, TokenData, Validation};
 use saltward_base::text;
 use saltward_proto::proof::MOST_PROOF_BYTES;
 use saltward_proto::{PoolName, Secret};
@@ -47,10 +48,10 @@ pub async fn try_rules<'a>(
     jwt: &Secret,
     ask: Ask<'_>,
 ) -> Result<Vec<Trial>, Fault> {
-    let (header, issuer) = read(jwt)?;
+    let (unverified, issuer) = read(jwt)?;
     let mut trials = Vec::new();
     for (name, rule) in Vec::from_iter(rules.filter(|(_, rule)| rule.keys.issuer == issuer)) {
-        let result = verified_claims(issuers, rule, jwt, &header).await.and_then(|claims| {
+        let result = verified_claims(issuers, rule, jwt, &unverified).await.and_then(|claims| {
             proofs::check(rule, &claims, ask).map_err(|found| {
                 let is_own = matches!(found, Mismatch::OtherId(_) | Mismatch::Audience);
                 Fault { is_own, ..Fault::secret(mismatch(rule, &found)) }
@@ -68,7 +69,7 @@ pub async fn try_rules<'a>(
 }
 
 /// Nothing of this is believed: it only chooses the rules and the key.
-fn read(jwt: &Secret) -> Result<(Header, String), Fault> {
+fn read(jwt: &Secret) -> Result<(TokenData<Value>, String), Fault> {
     if jwt.expose().len() > MOST_PROOF_BYTES {
         return Err(Fault::own("it is larger than 12 KiB"));
     }
@@ -80,15 +81,16 @@ fn read(jwt: &Secret) -> Result<(Header, String), Fault> {
     if token.header.alg.family() == AlgorithmFamily::Hmac {
         return Err(Fault::own("it is signed with a shared secret, and only an issuer's private key counts"));
     }
-    let issuer = token.claims["iss"].as_str().ok_or_else(|| Fault::own("the claim /iss is missing"))?;
-    Ok((token.header, issuer.to_owned()))
+    let issuer =
+        token.claims["iss"].as_str().ok_or_else(|| Fault::own("the claim /iss is missing"))?.to_owned();
+    Ok((token, issuer))
 }
 
 async fn verified_claims(
     issuers: &Issuers,
     rule: &JoinRule,
     jwt: &Secret,
-    header: &Header,
+    TokenData { header, claims }: &TokenData<Value>,
 ) -> Result<Value, Fault> {
     let keys = issuers.keys(&rule.keys, header.kid.as_deref()).await;
     let keys = keys.map_err(|failure| Fault { may_pass: true, ..Fault::secret(failure.message) })?;
@@ -96,12 +98,16 @@ async fn verified_claims(
     validation.set_required_spec_claims(&["iss", "aud", "exp"]);
     // The policy checks the audience, after the claims that say more of why a rule does not fit.
     (validation.leeway, validation.validate_nbf, validation.validate_aud) = (LEEWAY, true, false);
+    let time_of = |claim: &str| {
+        let time = claims[claim].as_i64().and_then(|second| Timestamp::from_second(second).ok());
+        format!("by the claim /{claim}{}", time.map(|time| format!(", which is {time}")).unwrap_or_default())
+    };
     for key in keys.iter().filter(|key| key.family() == header.alg.family()) {
         let detail =
             match jsonwebtoken::decode(jwt.expose(), key, &validation).map_err(|error| error.into_kind()) {
                 Ok(token) => return Ok(token.claims),
-                Err(ErrorKind::ExpiredSignature) => "it has expired, by the claim /exp".into(),
-                Err(ErrorKind::ImmatureSignature) => "it is not valid yet, by the claim /nbf".into(),
+                Err(ErrorKind::ExpiredSignature) => format!("it has expired, {}", time_of("exp")),
+                Err(ErrorKind::ImmatureSignature) => format!("it is not valid yet, {}", time_of("nbf")),
                 Err(ErrorKind::MissingRequiredClaim(claim) | ErrorKind::InvalidClaimFormat(claim)) => {
                     format!("the claim /{claim} is missing, or of the wrong type")
                 }
@@ -109,5 +115,7 @@ async fn verified_claims(
             };
         return Err(Fault::own(detail));
     }
-    Err(Fault::secret("no key of its issuer has signed it".into()))
+    let unknown = header.kid.as_ref().filter(|_| keys.is_empty());
+    let unknown = unknown.map(|kid| format!(": it has none called {}", text::excerpt(kid, MOST_QUOTED)));
+    Err(Fault::secret(format!("no key of its issuer has signed it{}", unknown.unwrap_or_default())))
 }

@@ -77,7 +77,7 @@ fn unproven(faults: &[(Option<&str>, &jwt::Fault)], id: Option<&MinionId>) -> Un
         let log = id.map_or_else(|| "saltward log --event refused".into(), |id| id.command("log", ""));
         Kind::Refused
             .because("proof-refused", format_args!("the proof is refused: {cause}"))
-            .next(format_args!("To see which claim failed, run on the master: {log}"))
+            .next(format_args!("To see why, run on the master: {log}"))
     };
     Unproven { told, detail }
 }

@@ -30,10 +30,12 @@ fn listing(machines: &[&str], more: Value) -> Listing {
 fn after(proven: Option<&str>, reports: &[(u64, Listing)]) -> Option<(PlatformState, String)> {
     let proof = proven.map(|machine| Attested { rule: "web".into(), machine: machine.into() }.into());
     let mut origin = Origin { proof, ..Origin::default() };
+    let mut inventory = inventory();
     for (second, listing) in reports {
-        let report = Report { inventory: &inventory(), listing, limits: LIMITS, now: at(*second) };
+        let report = Report { inventory: &inventory, listing, limits: LIMITS, now: at(*second) };
         let new = report.sighting(origin.sightings.by(1), report.entry_for(&id("web1"), &origin));
         origin.sightings = with_sighting(&origin.sightings, 1, new);
+        inventory.own_time = listing.time;
     }
     origin.sightings.by(1).map(|it| (it.state, it.machine.clone()))
 }
@@ -43,6 +45,7 @@ fn an_absent_machine_is_gone_only_after_two_whole_reports_that_are_far_enough_ap
     let listed = |second| (second, listing(&["a web1 stopped"], Value::Null));
     let lacking = |second, more| (second, listing(&["b web2 running"], more));
     let (absent, made_at_10) = (|second| lacking(second, Value::Null), json!({ "time": at(10).wall }));
+    let ahead = json!({ "time": at(90_000).wall });
     for (case, reports, expected) in [
         ("never listed", vec![absent(0), absent(900)], None),
         ("once", vec![listed(0), absent(900)], Some(Stopped)),
@@ -55,6 +58,7 @@ fn an_absent_machine_is_gone_only_after_two_whole_reports_that_are_far_enough_ap
             vec![listed(0), lacking(10, made_at_10.clone()), lacking(900, made_at_10)],
             Some(Stopped),
         ),
+        ("from the future", vec![listed(0), lacking(10, ahead.clone()), lacking(900, ahead)], Some(Stopped)),
         ("back", vec![listed(0), absent(10), absent(310), listed(320)], Some(Stopped)),
     ] {
         assert_eq!(after(None, &reports).map(|it| it.0), expected, "{case}");
@@ -75,6 +79,12 @@ fn a_machine_is_matched_by_its_proof_or_else_by_a_name_that_is_no_other_machines
         ("its predecessor is gone", Some("b"), &[&["a web1 gone"]], None),
         ("by name", None, &[&["a web1 gone"]], Some((Gone, "a"))),
         ("a tag with white space", None, &[&["a web1\t stopped"]], Some((Stopped, "a"))),
+        (
+            "renamed",
+            None,
+            &[&["a web1 running"], &["a old stopped"], &["a old stopped"]],
+            Some((Stopped, "a")),
+        ),
         ("the livelier of two", None, &[&["a web1 gone", "b web1 stopped"]], Some((Stopped, "b"))),
         ("one id twice", None, &[&["a web1 stopped", "a web1 running"]], Some((Running, "a"))),
         ("another of its name is gone", None, &[&["b web1 running"], &["a web1 gone"]], Some((Running, "b"))),
@@ -97,6 +107,7 @@ fn a_foreign_a_suddenly_empty_and_an_old_report_prove_nothing() {
         (&known, listing(&["a web1 running"], json!({ "scope": "other" })), Some(Doubt::OtherScope)),
         (&known, listing(&[], Value::Null), Some(Doubt::SuddenlyEmpty)),
         (&Inventory { listed: 0, ..inventory() }, listing(&[], Value::Null), None),
+        (&known, listing(&[], json!({ "partial": true })), None),
         (&known, made(6999), Some(Doubt::OlderThanLast)),
         (&known, made(7000), None),
         (&fast_clock, made(7100), None),
