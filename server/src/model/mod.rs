@@ -168,7 +168,8 @@ impl Liveness {
         if other.beat_at > self.beat_at {
             (self.beat_at, self.interval) = (other.beat_at, other.interval);
         }
-        if other.seen_at > self.seen_at {
+        // A key can be accepted and first heard within one millisecond.
+        if (other.seen_at, other.last_seen) > (self.seen_at, self.last_seen) {
             (self.seen_at, self.last_seen) = (other.seen_at, other.last_seen.or(self.last_seen));
         }
         other.run.into_iter().for_each(|run| self.heard_from(run));

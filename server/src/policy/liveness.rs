@@ -125,6 +125,14 @@ mod tests {
     }
 
     #[test]
+    fn a_sign_of_life_counts_in_the_very_millisecond_of_the_acceptance() {
+        let mut stored = Liveness { seen_at: ListenTime(7), ..Liveness::default() };
+        let heard = Liveness { last_seen: Some(jiff::Timestamp::UNIX_EPOCH), ..stored };
+        stored.merge(&heard);
+        assert_eq!(stored, heard);
+    }
+
+    #[test]
     fn runs_that_alternate_are_clones() {
         assert!(shows_a_clone(&[1, 2, 1, 2, 1]));
         assert!(shows_a_clone(&[1, 2, 3, 1, 2, 3]));
