@@ -94,11 +94,11 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     let grant = tx.token(token.as_deref())?.and_then(|token| token.id_if_grant());
     let grant = grant.or(same_machine.and_then(|it| it.grant.clone()));
     // What a held key has shown counts however an operator lets it in.
-    let held = tx
-        .hold(&id, key.id())?
-        .filter(|_| matches!(way, Some(Way::Approval | Way::Admit | Way::Salt)))
-        .map(|hold| hold.shown)
-        .unwrap_or_default();
+    let held = match way {
+        Some(Way::Approval | Way::Admit | Way::Salt) => tx.hold(&id, key.id())?.map(|hold| hold.shown),
+        _ => None,
+    };
+    let held = held.unwrap_or_default();
     let origin =
         origin_of(same_machine.map(|it| &it.origin), way, shown.proof.or(held.proof), is_same_machine);
     let bound = tx.tpm(&id)?.map(|it| it.tpm);
