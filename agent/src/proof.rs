@@ -44,10 +44,9 @@ impl ProofSource {
                 proof::parse(&printed.map_err(|_| too_slow())??, "the proof command")
             }
             Self::File(path) => {
-                let (text, name) =
-                    (text::read(path).map_err(|it| it.of_kind(Kind::Config))?, path.to_string_lossy());
-                let missing = Kind::Config.because("bad-proof", format_args!("{name} does not exist"));
-                proof::parse(&text.ok_or(missing.next("Check that path."))?, &name)
+                let text = text::read(path).map_err(|it| it.of_kind(Kind::Config))?;
+                let missing = || text::no_such_file(Kind::Config, "bad-proof", path);
+                proof::parse(&text.ok_or_else(missing)?, &path.to_string_lossy())
             }
         }
     }

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
-use crate::{IoContext, Result};
+use crate::{Failure, IoContext, Kind, Result};
 
 /// The most bytes read from one file. No settings, token or key file comes near it.
 const MOST_BYTES: u64 = 4 << 20;
@@ -25,6 +25,16 @@ pub fn read_named(path: &Path) -> Result<Option<String>> {
         crate::cli::note("Paste it, then press Enter and Ctrl-D.");
     }
     read_from(io::stdin()).or_cannot("read", Path::new("stdin")).map(Some)
+}
+
+/// What a message calls the file that such an argument names.
+pub fn source_named(path: &Path) -> Cow<'_, str> {
+    if path == Path::new("-") { "stdin".into() } else { path.to_string_lossy() }
+}
+
+/// For a file that someone has named, and that must exist.
+pub fn no_such_file(kind: Kind, code: &'static str, path: &Path) -> Failure {
+    kind.because(code, format_args!("{} does not exist", path.display())).next("Check that path.")
 }
 
 pub fn read_from(source: impl Read) -> io::Result<String> {

@@ -54,11 +54,7 @@ pub struct Report {
 impl Report {
     /// From a file, or from stdin for `-`. Even bad JSON is sent, so that the server's `status` can say so.
     pub fn from_named_file(name: InventoryName, path: &Path) -> Result<Self> {
-        let missing = || {
-            Kind::Config
-                .because("bad-report", format_args!("{} does not exist", path.display()))
-                .next("Check that path.")
-        };
+        let missing = || text::no_such_file(Kind::Config, "bad-report", path);
         Ok(Self { name, report: text::read_named(path)?.ok_or_else(missing)?.into() })
     }
 }

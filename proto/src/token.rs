@@ -85,10 +85,9 @@ impl Token {
 
     /// From a file that must exist, or from stdin for `-`.
     pub fn from_named_file(path: &Path) -> Result<Self, Failure> {
-        let source = if path == Path::new("-") { "stdin".into() } else { path.to_string_lossy() };
-        let missing = || Kind::Config.because("bad-token", format_args!("{source} does not exist"));
+        let missing = || text::no_such_file(Kind::Config, "bad-token", path);
         let text = text::read_named(path).map_err(|failure| failure.of_kind(Kind::Config))?;
-        Self::parse_from(&text.ok_or_else(|| missing().next("Check that path."))?, &source)
+        Self::parse_from(&text.ok_or_else(missing)?, &text::source_named(path))
     }
 }
 

@@ -55,8 +55,8 @@ impl KeyText {
 
     /// The same from a file that must exist, or from stdin for `-`.
     pub fn from_named_file(path: &Path) -> Result<Self> {
-        let missing = || Kind::Usage.because("bad-key", format_args!("{} does not exist", path.display()));
-        Self::pasted(&text::read_named(path)?.ok_or_else(|| missing().next("Check that path."))?)
+        let missing = || text::no_such_file(Kind::Usage, "bad-key", path);
+        Self::pasted(&text::read_named(path)?.ok_or_else(missing)?)
     }
 
     /// Whatever a file in Salt's store holds. Only a blank file holds no key: Salt may make sense

@@ -1,6 +1,6 @@
 //! `saltward join test`. It reads the settings file itself, so a rule can be tried before the server has it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
@@ -50,10 +50,8 @@ struct RuleResult {
 
 pub async fn run(session: &Session, JoinCommand::Test { file, id }: JoinCommand) -> Result<ExitCode> {
     let settings = session.settings()?;
-    let source = if file == Path::new("-") { "stdin".into() } else { file.to_string_lossy() };
-    let missing =
-        Kind::Config.because("bad-proof", format_args!("{source} does not exist")).next("Check that path.");
-    let jwt = proof::parse(&text::read_named(&file)?.ok_or(missing)?, &source)?;
+    let missing = || text::no_such_file(Kind::Config, "bad-proof", &file);
+    let jwt = proof::parse(&text::read_named(&file)?.ok_or_else(missing)?, &text::source_named(&file))?;
     let ask = Ask { id: id.as_ref(), audiences: None };
     let trials = try_rules(&Issuers::default(), settings.join.iter(), &jwt, ask).await;
     let fault = trials.as_ref().err().map(|fault| fault.detail.clone());
