@@ -32,6 +32,8 @@ fn site_with(prefixes: &[&str]) -> Site {
     }
     let site = Site::around(master, &page_settings());
     (7..).step_by(100).zip(prefixes).for_each(|(key, prefix)| make_history(&site, prefix, key));
+    // No master runs, so the rotation that the removals call for fails after some seconds.
+    site.server.wait_for_problem("aes-rotation-stuck");
     site
 }
 
