@@ -6,11 +6,9 @@ use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId, PoolName, random_name};
 use saltward_salt::KeyText;
 
-use super::{caches, tpms};
-use crate::model::{
-    End, Ending, Event, Hold, Incarnation, Liveness, Origin, Proven, Rule, Seq, Shown, Urgency, Way, Work,
-};
-use crate::policy::{self, aes, history, inventories, orders, work};
+use super::{caches, origin, tpms};
+use crate::model::{End, Ending, Event, Hold, Incarnation, Liveness, Rule, Seq, Shown, Urgency, Way, Work};
+use crate::policy::{self, aes, history, orders, work};
 use crate::registry::{Change, Context, Mark, Transaction};
 
 /// A key that is about to have an id.
@@ -93,19 +91,9 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     let same_machine = earlier.as_ref().or(latest.as_ref().filter(|_| is_same_machine));
     let grant = tx.token(token.as_deref())?.and_then(|token| token.id_if_grant());
     let grant = grant.or(same_machine.and_then(|it| it.grant.clone()));
-    // What a held key has shown counts however an operator lets it in.
-    let held = match way {
-        Some(Way::Approval | Way::Admit | Way::Salt) => tx.hold(&id, key.id())?.map(|hold| hold.shown),
-        _ => None,
-    };
-    let held = held.unwrap_or_default();
-    let origin =
-        origin_of(same_machine.map(|it| &it.origin), way, shown.proof.or(held.proof), is_same_machine);
-    let bound = tx.tpm(&id)?.map(|it| it.tpm);
-    let tpm = policy::tpms::after_new_key(bound, shown.tpm.or(held.tpm), is_same_machine || is_back);
-    if tpm != bound || (tpm.is_some() && way.is_some()) {
-        tpms::set(tx, &id, tpm, None)?;
-    }
+    let shown = origin::with_held(tx, &id, key.id(), way, shown)?;
+    let origin = origin::of_new_key(same_machine.map(|it| &it.origin), way, shown.proof, is_same_machine);
+    tpms::follow_new_key(tx, &id, way, shown.tpm, is_same_machine || is_back)?;
     let minion_check =
         latest.filter(|_| is_same_machine).and_then(|it| tx.roster.with_latest_life(it).life.minion_check);
     let interval = if managed { tx.settings.heartbeat.0 } else { Duration::ZERO };
@@ -132,13 +120,6 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     tx.save_incarnation(&new)?;
     tx.note(Change::Began { new: new.clone(), rotated_from, is_in_doubt });
     Ok((new, work))
-}
-
-/// `known` is that of the same machine's last key.
-fn origin_of(known: Option<&Origin>, way: Option<Way>, proof: Option<Proven>, is_rotation: bool) -> Origin {
-    let known = known.cloned().unwrap_or_default();
-    let sightings = if is_rotation { known.sightings } else { inventories::disproved(&known.sightings) };
-    Origin { way: way.or(known.way), proof: proof.map(|it| it.attested).or(known.proof), sightings }
 }
 
 /// For a cause of an AES rotation that a minion can repeat at will.

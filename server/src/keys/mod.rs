@@ -4,6 +4,7 @@ pub mod caches;
 mod hints;
 pub mod lifecycle;
 mod observer;
+mod origin;
 mod reconciler;
 pub mod tpms;
 

@@ -3,8 +3,26 @@
 use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId, PoolName};
 
-use crate::model::{Event, TpmBinding};
+use crate::model::{Event, TpmBinding, Way};
+use crate::policy;
 use crate::registry::Transaction;
+
+/// Settles the binding of an id that has a new key, which came with the TPM `shown` or with none.
+pub(super) fn follow_new_key(
+    tx: &Transaction,
+    id: &MinionId,
+    way: Option<Way>,
+    shown: Option<KeyId>,
+    is_same_machine: bool,
+) -> Result<()> {
+    let bound = tx.tpm(id)?.map(|it| it.tpm);
+    let tpm = policy::tpms::after_new_key(bound, shown, is_same_machine);
+    // A machine that has just got in has used up the pool that its binding named.
+    if tpm != bound || (tpm.is_some() && way.is_some()) {
+        set(tx, id, tpm, None)?;
+    }
+    Ok(())
+}
 
 /// Binds `tpm`, whose next key then joins `pool` or else the id's own. With `None`, it ends any binding.
 /// Says whether that changed anything.
