@@ -1,5 +1,7 @@
 //! A credential with a glob learns nothing of other ids, and changes none.
 
+use std::time::UNIX_EPOCH;
+
 use saltward_tests::{
     Folder, Master, Page, Salt, Sandbox, Site, Wire, files, fingerprint, page_settings, public_key,
 };
@@ -131,30 +133,49 @@ fn steady_text(text: &str) -> String {
         .join(" ")
 }
 
+/// All that a glob's admin is told, each part with the name of its route.
+fn answers(has_others: bool) -> Vec<(String, Value)> {
+    let site = site_with(if has_others { &["web", "hidden"] } else { &["web"] });
+    let mut token_id = json!("0123456789ab");
+    if has_others {
+        site.enrolled("hidden-agent", "hiddens");
+        site.server.operator("hidden-colleague", "viewer --match web*");
+        token_id = site.server.json("token create --id hidden9")["token_id"].take();
+    }
+    let (wire, page) = glob_admin(&site);
+    let ask = |(name, request): (&str, Value)| (name.to_owned(), steady(&wire.post(&path(name), &request).1));
+    let mut answers = Vec::from_iter(everything(token_id.as_str().unwrap()).into_iter().map(ask));
+    // By words, since what happens within one second comes in any order.
+    let words = |url| steady(&steady_text(&page.get(url).text).split(' ').collect());
+    answers.extend(SCREENS.map(|url| (url.to_owned(), words(url))));
+    answers
+}
+
+/// A whole screen is too long to compare by eye.
+fn first_difference(one: &Value, other: &Value) -> String {
+    let [one, other] = [one, other].map(Value::to_string);
+    let same = one.chars().zip(other.chars()).take_while(|(one, other)| one == other).count();
+    let near = |text: &str| String::from_iter(text.chars().skip(same.saturating_sub(100)).take(300));
+    format!("here:\n{}\n{}", near(&one), near(&other))
+}
+
+/// The page names days in UTC, so work that spans a midnight is done again.
+fn within_one_day<T>(work: impl Fn() -> T) -> T {
+    let today = || UNIX_EPOCH.elapsed().unwrap().as_secs() / 86_400;
+    let (day, done) = (today(), work());
+    if day == today() { done } else { work() }
+}
+
 #[test]
 fn every_answer_is_the_same_whether_or_not_other_ids_exist() {
-    let [alone, among_others] = [false, true].map(|has_others| {
-        let site = site_with(if has_others { &["web", "hidden"] } else { &["web"] });
-        let mut token_id = json!("0123456789ab");
-        if has_others {
-            site.enrolled("hidden-agent", "hiddens");
-            site.server.operator("hidden-colleague", "viewer --match web*");
-            token_id = site.server.json("token create --id hidden9")["token_id"].take();
-        }
-        let (wire, page) = glob_admin(&site);
-        let ask =
-            |(name, request): (&str, Value)| (name.to_owned(), steady(&wire.post(&path(name), &request).1));
-        let mut answers = Vec::from_iter(everything(token_id.as_str().unwrap()).into_iter().map(ask));
-        // By words, since what happens within one second comes in any order.
-        let words = |url| steady(&steady_text(&page.get(url).text).split(' ').collect());
-        answers.extend(SCREENS.map(|url| (url.to_owned(), words(url))));
-        answers
-    });
+    let [alone, among_others] = within_one_day(|| [false, true].map(answers));
     assert!(
         alone.iter().any(|(name, answer)| name == "list" && answer.as_array().unwrap().len() == 7),
         "{alone:?}"
     );
-    alone.iter().zip(&among_others).for_each(|(alone, among_others)| assert_eq!(alone, among_others));
+    for ((name, alone), (_, among_others)) in alone.iter().zip(&among_others) {
+        assert!(alone == among_others, "{name} differs {}", first_difference(alone, among_others));
+    }
 }
 
 #[test]
