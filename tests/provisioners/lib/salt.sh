@@ -42,9 +42,11 @@ watch_keys() {
     wait_for 30 on_master journalctl --unit key-watch --grep 'Watches established'
 }
 
-# The server's settings only shorten its waits.
+# The server's settings shorten its waits, but for minion-grace: on a busy machine, a minion that a scenario stops
+# would be logged as down in some runs and not in others.
 start_master() {
-    put "$MASTER" /etc/saltward/server.toml <<<$'heartbeat = "3s"\nmaster-grace = "5s"\naes-rotation-interval = "10m"'
+    put "$MASTER" /etc/saltward/server.toml \
+        <<<$'heartbeat = "3s"\nmaster-grace = "5s"\naes-rotation-interval = "10m"\nminion-grace = "1h"'
     install_salt "$MASTER" master
     watch_keys
     follow "$MASTER" install server
