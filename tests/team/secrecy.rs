@@ -173,8 +173,8 @@ fn every_answer_is_the_same_whether_or_not_other_ids_exist() {
         alone.iter().any(|(name, answer)| name == "list" && answer.as_array().unwrap().len() == 7),
         "{alone:?}"
     );
-    for ((name, alone), (_, among_others)) in alone.iter().zip(&among_others) {
-        assert!(alone == among_others, "{name} differs {}", first_difference(alone, among_others));
+    for (alone, among_others) in alone.iter().zip(&among_others) {
+        assert!(alone == among_others, "{} differs {}", alone.0, first_difference(&alone.1, &among_others.1));
     }
 }
 
