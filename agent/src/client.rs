@@ -1,6 +1,7 @@
 //! Requests to a deployment, at whichever of its servers answers.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use saltward_base::{Failure, Kind, Result};
@@ -19,6 +20,7 @@ pub struct Client {
     contact: Contact,
     /// The server that answered last, and is asked first.
     preferred: AtomicUsize,
+    keeps_connections: AtomicBool,
     bearer: Option<Secret>,
 }
 
@@ -39,12 +41,18 @@ impl Client {
             .user_agent(concat!("saltward-agent/", env!("CARGO_PKG_VERSION")))
             .build()
             .map_err(|error| Kind::Failed.because("internal", Failure::root_cause(&error)))?;
-        Ok(Self { http, contact: contact.clone(), preferred: AtomicUsize::new(0), bearer: None })
+        let (preferred, keeps_connections) = (0.into(), true.into());
+        Ok(Self { http, contact: contact.clone(), preferred, keeps_connections, bearer: None })
     }
 
     /// Sends `credential` in the head of each request.
     pub fn bearing(self, credential: Secret) -> Self {
         Self { bearer: Some(credential), ..self }
+    }
+
+    /// If not, each connection ends with its next answer.
+    pub fn keep_connections(&self, keep: bool) {
+        self.keeps_connections.store(keep, Ordering::Relaxed);
     }
 
     pub fn server(&self) -> Option<&Address> {
@@ -61,6 +69,11 @@ impl Client {
     }
 
     pub async fn send<R: Request>(&self, request: &R) -> Result<R::Reply> {
+        Ok(self.send_and_locate(request).await?.0)
+    }
+
+    /// Also returns the address that answered.
+    pub async fn send_and_locate<R: Request>(&self, request: &R) -> Result<(R::Reply, Option<SocketAddr>)> {
         let servers = self.contact.servers.iter().enumerate().cycle();
         let mut failure: Option<Failure> = None;
         for (index, server) in
@@ -80,21 +93,28 @@ impl Client {
         Err(failure.unwrap_or_else(crate::state::not_enrolled))
     }
 
-    async fn send_to<R: Request>(&self, server: &Address, request: &R) -> Result<R::Reply> {
+    async fn send_to<R: Request>(
+        &self,
+        server: &Address,
+        request: &R,
+    ) -> Result<(R::Reply, Option<SocketAddr>)> {
         let exchange = async || {
-            let post = self.http.post(format!("https://{server}{}", R::PATH)).json(request);
+            let mut post = self.http.post(format!("https://{server}{}", R::PATH)).json(request);
+            if !self.keeps_connections.load(Ordering::Relaxed) {
+                post = post.header(reqwest::header::CONNECTION, "close");
+            }
             let response =
                 self.bearer.iter().fold(post, |post, it| post.bearer_auth(it.expose())).send().await?;
-            Ok::<_, reqwest::Error>((response.status(), response.bytes().await?))
+            Ok::<_, reqwest::Error>((response.status(), response.remote_addr(), response.bytes().await?))
         };
         let result = match exchange().await {
             // A server may close a kept connection just as it is used. Every request is safe to repeat.
             Err(error) if !error.is_connect() && !error.is_timeout() => exchange().await,
             result => result,
         };
-        let (status, body) = result.map_err(|error| explain(server, &error))?;
+        let (status, address, body) = result.map_err(|error| explain(server, &error))?;
         let reply = if status.is_success() {
-            serde_json::from_slice(&body).map(Ok)
+            serde_json::from_slice(&body).map(|reply| Ok((reply, address)))
         } else {
             serde_json::from_slice(&body).map(|ErrorReply { error }| Err(error))
         };

@@ -10,6 +10,7 @@ mod file_watcher;
 mod gate;
 mod installation;
 mod key_files;
+mod lease;
 mod leave;
 mod machine;
 mod master_key;

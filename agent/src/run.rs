@@ -18,6 +18,7 @@ use crate::asked_rotation::AskedRotation;
 use crate::enrol::{self, EnrolRequest, Purpose};
 use crate::file_watcher::FileWatcher;
 use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
+use crate::lease::Leasing;
 use crate::machine::Machine;
 use crate::restarter::Restarter;
 use crate::salt_processes::MinionProcess;
@@ -38,6 +39,7 @@ struct Agent {
     interval: Duration,
     backoff: Backoff,
     session: Option<Arc<Session>>,
+    leasing: Leasing,
     /// The texts of the key files when they were last found to be a valid pair, and that pair's key.
     known_files: Option<([Option<String>; 2], KeyId)>,
     sign_in_monitor: SignInMonitor,
@@ -70,6 +72,7 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
         interval: FIRST_INTERVAL,
         backoff: Backoff::default(),
         session: None,
+        leasing: Leasing::default(),
         known_files: None,
         sign_in_monitor: SignInMonitor::default(),
         minion: MinionProcess::default(),
@@ -175,6 +178,9 @@ impl Agent {
         key_on_disk: Option<KeyId>,
         minion_runs: Option<bool>,
     ) -> Result<Option<Pulse>> {
+        if !self.session.as_ref().is_some_and(|session| session.matches(state)) {
+            self.leasing = Leasing::default();
+        }
         Session::renew(&mut self.session, state)?;
         let Some(Session { id, contact, client, .. }) = self.session.as_deref() else { return Ok(None) };
         let restart_fault =
@@ -187,7 +193,7 @@ impl Agent {
             rotation_fault: self.rotation.fault.as_ref().map(ToString::to_string),
             restart_fault,
         };
-        let pulse = client.send(&heartbeat).await?;
+        let pulse = self.leasing.heartbeat(client, heartbeat, self.interval).await?;
         self.rotation.fault = None;
         self.interval = Duration::from_millis(pulse.interval_ms).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
 

@@ -25,5 +25,5 @@ pub fn latest(state_dir: &Path) -> Option<u64> {
     let file = state_dir.join(FILE_NAME).metadata().ok()?;
     let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let facts = format!("{boot} {} {} {} {}", file.dev(), file.ino(), file.ctime(), file.ctime_nsec());
-    Some(u64::from_be_bytes(*KeyId::of(facts.as_bytes()).as_bytes().first_chunk()?) >> DROPPED_BITS)
+    Some(KeyId::of(facts.as_bytes()).start() >> DROPPED_BITS)
 }

@@ -17,8 +17,17 @@ impl KeyId {
         Self(Sha256::digest(spki_der).into())
     }
 
+    pub(crate) fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
     pub fn as_bytes(&self) -> &[u8; 32] {
         &self.0
+    }
+
+    /// Its first eight bytes, for keeping and comparing many.
+    pub fn start(&self) -> u64 {
+        self.0.first_chunk().copied().map_or(0, u64::from_be_bytes)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod address;
 pub mod bootstrap;
+pub mod datagram;
 mod endorsement;
 mod id_glob;
 pub mod inventory;

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::Script;
+use crate::datagram::Lease;
 use crate::tpm::Activation;
 use crate::{Contact, Endorsement, KeyId, MinionId, Secret};
 
@@ -34,6 +35,7 @@ routes! {
     "/v1/enroll": ProvenEnroll => Enrolment;
     "/v1/heartbeat": Heartbeat => Pulse;
     "/v1/heartbeat": FullHeartbeat => Pulse;
+    "/v1/heartbeat": LeasingHeartbeat => LeasingPulse;
     "/v1/sign-in": SignIn => Terms;
     "/v1/shutdown": Shutdown => Noted;
     "/v1/leave": Leave => Retired;
@@ -135,7 +137,7 @@ pub struct Master {
     pub port: u16,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub id: MinionId,
     /// Random for each run of the agent. Without it the request is only a query, and does not count as a
@@ -148,7 +150,7 @@ pub struct Heartbeat {
 }
 
 /// A heartbeat with what the agent knows of its machine. Each `Option` is `None` from an agent that cannot tell.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FullHeartbeat {
     #[serde(flatten)]
     pub beat: Heartbeat,
@@ -162,6 +164,15 @@ pub struct FullHeartbeat {
     /// Why the minion cannot be restarted, for as long as that is owed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart_fault: Option<String>,
+}
+
+/// The same from an agent that can go on by datagram.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LeasingHeartbeat {
+    #[serde(flatten)]
+    pub full: FullHeartbeat,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub wants_lease: bool,
 }
 
 /// Whether the agent can be asked for a new key.
@@ -191,6 +202,15 @@ pub struct Pulse {
     #[serde(default, skip_serializing_if = "Not::not")]
     pub rotate: bool,
     pub contact: Contact,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LeasingPulse {
+    #[serde(flatten)]
+    pub pulse: Pulse,
+    /// `None` while either side has news, and from a server that takes no datagrams.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lease: Option<Lease>,
 }
 
 /// Asks what the master expects of a minion that signs in.

@@ -9,6 +9,7 @@ mod dropfile;
 mod fingerprint;
 mod key_pair;
 mod key_text;
+mod stamps;
 mod store;
 
 pub use autoreject::is_autorejected;
@@ -24,4 +25,5 @@ pub use dropfile::Dropfile;
 pub use fingerprint::{Fingerprint, FingerprintPrefix, HashType};
 pub use key_pair::KeyPair;
 pub use key_text::{KEY_BITS, KeyText};
+pub use stamps::Stamps;
 pub use store::{Folder, KeyFiles, KeyStore};

@@ -1,7 +1,7 @@
 //! The master's key store: one file for each id in each of four folders.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 use std::io::{self, Read};
 use std::os::unix::fs::{OpenOptionsExt, chown};
 use std::path::{Path, PathBuf};
@@ -115,8 +115,8 @@ impl KeyStore {
     /// The id that a path in the store stands for.
     pub fn id_at(&self, path: &Path) -> Option<MinionId> {
         let parent = path.parent()?.file_name()?;
-        let name = path.file_name()?.to_str().filter(|name| *name != KEY_CACHE)?;
-        Folder::ALL.iter().any(|folder| parent == folder.name()).then(|| name.parse().ok())?
+        id_named(path.file_name()?.to_str()?)
+            .filter(|_| Folder::ALL.iter().any(|folder| parent == folder.name()))
     }
 
     /// Every id with a file in any folder.
@@ -126,12 +126,21 @@ impl KeyStore {
 
     pub fn ids_in(&self, folders: &[Folder]) -> Result<BTreeSet<MinionId>> {
         let mut ids = BTreeSet::new();
-        for folder in folders.iter().map(|&folder| self.folder(folder)) {
-            for entry in fs::read_dir(&folder).if_present("list", &folder)?.into_iter().flatten() {
-                ids.extend(self.id_at(&entry.or_cannot("list", &folder)?.path()));
+        folders
+            .iter()
+            .try_for_each(|&folder| self.each_file(folder, |id, _| _ = ids.insert(id)))
+            .map(|()| ids)
+    }
+
+    pub fn each_file(&self, folder: Folder, mut visit: impl FnMut(MinionId, DirEntry)) -> Result<()> {
+        let folder = self.folder(folder);
+        for entry in fs::read_dir(&folder).if_present("list", &folder)?.into_iter().flatten() {
+            let entry = entry.or_cannot("list", &folder)?;
+            if let Some(id) = entry.file_name().to_str().and_then(id_named) {
+                visit(id, entry);
             }
         }
-        Ok(ids)
+        Ok(())
     }
 
     /// The ids whose accepted file is not blank. To be quick, it reads only files too short for a key.
@@ -225,6 +234,10 @@ impl KeyStore {
     }
 }
 
+fn id_named(name: &str) -> Option<MinionId> {
+    name.parse().ok().filter(|_| name != KEY_CACHE)
+}
+
 pub(crate) fn written(path: &Path) -> Option<Timestamp> {
     fs::metadata(path).ok()?.modified().ok()?.try_into().ok()
 }
@@ -260,6 +273,40 @@ mod tests {
             fs::metadata(store.path(Folder::Accepted, &id)).unwrap().modified().unwrap()
         });
         assert!(times[1] >= times[0] + Duration::from_secs(1));
+    }
+
+    #[test]
+    fn stamps_name_what_has_changed_however_soon_and_in_whichever_way() {
+        let root = tempfile::tempdir().unwrap();
+        let (store, mut stamps) = (store(root.path()), crate::Stamps::default());
+        let path = |name: &str| store.folder(Folder::Accepted).join(name);
+        let mut changed = || {
+            let mut ids = BTreeSet::new();
+            stamps.renew(&store, |id| _ = ids.insert(id.to_string())).unwrap();
+            Vec::from_iter(ids)
+        };
+        let target = root.path().join("elsewhere");
+        for file in ["edited", "gone", "moved", "same"].map(path).iter().chain([&target]) {
+            fs::write(file, "one").unwrap();
+        }
+        std::os::unix::fs::symlink(&target, path("linked")).unwrap();
+        assert_eq!(changed().len(), 5);
+        let began = std::time::Instant::now();
+        while !changed().is_empty() {
+            assert!(began.elapsed().as_secs() < 60);
+            std::thread::sleep(Duration::from_millis(100));
+        }
+
+        let modified = fs::metadata(path("edited")).unwrap().modified().unwrap();
+        fs::write(path("edited"), "two").unwrap();
+        File::open(path("edited")).unwrap().set_modified(modified).unwrap();
+        fs::write(&target, "two").unwrap();
+        fs::remove_file(path("gone")).unwrap();
+        fs::create_dir(store.folder(Folder::Rejected)).unwrap();
+        fs::rename(path("moved"), store.folder(Folder::Rejected).join("moved")).unwrap();
+        assert_eq!(changed(), ["edited", "gone", "linked", "moved"]);
+        fs::write(path("edited"), "six").unwrap();
+        assert!(changed().contains(&"edited".into()));
     }
 
     #[test]

@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, PoisonError, RwLock};
 
+use aws_lc_rs::hmac;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use saltward_base::Result;
 
 use super::{Identity, provider, unusable};
-use crate::KeyId;
+use crate::{KeyId, Secret};
 
 /// The newest first.
 #[derive(Debug, Default)]
@@ -21,6 +22,13 @@ pub(super) fn hint(pin: &KeyId) -> Vec<u8> {
 /// The PEM blocks in `text`.
 pub fn pem_keys(text: &str) -> impl Iterator<Item = String> {
     text.split("-----BEGIN").skip(1).map(|rest| format!("-----BEGIN{}", rest.trim_end()))
+}
+
+/// For each of a server's TLS keys, the oldest first, one from which any server that has it derives the same secrets.
+pub fn derived_keys(identity_pem: &Secret) -> impl Iterator<Item = hmac::Key> {
+    let key =
+        |pem: String| hmac::Key::new(hmac::HMAC_SHA256, String::from_iter(pem.split_whitespace()).as_bytes());
+    pem_keys(identity_pem.expose()).map(key)
 }
 
 impl Keyring {

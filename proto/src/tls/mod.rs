@@ -7,7 +7,7 @@ mod keyring;
 
 use std::sync::Arc;
 
-pub use keyring::{Keyring, pem_keys};
+pub use keyring::{Keyring, derived_keys, pem_keys};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer, ServerName, UnixTime};

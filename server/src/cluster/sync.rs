@@ -64,7 +64,8 @@ impl Cluster {
             for id in &ids {
                 cx.roster.update(id, cx.stored_holder(id)?.as_ref(), cx.is_protected(id)?);
             }
-            cx.roster.heard_elsewhere(cx.liveness_since(self.revision)?);
+            cx.roster.take_in_rows(cx.liveness_since(self.revision)?);
+            cx.beats_from(self.revision + 1, |beats| cx.roster.take_in_beats(beats))?;
             tell(cx, News { ids: Some(ids), went_back })?;
         }
         (self.revision, self.saved) = (revision, self.saved.filter(|_| !went_back));
@@ -89,5 +90,5 @@ fn load_roster(cx: &Context) -> Result<()> {
         cx.roster.update(&holder.minion, Some(&holder), protected.contains(&holder.minion));
     })?;
     gone.iter().for_each(|id| cx.roster.update(id, None, false));
-    Ok(())
+    cx.beats_from(0, |beats| cx.roster.take_in_beats(beats))
 }

@@ -14,8 +14,7 @@ pub fn check(cx: &Context, id: &MinionId, key: KeyId, run: Option<u64>) -> Resul
     own.map(|own| may_end(cx, own, Asker::Agent(run))).transpose()
 }
 
-pub(super) fn may_end(cx: &Context, incarnation: Incarnation, asker: Asker) -> Result<Incarnation> {
-    let it = cx.roster.with_latest_life(incarnation);
+pub(super) fn may_end(cx: &Context, it: Incarnation, asker: Asker) -> Result<Incarnation> {
     let (key_is_ambiguous, protected) =
         (cx.is_ambiguous(&it.minion, it.key.id())?, cx.is_protected(&it.minion)?);
     let facts = Facts { incarnation: &it, key_is_ambiguous, protected, listening: cx.listening() };

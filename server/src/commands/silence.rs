@@ -7,7 +7,7 @@ use saltward_base::Result;
 use saltward_proto::{MinionId, PoolName};
 
 use crate::keys::lifecycle;
-use crate::model::{Ending, Event, File, Incarnation, ListenTime};
+use crate::model::{Ending, Event, File, Incarnation, ListenTime, Reach};
 use crate::policy::enrolment::{Halt, Ping};
 use crate::policy::inventories::Word;
 use crate::policy::silence;
@@ -38,6 +38,8 @@ pub struct PingState {
     brakes: BTreeMap<PoolName, usize>,
     /// Incarnations that a dry run has already said it would retire.
     reported: HashSet<String>,
+    /// Nobody was due, and until then nobody is looked for.
+    rests_until: ListenTime,
 }
 
 struct PingRecord {
@@ -78,8 +80,13 @@ impl PingState {
 
     /// The ids that stand to lose their key to silence. Those that a waiting enrolment needs come first.
     pub fn due_for_last_ping(&mut self, cx: &Context) -> Result<Vec<MinionId>> {
+        let now = cx.now.listened;
+        if self.requested.is_empty() && now < self.rests_until {
+            return Ok(Vec::new());
+        }
         self.check_brakes(cx)?;
-        let (now, requested) = (cx.now.listened, std::mem::take(&mut self.requested));
+        let requested = std::mem::take(&mut self.requested);
+        self.rests_until = now + cx.roster.rest();
         self.pings.retain(|_, ping| now - ping.ended < ANSWER_LASTS);
         if cx.halt()?.is_some() {
             return Ok(Vec::new());
@@ -91,12 +98,23 @@ impl PingState {
             let ping = self.pings.get(id).filter(|ping| ping.incarnation == member.incarnation);
             ping.is_some_and(|ping| ping.is_inconclusive && now - ping.ended < FAILED_PING_LASTS)
         };
-        let (leads, inventories, members) = (cx.leads()?, cx.inventories()?, cx.roster.members());
-        let is_due = |member: &Member| self.due(cx, member, member.word_in(&inventories)).is_some();
-        let due = members.iter().filter(|(id, it)| leads && is_due(it) && !requested.contains(id));
-        let all = requested.iter().filter_map(|id| members.get_key_value(id)).chain(due);
-        let worth_a_ping = all.filter(|(id, member)| !skipped.contains(id) && !was_in_vain(id, member));
-        Ok(worth_a_ping.map(|(id, _)| id.clone()).collect())
+        let is_worth_a_ping =
+            |id: &MinionId, member: &Member| !skipped.contains(id) && !was_in_vain(id, member);
+        let is_wanted = |id: &&MinionId| cx.roster.get(id).is_some_and(|member| is_worth_a_ping(id, &member));
+        let mut ids: Vec<_> = requested.iter().filter(is_wanted).cloned().collect();
+        if cx.leads()? {
+            let inventories = cx.inventories()?;
+            cx.roster.each(&Reach::default(), |id, member| {
+                let is_due = self.due(cx, member, member.word_in(&inventories)).is_some();
+                ids.extend(
+                    (is_due && !requested.contains(id) && is_worth_a_ping(id, member)).then(|| id.clone()),
+                );
+            });
+        }
+        if !ids.is_empty() {
+            self.rests_until = now;
+        }
+        Ok(ids)
     }
 
     /// Retires `id` if it is still due, and lets a waiting enrolment know the result.

@@ -7,24 +7,6 @@ use crate::model::Event;
 use crate::policy::holds;
 use crate::policy::key_rotation::RESUMABLE_FOR;
 use crate::registry::{Context, Mark, Transaction};
-use crate::roster::Unsaved;
-
-/// The rows of a whole fleet would take much memory, which the process then keeps.
-pub const SAVED_AT_ONCE: usize = 1000;
-
-/// Saves the listen time and the signs of life together, so that a crash adds no silence.
-pub fn save_liveness(tx: &Transaction, unsaved: &[Unsaved]) -> Result<()> {
-    for batch in unsaved.chunks(SAVED_AT_ONCE) {
-        tx.save_liveness(batch.iter().map(|member| (member.incarnation.as_str(), &member.life)))?;
-    }
-    for member in unsaved.iter().filter(|member| member.newly_cloned) {
-        tx.log(Event::Cloned, Some(&member.id), None, "two machines heartbeat with its key")?;
-    }
-    if tx.findings().vanished.is_empty() {
-        [Mark::Vanished, Mark::Restored].into_iter().try_for_each(|mark| tx.clear_mark(mark))?;
-    }
-    [Mark::Saved, Mark::ListenTime].into_iter().try_for_each(|mark| tx.set_mark(mark))
-}
 
 /// Drops a batch of what is of no more use, and says whether there may be more. Only the archive and the log
 /// grow for ever. `last_token` is how far this round has got, and starts empty.

@@ -22,7 +22,7 @@ pub use options::Options;
 use parts::clock::Clock;
 use parts::master::FILE_PATIENCE;
 use parts::web_certificate::WebCertificate;
-use routes::{agents, downloads, health, metrics, operators};
+use routes::{agents, downloads, health, heartbeats, metrics, operators};
 use saltward_base::{Errands, Failure, Kind, Result, cli, durable};
 use saltward_proto::{DEFAULT_PORT, tls};
 use saltward_salt::{Commands, MasterConfig};
@@ -62,18 +62,23 @@ pub async fn serve(
     let (listen, web_listen) = (agents.address, web.as_ref().map(|web| web.address));
     let addresses = options.addresses(&settings, listen)?;
 
-    let (trust_list, server) = tokio::task::block_in_place(|| {
+    let (watcher, trust_list, server) = tokio::task::block_in_place(|| {
         let (registry, host) = (folder.registry(settings.database.as_ref())?, options::host_name());
         let identity = IdentityFile::load_or_make(&folder.identity_file(&settings), &registry)?;
         let clock = Clock::resume_from(registry.mark(Mark::ListenTime)?.unwrap_or_default());
+        // First, so that what changes while the guardian reads the store is found afterwards.
+        let watcher = FileWatcher::of(&salt)?;
         let guardian = Guardian::start(registry, salt, settings, &host, options.dry_run, clock.now())?;
         let trust_list = guardian.trust_list().clone();
         let server = Server::new(guardian, state_dir.join(REGISTRY), clock, identity, addresses, web_listen);
-        Ok::<_, Failure>((trust_list, Arc::new(server)))
+        Ok::<_, Failure>((watcher, trust_list, Arc::new(server)))
     })?;
     peers::refresh(server.clone()).await?;
-    let watcher = FileWatcher::start(&server)?;
+    let watcher = watcher.start(server.hints.clone());
     let (agents, metrics) = (agents.open()?, metrics.map(Port::open).transpose()?);
+    if server.settings().datagrams {
+        heartbeats::take_datagrams(&server, listen);
+    }
     let keyring = &server.identity.keyring;
     let tickets = Arc::new(Tickets::take_over(state_dir, &keyring.pins()));
     let socket = Socket::in_folder(state_dir);
@@ -87,7 +92,10 @@ pub async fn serve(
         .route("/v1/agent/{architecture}", downloads::route(&server))
         .merge(operators::on_port(&server));
     let (tls, shared) = (tls::server_config(keyring.clone(), tickets.clone())?, server.clone());
-    tasks.spawn(listener::serve_agents(agents, tls, router, budget, move || shared.settings().heartbeat.0));
+    tasks.spawn(async move {
+        let (heartbeat, wind) = (|| shared.settings().heartbeat.0, || shared.writer.clock.wind());
+        listener::serve_agents(agents, tls, router, budget, heartbeat, wind).await;
+    });
     tasks.spawn(listener::serve_operators(operators, operators::on_socket(&server, state_dir)));
     if let Some(metrics) = metrics {
         tasks.spawn(listener::serve_metrics(metrics, metrics::routes(&server).route("/health", health)));
@@ -177,11 +185,11 @@ async fn reconfigure(
     listen: SocketAddr,
 ) -> Result<()> {
     let old = server.settings();
-    if (old.listen, old.metrics_listen, old.web_listen, &old.identity_file, &old.database)
-        != (new.listen, new.metrics_listen, new.web_listen, &new.identity_file, &new.database)
+    if (old.listen, old.datagrams, old.metrics_listen, old.web_listen, &old.identity_file, &old.database)
+        != (new.listen, new.datagrams, new.metrics_listen, new.web_listen, &new.identity_file, &new.database)
     {
         tracing::warn!(
-            "listen, metrics-listen, web-listen, identity-file and database change only at a restart"
+            "listen, datagrams, metrics-listen, web-listen, identity-file and database change only at a restart"
         );
     }
     // Whether the page speaks TLS is settled when its port is opened.

@@ -203,6 +203,7 @@ pub async fn status(server: &Arc<Server>, access: Access, depth: Depth) -> Resul
         known => known?,
     };
     server.troubles.report(STUCK, server.writer.check_not_stuck());
+    server.troubles.report("too-busy", server.writer.clock.check_running());
     let (problems, version) =
         ([server.troubles.problems(&reach), known.problems].concat(), env!("CARGO_PKG_VERSION").into());
     let Contact { servers, pins } = server.deployment().contact.clone();

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use saltward_base::{Kind, Result, lock};
@@ -47,6 +48,7 @@ pub struct Server {
     /// Where the page listens, if it is on.
     web_listen: Option<SocketAddr>,
     pub dry_run: bool,
+    pub takes_datagrams: AtomicBool,
     started: ListenTime,
     settings: Mutex<(Arc<Settings>, Vec<Address>)>,
     deployment: Mutex<Arc<Deployment>>,
@@ -73,6 +75,7 @@ impl Server {
             settings: Mutex::new((cx.settings.clone(), own)),
             writer: Writer::new(guardian, clock).into(),
             identity,
+            takes_datagrams: AtomicBool::default(),
             troubles: Troubles::default(),
             progress: Progress::default(),
             previews: Previews::default(),

@@ -7,7 +7,7 @@ use saltward_base::Result;
 use saltward_proto::MinionId;
 
 use super::{Guardian, Next};
-use crate::model::ListenTime;
+use crate::model::Now;
 
 /// How long to wait, with no progress, for someone else's write to settle.
 pub const SETTLE_PATIENCE: Duration = Duration::from_secs(5);
@@ -17,7 +17,7 @@ pub struct CatchUp {
     /// `None` before the first turn.
     ids: Option<std::collections::btree_set::IntoIter<MinionId>>,
     /// The least that there has been left to scan and to believe, and since when.
-    least: Option<((usize, usize), ListenTime)>,
+    least: Option<((usize, usize), Now)>,
 }
 
 impl CatchUp {
@@ -32,11 +32,11 @@ impl CatchUp {
             return Ok(Next::Turn);
         }
         let (cx, to_scan) = (guardian.context(), guardian.observer().to_scan().len());
-        let (left, now) = ((to_scan, cx.findings().missing.len()), cx.now.listened);
+        let (left, now) = ((to_scan, cx.findings().missing.len()), cx.now);
         let least =
             self.least.filter(|(least, _)| *least <= left && left.0 <= least.0).unwrap_or((left, now));
         self.least = Some(least);
-        if left.1 > 0 && now - least.1 < SETTLE_PATIENCE {
+        if left.1 > 0 && !now.has_waited(least.1, SETTLE_PATIENCE) {
             return Ok(Next::Pause);
         }
         // Whatever keeps this from working also stops retirement, which reports it.

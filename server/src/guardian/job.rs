@@ -17,7 +17,7 @@ use crate::commands::read_back::Promise;
 use crate::commands::silence::LastPing;
 use crate::commands::{orders, prune};
 use crate::keys::{self, UNSETTLED};
-use crate::model::ListenTime;
+use crate::model::Now;
 use crate::registry::{Context, Transaction};
 
 /// How long to wait, with no progress, for Salt to clear its cache.
@@ -47,7 +47,7 @@ pub struct Job {
     /// What the other masters may have yet to write, and how much each has been given up on.
     replicating: Vec<MinionId>,
     behind: BTreeMap<String, usize>,
-    waiting_since: Option<ListenTime>,
+    waiting_since: Option<Now>,
     changes: Changes,
 }
 
@@ -138,7 +138,7 @@ impl Job {
     }
 
     fn may_wait(&mut self, cx: &Context, patience: Duration) -> bool {
-        cx.now.listened - *self.waiting_since.get_or_insert(cx.now.listened) < patience
+        !cx.now.has_waited(*self.waiting_since.get_or_insert(cx.now), patience)
     }
 
     fn choose_ids(&self, guardian: &mut Guardian) -> Result<BTreeSet<MinionId>> {

@@ -5,6 +5,7 @@
 mod catch_up;
 mod job;
 mod requests;
+mod saving;
 mod task;
 
 #[cfg(test)]
@@ -45,6 +46,8 @@ struct Parts {
     cluster: Cluster,
     pings: PingState,
     trust_list: Arc<TrustList>,
+    /// When old beats were last dropped.
+    trimmed_at: Now,
 }
 
 /// What a piece of long work needs after one turn.
@@ -87,7 +90,7 @@ impl Guardian {
         let (observer, store) = (Observer::default(), KeyStore::of(&salt)?);
         let cx = Context::new(registry, (salt, store), settings, observer.findings(), dry_run);
         let (cluster, (pings, trust_list)) = (Cluster::start(&cx, host)?, Default::default());
-        let parts = Parts { observer, cluster, pings, trust_list };
+        let parts = Parts { observer, cluster, pings, trust_list, trimmed_at: now };
         let mut guardian = Self { cx, parts, announcements: Vec::new() };
         // What each id has published is taken over at the end, when it is touched.
         ssh::follow(&guardian.cx, guardian.trust_list(), Some(Vec::new()))?;
@@ -236,6 +239,7 @@ impl Guardian {
     /// Takes in hints, judges what has settled, and goes on with a scan, each for at most `batch` ids.
     pub fn observe(&mut self, batch: usize) -> Result<Next> {
         let has_more_hints = self.parts.observer.take_hints(&self.cx, batch);
+        self.parts.observer.review_if_asked(&self.cx)?;
         let due = self.parts.observer.due(&self.cx, batch);
         self.examine(&due)?;
         let next = self.parts.observer.to_scan().rchunks(batch).next().unwrap_or_default().to_vec();

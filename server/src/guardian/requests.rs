@@ -126,19 +126,6 @@ impl Guardian {
         self.parts.pings.check_brakes(&self.cx)
     }
 
-    pub fn save_liveness(&mut self) -> Result<()> {
-        let (mut unsaved, sign_ins) = (Vec::new(), self.parts.observer.hints().take_sign_ins());
-        let saved = self.transact(|tx| {
-            sign_ins.iter().try_for_each(|(id, key)| tx.note_sign_in(id, *key))?;
-            // Only now does the roster hold all that other servers have saved.
-            unsaved = tx.roster.take_unsaved();
-            upkeep::save_liveness(tx, &unsaved)
-        });
-        saved.inspect_err(|_| self.cx.roster.put_back(&unsaved))?;
-        self.parts.cluster.note_saved(self.cx.now.listened);
-        Ok(())
-    }
-
     pub fn record_readings(&mut self, all: &[Surveyed]) -> Result<()> {
         let new: Vec<_> =
             self.transact(|tx| all.iter().map(|it| machines::record_reading(tx, it)).collect())?;

@@ -50,6 +50,7 @@ pub struct Hints {
     caches: Mutex<HashSet<MinionId>>,
     sign_ins: Mutex<HashSet<(MinionId, KeyId)>>,
     rescan: AtomicBool,
+    review: AtomicBool,
     all_judged: AtomicBool,
 }
 
@@ -96,6 +97,15 @@ impl Hints {
 
     pub fn ask_for_rescan(&self) {
         self.rescan.store(true, Ordering::Relaxed);
+    }
+
+    /// For another look at the ids whose files are unusual, even if those have not changed.
+    pub fn ask_for_review(&self) {
+        self.review.store(true, Ordering::Relaxed);
+    }
+
+    pub fn take_review(&self) -> bool {
+        self.review.swap(false, Ordering::Relaxed)
     }
 
     pub fn wants_rescan(&self) -> bool {

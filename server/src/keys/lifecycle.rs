@@ -94,8 +94,7 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     let shown = origin::with_held(tx, &id, key.id(), way, shown)?;
     let origin = origin::of_new_key(same_machine.map(|it| &it.origin), way, shown.proof, is_same_machine);
     tpms::follow_new_key(tx, &id, way, shown.tpm, is_same_machine || is_back)?;
-    let minion_check =
-        latest.filter(|_| is_same_machine).and_then(|it| tx.roster.with_latest_life(it).life.minion_check);
+    let minion_check = latest.filter(|_| is_same_machine).and_then(|it| it.life.minion_check);
     let interval = if managed { tx.settings.heartbeat.0 } else { Duration::ZERO };
     let life = Liveness { interval, seen_at: now, last_seen, address, minion_check, ..Liveness::default() };
     tx.set_rule(&id, Rule::Decline(key.id()), false)?;

@@ -5,6 +5,7 @@ mod findings;
 mod inventories;
 mod join_rules;
 mod listing;
+mod liveness;
 mod machines;
 mod masters;
 mod origin;
@@ -15,7 +16,6 @@ pub mod tests;
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use access::{Access, Need, Operator, OperatorName, Reach, Role};
 pub use findings::{File, Findings};
@@ -23,6 +23,7 @@ pub use inventories::{Freshness, Inventory, PlatformState, Remit, Sighting, Sigh
 use jiff::Timestamp;
 pub use join_rules::{JoinRole, JoinRule, KeySource, MinionClaims, is_loopback, is_safe_for_keys, scalar};
 pub use listing::{Listed, Listing};
+pub use liveness::{Beat, Liveness};
 pub use machines::{KeyRotation, MachineRecord, SeenFile};
 pub use masters::{
     AesRotations, Master, MasterState, PingOutcome, PingRequest, Presence, StaleCache, Store, Urgency, Work,
@@ -110,74 +111,6 @@ impl Ending {
             Self::Replaced => "was replaced",
             Self::Rotated => "was rotated away",
         }
-    }
-}
-
-/// When an incarnation was last heard of.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Liveness {
-    /// The agent's last heartbeat or enrolment.
-    pub beat_at: Option<ListenTime>,
-    /// The interval that the agent was last told to keep.
-    pub interval: Duration,
-    /// The last sign of life of any kind, or else when the key was first noticed or restored.
-    pub seen_at: ListenTime,
-    pub last_seen: Option<Timestamp>,
-    /// When two runs of the agent last alternated.
-    pub cloned_at: Option<ListenTime>,
-    /// The run of the agent that heartbeated last, and when.
-    pub run: Option<(ListenTime, u64)>,
-    /// The last heartbeat of any other run.
-    pub other_run_at: Option<ListenTime>,
-    /// The last heartbeat which said that this key is also the one on the minion's disk.
-    pub sound_at: Option<ListenTime>,
-    /// Where the agent was last heard from.
-    pub address: Option<IpAddr>,
-    /// The last ping that was to show whether the agent's minion works, and whether it was answered.
-    pub minion_check: Option<(ListenTime, bool)>,
-    /// When the agent last said that its machine was shutting down, and in which run.
-    pub shutdown: Option<(ListenTime, u64)>,
-}
-
-impl Liveness {
-    pub fn note_seen(&mut self, now: Now) {
-        self.seen_at = self.seen_at.max(now.listened);
-        self.last_seen = Some(now.wall);
-    }
-
-    pub fn beat(&mut self, now: Now, interval: Duration) {
-        self.note_seen(now);
-        self.beat_at = self.beat_at.max(Some(now.listened));
-        self.interval = interval;
-    }
-
-    pub fn heard_from(&mut self, run: (ListenTime, u64)) {
-        if let Some(known) = self.run.filter(|known| known.1 != run.1) {
-            self.other_run_at = self.other_run_at.max(Some(known.0.min(run.0)));
-        }
-        self.run = self.run.filter(|known| known.0 > run.0).or(Some(run));
-    }
-
-    /// Takes in what was learnt elsewhere.
-    pub fn merge(&mut self, other: &Self) {
-        self.address = if other.beat_at >= self.beat_at {
-            other.address.or(self.address)
-        } else {
-            self.address.or(other.address)
-        };
-        if other.beat_at > self.beat_at {
-            (self.beat_at, self.interval) = (other.beat_at, other.interval);
-        }
-        // A key can be accepted and first heard within one millisecond.
-        if (other.seen_at, other.last_seen) > (self.seen_at, self.last_seen) {
-            (self.seen_at, self.last_seen) = (other.seen_at, other.last_seen.or(self.last_seen));
-        }
-        other.run.into_iter().for_each(|run| self.heard_from(run));
-        self.other_run_at = self.other_run_at.max(other.other_run_at);
-        self.cloned_at = self.cloned_at.max(other.cloned_at);
-        self.sound_at = self.sound_at.max(other.sound_at);
-        self.minion_check = self.minion_check.max(other.minion_check);
-        self.shutdown = self.shutdown.max(other.shutdown);
     }
 }
 

@@ -48,6 +48,11 @@ impl Now {
         self.wall > end.wall || self.listened >= end.listened
     }
 
+    /// Whether someone who began to wait at `since` has had enough. The listen time may be standing still.
+    pub fn has_waited(self, since: Self, patience: Duration) -> bool {
+        self.has_reached(since.after(patience))
+    }
+
     pub fn after(self, duration: Duration) -> Self {
         Self {
             wall: self.wall.checked_add(duration).unwrap_or(Timestamp::MAX),

@@ -91,7 +91,7 @@ impl Tries {
 }
 
 /// Spaces rotations out, since each restarts a minion.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Pace {
     next: ListenTime,
 }

@@ -115,9 +115,42 @@ impl Runs {
     }
 }
 
+/// The one chance that a member's next datagram has, named by when it was offered. That makes a copy worthless.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Turn(pub ListenTime);
+
+impl Turn {
+    /// Says whether a datagram that names `claimed` counts. One that was held back for two intervals does not.
+    pub fn take(&mut self, claimed: Self, interval: Duration, now: ListenTime) -> bool {
+        let is_open = *self != Self::default() && now - self.0 < 2 * interval;
+        let counts = is_open && claimed == *self;
+        if counts || !is_open {
+            self.pass(now);
+        }
+        counts
+    }
+
+    pub fn pass(&mut self, now: ListenTime) {
+        self.0 = now.max(self.0 + Duration::from_millis(1));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_turn_is_taken_once_and_within_two_intervals_even_if_the_clock_stands_still() {
+        let (mut turn, interval, now) = (Turn::default(), Duration::from_secs(30), ListenTime(5));
+        assert!(!turn.take(Turn::default(), interval, now));
+        let first = turn;
+        assert_eq!([(); 2].map(|()| turn.take(first, interval, now)), [true, false]);
+        for (late, counts) in [(59_999, true), (60_000, false)] {
+            let offered = turn;
+            assert_eq!(turn.take(offered, interval, ListenTime(offered.0.0 + late)), counts);
+            assert_ne!(turn, offered);
+        }
+    }
 
     fn shows_a_clone(heartbeats: &[u64]) -> bool {
         let mut runs = Runs::default();

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use saltward_base::{Errands, Kind, Result};
-use saltward_proto::{KeyId, MinionId};
+use saltward_proto::MinionId;
 use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
 use tokio::sync::watch;
 
 use super::Registry;
-use crate::model::{Access, Findings, Incarnation, Now};
+use crate::model::{Access, Findings, Now};
 use crate::policy::liveness::Listening;
-use crate::roster::{Roster, not_enrolled};
+use crate::roster::Roster;
 use crate::settings::Settings;
 
 /// How long to wait for a file that may hang.
@@ -93,18 +93,6 @@ impl Context {
 
     pub fn findings(&self) -> Arc<Findings> {
         self.findings.borrow().clone()
-    }
-
-    /// The incarnation that has `id`, with its latest signs of life.
-    pub fn holder(&self, id: &MinionId) -> Result<Option<Incarnation>> {
-        Ok(self.stored_holder(id)?.map(|holder| self.roster.with_latest_life(holder)))
-    }
-
-    /// The same, if an agent with `key` has enrolled as it.
-    pub fn proven_holder(&self, id: &MinionId, key: KeyId) -> Result<Incarnation> {
-        self.holder(id)?
-            .filter(|holder| holder.managed && holder.key.id() == key)
-            .ok_or_else(|| not_enrolled(id))
     }
 
     pub fn listening(&self) -> Listening {

@@ -4,12 +4,12 @@ use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{Folder, KeyText};
 
-use super::{Context, Mark, Registry};
+use super::{Context, Mark};
 use crate::model::{Incarnation, Rule};
 use crate::policy::enrolment::{Bar, Halt, Past};
 use crate::policy::sharing::{self, Sharing};
 
-impl Registry {
+impl Context {
     /// What row 1 of the enrolment table has against `key` for `id`.
     pub fn bar(&self, id: &MinionId, key: KeyId) -> Result<Option<Bar>> {
         let rules = self.rules(id)?;
@@ -42,9 +42,7 @@ impl Registry {
         let token_revoked = self.token(earlier.token.as_deref())?.is_some_and(|token| token.revoked);
         Ok(Some((Past { end, is_latest, token_revoked }, earlier)))
     }
-}
 
-impl Context {
     /// Why nothing is retired, replaced or repaired automatically, in any pool.
     pub fn halt(&self) -> Result<Option<Halt>> {
         let paused = self.mark(Mark::Paused)?.map(|_| Halt::Paused);

@@ -9,8 +9,9 @@ use saltward_salt::KeyText;
 
 use super::engine::containing;
 use super::value::{FromValue, Record, ToValue};
-use super::{Registry, Transaction};
+use super::{Context, Registry, Transaction};
 use crate::model::{Incarnation, MachineRecord};
+use crate::roster::not_enrolled;
 
 const JOINED: &str = "incarnations JOIN liveness ON incarnation = id";
 const IS_LATEST: &str =
@@ -21,7 +22,7 @@ impl Registry {
         self.select(&format!("{JOINED} WHERE {condition}"), parameters)
     }
 
-    /// The incarnation that has `id` now, with the signs of life that were last saved.
+    /// The incarnation that has `id` now, with only those signs of life that its row has.
     pub fn stored_holder(&self, id: &MinionId) -> Result<Option<Incarnation>> {
         Ok(self.incarnations("minion = ?1 AND ending IS NULL", &[id])?.pop())
     }
@@ -34,31 +35,6 @@ impl Registry {
 
     pub fn has_incarnations(&self) -> Result<bool> {
         Ok(self.value::<String>("SELECT id FROM incarnations LIMIT 1", &[])?.is_some())
-    }
-
-    pub fn incarnation(&self, id: &MinionId, key: KeyId) -> Result<Option<Incarnation>> {
-        Ok(self.incarnations("minion = ?1 AND key_id = ?2", &[id, &key])?.pop())
-    }
-
-    pub fn latest_incarnation(&self, id: &MinionId) -> Result<Option<Incarnation>> {
-        Ok(self.incarnations("minion = ?1 ORDER BY began DESC LIMIT 1", &[id])?.pop())
-    }
-
-    /// The latest key of `id` that `grant` let in, or that follows from one by rotation.
-    pub fn granted(&self, id: &MinionId, grant: &str) -> Result<Option<Incarnation>> {
-        Ok(self
-            .incarnations("minion = ?1 AND granted_by = ?2 ORDER BY began DESC LIMIT 1", &[id, &grant])?
-            .pop())
-    }
-
-    /// The latest key, under any id, of the machine that a platform calls `machine`.
-    pub fn latest_of_machine(&self, machine: &str) -> Result<Option<Incarnation>> {
-        Ok(self.incarnations("machine_id = ?1 ORDER BY began DESC LIMIT 1", &[&machine])?.pop())
-    }
-
-    /// Every incarnation of `id`, the latest first.
-    pub fn history(&self, id: &MinionId) -> Result<Vec<Incarnation>> {
-        self.incarnations("minion = ?1 ORDER BY began DESC", &[id])
     }
 
     /// The latest incarnation of each id that is free, if it ended at `since` or later.
@@ -111,6 +87,51 @@ impl Registry {
 
     pub fn archived(&self, id: &MinionId) -> Result<Vec<KeyText>> {
         self.values("SELECT key_id, key_text FROM archive WHERE minion = ?1", &[id])
+    }
+}
+
+/// A current incarnation's signs of life come from the roster, since its row may be old.
+impl Context {
+    fn with_lives(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<Incarnation>> {
+        let stored = self.incarnations(condition, parameters)?.into_iter();
+        Ok(stored.map(|it| self.roster.with_latest_life(it)).collect())
+    }
+
+    /// The incarnation that has `id` now.
+    pub fn holder(&self, id: &MinionId) -> Result<Option<Incarnation>> {
+        Ok(self.stored_holder(id)?.map(|holder| self.roster.with_latest_life(holder)))
+    }
+
+    /// The same, if an agent with `key` has enrolled as it.
+    pub fn proven_holder(&self, id: &MinionId, key: KeyId) -> Result<Incarnation> {
+        self.holder(id)?
+            .filter(|holder| holder.managed && holder.key.id() == key)
+            .ok_or_else(|| not_enrolled(id))
+    }
+
+    pub fn incarnation(&self, id: &MinionId, key: KeyId) -> Result<Option<Incarnation>> {
+        Ok(self.with_lives("minion = ?1 AND key_id = ?2", &[id, &key])?.pop())
+    }
+
+    pub fn latest_incarnation(&self, id: &MinionId) -> Result<Option<Incarnation>> {
+        Ok(self.with_lives("minion = ?1 ORDER BY began DESC LIMIT 1", &[id])?.pop())
+    }
+
+    /// The latest key of `id` that `grant` let in, or that follows from one by rotation.
+    pub fn granted(&self, id: &MinionId, grant: &str) -> Result<Option<Incarnation>> {
+        Ok(self
+            .with_lives("minion = ?1 AND granted_by = ?2 ORDER BY began DESC LIMIT 1", &[id, &grant])?
+            .pop())
+    }
+
+    /// The latest key, under any id, of the machine that a platform calls `machine`.
+    pub fn latest_of_machine(&self, machine: &str) -> Result<Option<Incarnation>> {
+        Ok(self.with_lives("machine_id = ?1 ORDER BY began DESC LIMIT 1", &[&machine])?.pop())
+    }
+
+    /// Every incarnation of `id`, the latest first.
+    pub fn history(&self, id: &MinionId) -> Result<Vec<Incarnation>> {
+        self.with_lives("minion = ?1 ORDER BY began DESC", &[id])
     }
 }
 

@@ -6,6 +6,7 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("003_machines.sql"),
     include_str!("004_team.sql"),
     include_str!("005_proofs.sql"),
+    include_str!("006_beats.sql"),
 ];
 
 /// The version that this program writes.

@@ -24,6 +24,14 @@ impl Registry {
         self.values("SELECT minion, kind, key_id FROM rules WHERE kind <> 'protect' ORDER BY minion", &[])
     }
 
+    pub fn holders_of_banned_keys(&self) -> Result<Vec<MinionId>> {
+        let banned = "SELECT key_id FROM rules WHERE kind = 'ban'";
+        self.values(
+            &format!("SELECT minion FROM incarnations WHERE key_id IN ({banned}) AND ending IS NULL"),
+            &[],
+        )
+    }
+
     /// The id under which `key` was banned, if it was.
     pub fn key_banned_under(&self, key: KeyId) -> Result<Option<MinionId>> {
         self.value("SELECT minion FROM rules WHERE kind = 'ban' AND key_id = ?1", &[&key])

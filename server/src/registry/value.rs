@@ -127,7 +127,8 @@ stored_as!(Integer, Duration: |&span| signed(millis(span)), |number| number.try_
 stored_as!(Integer, Urgency: |&urgency| urgency as i64, |number| {
     [Urgency::Never, Urgency::Batched, Urgency::AtOnce].into_iter().find(|&urgency| urgency as i64 == number)
 });
-stored_as!(Text, Failure, Presence, PingRequest, PingOutcome, ssh::Keys, Arc<ssh::Member>, Arc<Grains>, Arc<Vec<Sighting>>:
+stored_as!(Text, Failure, Presence, PingRequest, PingOutcome, ssh::Keys, Arc<ssh::Member>, Arc<Grains>, Arc<Vec<Sighting>>,
+    Vec<Beat>:
     |it| serde_json::to_string(it).unwrap_or_default(), |json| serde_json::from_str(&json).ok());
 
 stored!(<T> Option<T>, T::width(), |it, row| match it {

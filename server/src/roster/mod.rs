@@ -1,19 +1,21 @@
 //! The current incarnations, in memory, so that neither a heartbeat nor a listing waits for a disk.
 
+mod heartbeats;
+mod saving;
+
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::ops::Bound;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use saltward_base::{Failure, Kind, lock, text};
-use saltward_proto::messages::{FullHeartbeat, Rotation};
+use saltward_base::{Failure, Kind, lock};
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, HashType};
+use saving::Unsaved;
 
-use crate::model::{Incarnation, ListenTime, Liveness, MachineRecord, Now, Origin, Reach};
+use crate::model::{Incarnation, ListenTime, MachineRecord, Now, Origin, Reach};
 use crate::policy::inventories::{Inventories, Word};
-use crate::policy::liveness::{Listening, Runs};
+use crate::policy::liveness::{Runs, Turn};
 use crate::policy::minion_down::Watch;
 use crate::policy::silence::Record;
 
@@ -22,6 +24,10 @@ pub const LONGEST_FAULT: usize = 400;
 
 /// How many members a view looks at before it gives up the lock. Tests have few, and must cross it.
 const MOST_AT_ONCE: usize = if cfg!(test) { 2 } else { 2000 };
+
+/// The pace of timed duties, so that a large fleet does not pay each second for looks at all of it.
+const MEMBERS_EACH_SECOND: usize = 10_000;
+const LONGEST_REST: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Member {
@@ -53,18 +59,11 @@ pub struct Recent {
     runs: Runs,
     /// Salt denied this key, that has been fixed, and the agent has yet to hear of it.
     restart_minion: bool,
-    unsaved: bool,
+    turn: Turn,
+    unsaved: Unsaved,
+    /// The Unix second of the last heartbeat that the registry has, unless that is in its row.
+    saved_beat: Option<i64>,
     newly_cloned: bool,
-}
-
-impl Recent {
-    fn take_in(&mut self, full: &FullHeartbeat, now: ListenTime) {
-        self.restart_fault =
-            full.restart_fault.as_ref().map(|fault| text::excerpt(fault, LONGEST_FAULT).into());
-        self.is_busy = full.rotation == Some(Rotation::UnderWay);
-        // A process that has an old key in its memory is as good as none.
-        self.minion.note_process(full.minion_runs.map(|runs| runs && self.restart_fault.is_none()), now);
-    }
 }
 
 impl Member {
@@ -72,32 +71,6 @@ impl Member {
     pub fn word_in(&self, inventories: &Inventories) -> Option<Word> {
         inventories.word(&self.origin.sightings, self.record.life.seen_at)
     }
-
-    /// Says whether this heartbeat shows a clone.
-    fn note_run(&mut self, run: u64, at: ListenTime) -> bool {
-        let (life, is_clone) = (&mut self.record.life, self.recent.runs.alternate_with(run));
-        if is_clone {
-            self.recent.newly_cloned |= !life.is_clone(at);
-            life.cloned_at = Some(at);
-        }
-        is_clone
-    }
-}
-
-/// What an enrolled agent is told in answer to a heartbeat.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Heard {
-    pub restart_minion: bool,
-    pub minion_down: bool,
-}
-
-/// Liveness that the registry does not have yet.
-#[derive(Debug)]
-pub struct Unsaved {
-    pub id: MinionId,
-    pub incarnation: String,
-    pub life: Liveness,
-    pub newly_cloned: bool,
 }
 
 #[derive(Debug)]
@@ -106,12 +79,14 @@ pub struct Roster {
     members: Mutex<BTreeMap<MinionId, Box<Member>>>,
     /// One copy of each name, which a view of every member then finds in the processor's cache.
     pools: Mutex<BTreeMap<PoolName, PoolName>>,
+    /// The members of which the registry lacks something.
+    unsaved: Mutex<Vec<MinionId>>,
     hash_type: HashType,
 }
 
 impl Roster {
     pub fn new(hash_type: HashType) -> Self {
-        Self { members: Mutex::default(), pools: Mutex::default(), hash_type }
+        Self { members: Mutex::default(), pools: Mutex::default(), unsaved: Mutex::default(), hash_type }
     }
 
     /// Heartbeats wait while this is held.
@@ -133,6 +108,11 @@ impl Roster {
             let Some((last, _)) = visited.last() else { return };
             after = Bound::Excluded(last.clone());
         }
+    }
+
+    /// How long a timed duty rests after it has gone over all members and found nothing to do.
+    pub fn rest(&self) -> Duration {
+        Duration::from_secs((self.members().len() / MEMBERS_EACH_SECOND) as u64).min(LONGEST_REST)
     }
 
     pub fn get(&self, id: &MinionId) -> Option<Member> {
@@ -186,74 +166,6 @@ impl Roster {
         members.insert(id.clone(), member.into());
     }
 
-    /// `None` if `key` is not enrolled under that id.
-    pub fn heartbeat(
-        &self,
-        key: KeyId,
-        from: Option<IpAddr>,
-        full: &FullHeartbeat,
-        interval: Duration,
-        now: Now,
-    ) -> Option<Heard> {
-        let (mut members, beat) = (self.members(), &full.beat);
-        let member = members.get_mut(&beat.id).filter(|member| member.key == key && member.record.managed)?;
-        let minion_down = member.record.life.is_minion_down(now.listened);
-        let heard = Heard { minion_down, ..Heard::default() };
-        let Some(run) = beat.run.map(storable) else { return Some(heard) };
-        let life = &mut member.record.life;
-        life.beat(now, interval);
-        life.heard_from((now.listened, run));
-        life.address = from;
-        member.recent.take_in(full, now.listened);
-        if beat.key_on_disk == Some(key) {
-            life.sound_at = Some(now.listened);
-            member.recent.matching_beats = member.recent.matching_beats.wrapping_add(1);
-        }
-        member.note_run(run, now.listened);
-        member.recent.unsaved = true;
-        Some(Heard { restart_minion: std::mem::take(&mut member.recent.restart_minion), ..heard })
-    }
-
-    /// Takes in the signs of life that other servers have saved.
-    pub fn heard_elsewhere(&self, lives: Vec<((MinionId, String), Liveness)>) {
-        let mut members = self.members();
-        for ((id, incarnation), life) in lives {
-            let Some(member) = members.get_mut(&id).filter(|member| member.incarnation == incarnation) else {
-                continue;
-            };
-            let known = member.record.life;
-            member.record.life.merge(&life);
-            member.recent.matching_beats =
-                member.recent.matching_beats.wrapping_add((life.sound_at > known.sound_at).into());
-            if let Some((at, run)) = life.run.filter(|&run| Some(run) > known.run) {
-                member.recent.unsaved |= member.note_run(run, at);
-            }
-        }
-    }
-
-    /// Notes that the holder of `id` has just enrolled.
-    pub fn enrolled(&self, id: &MinionId, from: Option<IpAddr>, interval: Duration, now: Now) -> Heard {
-        self.change(id, |member| {
-            member.record.life.beat(now, interval);
-            member.record.life.address = from;
-            Heard { restart_minion: std::mem::take(&mut member.recent.restart_minion), ..Heard::default() }
-        })
-        .unwrap_or_default()
-    }
-
-    /// Notes that the machine of `id` is shutting down, unless another may have its key. Says whether it did.
-    pub fn note_shutdown(&self, id: &MinionId, run: Option<u64>, listening: Listening) -> bool {
-        let noted = self.change(id, |member| {
-            let life = &mut member.record.life;
-            let is_believed = life.may_announce(run.map(storable), listening);
-            if is_believed {
-                life.shutdown = Some((listening.now, life.run.map_or(0, |(_, last)| last)));
-            }
-            is_believed
-        });
-        noted.unwrap_or_default()
-    }
-
     /// Notes a sign of life from Salt. It `works` if the minion got in, and was not merely turned away.
     pub fn note_seen(&self, id: &MinionId, works: bool, now: Now) {
         self.change(id, |member| {
@@ -285,38 +197,12 @@ impl Roster {
         self.change(id, |member| member.recent.restart_minion = true);
     }
 
-    pub fn take_unsaved(&self) -> Vec<Unsaved> {
-        let mut members = self.members();
-        let unsaved = members.iter_mut().filter(|(_, member)| member.recent.unsaved).map(|(id, member)| {
-            member.recent.unsaved = false;
-            let newly_cloned = std::mem::take(&mut member.recent.newly_cloned);
-            Unsaved {
-                id: id.clone(),
-                incarnation: member.incarnation.clone(),
-                life: member.record.life,
-                newly_cloned,
-            }
-        });
-        unsaved.collect()
-    }
-
-    pub fn put_back(&self, unsaved: &[Unsaved]) {
-        for Unsaved { id, newly_cloned, .. } in unsaved {
-            self.change(id, |member| member.recent.newly_cloned |= newly_cloned);
-        }
-    }
-
     fn change<T>(&self, id: &MinionId, change: impl FnOnce(&mut Member) -> T) -> Option<T> {
         let mut members = self.members();
         let member = members.get_mut(id)?;
-        member.recent.unsaved = true;
+        self.owe_saving(id, member, Unsaved::Row);
         Some(change(member))
     }
-}
-
-/// The registry has no room for a run's top bit.
-fn storable(run: u64) -> u64 {
-    run & (u64::MAX >> 1)
 }
 
 pub fn not_enrolled(id: &MinionId) -> Failure {

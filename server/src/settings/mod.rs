@@ -28,6 +28,7 @@ pub struct Settings {
     pub minion_master: Vec<String>,
     #[serde(deserialize_with = "at_least_a_second")]
     pub heartbeat: Span,
+    pub datagrams: bool,
     pub salt_bin_dir: Option<PathBuf>,
     pub agent_dir: PathBuf,
     pub database: Option<Database>,
@@ -67,6 +68,7 @@ impl Default for Settings {
             advertise: Vec::new(),
             minion_master: Vec::new(),
             heartbeat: Span::seconds(30),
+            datagrams: true,
             salt_bin_dir: None,
             agent_dir: "/usr/lib/saltward/agents".into(),
             database: None,

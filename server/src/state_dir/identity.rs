@@ -7,6 +7,7 @@ use std::time::Duration;
 use saltward_base::durable::NewFile;
 use saltward_base::{Errands, Failure, IoContext, Kind, Result, lock, text};
 use saltward_proto::Secret;
+use saltward_proto::datagram::Sealer;
 use saltward_proto::tls::{Identity, Keyring};
 
 use crate::registry::Registry;
@@ -15,6 +16,7 @@ pub struct IdentityFile {
     pub path: PathBuf,
     pub keyring: Arc<Keyring>,
     pem: Mutex<Secret>,
+    sealer: Mutex<Arc<Sealer>>,
     folder: Errands,
 }
 
@@ -74,6 +76,7 @@ impl IdentityFile {
         Ok(Self {
             path: std::path::absolute(path).or_cannot("find", path)?,
             keyring,
+            sealer: Mutex::new(Sealer::new(&pem).into()),
             pem: pem.into(),
             folder,
         })
@@ -81,6 +84,10 @@ impl IdentityFile {
 
     pub fn pem(&self) -> Secret {
         lock(&self.pem).clone()
+    }
+
+    pub fn sealer(&self) -> Arc<Sealer> {
+        lock(&self.sealer).clone()
     }
 
     /// Takes up a change to the file. While that cannot be used, the keys stay as they were.
@@ -91,6 +98,7 @@ impl IdentityFile {
         if pem != *known {
             self.keyring.set(pem.expose()).map_err(|failure| unusable(&self.path, &failure))?;
             tracing::info!(keys = self.keyring.pins().len(), "the TLS keys have changed");
+            *lock(&self.sealer) = Sealer::new(&pem).into();
             *known = pem;
         }
         Ok(())

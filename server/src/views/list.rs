@@ -24,7 +24,10 @@ pub fn keys(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
     let matches = |id: &MinionId| cx.may_see(id) && filter.glob.as_ref().is_none_or(|glob| glob.matches(id));
     let mut offer = |row: KeyRow, evidence| rows.extend(admits(cx, filter, &row, evidence).then_some(row));
 
-    for (id, member) in cx.roster.members().iter().filter(|(id, _)| matches(id)) {
+    cx.roster.each(&cx.access.reach, |id, member| {
+        if !matches(id) {
+            return;
+        }
         let (file, shares_key) = (findings.file(id), shared.contains_key(&member.key));
         let row = rows::holder(
             cx,
@@ -33,7 +36,7 @@ pub fn keys(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
             Standing { inventories, file, shares_key, owes_new_key: owing.contains(id) },
         );
         offer(row, Some(Evidence::of_holder(&member.record.life, &member.machine, history, cx.now)));
-    }
+    });
     // By itself, `--unseen-for` is about the keys that `prune` would take.
     if filter.unseen_for.is_none() || !filter.state.is_empty() {
         for file in cx.seen_unaccepted()? {
@@ -109,7 +112,7 @@ pub struct SharedKeys(Vec<u64>);
 
 impl SharedKeys {
     pub(super) fn add(&mut self, member: &Member) {
-        self.0.push(start_of(member.key));
+        self.0.push(member.key.start());
     }
 
     pub(super) fn find(mut self, cx: &Context) -> BTreeMap<KeyId, BTreeSet<MinionId>> {
@@ -118,7 +121,7 @@ impl SharedKeys {
         let mut shared: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         if !repeated.is_empty() {
             cx.roster.each(&Reach::default(), |id, member| {
-                if repeated.contains(&start_of(member.key)) {
+                if repeated.contains(&member.key.start()) {
                     shared.entry(member.key).or_default().insert(id.clone());
                 }
             });
@@ -126,8 +129,4 @@ impl SharedKeys {
         shared.retain(|_, ids| ids.len() > 1);
         shared
     }
-}
-
-fn start_of(key: KeyId) -> u64 {
-    key.as_bytes().first_chunk().copied().map(u64::from_le_bytes).unwrap_or_default()
 }

@@ -84,7 +84,6 @@ pub fn retire(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()
     }
     let key = named_key(tx, target)?.map(|key| key.id());
     if let Some(it) = key.map_or_else(|| tx.latest_incarnation(id), |key| tx.incarnation(id, key))? {
-        let it = tx.roster.with_latest_life(it);
         let done = format!("retired {}; {}", tx.short(&it.key), evidence::last_seen(tx, &it.life));
         let done = evidence::with_machine(tx, &done, &it.life, &it.machine);
         if lifecycle::end_for_good(tx, it, Ending::Retired, "an operator retired it")? {

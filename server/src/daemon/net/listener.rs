@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use futures_util::FutureExt;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -18,6 +19,7 @@ use saltward_proto::tls;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
 use tokio::sync::Semaphore;
+use tokio::task::unconstrained;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -32,6 +34,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How long a connection that has had its time may take to finish its request.
 const CLOSING_TIMEOUT: Duration = Duration::from_millis(if cfg!(test) { 1 } else { 60_000 });
+
+const IDLE_TICK: Duration = Duration::from_millis(500);
 
 const MOST_METRICS_CONNECTIONS: usize = 32;
 
@@ -95,17 +99,26 @@ pub fn bind_socket(path: &Path) -> Result<UnixListener> {
     Ok(listener)
 }
 
+/// `on_idle` is called whenever there is room and nobody is left waiting, and several times a second while that lasts.
 pub async fn serve_agents(
     listener: TcpListener,
     tls: rustls::ServerConfig,
     router: Router,
     budget: Budget,
     heartbeat: impl Fn() -> Duration,
+    on_idle: impl Fn(),
 ) {
     let acceptor = TlsAcceptor::from(Arc::new(tls));
     let [slots, kept] = [budget.all, budget.kept].map(|count| Arc::new(Semaphore::new(count)));
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let Some((stream, address)) = accepted(listener.accept().await).await else { continue };
+        // Unconstrained, or the runtime's own rationing would pass for an empty queue.
+        let mut caller = unconstrained(listener.accept()).now_or_never();
+        if caller.is_none() {
+            on_idle();
+            caller = timeout(IDLE_TICK, listener.accept()).await.ok();
+        }
+        let Some(caller) = caller else { continue };
+        let Some((stream, address)) = accepted(caller).await else { continue };
         let (acceptor, router, slots) = (acceptor.clone(), router.clone(), slots.clone());
         let is_crowded = move || slots.available_permits() < budget.all / 4;
         // Closing old connections for new ones would reuse none, since agents heartbeat in turn.

@@ -12,6 +12,7 @@ pub type Label = [(&'static str, String); 1];
 #[derive(Debug, Default)]
 pub struct Counters {
     pub heartbeats: Counter,
+    pub datagram_heartbeats: Counter,
     pub rate_limited: Counter,
     pub enrolments: Family<Label, Counter>,
     pub events: Family<Label, Counter>,

@@ -5,7 +5,8 @@ use std::num::NonZeroU32;
 use std::sync::Mutex;
 
 use saltward_base::{lock, text};
-use saltward_proto::messages::FullHeartbeat;
+use saltward_proto::datagram::Leased;
+use saltward_proto::messages::{FullHeartbeat, Rotation};
 use saltward_proto::{KeyId, MinionId};
 
 use crate::commands::key_rotation::{Owed, Round};
@@ -74,6 +75,17 @@ impl Invitations {
         tries.has_failed = true;
         failures.insert((id.clone(), key), text::excerpt(cause, LONGEST_FAULT));
         false
+    }
+
+    /// Whether [`Self::is_turn_of`] would ask, or find a failure, if that heartbeat came over HTTPS.
+    pub fn has_news_for(&self, leased: &Leased, per_minute: NonZeroU32, now: ListenTime) -> bool {
+        let state = lock(&self.0);
+        let invitation = state.owed.get(&leased.id).filter(|it| it.key == leased.key);
+        invitation.is_some_and(|it| match { it.tries }.next(Some(Rotation::Ready), now) {
+            Step::Wait => false,
+            Step::Ask => { state.pace }.take_turn(per_minute, now),
+            Step::AgentTooOld | Step::AgentDoesNothing => true,
+        })
     }
 
     pub fn take_failures(&self) -> Vec<((MinionId, KeyId), String)> {

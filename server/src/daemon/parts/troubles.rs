@@ -40,7 +40,7 @@ impl Troubles {
     /// A cause can name any id, so with a glob only the code is told.
     pub fn problems(&self, reach: &Reach) -> Vec<Problem> {
         let problem = |(&code, failure): (&&str, _)| match code {
-            _ if reach.is_whole() || [DOWN, STUCK, "master-down"].contains(&code) => {
+            _ if reach.is_whole() || [DOWN, STUCK, "master-down", "too-busy"].contains(&code) => {
                 Problem::from_failure(code, [], failure)
             }
             _ => Problem::new(

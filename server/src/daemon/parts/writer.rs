@@ -45,7 +45,7 @@ pub struct Writer {
     turn_began: Mutex<Option<ListenTime>>,
     /// Written during each turn. Unlike the guardian, it has no queue of turns.
     in_turn: RwLock<()>,
-    clock: Clock,
+    pub clock: Clock,
     /// What turns have to announce.
     pub outbox: Outbox,
     pub counters: Counters,

@@ -3,7 +3,7 @@
 
 use aws_lc_rs::hmac;
 use saltward_base::{Kind, Result};
-use saltward_proto::tls::pem_keys;
+use saltward_proto::tls::derived_keys;
 use saltward_proto::tpm::{Activation, AskChallenge, Challenge, Witness};
 use saltward_proto::{KeyId, MinionId, proof};
 
@@ -19,7 +19,7 @@ pub fn challenge(server: &Server, ask: &AskChallenge, key: KeyId) -> Result<Chal
     let (tpm, issued) =
         (ask.endorsement_key.id().ok_or_else(unusable)?, server.writer.now().wall.as_second());
     // The oldest, which the other servers have too.
-    let own = own_keys(server).into_iter().next().ok_or_else(unusable)?;
+    let own = derived_keys(&server.identity.pem()).next().ok_or_else(unusable)?;
     let secret = hmac::sign(&own, statement(tpm, &ask.id, key, issued).as_bytes());
     let witness = Witness::of(&proof::audience(ask.pin, Some(&ask.id), key));
     if !server.deployment().contact.pins.contains(&ask.pin) {
@@ -37,17 +37,11 @@ pub fn challenge(server: &Server, ask: &AskChallenge, key: KeyId) -> Result<Chal
 pub fn proven(server: &Server, activation: &Activation, id: &MinionId, key: KeyId) -> Option<KeyId> {
     let Activation { tpm, issued, answer } = activation;
     let (statement, answer) = (statement(*tpm, id, key, *issued), hex::decode(answer.expose()).ok()?);
-    let is_right =
-        own_keys(server).iter().any(|own| hmac::verify(own, statement.as_bytes(), &answer).is_ok());
+    let is_right = derived_keys(&server.identity.pem())
+        .any(|own| hmac::verify(&own, statement.as_bytes(), &answer).is_ok());
     (is_right && server.writer.now().wall.as_second().abs_diff(*issued) <= LASTS).then_some(*tpm)
 }
 
 fn statement(tpm: KeyId, id: &MinionId, key: KeyId, issued: i64) -> String {
     format!("saltward tpm 1\0{tpm}\0{}\0{key}\0{issued}", id.as_str())
-}
-
-fn own_keys(server: &Server) -> Vec<hmac::Key> {
-    let key =
-        |pem: String| hmac::Key::new(hmac::HMAC_SHA256, String::from_iter(pem.split_whitespace()).as_bytes());
-    pem_keys(server.identity.pem().expose()).map(key).collect()
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use axum::Router;
 use saltward_base::{Kind, Result};
 use saltward_proto::messages::{
-    BindTokens, BoundTokens, Enroll, Enrolment, FullHeartbeat, Leave, Master, Noted, Outcome, ProvenEnroll,
-    Pulse, Retired, Shutdown, SignIn, Terms, Verified, Verify,
+    BindTokens, BoundTokens, Enroll, Enrolment, Leave, Master, Noted, Outcome, ProvenEnroll, Retired,
+    Shutdown, SignIn, Terms, Verified, Verify,
 };
 use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
 use saltward_proto::tpm::{AskChallenge, Challenge};
@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::port::{Port, await_key, await_other_masters, proved_key};
-use super::provisioners;
+use super::{heartbeats, provisioners};
 use crate::commands::enrol::{Answer, Request};
 use crate::commands::{consul, ssh};
 use crate::daemon::net::budget::Budget;
@@ -47,7 +47,7 @@ pub fn routes(
         .answer(enroll)
         .answer(challenge_tpm)
         .answer(shutdown)
-        .answer(heartbeat)
+        .answer(heartbeats::over_https)
         .answer(sign_in)
         .answer(leave)
         .answer(verify)
@@ -128,25 +128,6 @@ async fn challenge_tpm(port: Arc<Port>, peer: Peer, request: AskChallenge) -> Re
 async fn shutdown(port: Arc<Port>, peer: Peer, Shutdown { id, run }: Shutdown) -> Result<Noted> {
     port.enrolled_key(&peer, &id)?;
     Ok(Noted { noted: port.server.roster.note_shutdown(&id, run, port.server.listening()) })
-}
-
-async fn heartbeat(port: Arc<Port>, peer: Peer, full: FullHeartbeat) -> Result<Pulse> {
-    let server = &port.server;
-    let (settings, deployment, now) = (server.settings(), server.deployment(), server.writer.now());
-    let (key, interval) = (proved_key(&peer)?, settings.heartbeat.0);
-    let heard = server.roster.heartbeat(key, peer.address, &full, interval, now);
-    let rotate = heard.and(full.beat.run).is_some()
-        && server.invitations.is_turn_of(key, &full, settings.key_rotations_per_minute, now.listened);
-    server.writer.counters.heartbeats.inc();
-    Ok(Pulse {
-        enrolled: heard.is_some(),
-        interval_ms: millis(interval),
-        restart_minion: heard.is_some_and(|heard| heard.restart_minion),
-        master_key: heard.and(deployment.master_key),
-        minion_down: heard.is_some_and(|heard| heard.minion_down),
-        rotate,
-        contact: deployment.contact.clone(),
-    })
 }
 
 async fn sign_in(port: Arc<Port>, peer: Peer, SignIn { id, faults }: SignIn) -> Result<Terms> {

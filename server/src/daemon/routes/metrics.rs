@@ -39,7 +39,8 @@ async fn render(server: &Arc<Server>) -> Result<String> {
     for problem in status.problems {
         problems.get_or_create(&[("code", problem.code)]).inc();
     }
-    let Counters { heartbeats, rate_limited, enrolments, events } = &server.writer.counters;
+    let Counters { heartbeats, datagram_heartbeats, rate_limited, enrolments, events } =
+        &server.writer.counters;
 
     let mut registry = Registry::with_prefix("saltward");
     registry.register("keys", "Keys and holds, by state", keys);
@@ -62,6 +63,7 @@ async fn render(server: &Arc<Server>) -> Result<String> {
         registry.register(name, help, ConstGauge::new(i64::try_from(count).unwrap_or(i64::MAX)));
     }
     registry.register("heartbeats", "Heartbeats received", heartbeats.clone());
+    registry.register("datagram_heartbeats", "Those of them that came by UDP", datagram_heartbeats.clone());
     registry.register("enrolments", "Enrolments answered, by outcome", enrolments.clone());
     let refused = "Requests refused because their address failed too often";
     registry.register("rate_limited", refused, rate_limited.clone());

@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod downloads;
 pub mod health;
+pub mod heartbeats;
 pub mod metrics;
 pub mod operators;
 mod port;

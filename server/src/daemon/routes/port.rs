@@ -43,7 +43,7 @@ pub fn proved_key(peer: &Peer) -> Result<KeyId> {
 impl Port {
     pub fn enrolled_key(&self, peer: &Peer, id: &MinionId) -> Result<KeyId> {
         let (key, member) = (proved_key(peer)?, self.server.roster.get(id));
-        let is_enrolled = member.is_some_and(|member| member.key == key && member.record.managed);
+        let is_enrolled = member.is_some_and(|member| member.is_enrolled_with(key));
         if is_enrolled { Ok(key) } else { Err(not_enrolled(id)) }
     }
 

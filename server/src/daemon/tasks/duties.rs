@@ -26,7 +26,6 @@ const LONGEST_UNSAVED: Duration = Duration::from_secs(30);
 const LONGEST_UNSHARED: Duration = Duration::from_secs(1);
 
 pub fn spawn(tasks: &mut JoinSet<()>, server: &Arc<Server>, consul_tokens: Arc<ConsulTokens>) {
-    repeat(tasks, server, "watch-stopped", |_| TICK, keep_the_clock_running);
     repeat(tasks, server, "cannot-observe", |_| TICK, observe);
     tasks.spawn(keep_pinging(server.clone(), "cannot-retire", jobs::retire));
     let reached = Arc::default();
@@ -103,11 +102,6 @@ async fn keep_pinging<F: Future<Output = Result<()>>>(
             sleep(SECOND).await;
         }
     }
-}
-
-async fn keep_the_clock_running(server: Arc<Server>) -> Result<()> {
-    server.writer.now();
-    Ok(())
 }
 
 async fn observe(server: Arc<Server>) -> Result<()> {

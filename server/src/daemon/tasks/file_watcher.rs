@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher as _};
 use saltward_base::Result;
-use saltward_salt::{Folder, KeyStore};
+use saltward_salt::{Folder, KeyStore, MasterConfig, Stamps};
 
-use crate::daemon::server::Server;
 use crate::keys::{Hint, Hints};
 
-/// How often the whole store is read anyway: a network file system reports no other host's writes.
+/// How often every file is looked at anyway: a network file system reports no other host's writes.
 const RESCAN: Duration = Duration::from_secs(300);
 
 /// The same while the kernel refuses a watch.
@@ -24,38 +23,51 @@ pub struct FileWatcher {
     watch: Option<RecommendedWatcher>,
     lost: Arc<AtomicBool>,
     folders: [Option<(u64, u64)>; 4],
+    stamps: Stamps,
 }
 
 impl FileWatcher {
-    pub fn start(server: &Server) -> Result<Self> {
-        let mut watcher = Self {
-            store: KeyStore::of(&server.master.config)?,
-            hints: server.hints.clone(),
-            watch: None,
-            lost: Arc::default(),
-            folders: [None; 4],
-        };
-        watcher.renew();
-        Ok(watcher)
+    /// Notes how the store is now. Only what changes from here on is hinted at.
+    pub fn of(salt: &MasterConfig) -> Result<Self> {
+        let (store, mut stamps) = (KeyStore::of(salt)?, Stamps::default());
+        // The guardian reports a store that cannot be listed.
+        stamps.renew(&store, |_| ()).ok();
+        let (hints, watch, lost, folders) = Default::default();
+        Ok(Self { store, hints, watch, lost, folders, stamps })
+    }
+
+    pub fn start(mut self, hints: Arc<Hints>) -> Self {
+        self.hints = hints;
+        self.renew_watch();
+        self
     }
 
     /// A watch is on a folder, not on its name, so it is renewed when the folder is replaced or mounted over.
     pub fn keep_up(mut self) {
+        self.hint_at_changes();
         let mut scanned = Instant::now();
         loop {
             std::thread::sleep(Duration::from_secs(1));
             let interval = if self.watch.is_some() { RESCAN } else { RESCAN_UNWATCHED };
-            if self.lost.swap(false, Ordering::Relaxed)
-                || self.identify_folders() != self.folders
-                || scanned.elapsed() >= interval
-            {
-                self.renew();
+            if self.lost.swap(false, Ordering::Relaxed) || self.identify_folders() != self.folders {
+                self.renew_watch();
+                self.hints.ask_for_rescan();
+            } else if scanned.elapsed() >= interval {
+                self.renew_watch();
+                self.hint_at_changes();
+                self.hints.ask_for_review();
                 scanned = Instant::now();
             }
         }
     }
 
-    fn renew(&mut self) {
+    fn hint_at_changes(&mut self) {
+        if self.stamps.renew(&self.store, |id| self.hints.add(id, Hint::default())).is_err() {
+            self.hints.ask_for_rescan();
+        }
+    }
+
+    fn renew_watch(&mut self) {
         self.folders = self.identify_folders();
         let watch = self.watch().inspect_err(|error| {
             if self.watch.is_some() {
@@ -66,7 +78,6 @@ impl FileWatcher {
             }
         });
         self.watch = watch.ok();
-        self.hints.ask_for_rescan();
     }
 
     fn watch(&self) -> notify::Result<RecommendedWatcher> {

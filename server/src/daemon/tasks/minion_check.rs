@@ -6,18 +6,18 @@ use saltward_base::Result;
 
 use super::pinger::{self, MOST_AT_ONCE};
 use crate::daemon::server::Server;
-use crate::model::MasterState;
+use crate::model::{MasterState, Reach};
 
 /// It takes the same ping as a retirement, which proves nothing while any master is down or has just started.
 pub async fn ping_when_due(server: Arc<Server>) -> Result<()> {
     let (grace, now) = (server.settings().minion_grace.0, server.writer.now().listened);
-    let due: Vec<_> = {
-        let members = server.roster.members();
-        let due =
-            members.iter().filter(|(_, it)| it.recent.minion.is_due_for_ping(&it.record.life, grace, now));
-        due.map(|(id, _)| id.clone()).take(MOST_AT_ONCE).collect()
-    };
+    let mut due = Vec::new();
+    server.roster.each(&Reach::default(), |id, member| {
+        let is_due = member.recent.minion.is_due_for_ping(&member.record.life, grace, now);
+        due.extend((is_due && due.len() < MOST_AT_ONCE).then(|| id.clone()));
+    });
     if due.is_empty() || server.master_state() != MasterState::Up {
+        tokio::time::sleep(server.roster.rest()).await;
         return Ok(());
     }
     let pings = server.master.pings();

@@ -1,4 +1,4 @@
-//! Both sides of the limits on holds, and on what is saved at once.
+//! Both sides of the limits on holds.
 
 use saltward_proto::MinionId;
 use saltward_proto::messages::Outcome;
@@ -7,7 +7,6 @@ use saltward_salt::KeyText;
 use super::world::{World, id, key};
 use crate::api::{Order, Target};
 use crate::commands::enrol::Request;
-use crate::commands::upkeep::SAVED_AT_ONCE;
 use crate::guardian::Task;
 
 fn ask_from(world: &mut World, source: &str, id: &MinionId, key: &KeyText) {
@@ -47,23 +46,4 @@ fn a_strangers_thousand_holds_push_out_no_other_and_do_not_get_it_approved() {
     let approve = Order::Approve(Target { id: web1, fingerprint: None });
     assert_eq!(world.run(Task::Order(approve)).unwrap_err().code, "ambiguous");
     assert!(world.store.accepted_ids().unwrap().is_empty());
-}
-
-#[test]
-fn every_heartbeat_is_saved_whether_they_fill_one_batch_or_need_two() {
-    let mut world = World::new("");
-    let token = world.pool_token();
-    let fleet: Vec<_> = (0..=SAVED_AT_ONCE).map(|it| (id(&format!("web{it}")), key(it))).collect();
-    for (id, key) in &fleet {
-        assert_eq!(world.enrol(id, key, Some(&token)), Outcome::Accepted);
-    }
-    world.guardian().save_liveness().unwrap();
-    for count in [SAVED_AT_ONCE, SAVED_AT_ONCE + 1] {
-        world.pass(1);
-        fleet[..count].iter().for_each(|(id, key)| assert!(world.heartbeat(id, key)));
-        world.guardian().save_liveness().unwrap();
-        let cx = world.cx();
-        let saved = fleet.iter().map(|(id, _)| cx.stored_holder(id).unwrap().unwrap().life.beat_at);
-        assert_eq!(saved.filter(|&at| at == Some(cx.now.listened)).count(), count);
-    }
 }

@@ -6,6 +6,7 @@ mod limits;
 mod order_histories;
 mod outside_writes;
 mod platform;
+mod saving;
 mod steps;
 mod wipes;
 mod world;

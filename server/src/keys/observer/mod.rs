@@ -47,6 +47,8 @@ pub struct Observer {
     findings: watch::Sender<Arc<Findings>>,
     pending: HashMap<MinionId, PendingChange>,
     to_scan: Vec<MinionId>,
+    /// The ids that were not in order when their files were last read.
+    unusual: BTreeSet<MinionId>,
     own_writes: HashMap<MinionId, ListenTime>,
     last_disappearance: ListenTime,
     /// Keys have gone unreported, and a scan is finding out how many.
@@ -119,6 +121,16 @@ impl Observer {
         all_ids(cx, listed).map(|ids| self.to_scan = ids)
     }
 
+    /// A scan of the ids on which the verdict could have changed though their files have not.
+    pub fn review_if_asked(&mut self, cx: &Context) -> Result<()> {
+        if self.to_scan.is_empty() && self.hints.take_review() {
+            self.to_scan = self.unusual.iter().cloned().chain(cx.holders_of_banned_keys()?).collect();
+            self.to_scan.sort();
+            self.to_scan.dedup();
+        }
+        Ok(())
+    }
+
     /// What the scan has yet to go over. It works from the end.
     pub fn to_scan(&self) -> &[MinionId] {
         &self.to_scan
@@ -152,9 +164,15 @@ impl Observer {
             if cx.work(id)?.is_none() {
                 let files = cx.key_store.read(id);
                 self.set_fault(id, files.as_ref().err().cloned());
-                if let Ok(files) = files
-                    && !is_in_order(cx, id, &files)?
-                {
+                let is_in_order = files.as_ref().map_or(Ok(false), |files| is_in_order(cx, id, files))?;
+                let is_gone =
+                    files.as_ref().is_ok_and(KeyFiles::is_empty) && !cx.roster.members().contains_key(id);
+                if is_in_order || is_gone {
+                    self.unusual.remove(id);
+                } else {
+                    self.unusual.insert(id.clone());
+                }
+                if let Some(files) = files.ok().filter(|_| !is_in_order) {
                     self.note_files(cx, id, &files);
                     changed.push((id.clone(), files));
                     continue;

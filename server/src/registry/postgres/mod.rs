@@ -159,9 +159,9 @@ impl Engine for Postgres {
         self.transaction.set(None);
     }
 
-    /// Text is compared and sorted byte by byte, as Salt and SQLite do.
+    /// Text is compared and sorted byte by byte, as Salt and SQLite do. A comment that names PostgreSQL is run.
     fn batch(&self, sql: &str) -> Result<()> {
-        self.run(&sql.replace(" TEXT", " TEXT COLLATE \"C\""))
+        self.run(&sql.replace(" TEXT", " TEXT COLLATE \"C\"").replace("-- PostgreSQL:", ""))
     }
 
     fn execute(&self, sql: &str, rows: &[Vec<Value>]) -> Result<usize> {

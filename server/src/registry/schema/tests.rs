@@ -34,10 +34,10 @@ fn assert_migrates_whole_or_not_at_all(old: &Registry, schema: u64, open: impl F
     old.engine.batch("DROP TABLE inventories").unwrap();
 
     let new = open().unwrap();
-    let Incarnation { machine, origin, .. } = new.stored_holder(&id("web1")).unwrap().unwrap();
+    let Incarnation { machine, origin, grant, .. } = new.stored_holder(&id("web1")).unwrap().unwrap();
     assert_eq!(origin, Origin { way: Some(Way::Salt), ..Origin::default() });
     assert_eq!((machine.accepted_at.as_second(), machine.was_found), (1_700_000_000, true));
-    assert!(new.granted(&id("web1"), "g1").unwrap().is_some() && new.tokens().unwrap()[0].operator.is_none());
+    assert!(grant.as_deref() == Some("g1") && new.tokens().unwrap()[0].operator.is_none());
     assert_eq!(new.seen_unaccepted().unwrap()[0].seen_at, ListenTime(5000));
     assert!(new.masters()[0].server_schema < SCHEMA);
     assert_eq!(new.stored_schema(), Ok(SCHEMA));
