@@ -7,7 +7,7 @@ TARGET = $(or $(CARGO_TARGET_DIR),target)
 scripts = $(sort $(shell git ls-files '*.$(1)'; git grep -nI '^.!.*$(2)' | sed -n 's/:1:.!.*//p'))
 SHELL_SCRIPTS = $(call scripts,sh,[/ ]\(ba\)\?sh)
 
-.PHONY: build demo demo-web test test-install lint packages test-provisioners lint-provisioners bench fuzz
+.PHONY: build demo demo-web test test-install test-release lint packages test-provisioners lint-provisioners bench fuzz
 .NOTPARALLEL:
 
 build:
@@ -33,6 +33,11 @@ test: build
 test-install:
 	tests/bin/install-salt 3008
 	tests/bin/test-install
+
+# Needs the history, since it builds that commit.
+test-release: build
+	tests/bin/install-salt 3008
+	tests/bin/test-release $(or $(COMMIT),8270ab7)
 
 lint:
 	cargo fmt --all --check
@@ -64,6 +69,6 @@ bench:
 	packaging/compile $(shell uname -m) --package saltward-bench
 	$(TARGET)/$(shell uname -m)-unknown-linux-gnu/release/saltward-bench $(ONLY)
 
-# `make fuzz SECONDS=60` is shorter than the usual ten minutes.
+# `make fuzz SECONDS=60 ONLY=token` is shorter than the usual ten minutes of each target.
 fuzz:
-	fuzz/run $(SECONDS)
+	fuzz/run '$(SECONDS)' $(ONLY)

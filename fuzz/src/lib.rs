@@ -7,8 +7,13 @@ mod block;
 #[path = "../../salt/src/config/yaml/mod.rs"]
 mod yaml;
 
+use std::iter::repeat;
+use std::net::IpAddr;
+use std::sync::LazyLock;
+
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use saltward_proto::Token;
+use saltward_proto::datagram::{Beat, Head, Leased, MOST_BYTES, Sealer, Verdict};
+use saltward_proto::{KeyId, Token};
 use saltward_salt::bus::Decoder;
 use saltward_salt::{FingerprintPrefix, Grains, HashType, KeyText};
 use sha2::{Digest, Sha256};
@@ -91,18 +96,44 @@ pub fn grains(input: &[u8]) {
     }
 }
 
+/// No input passes for a datagram, and nor does a real one that the input has changed. A cookie gives back what went in.
+pub fn datagram(input: &[u8]) {
+    static SEALER: LazyLock<Sealer> = LazyLock::new(|| Sealer::new(&"-----BEGIN a key".to_owned().into()));
+    let id = String::from_utf8_lossy(input).parse().or_else(|_| "web1".parse()).unwrap();
+    let key = KeyId::of(input);
+    let address = IpAddr::from(input.first_chunk::<16>().copied().unwrap_or_default()).to_canonical();
+    let minion_runs = input.first().filter(|&&byte| byte > 0).map(|byte| byte % 2 == 0);
+    let leased = Leased { id, key, run: key.start(), minion_runs, address, pulse: !key.start() };
+    let (lease, head) = (SEALER.lease(&leased).unwrap(), Head { nonce: 1, turn: key.start() });
+    let request = lease.beat(head);
+    let beat = Beat::read(&request, &SEALER).unwrap();
+    let answer = beat.answer(Verdict::Well, 2);
+    assert!(beat.leased == leased && answer.len() < request.len() && request.len() <= MOST_BYTES);
+
+    let changed = |real: &[u8]| -> Vec<u8> {
+        real.iter().zip(input.iter().chain(repeat(&0))).map(|(a, b)| a ^ b).collect()
+    };
+    let spliced = |real: &[u8]| [&real[..input.len() % real.len()], input].concat();
+    for datagram in [input.to_vec(), changed(&request), changed(&answer), spliced(&request), spliced(&answer)]
+    {
+        assert_eq!(Beat::read(&datagram, &SEALER).is_some(), datagram == request);
+        assert_eq!(lease.read_answer(&datagram, head.nonce).is_some(), datagram == answer);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     #[test]
     fn every_kept_case_passes() {
         type Target = fn(&[u8]);
-        let targets: [(&str, Target); 6] = [
+        let targets: [(&str, Target); 7] = [
             ("token", super::token),
             ("key_text", super::key_text),
             ("event_frames", super::event_frames),
             ("ssh_block", super::ssh_block),
             ("salt_config", super::salt_config),
             ("grains", super::grains),
+            ("datagram", super::datagram),
         ];
         for (name, target) in targets {
             let cases = std::fs::read_dir(format!("{}/cases/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();

@@ -68,9 +68,9 @@ fn a_deletion_that_an_inotify_overflow_hides_is_still_noticed() {
 }
 
 /// How many connections a server with 200 descriptors keeps.
-const ROOM: usize = 72;
+pub const ROOM: usize = 72;
 
-fn restart_with_little_room(site: &mut Site) {
+pub fn restart_with_little_room(site: &mut Site) {
     site.server.stop();
     let (serve, mut limited) = (site.server.serve_command(), site.master.sandbox.command("prlimit"));
     site.server.start_as(limited.arg("--nofile=200:200").arg(serve.get_program()).args(serve.get_args()));

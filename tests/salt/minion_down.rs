@@ -2,15 +2,12 @@
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getpgid};
-use saltward_tests::{Salt, Site, UNHURRIED, files, free_port, wait_until};
-
-use crate::monitoring::get;
+use saltward_tests::{Metrics, Salt, Site, UNHURRIED, files, wait_until};
 
 on_salt!(a_dead_minion_is_flagged_once_and_restarts_flag_nothing: V3006, V3008);
 fn a_dead_minion_is_flagged_once_and_restarts_flag_nothing(salt: Salt) {
-    let port = free_port();
-    let mut site =
-        Site::live(salt, &format!("{UNHURRIED}\nminion-grace = '15s'\nmetrics-listen = '127.0.0.1:{port}'"));
+    let metrics = Metrics::default();
+    let mut site = Site::live(salt, &format!("{UNHURRIED}\nminion-grace = '15s'\n{}", metrics.setting()));
     let (mut web1, mut web2) = (site.working("web1", "default"), site.enrolled("web2", "default"));
     // The first has started long after its agent, which may count.
     wait_until("web1 to be in order", || !site.server.has_flag("web1", "minion-down"));
@@ -28,7 +25,7 @@ fn a_dead_minion_is_flagged_once_and_restarts_flag_nothing(salt: Salt) {
     site.server.run("status").exits(1).says("minion-down: the agent heartbeats on web2,");
     site.server.run("show web2").says("systemctl restart salt-minion");
     assert_eq!((web1.problems(), web2.problems()), (vec![], vec!["minion-down".to_owned()]));
-    assert!(get(port, "/metrics").contains("saltward_minions_down 1\n"));
+    assert_eq!(metrics.value("minions_down"), Some(1));
 
     // Neither a new key, a job that cron runs there, nor a restart of the master or the server changes anything.
     site.server.run("rotate web2").succeeds();

@@ -1,45 +1,28 @@
 //! Metrics, health, logs and colour.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Command;
 
-use saltward_tests::{Folder, Process, Site, files, free_port, run, wait_for, wait_until};
+use saltward_tests::{Folder, Metrics, Process, Site, files, run, wait_for, wait_until};
 use serde_json::Value;
 
-/// The body of a reply, which must be a 200.
-#[track_caller]
-pub fn get(port: u16, path: &str) -> String {
-    let mut stream = wait_for("the metrics port", || TcpStream::connect(("127.0.0.1", port)).ok());
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
-    let mut reply = String::new();
-    stream.read_to_string(&mut reply).unwrap();
-    let (head, body) = reply.split_once("\r\n\r\n").unwrap();
-    assert_eq!(head.split(' ').nth(1), Some("200"), "{reply}");
-    body.to_owned()
-}
-
-fn site_with_metrics() -> (Site, u16) {
-    let port = free_port();
-    (Site::offline(&format!("metrics-listen = '127.0.0.1:{port}'")), port)
+fn site_with_metrics() -> (Site, Metrics) {
+    let metrics = Metrics::default();
+    (Site::offline(&metrics.setting()), metrics)
 }
 
 #[test]
 fn metrics_count_keys_by_state() {
     let (site, port) = site_with_metrics();
-    let count = |state: &str| {
-        let name = format!("saltward_keys{{state=\"{state}\"}} ");
-        get(port, "/metrics").lines().find_map(|line| line.strip_prefix(&name)?.parse::<f64>().ok())
-    };
+    let count = |state: &str| port.value(&format!("keys{{state=\"{state}\"}}"));
     let mut machine = site.heartbeating("web1", "default");
     site.master.place(Folder::Pending, "web2", &site.key().public);
-    wait_until("one alive and one pending", || (count("alive"), count("pending")) == (Some(1.0), Some(1.0)));
+    wait_until("one alive and one pending", || (count("alive"), count("pending")) == (Some(1), Some(1)));
     machine.kill_agent();
-    wait_until("none alive and one silent", || (count("alive"), count("silent")) == (Some(0.0), Some(1.0)));
-    get(port, "/health");
+    wait_until("none alive and one silent", || (count("alive"), count("silent")) == (Some(0), Some(1)));
+    port.get("/health");
 }
 
 #[test]
@@ -48,7 +31,7 @@ fn the_example_alerts_use_only_metrics_that_exist() {
     // A metric with labels appears only once it has a value.
     site.enrolled("web1", "default");
     site.server.run("pause").succeeds();
-    let metrics = get(port, "/metrics");
+    let metrics = port.get("/metrics");
     assert!(metrics.lines().all(|line| line.starts_with('#') || line.starts_with("saltward_")), "{metrics}");
 
     let rules =

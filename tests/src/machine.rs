@@ -11,6 +11,8 @@ pub struct Machine {
     pub minion: Minion,
     /// Jobs on its minion see this as `$MACHINE_ROOT`.
     pub root: PathBuf,
+    /// The agent's.
+    pub program: PathBuf,
     sandbox: Sandbox,
 }
 
@@ -20,7 +22,8 @@ impl Machine {
         let root = master.sandbox.new_dir("host");
         let minion = Minion::new(master, root.clone());
         let restart = toml::Value::from(minion.restart_command());
-        let machine = Self { agent: None, minion, root, sandbox: master.sandbox.clone() };
+        let (program, sandbox) = (program("saltward-agent"), master.sandbox.clone());
+        let machine = Self { agent: None, minion, root, program, sandbox };
         files::write(&machine.config_file(), &format!("restart-minion = {restart}\n"));
         machine
     }
@@ -58,7 +61,7 @@ impl Machine {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = self.sandbox.command(program("saltward-agent"));
+        let mut command = self.sandbox.command(&self.program);
         command.env("SALTWARD_FAILPOINT", self.root.join("failpoint"));
         command.arg("--state-dir").arg(self.state_dir()).arg("--config").arg(self.config_file());
         command.arg("--salt-config-dir").arg(self.minion.config_dir()).args(words(line));

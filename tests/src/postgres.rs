@@ -68,6 +68,10 @@ impl Postgres {
         self.url().replace("/saltward?", &format!("/{name}?"))
     }
 
+    pub fn pid(&self) -> u32 {
+        self.daemon.as_ref().expect("a running database").pid()
+    }
+
     pub fn url(&self) -> String {
         self.url_through(self.port)
     }

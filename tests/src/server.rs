@@ -24,7 +24,7 @@ pub struct Server {
     pub port: u16,
     /// Who runs it: the master's user, unless a test says otherwise.
     pub user: User,
-    program: PathBuf,
+    pub program: PathBuf,
     salt_config_dir: PathBuf,
     salt_bin_dir: PathBuf,
     sandbox: Sandbox,

@@ -6,7 +6,7 @@ use saltward_salt::KeyPair;
 use saltward_tests::{Folder, Machine, Master, Salt, Sandbox, Site, files, wait_until};
 
 use crate::keys::{Key, keys};
-use crate::measure::{compare, finish, median, memory, time};
+use crate::measure::{compare, finish, goal, median, memory, time};
 use crate::minion::name;
 
 /// The harness shortens these for tests.
@@ -18,7 +18,7 @@ pub fn fill(master: &Master, keys: &[Key]) {
         .for_each(|(number, key)| master.place(Folder::Accepted, &name(number), &key.public));
 }
 
-pub fn replace_and_list() {
+pub fn replace() {
     let master = Master::new(&Sandbox::default(), Salt::V3006).with_folders();
     fill(&master, &keys(10_000));
     let salt_key = |arguments: &[&str]| finish(master.command("salt-key").args(arguments));
@@ -28,7 +28,6 @@ pub fn replace_and_list() {
         master.place(Folder::Pending, &id, &master.sandbox.key().public);
         deleting + time(|| salt_key(&["-y", "-a", &id]))
     }));
-    let listing = median((0..5).map(|_| time(|| salt_key(&["-F"]))));
     files::remove(&master.dfn());
 
     // With no master running, there is nobody to rotate the key that each replacement asks for.
@@ -45,21 +44,16 @@ pub fn replace_and_list() {
     let ready: Vec<_> = (0..41).map(|_| site.machine().with_key()).collect();
     let replacing =
         median(ready.into_iter().enumerate().map(|(number, machine)| replace(100 + number, machine)));
-    compare("replace one of 10,000 keys", replacing, "salt-key -d and -a", by_salt_key);
+    compare("replace one of 10,000 keys", replacing, "salt-key -d and -a", by_salt_key, Some(100.0));
 
     // Finding primes takes a very uneven time, hence the mean of many.
     const RUNS: u32 = 400;
     let making =
         (0..RUNS).map(|number| replace(200 + number as usize, site.machine())).sum::<Duration>() / RUNS;
     let alone = (0..RUNS).map(|_| time(|| KeyPair::generate(2048).unwrap())).sum::<Duration>() / RUNS;
-    println!(
-        "the same, making the key: {making:.2?}; making a key alone: {alone:.2?}; {:.2} times as long",
-        making.div_duration_f64(alone)
-    );
-
-    assert_eq!(site.server.ids("").len(), 10_000);
-    let ours = median((0..21).map(|_| time(|| finish(&mut site.server.command("list --json")))));
-    compare("list --json, 10,000 keys", ours, "salt-key -F", listing);
+    let ratio = making.div_duration_f64(alone);
+    println!("the same, making the key: {making:.2?}; making a key alone: {alone:.2?}");
+    goal("at most 1.5 times as long", format_args!("{ratio:.2}"), ratio <= 1.5);
 }
 
 pub fn prune() {
@@ -86,9 +80,9 @@ pub fn prune() {
     assert_eq!(site.master.ids(Folder::Accepted).len(), OURS as usize);
     let ours = prune("");
     assert_eq!(site.master.ids(Folder::Accepted), [""; 0]);
-    compare(&format!("prune, {SALTS} keys"), as_many, "manage.down removekeys=True", theirs);
+    compare(&format!("prune, {SALTS} keys"), as_many, "manage.down removekeys=True", theirs, None);
     println!("prune, {OURS} keys: {ours:.1?}");
-    compare("for each key", ours / OURS, "manage.down", theirs / SALTS);
+    compare("for each key", ours / OURS, "manage.down", theirs / SALTS, Some(20.0));
 }
 
 pub fn idle_agent() {
@@ -98,4 +92,5 @@ pub fn idle_agent() {
     let minion = files::read(&machine.root.join("minion.pid")).trim().parse().unwrap();
     let [agent, minion] = [machine.agent_pid(), minion].map(|pid| memory(pid, "VmRSS"));
     println!("the idle agent: {agent:.1} MiB resident; salt-minion's main process: {minion:.1} MiB");
+    goal("at most 10 MiB", format_args!("{agent:.1} MiB"), agent <= 10.0);
 }

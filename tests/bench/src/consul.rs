@@ -26,5 +26,5 @@ pub fn sweep() {
     let swept = time(|| finish(&mut realm.sweep(&realm.settings(""), "--yes")));
     assert!(realm.accessors().is_empty());
     println!("the sweep, {SWEPT} tokens: {swept:.1?}; the loop, {LOOPED} tokens: {looped:.1?}");
-    compare("for each token", swept / SWEPT, "consul acl token delete", looped / LOOPED);
+    compare("for each token", swept / SWEPT, "consul acl token delete", looped / LOOPED, Some(20.0));
 }

@@ -46,10 +46,23 @@ fn beside_salt_run(salt: Salt, file_of: fn(&str) -> String) {
     let first_start = median(starts.iter().zip(&reads).map(|(start, read)| *start + *read));
     println!("{salt:?}, with {} bytes of cache for each minion", real.len());
     println!("the first start alone, which records the keys: {:.2?}", median(starts));
-    compare("from the first start to a list of all facts", first_start, "salt-run cache.grains", theirs);
+    compare(
+        "from the first start to a list of all facts",
+        first_start,
+        "salt-run cache.grains",
+        theirs,
+        None,
+    );
 
     site.server.start();
     list(&site.server);
+    if salt == Salt::V3006 {
+        let salt_key = median((0..5).map(|_| time(|| finish(site.master.command("salt-key").arg("-F")))));
+        let list = || finish(&mut site.server.command("list --json"));
+        assert_all(list(), r#""salt_version":"300"#);
+        let ours = median((0..21).map(|_| time(list)));
+        compare("list --json, 10,000 keys with their facts", ours, "salt-key -F", salt_key, Some(50.0));
+    }
     let mut probe = Probe::new(&site);
     let again = median((0..5).rev().map(|days| {
         // Frozen, so that it does not read the files while they change.
@@ -58,5 +71,5 @@ fn beside_salt_run(salt: Salt, file_of: fn(&str) -> String) {
         site.server.signal(Signal::SIGCONT);
         probe.during("reading all facts again", || time(|| list(&site.server)))
     }));
-    compare("reading all facts again", again, "salt-run cache.grains", theirs);
+    compare("reading all facts again", again, "salt-run cache.grains", theirs, Some(10.0));
 }

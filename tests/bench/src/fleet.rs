@@ -1,250 +1,191 @@
-//! Whole fleets: heartbeating, enrolling at once, coming back after a restart, and being flooded.
+//! What whole fleets cost while they heartbeat, and how they come through a crash.
 
-use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use saltward_proto::Token;
-use saltward_proto::pace::{Backoff, jittered};
-use saltward_tests::{Master, Salt, Sandbox, Server, Site};
-use tokio::sync::Semaphore;
-use tokio::task::{JoinSet, block_in_place};
+use saltward_salt::KeyText;
+use saltward_tests::{Postgres, Server, Site, files, wait_until};
+use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::commands::{DEFAULT_TIMERS, fill};
+use crate::agent::Agent;
 use crate::keys::{Key, keys};
-use crate::measure::{block_on, cpu, memory};
-use crate::minion::{Minion, minions};
+use crate::load::Fleet;
+use crate::measure::{block_on, cpu, cpu_with_children, goal, memory, time};
+use crate::minion::minions;
+use crate::{echo, heartbeat, seed};
 
 const INTERVAL: Duration = Duration::from_secs(30);
 
-/// Long enough for one of the server's scans of the whole key store.
+/// Long enough for one of the server's looks at the whole key store.
 const STEADY: Duration = Duration::from_secs(300);
 
-/// As long as an agent waits for an answer.
-const PATIENCE: Duration = Duration::from_secs(45);
+/// Over HTTPS, that look is lost among the handshakes.
+const STEADY_OVER_HTTPS: Duration = Duration::from_secs(90);
 
-/// As long as `enroll` keeps trying.
-const ENROLMENT_PATIENCE: Duration = Duration::from_secs(180);
+const LARGE: usize = 100_000;
 
-/// Enough requests at once to fill every connection that the server has. With more, the generator's own
-/// lack of CPU would time them out. The wait for a turn counts as latency.
-const MOST_UNDER_WAY: usize = 5120;
+/// What that many cost on SQLite, once it has been measured in this run.
+static AT_LARGE: OnceLock<Cost> = OnceLock::new();
 
-#[derive(Default)]
-struct Tally {
-    latencies: Vec<Duration>,
-    failures: usize,
-    /// When each minion was last answered.
-    answered: Vec<Option<Instant>>,
-    longest_gap: Duration,
+#[derive(Clone, Copy)]
+struct Cost {
+    cores: f64,
+    each: Duration,
+    /// In MiB, since the server's start.
+    peak: f64,
+    silent: u64,
 }
 
-/// Minions that heartbeat until this is dropped.
-struct Fleet {
-    tally: Arc<Mutex<Tally>>,
-    _tasks: JoinSet<()>,
-}
-
-impl Fleet {
-    /// The first heartbeats are spread over one interval.
-    fn start(minions: Vec<Minion>, interval: Duration) -> Self {
-        let (size, start) = (minions.len(), Instant::now());
-        let tally = Arc::new(Mutex::new(Tally { answered: vec![None; size], ..Tally::default() }));
-        let (mut _tasks, room) = (JoinSet::new(), Arc::new(Semaphore::new(MOST_UNDER_WAY)));
-        for (number, mut minion) in minions.into_iter().enumerate() {
-            let (tally, room) = (tally.clone(), room.clone());
-            let (mut due, mut backoff) =
-                (start + interval.mul_f64(number as f64 / size as f64), Backoff::default());
-            _tasks.spawn(async move {
-                loop {
-                    minion.rest_until(due).await;
-                    let _room = room.acquire().await;
-                    let pulse = timeout(PATIENCE, Box::pin(minion.heartbeat())).await;
-                    let (tally, now) = (&mut *tally.lock().unwrap(), Instant::now());
-                    // The agent's own jitter and backoff.
-                    if pulse.is_ok_and(|pulse| pulse.is_ok_and(|pulse| pulse.enrolled)) {
-                        tally.latencies.push(now - due);
-                        let gap = tally.answered[number].replace(now).map(|last| now - last);
-                        tally.longest_gap = tally.longest_gap.max(gap.unwrap_or_default());
-                        (due, backoff) = (now.max(due + jittered(interval, 0.1)), Backoff::default());
-                    } else {
-                        tally.failures += 1;
-                        due = now + backoff.next_pause();
-                    }
-                }
-            });
-        }
-        Self { tally, _tasks }
-    }
-
-    /// Says how heartbeats have fared since it was last asked.
-    fn report(&self) -> String {
-        let tally = &mut *self.tally.lock().unwrap();
-        let (mut latencies, failures) =
-            (std::mem::take(&mut tally.latencies), std::mem::take(&mut tally.failures));
-        latencies.sort();
-        let within = |share: usize| latencies[(latencies.len() - 1) * share / 100];
-        format!(
-            "{} heartbeats, {failures} failed tries; latency median {:.1?}, 99% {:.1?}, worst {:.1?}; longest gap {:.1?}",
-            latencies.len(),
-            within(50),
-            within(99),
-            within(100),
-            std::mem::take(&mut tally.longest_gap)
-        )
-    }
-
-    async fn all_answered_since(&self, time: Instant) {
-        while self.tally.lock().unwrap().answered.iter().any(|&at| at < Some(time)) {
-            assert!(time.elapsed() < 20 * INTERVAL, "the fleet did not get through");
-            sleep(Duration::from_millis(250)).await;
-        }
+pub fn at_two_sizes() {
+    let keys = keys(LARGE);
+    block_on(async {
+        let (_site, _fleet, cost) = with_real_keys(&keys[..LARGE / 10]).await;
+        goal("at most 50 MiB at 10,000", format_args!("{:.0} MiB", cost.peak), cost.peak <= 50.0);
+    });
+    let (cost, https) = block_on(async {
+        let (mut site, fleet, cost) = with_real_keys(&keys).await;
+        goal("at most 160 MiB at 100,000", format_args!("{:.0} MiB", cost.peak), cost.peak <= 160.0);
+        fleet.network.https_only.store(true, Ordering::Relaxed);
+        let https =
+            steady("over HTTPS", &site.server, &fleet, STEADY_OVER_HTTPS, || vec![cpu(site.server.pid())])
+                .await;
+        fleet.network.https_only.store(false, Ordering::Relaxed);
+        sleep(2 * INTERVAL).await;
+        crash(&mut site.server, &fleet).await;
+        (cost, https)
+    });
+    AT_LARGE.set(cost).ok();
+    let rate = LARGE as f64 / INTERVAL.as_secs_f64();
+    for (most, what, theirs) in [
+        (0.1, "the same fleet over HTTPS", https.each),
+        (0.1, "Consul's TTL check", heartbeat::consul()),
+        (3.0, "a bare UDP echo", echo::at_rate(rate)),
+    ] {
+        let ratio = cost.each.div_duration_f64(theirs);
+        let figure = format!("{:.1?} beside {theirs:.1?}, or {ratio:.3} times", cost.each);
+        goal(format_args!("a heartbeat at most {most} times {what}"), figure, ratio <= most);
     }
 }
 
-pub async fn enrol_all(minions: Vec<Minion>, token: &Token, at_once: usize) -> Vec<Minion> {
-    let enrol = |mut minion: Minion| {
-        let token = token.clone();
-        tokio::spawn(async move {
-            let (began, mut backoff) = (Instant::now(), Backoff::default());
-            let reply = loop {
-                match timeout(PATIENCE, minion.enrol(&token)).await {
-                    Ok(Ok(reply)) => break reply,
-                    failed => assert!(began.elapsed() < ENROLMENT_PATIENCE, "{failed:?}"),
-                }
-                sleep(backoff.next_pause()).await;
-            };
-            assert!(reply.outcome.is_enrolled());
-            minion.connection = None;
-            minion
-        })
-    };
-    stream::iter(minions).map(enrol).buffered(at_once).map(Result::unwrap).collect().await
+pub fn of_a_million() {
+    let (tenth, Cost { cores, peak, silent, .. }) = (at_large(), with_leases_alone(10 * LARGE));
+    goal("a million on one core", format_args!("{cores:.3} cores"), cores <= 1.0);
+    goal("a million in 1.5 GiB", format_args!("{peak:.0} MiB"), peak <= 1536.0);
+    goal("none of a million wrongly silent", silent, silent == 0);
+    let (cpu, memory) = (cores / tenth.cores, peak / tenth.peak);
+    let figure = format!("{cpu:.1} times the CPU and {memory:.1} times the memory");
+    goal("ten times the fleet costs at most ten times as much", figure, cpu.max(memory) <= 10.0);
 }
 
-fn site_with(keys: &[Key]) -> (Site, Token) {
-    let master = Master::new(&Sandbox::default(), Salt::V3008).with_folders();
-    fill(&master, keys);
-    let site = Site::around(master, &format!("{DEFAULT_TIMERS}\n[pools.default]\nretire-after = '30m'"));
-    let token = site.server.token("--match *").parse().unwrap();
-    (site, token)
+/// Each server has a key store of its own, and hears half of the fleet.
+pub fn on_postgres() {
+    let (alone, keys) = (at_large(), seed::public_keys(LARGE));
+    let Site { server: mut first, master } = seed::site_with(&keys);
+    let database = Postgres::start(&master.sandbox).expect("PostgreSQL");
+    let settings = format!("database = '{}'\n{}", database.url(), seed::settings());
+    first.configure(&settings);
+    first.run("migrate").succeeds();
+    database.sql("saltward", "VACUUM ANALYZE");
+    println!("the first server is up in {:.1?}", time(|| first.start()));
+    let twin = seed::master_with(&master.sandbox, &keys);
+    let mut second = Server::new(&twin, &settings);
+    files::write(&second.identity_file(), &files::read(&first.identity_file()));
+    println!("the second joins in {:.1?}", time(|| second.start()));
+    wait_until("each to know the other", || first.status()["servers"].as_array().unwrap().len() == 2);
+    database.reconfigure("fsync = on");
+
+    let cost = block_on(async {
+        let fleet = Fleet::start(seed::agents(&keys, &[&first, &second]).await, INTERVAL);
+        fleet.all_answered_since(Instant::now()).await;
+        // The rows that a fleet's first heartbeats leave would have autovacuum at work for the whole measurement.
+        sleep(INTERVAL / 3).await;
+        block_in_place(|| database.sql("saltward", "VACUUM ANALYZE"));
+        let all = || vec![cpu(first.pid()), cpu(second.pid()), cpu_with_children(database.pid())];
+        steady("on two servers and PostgreSQL", &first, &fleet, STEADY, all).await
+    });
+    let ratio = cost.cores / alone.cores;
+    goal(
+        "PostgreSQL and two servers at most twice SQLite's CPU",
+        format_args!("{ratio:.2} times"),
+        ratio <= 2.0,
+    );
+}
+
+fn at_large() -> Cost {
+    *AT_LARGE.get_or_init(|| with_leases_alone(LARGE))
+}
+
+fn started_with(keys: &[KeyText]) -> Site {
+    let mut site = seed::site_with(keys);
+    println!("{} minions: the server is up in {:.1?}", keys.len(), time(|| site.server.start()));
+    site
+}
+
+/// Each minion gets its lease over HTTPS, and goes back there when its datagrams fail.
+async fn with_real_keys(keys: &[Key]) -> (Site, Fleet, Cost) {
+    let site = started_with(&Vec::from_iter(keys.iter().map(|key| KeyText::parse(&key.public).unwrap())));
+    let minions = minions(keys, &site.server.token("--public").parse().unwrap(), site.server.port);
+    let leasing = stream::iter(minions).map(|minion| tokio::spawn(Agent::leasing(minion)));
+    let fleet = Fleet::start(leasing.buffered(16).map(Result::unwrap).collect().await, INTERVAL);
+    let cost = steady("by datagram", &site.server, &fleet, STEADY, || vec![cpu(site.server.pid())]).await;
+    (site, fleet, cost)
+}
+
+fn with_leases_alone(size: usize) -> Cost {
+    let keys = seed::public_keys(size);
+    let site = started_with(&keys);
+    block_on(async {
+        let fleet = Fleet::start(seed::agents(&keys, &[&site.server]).await, INTERVAL);
+        steady("by datagram", &site.server, &fleet, STEADY, || vec![cpu(site.server.pid())]).await
+    })
+}
+
+/// Measures for `time`, from when all have been heard and the server has saved that.
+async fn steady(
+    way: &str,
+    server: &Server,
+    fleet: &Fleet,
+    time: Duration,
+    cpu: impl Fn() -> Vec<Duration>,
+) -> Cost {
+    fleet.all_answered_since(Instant::now()).await;
+    sleep(INTERVAL).await;
+    fleet.report();
+    let (before, began) = (cpu(), Instant::now());
+    let silent = most_silent(server, sleep(time)).await;
+    let parts: Vec<_> = cpu().into_iter().zip(before).map(|(now, before)| now - before).collect();
+    let (used, peak) = (parts.iter().sum::<Duration>(), memory(server.pid(), "VmHWM"));
+    let (cores, each) = (used.div_duration_f64(began.elapsed()), used / fleet.count() as u32);
+    println!(
+        "  {way}: {parts:.1?} of CPU, which is {cores:.3} cores, or {each:.1?} a heartbeat; {peak:.0} MiB at most, {silent} silent; {}",
+        fleet.report()
+    );
+    Cost { cores, each, peak, silent }
+}
+
+async fn crash(server: &mut Server, fleet: &Fleet) {
+    fleet.report();
+    server.kill();
+    let began = Instant::now();
+    block_in_place(|| server.start());
+    let up = Instant::now();
+    let silent = most_silent(server, fleet.all_answered_since(up)).await;
+    let (back, peak) = (began.elapsed(), memory(server.pid(), "VmHWM"));
+    println!("  after kill -9: up in {:.1?}, {peak:.0} MiB at most; {}", up - began, fleet.report());
+    goal("none listed silent after a crash", silent, silent == 0);
+    goal("all heard within 45 s of the start", format_args!("{back:.1?}"), back.as_secs() < 45);
 }
 
 /// The most that `status` counts as silent until `end`.
-async fn most_silent(site: &Site, end: impl Future<Output = ()>) -> u64 {
+async fn most_silent(server: &Server, end: impl Future<Output = ()>) -> u64 {
     let (mut end, mut most) = (std::pin::pin!(end), 0);
     loop {
-        most = most.max(block_in_place(|| site.server.status()["counts"]["silent"].as_u64().unwrap()));
+        most = most.max(block_in_place(|| server.status()["counts"]["silent"].as_u64().unwrap()));
         if timeout(INTERVAL / 3, &mut end).await.is_ok() {
             return most;
         }
     }
-}
-
-pub fn at_two_sizes() {
-    let keys = keys(100_000);
-    let [small, large] = [10_000, 100_000].map(|size| block_on(heartbeating(&keys[..size])));
-    println!(
-        "ten times the fleet costs {:.1} times the CPU and {:.1} times the memory",
-        large.0 / small.0,
-        large.1 / small.1
-    );
-}
-
-/// Returns the cores and the MiB that the server needs.
-async fn heartbeating(keys: &[Key]) -> (f64, f64) {
-    let ((mut site, token), size) = (site_with(keys), keys.len());
-    let minions = minions(keys, &token, site.server.port);
-    let began = Instant::now();
-    let minions = enrol_all(minions, &token, 16).await;
-    println!("{size} minions: adopted in {:.0?}", began.elapsed());
-    let fleet = Fleet::start(minions, INTERVAL);
-    fleet.all_answered_since(Instant::now()).await;
-    fleet.report();
-
-    let (pid, began) = (site.server.pid(), Instant::now());
-    let before = cpu(pid);
-    let silent = most_silent(&site, sleep(STEADY)).await;
-    let (cores, steady_peak) = ((cpu(pid) - before).div_duration_f64(began.elapsed()), memory(pid, "VmHWM"));
-    let each = INTERVAL.mul_f64(cores / size as f64);
-    println!(
-        "  steady: {cores:.3} cores, or {each:.0?} a heartbeat; {steady_peak:.0} MiB at most, {silent} silent; {}",
-        fleet.report()
-    );
-
-    interrupt(&mut site, &fleet, "restart", Server::stop).await;
-    sleep(2 * INTERVAL).await;
-    fleet.report();
-    interrupt(&mut site, &fleet, "crash", Server::kill).await;
-    (cores, steady_peak)
-}
-
-/// Starts the server again as soon as `end` has ended it.
-async fn interrupt(site: &mut Site, fleet: &Fleet, name: &str, end: fn(&mut Server)) {
-    let began = Instant::now();
-    block_in_place(|| {
-        end(&mut site.server);
-        site.server.start();
-    });
-    let started = began.elapsed();
-    let pids = [site.server.pid(), std::process::id()];
-    let before = pids.map(cpu);
-    let silent = most_silent(site, fleet.all_answered_since(began + started)).await;
-    let (back, peak) = (began.elapsed(), memory(site.server.pid(), "VmHWM"));
-    let [server, generator] = [0, 1].map(|at| (cpu(pids[at]) - before[at]).div_duration_f64(back - started));
-    println!(
-        "  {name}: up in {started:.1?}, all back in {back:.0?} on {server:.2} cores (the generator had {generator:.2}), \
-         {peak:.0} MiB at most, {silent} silent; {}",
-        fleet.report()
-    );
-}
-
-/// Runs `trouble` with 1,000 other minions from one address, while 500 heartbeat each second.
-fn beside_heartbeats(trouble: impl AsyncFnOnce(&Site, &Token, Vec<Minion>)) {
-    let keys = keys(1500);
-    let (site, token) = site_with(&keys[..500]);
-    let mut enrolled = minions(&keys, &token, site.server.port);
-    let mut others = enrolled.split_off(500);
-    others.iter_mut().for_each(|minion| minion.source = Ipv4Addr::new(127, 0, 2, 1));
-    block_on(async {
-        let fleet = Fleet::start(enrol_all(enrolled, &token, 16).await, Duration::from_secs(1));
-        fleet.all_answered_since(Instant::now()).await;
-        fleet.report();
-        trouble(&site, &token, others).await;
-        println!("meanwhile {}; {:.0} MiB at most", fleet.report(), memory(site.server.pid(), "VmHWM"));
-    });
-}
-
-pub fn burst() {
-    beside_heartbeats(async |_, token, newcomers| {
-        let began = Instant::now();
-        let enrolled = enrol_all(newcomers, token, usize::MAX).await.len();
-        println!("{enrolled} machines at once from one address: all in after {:.1?}", began.elapsed());
-    });
-}
-
-pub fn flood() {
-    const EACH: usize = 100;
-    beside_heartbeats(async |site, token, strangers| {
-        let (token, began) =
-            (Token { secret: Some(saltward_proto::Secret::random()), ..token.clone() }, Instant::now());
-        let (mut tasks, total) = (JoinSet::new(), strangers.len() * EACH);
-        for (number, mut stranger) in strangers.into_iter().enumerate() {
-            let token = token.clone();
-            tasks.spawn(async move {
-                for attempt in 0..EACH {
-                    stranger.id = format!("stranger-{number}-{attempt}").parse().unwrap();
-                    assert!(!stranger.enrol(&token).await.is_ok_and(|reply| reply.outcome.is_enrolled()));
-                }
-            });
-        }
-        tasks.join_all().await;
-        let logged = block_in_place(|| site.server.logged("refused").len());
-        println!(
-            "{total} enrolments with a wrong secret in {:.1?}, of which {logged} reached the registry",
-            began.elapsed()
-        );
-    });
 }

@@ -19,7 +19,7 @@ const CONNECTIONS: usize = 64;
 const EACH: u32 = 2000;
 
 pub fn beside_consul() {
-    compare("server CPU for a heartbeat", saltward(), "Consul's TTL check", consul());
+    compare("server CPU for a heartbeat", saltward(), "Consul's TTL check", consul(), Some(3.0));
 }
 
 fn cpu_for_each(pid: u32, work: impl FnOnce()) -> Duration {
@@ -43,7 +43,7 @@ fn saltward() -> Duration {
     })
 }
 
-fn consul() -> Duration {
+pub fn consul() -> Duration {
     let consul = Consul::start(&Sandbox::default());
     for number in 0..CONNECTIONS {
         consul.put(

@@ -1,18 +1,23 @@
 //! Measures saltward beside what people use now. Run it with `make bench`; `docs/performance.md` has the method.
 
+mod agent;
 mod bulk;
 mod churn;
 mod commands;
 mod consul;
+mod echo;
 mod facts;
 mod fleet;
+mod floods;
 mod heartbeat;
 mod keys;
+mod load;
 mod master;
 mod measure;
 mod minion;
 mod page;
 mod probe;
+mod seed;
 mod ssh;
 
 use nix::sys::resource::{Resource, setrlimit};
@@ -20,15 +25,17 @@ use nix::sys::resource::{Resource, setrlimit};
 /// For the server, and for the load generator too.
 const DESCRIPTORS: u64 = 20_000;
 
-const BENCHMARKS: [(&str, fn()); 17] = [
-    ("replace", commands::replace_and_list),
+const BENCHMARKS: [(&str, fn()); 19] = [
+    ("replace", commands::replace),
     ("prune", commands::prune),
     ("facts", facts::on_both_layouts),
     ("idle", commands::idle_agent),
     ("heartbeat", heartbeat::beside_consul),
-    ("burst", fleet::burst),
-    ("flood", fleet::flood),
+    ("burst", floods::burst),
+    ("flood", floods::flood),
     ("fleet", fleet::at_two_sizes),
+    ("postgres", fleet::on_postgres),
+    ("million", fleet::of_a_million),
     ("bulk", bulk::at_a_hundred_thousand),
     ("page", page::at_a_hundred_thousand),
     ("nagging", bulk::nagging),

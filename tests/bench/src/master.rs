@@ -6,7 +6,7 @@ use saltward_tests::{Folder, Master, Salt, Sandbox, Site, files};
 
 use crate::bulk::place;
 use crate::commands::DEFAULT_TIMERS;
-use crate::measure::{finish, median, time};
+use crate::measure::{finish, goal, median, time};
 use crate::probe::Probe;
 
 pub fn on_3006() {
@@ -49,14 +49,15 @@ fn ping_and_prune(salt: Salt, keys: usize) {
         let [usual, meanwhile] = [&alone, &times].map(|times| median(times.iter().copied()));
         println!(
             "{what} of {keys} keys on {salt:?}: {:.0?}; salt live test.ping: median {meanwhile:.2?}, worst {:.2?} of {}; \
-             alone: {usual:.2?}, worst {:.2?}; {:.2} times as long, at worst {:.2}",
+             alone: {usual:.2?}, worst {:.2?}; at worst {:.2} times as long",
             began.elapsed(),
             worst(&times),
             times.len(),
             worst(&alone),
-            meanwhile.div_duration_f64(usual),
             worst(&times).div_duration_f64(usual),
         );
+        let ratio = meanwhile.div_duration_f64(usual);
+        goal("at most twice as long", format_args!("{ratio:.2}"), ratio <= 2.0);
     };
 
     let bus = site.master.bus();

@@ -1,5 +1,6 @@
 //! Time, CPU and memory.
 
+use std::fmt::Display;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -26,8 +27,18 @@ pub fn median(runs: impl IntoIterator<Item = Duration>) -> Duration {
 
 /// User and system time, of all its threads, in the kernel's ticks of 10 ms.
 pub fn cpu(pid: u32) -> Duration {
+    ticks(pid, 2)
+}
+
+/// The same with that of its children, running or ended.
+pub fn cpu_with_children(pid: u32) -> Duration {
+    let children = files::read(format!("/proc/{pid}/task/{pid}/children").as_ref());
+    ticks(pid, 4) + children.split_whitespace().map(|child| cpu(child.parse().unwrap())).sum::<Duration>()
+}
+
+fn ticks(pid: u32, fields: usize) -> Duration {
     let stat = files::read(format!("/proc/{pid}/stat").as_ref());
-    let fields = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+    let fields = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(fields);
     Duration::from_millis(10 * fields.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
 }
 
@@ -38,9 +49,17 @@ pub fn memory(pid: u32, name: &str) -> f64 {
     line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }
 
-pub fn compare(work: &str, ours: Duration, beside: &str, theirs: Duration) {
+pub fn goal(goal: impl Display, figure: impl Display, is_met: bool) {
+    println!("goal {}: {goal}: {figure}", if is_met { "met" } else { "MISSED" });
+}
+
+/// `least` is the goal for the ratio, if there is one.
+pub fn compare(work: &str, ours: Duration, beside: &str, theirs: Duration, least: Option<f64>) {
     let ratio = theirs.as_secs_f64() / ours.as_secs_f64();
     println!("{work}: {ours:.2?}; {beside}: {theirs:.2?}; {ratio:.2} times as fast");
+    if let Some(least) = least {
+        goal(format_args!("{least} times as fast"), format_args!("{ratio:.1}"), ratio >= least);
+    }
 }
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {

@@ -5,7 +5,10 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use saltward_proto::messages::{Enroll, Enrolment, Heartbeat, Pulse, Request};
+use saltward_proto::datagram::Lease;
+use saltward_proto::messages::{
+    Enroll, Enrolment, FullHeartbeat, Heartbeat, LeasingHeartbeat, Pulse, Request, Rotation,
+};
 use saltward_proto::{KeyId, MinionId, Token, tls};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
@@ -17,6 +20,12 @@ use crate::keys::{Key, in_parallel};
 
 /// The agent's own, which covers the handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How many loopback addresses a fleet is spread over.
+pub const SOURCES: usize = 32;
+
+/// As long as a real agent's.
+pub const RUN: u64 = 1 << 52;
 
 pub struct Minion {
     pub id: MinionId,
@@ -32,13 +41,17 @@ pub fn name(number: usize) -> String {
     format!("web{number:06}")
 }
 
-/// One for each key, spread over 32 loopback addresses.
+pub fn source(number: usize) -> Ipv4Addr {
+    Ipv4Addr::new(127, 0, 1, 1 + (number % SOURCES) as u8)
+}
+
+/// One for each key.
 pub fn minions(keys: &[Key], token: &Token, port: u16) -> Vec<Minion> {
     in_parallel(&keys.iter().enumerate().collect::<Vec<_>>(), |&(number, key)| {
         let identity = tls::Identity::from_pkcs8(&key.pkcs8).unwrap();
         Minion {
             id: name(number).parse().unwrap(),
-            source: Ipv4Addr::new(127, 0, 1, 1 + (number % 32) as u8),
+            source: source(number),
             port,
             connection: None,
             public: key.public.clone(),
@@ -55,7 +68,24 @@ impl Minion {
     }
 
     pub async fn heartbeat(&mut self) -> io::Result<Pulse> {
-        self.ask(&Heartbeat { id: self.id.clone(), run: Some(1), key_on_disk: Some(self.key) }).await
+        self.ask(&self.full_heartbeat()).await
+    }
+
+    /// A heartbeat that asks for one. Like the agent, it then has no use for its connection.
+    pub async fn lease(&mut self) -> io::Result<Option<Lease>> {
+        let reply = self.ask(&LeasingHeartbeat { full: self.full_heartbeat(), wants_lease: true }).await;
+        self.connection = None;
+        Ok(reply?.lease)
+    }
+
+    fn full_heartbeat(&self) -> FullHeartbeat {
+        FullHeartbeat {
+            beat: Heartbeat { id: self.id.clone(), run: Some(RUN), key_on_disk: Some(self.key) },
+            minion_runs: Some(true),
+            rotation: Some(Rotation::Ready),
+            rotation_fault: None,
+            restart_fault: None,
+        }
     }
 
     pub async fn ask<R: Request>(&mut self, request: &R) -> io::Result<R::Reply> {

@@ -7,9 +7,9 @@ use rmpv::Value;
 use saltward_tests::{Folder, Master, Page, Salt, Sandbox, Site, files, page_settings, public_key};
 
 use crate::commands::DEFAULT_TIMERS;
-use crate::fleet::enrol_all;
 use crate::keys::keys;
-use crate::measure::{block_on, finish, median, time};
+use crate::load::enrol_all;
+use crate::measure::{block_on, finish, goal, median, time};
 use crate::minion::{minions, name};
 use crate::probe::Probe;
 
@@ -50,11 +50,12 @@ pub fn at_a_hundred_thousand() {
             let times = Vec::from_iter((0..RUNS).map(|_| time(|| assert_eq!(page.get(url).status, 200))));
             (median(times.clone()), times.into_iter().max().unwrap())
         });
-        let verdict = if worst.max(with_glob.1) < GOAL { "met" } else { "MISSED" };
         println!(
-            "{url}: median {usual:.1?}, worst {worst:.1?}; with a glob {:.1?}, {:.1?}; {verdict}",
+            "{url}: median {usual:.1?}, worst {worst:.1?}; with a glob {:.1?}, {:.1?}",
             with_glob.0, with_glob.1
         );
+        let worst = worst.max(with_glob.1);
+        goal(format_args!("under {GOAL:?}"), format_args!("{worst:.1?}"), worst < GOAL);
     }
 
     let mut probe = Probe::new(&site);

@@ -7,7 +7,7 @@ use saltward_proto::Token;
 use saltward_tests::Site;
 
 use crate::keys::keys;
-use crate::measure::{block_on, median, time};
+use crate::measure::{block_on, goal, median, time};
 use crate::minion::{Minion, minions};
 
 const PAUSE: Duration = Duration::from_millis(250);
@@ -50,6 +50,7 @@ impl Probe {
             "{what}: {took:.1?}; {count} enrolments meanwhile: median {:.0?}, worst {worst:.0?}",
             median(waits)
         );
+        goal("each in under 1 s", format_args!("{worst:.0?}"), worst.as_secs() < 1);
         result.unwrap()
     }
 }

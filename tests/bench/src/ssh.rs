@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
 use crate::keys::{Key, keys};
-use crate::measure::block_on;
+use crate::measure::{block_on, goal};
 use crate::minion::{Minion, minions};
 
 const SIZES: [usize; 3] = [250, 500, 1000];
@@ -132,12 +132,15 @@ async fn measure(keys: &[Key]) {
     times.sort();
     costs.sort();
     let (size, median, slowest, cost) = (keys.len(), times[ROUNDS / 2], times[ROUNDS - 1], costs[ROUNDS / 2]);
-    println!("| {size} | {median:.0?} | {slowest:.0?} | {cost} | {} | {to_join} |", cost / others as u64);
+    println!(
+        "{size} members: median {median:.0?}; {cost} bytes for a new key, or {} each; {to_join} to join",
+        cost / others as u64
+    );
+    goal("under 2 s", format_args!("{slowest:.0?}"), slowest.as_secs() < 2);
 }
 
 pub fn new_key_in_a_pool() {
     let keys = keys(SIZES[SIZES.len() - 1]);
-    println!("| Members | Median time | Slowest | Bytes for one new key | For each member | Bytes to join |");
     for size in SIZES {
         block_on(measure(&keys[..size]));
     }
