@@ -40,6 +40,11 @@ impl Stamps {
         }
         Ok(())
     }
+
+    /// Whether that file was there at the last look. One that came and went between two looks is named at neither.
+    pub fn has(&self, folder: Folder, id: &MinionId) -> bool {
+        self.folders[folder as usize].contains_key(id)
+    }
 }
 
 fn stamp(entry: &DirEntry, hasher: &RandomState) -> Option<NonZeroU64> {

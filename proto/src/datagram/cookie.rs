@@ -33,7 +33,17 @@ impl Leased {
     pub fn of(full: &FullHeartbeat, key: KeyId, address: IpAddr, pulse: &Pulse) -> Option<Self> {
         let (id, run, minion_runs) = (full.beat.id.clone(), full.beat.run?, full.minion_runs);
         let leased = Self { id, key, run, minion_runs, address, pulse: pulse.digest() };
-        let has_news = !pulse.enrolled || pulse.restart_minion || pulse.minion_down || pulse.rotate;
+        // A server must send an agent to HTTPS for each of these too, since the digest covers only what all are told.
+        let Pulse {
+            enrolled,
+            restart_minion,
+            minion_down,
+            rotate,
+            interval_ms: _,
+            master_key: _,
+            contact: _,
+        } = *pulse;
+        let has_news = !enrolled || restart_minion || minion_down || rotate;
         (!has_news && leased.heartbeat() == *full).then_some(leased)
     }
 

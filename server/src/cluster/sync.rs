@@ -58,6 +58,11 @@ impl Cluster {
         }
         if went_back || revision - self.revision > REVISIONS_KEPT {
             load_roster(cx)?;
+            if went_back {
+                // A row that is lost would not be written again while its machine has no news.
+                let ids = cx.roster.members().keys().cloned().collect();
+                cx.roster.put_back(ids, &[]);
+            }
             tell(cx, News { ids: None, went_back })?;
         } else if revision > self.revision {
             let ids = cx.changed_since(self.revision)?;

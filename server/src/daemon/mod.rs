@@ -13,6 +13,7 @@ mod tasks;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::Router;
 use net::budget::Budget;
@@ -104,7 +105,8 @@ pub async fn serve(
         tasks.spawn(listener::serve_page(web.open()?, certificate.tls()?, page(&server)));
     }
     // A thread of its own, since all that it does is look at folders.
-    std::thread::spawn(|| watcher.keep_up());
+    let roster = server.roster.clone();
+    std::thread::spawn(move || watcher.keep_up(&roster));
     tasks.spawn(verifying);
     spawn_tasks(&mut tasks, &server);
     duties::spawn(&mut tasks, &server, consul_tokens);
@@ -137,6 +139,7 @@ pub async fn serve(
     };
     tracing::info!("stopping");
     sd_notify::notify(&[NotifyState::Stopping]).ok();
+    server.takes_datagrams.store(false, Ordering::Relaxed);
     tasks.shutdown().await;
     durable::remove(&socket.path).ok();
     if let Err(failure) = tickets.hand_over(state_dir, keyring.pins()) {

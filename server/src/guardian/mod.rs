@@ -26,7 +26,7 @@ use crate::cluster::{self, Cluster};
 use crate::commands::read_back::Promise;
 use crate::commands::silence::PingState;
 use crate::consul;
-use crate::keys::{self, Observer, Reconciler};
+use crate::keys::{self, Observer, Reconciler, Unchanged};
 use crate::model::{Access, Announcement, Event, Now, SALTWARD};
 use crate::registry::{Context, Mark, Registry, Transaction};
 use crate::settings::Settings;
@@ -107,9 +107,11 @@ impl Guardian {
         }
         self.record_wipe(self.parts.observer.wiped_at_start(&self.cx)?)?;
         self.cx.ids_with_work()?.chunks(BATCH_AT_START).try_for_each(|ids| self.reconcile(ids).map(drop))?;
+        let unchanged = Unchanged::new(&self.cx)?;
         for batch in keys::all_ids(&self.cx, self.cx.key_store.ids()?)?.chunks(BATCH_AT_START) {
-            self.parts.observer.note_unwatched(batch, self.cx.now.listened);
-            self.examine(batch)?;
+            let rest = unchanged.leave_out(&self.cx, batch)?;
+            self.parts.observer.note_unwatched(&rest, self.cx.now.listened);
+            self.examine(&rest)?;
         }
         Ok(())
     }

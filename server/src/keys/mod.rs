@@ -9,5 +9,5 @@ mod reconciler;
 pub mod tpms;
 
 pub use hints::{Hint, Hints};
-pub use observer::{Observer, UNSETTLED, all_ids, check_settled, unsettled};
+pub use observer::{Observer, UNSETTLED, Unchanged, all_ids, check_settled, unsettled};
 pub use reconciler::Reconciler;

@@ -95,16 +95,18 @@ impl Liveness {
 /// The latest runs of an agent. One machine's runs follow each other; two machines' alternate.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Runs {
-    latest: [Option<u64>; 4],
+    latest: [u64; 4],
+    /// How many of those there have been.
+    known: u8,
     returns: u8,
 }
 
 impl Runs {
     /// Notes a heartbeat, and says whether it shows a clone.
     pub fn alternate_with(&mut self, run: u64) -> bool {
-        let place = self.latest.iter().position(|&known| known == Some(run));
+        let place = self.latest[..self.known.into()].iter().position(|&known| known == run);
         self.latest[..=place.unwrap_or(3)].rotate_right(1);
-        self.latest[0] = Some(run);
+        (self.latest[0], self.known) = (run, (self.known + u8::from(place.is_none())).min(4));
         self.returns = match place {
             Some(0) => return false,
             Some(_) => self.returns.saturating_add(1),

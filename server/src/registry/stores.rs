@@ -46,6 +46,15 @@ impl Registry {
         Ok(files)
     }
 
+    /// The holders from `first` to `last` whose accepted file had their key, to the letter, when it was last judged.
+    pub fn holders_as_seen(&self, first: &MinionId, last: &MinionId) -> Result<Vec<(MinionId, KeyText)>> {
+        let sql = "SELECT seen.minion, seen.key_id, seen.key_text FROM seen JOIN incarnations AS holder \
+            ON holder.minion = seen.minion AND ending IS NULL AND holder.key_text = seen.key_text \
+            WHERE store = ?1 AND folder = 'accepted' AND seen.minion BETWEEN ?2 AND ?3 \
+            AND holder.minion BETWEEN ?2 AND ?3";
+        self.values(sql, &[&self.store, first, last])
+    }
+
     pub fn seen_ids(&self) -> Result<Vec<MinionId>> {
         self.values("SELECT DISTINCT minion FROM seen WHERE store = ?1", &[&self.store])
     }

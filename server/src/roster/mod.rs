@@ -8,7 +8,7 @@ use std::ops::Bound;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use saltward_base::{Failure, Kind, lock};
+use saltward_base::{Failure, Kind, lock, text};
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, HashType};
 use saving::Unsaved;
@@ -187,8 +187,7 @@ impl Roster {
     pub fn note_faults(&self, id: &MinionId, faults: &[Failure]) {
         let said = faults.iter().map(|fault| fault.message.as_str()).collect::<Vec<_>>().join("; ");
         if let Some(member) = self.members().get_mut(id) {
-            member.recent.fault =
-                (!faults.is_empty()).then(|| String::from_iter(said.chars().take(LONGEST_FAULT)).into());
+            member.recent.fault = (!faults.is_empty()).then(|| text::excerpt(&said, LONGEST_FAULT).into());
         }
     }
 

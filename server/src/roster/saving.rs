@@ -62,7 +62,7 @@ impl Roster {
         batch
     }
 
-    /// After a saving that has failed, however far it got.
+    /// After a saving that has failed, however far it got, or that has been lost.
     pub fn put_back(&self, ids: Vec<MinionId>, newly_cloned: &[MinionId]) {
         for id in ids {
             let mut members = self.members();

@@ -130,7 +130,7 @@ impl Minion {
 
 pub fn http_request(method: &str, path: &str, headers: &str, body: &str) -> String {
     format!(
-        "{method} {path} HTTP/1.1\r\ncontent-type: application/json\r\naccept: */*\r\nuser-agent: saltward-agent/0.1.0\r\n\
+        "{method} {path} HTTP/1.1\r\ncontent-type: application/json\r\naccept: */*\r\nuser-agent: saltward-agent/0.2.0\r\n\
          host: 127.0.0.1\r\n{headers}content-length: {}\r\n\r\n{body}",
         body.len()
     )

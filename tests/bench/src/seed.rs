@@ -61,15 +61,15 @@ pub fn site_with(keys: &[KeyText]) -> Site {
 /// Agents with the leases that `servers` would have given them in turn, made with the servers' TLS key.
 pub async fn agents(keys: &[KeyText], servers: &[&Server]) -> Vec<Agent> {
     let sealer = Sealer::new(&files::read(&servers[0].identity_file()).into());
-    let mut pulses = Vec::new();
+    let (mut pulses, mut samples) = (Vec::new(), Vec::new());
     for server in servers {
-        // A real machine learns what that server answers, and is gone again.
+        // A real machine learns what that server answers, and stays in the fleet.
         let token: Token = server.token("--match sample*").parse().unwrap();
         let mut sample = minions(&crate::keys::keys(1), &token, server.port).remove(0);
         sample.id = format!("sample{}", server.port).parse().unwrap();
         sample.enrol(&token).await.unwrap();
         pulses.push(sample.heartbeat().await.unwrap().digest());
-        server.json(&format!("retire {}", sample.id));
+        samples.push(Agent::leasing(sample).await);
     }
     let agent = |(number, key): (usize, &KeyText)| {
         let (id, address, at) = (name(number).parse().unwrap(), source(number), number % servers.len());
@@ -83,5 +83,5 @@ pub async fn agents(keys: &[KeyText], servers: &[&Server]) -> Vec<Agent> {
         };
         Agent::with_only(sealer.lease(&leased).unwrap(), address, servers[at].port)
     };
-    keys.iter().enumerate().map(agent).collect()
+    keys.iter().enumerate().map(agent).chain(samples).collect()
 }

@@ -11,11 +11,13 @@ use nix::sys::socket::{
 };
 use saltward_proto::datagram::MOST_BYTES;
 
-/// Waking a thread costs more than answering a heartbeat, so those of this long are answered together.
-const NAP: Duration = Duration::from_millis(4);
+/// Waking a thread costs more than answering a heartbeat. So it naps for as long as this many take to come, which
+/// the smallest of buffers holds, but within these bounds.
+const AFTER_A_NAP: u32 = 100;
+const NAPS: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
 
 /// How many share one look at the clock and the settings.
-const MOST_IN_A_ROUND: usize = 256;
+const MOST_IN_A_ROUND: u32 = 256;
 
 /// Room for those that come during a hold-up. The kernel caps it at `rmem_max`.
 const BUFFER_BYTES: usize = 4 << 20;
@@ -46,6 +48,7 @@ impl Datagrams {
 
     /// Takes a thread for ever. `begin_round` returns what answers the datagrams that are waiting.
     pub fn serve<A: Fn(&[u8], IpAddr) -> Option<Vec<u8>>>(mut self, begin_round: impl Fn() -> A) -> ! {
+        let mut nap = NAPS[1];
         loop {
             let mut next = self.receive(MsgFlags::empty());
             let (answer, mut left) = (begin_round(), MOST_IN_A_ROUND);
@@ -55,8 +58,9 @@ impl Datagrams {
                 left -= 1;
                 next = if left > 0 { self.receive(MsgFlags::MSG_DONTWAIT) } else { None };
             }
+            nap = (nap * AFTER_A_NAP / (MOST_IN_A_ROUND - left).max(1)).clamp(NAPS[0], NAPS[1]);
             if left > 0 {
-                std::thread::sleep(NAP);
+                std::thread::sleep(nap);
             }
         }
     }

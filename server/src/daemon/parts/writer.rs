@@ -42,7 +42,10 @@ impl<T, F: FnOnce(&Context) -> Result<T> + Send + 'static> View<T> for F {}
 pub struct Writer {
     /// Fair, so that a flood of requests cannot starve the timers.
     guardian: Arc<tokio::sync::Mutex<Guardian>>,
+    /// By `awake`.
     turn_began: Mutex<Option<ListenTime>>,
+    /// It is wound at each reading, so it stops only while the process does.
+    awake: Clock,
     /// Written during each turn. Unlike the guardian, it has no queue of turns.
     in_turn: RwLock<()>,
     pub clock: Clock,
@@ -54,7 +57,8 @@ pub struct Writer {
 impl Writer {
     pub fn new(guardian: Guardian, clock: Clock) -> Self {
         let (turn_began, in_turn, outbox, counters) = Default::default();
-        Self { guardian: Arc::new(guardian.into()), turn_began, in_turn, clock, outbox, counters }
+        let awake = Clock::resume_from(ListenTime(0));
+        Self { guardian: Arc::new(guardian.into()), turn_began, awake, in_turn, clock, outbox, counters }
     }
 
     pub fn now(&self) -> Now {
@@ -69,7 +73,7 @@ impl Writer {
         let turn = async {
             let (writer, mut guardian) = (self.clone(), self.guardian.clone().lock_owned().await);
             let work = tokio::task::spawn_blocking(move || {
-                *lock(&writer.turn_began) = Some(writer.now().listened);
+                *lock(&writer.turn_began) = Some(writer.time_awake());
                 let _in_turn = writer.in_turn.blocking_write();
                 let result = work(guardian.at(writer.now()));
                 *lock(&writer.turn_began) = None;
@@ -135,7 +139,12 @@ impl Writer {
     }
 
     fn has_turn_lasted(&self, time: Duration) -> bool {
-        lock(&self.turn_began).is_some_and(|began| self.now().listened - began >= time)
+        lock(&self.turn_began).is_some_and(|began| self.time_awake() - began >= time)
+    }
+
+    fn time_awake(&self) -> ListenTime {
+        self.awake.wind();
+        self.awake.now().listened
     }
 
     /// Takes turn after turn until `step` needs no more, and returns `state` with how the last one went.

@@ -58,7 +58,9 @@ fn by_datagram(server: &Server, epoch: u64) -> impl Fn(&[u8], IpAddr) -> Option<
     let (settings, sealer, now) = (server.settings(), server.identity.sealer(), server.writer.now());
     let pulse = usual_pulse(server, &settings).digest();
     move |datagram, from| {
-        let beat = Beat::read(datagram, &sealer)?;
+        // A server that is stopping would not save it.
+        let beat =
+            Beat::read(datagram, &sealer).filter(|_| server.takes_datagrams.load(Ordering::Relaxed))?;
         let (leased, turn) = (&beat.leased, Turn(ListenTime(beat.head.turn ^ epoch)));
         let has_news = (leased.pulse, leased.address) != (pulse, from)
             || server.invitations.has_news_for(leased, settings.key_rotations_per_minute, now.listened);

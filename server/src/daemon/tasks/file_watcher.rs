@@ -10,6 +10,8 @@ use saltward_base::Result;
 use saltward_salt::{Folder, KeyStore, MasterConfig, Stamps};
 
 use crate::keys::{Hint, Hints};
+use crate::model::Reach;
+use crate::roster::Roster;
 
 /// How often every file is looked at anyway: a network file system reports no other host's writes.
 const RESCAN: Duration = Duration::from_secs(300);
@@ -43,8 +45,8 @@ impl FileWatcher {
     }
 
     /// A watch is on a folder, not on its name, so it is renewed when the folder is replaced or mounted over.
-    pub fn keep_up(mut self) {
-        self.hint_at_changes();
+    pub fn keep_up(mut self, roster: &Roster) {
+        self.hint_at_changes(roster);
         let mut scanned = Instant::now();
         loop {
             std::thread::sleep(Duration::from_secs(1));
@@ -54,17 +56,23 @@ impl FileWatcher {
                 self.hints.ask_for_rescan();
             } else if scanned.elapsed() >= interval {
                 self.renew_watch();
-                self.hint_at_changes();
+                self.hint_at_changes(roster);
                 self.hints.ask_for_review();
                 scanned = Instant::now();
             }
         }
     }
 
-    fn hint_at_changes(&mut self) {
-        if self.stamps.renew(&self.store, |id| self.hints.add(id, Hint::default())).is_err() {
-            self.hints.ask_for_rescan();
+    fn hint_at_changes(&mut self, roster: &Roster) {
+        let hint = |id| self.hints.add(id, Hint::default());
+        if self.stamps.renew(&self.store, hint).is_err() {
+            return self.hints.ask_for_rescan();
         }
+        roster.each(&Reach::default(), |id, _| {
+            if !self.stamps.has(Folder::Accepted, id) {
+                hint(id.clone());
+            }
+        });
     }
 
     fn renew_watch(&mut self) {
@@ -116,5 +124,31 @@ impl FileWatcher {
         Folder::ALL.map(|folder| {
             self.store.folder(folder).metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::model::tests::incarnation;
+
+    #[test]
+    fn with_no_watch_a_key_that_came_and_went_between_two_looks_is_still_hinted_at() {
+        let root = tempfile::tempdir().unwrap();
+        fs::write(root.path().join("master"), format!("root_dir: {}\npki_dir: pki", root.path().display()))
+            .unwrap();
+        fs::create_dir_all(root.path().join("pki/minions")).unwrap();
+        let salt = MasterConfig::load(root.path()).unwrap();
+        let (mut watcher, roster) = (FileWatcher::of(&salt).unwrap(), Roster::new(salt.hash_type));
+
+        let web1 = incarnation("web1", 0);
+        roster.update(&web1.minion, Some(&web1), false);
+        fs::write(root.path().join("pki/minions/web2"), "new").unwrap();
+        watcher.hint_at_changes(&roster);
+        let mut ids = watcher.hints.ids();
+        ids.sort();
+        assert_eq!(ids, [web1.minion, "web2".parse().unwrap()]);
     }
 }

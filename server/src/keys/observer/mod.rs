@@ -1,6 +1,7 @@
 //! Noticing what others write to Salt's key store, and holding it until it has settled and can be judged.
 
 mod judge;
+mod unchanged;
 mod wipes;
 
 use std::collections::{BTreeSet, HashMap};
@@ -11,6 +12,7 @@ use saltward_base::{Failure, Kind, Result};
 use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyFiles, KeyText};
 use tokio::sync::watch;
+pub use unchanged::Unchanged;
 
 use super::hints::{Hint, Hints};
 use crate::model::{Findings, ListenTime};
