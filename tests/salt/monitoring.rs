@@ -5,7 +5,7 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::Command;
 
-use saltward_tests::{Folder, Metrics, Process, Site, files, run, wait_for, wait_until};
+use saltward_tests::{Folder, Metrics, Process, Site, files, run, wait_until};
 use serde_json::Value;
 
 fn site_with_metrics() -> (Site, Metrics) {

@@ -63,54 +63,64 @@ pub fn spared_from_prune(member: &Record, word: Option<Word>, listening: Listeni
     }
 }
 
-/// What the brake needs to know of a member that has ever heartbeated.
-#[derive(Clone, Copy, Debug)]
-pub struct LastBeat {
+/// What the brake needs to know of a pool. That is little of those who heartbeat, who are nearly all.
+#[derive(Debug, Default)]
+pub struct Attendance {
+    /// When each of those joined.
+    present: Vec<ListenTime>,
+    missing: Vec<LastBeat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct LastBeat {
     at: ListenTime,
     interval: Duration,
     joined: ListenTime,
 }
 
 impl LastBeat {
-    /// `None` too for a machine whose silence has an explanation. That counts neither way.
-    pub fn of(member: &Record, word: Option<Word>) -> Option<Self> {
-        let at = member
-            .life
-            .beat_at
-            .filter(|_| member.managed && word.is_none() && !member.life.has_shut_down())?;
-        Some(Self { at, interval: member.life.interval, joined: member.since })
+    /// Half an interval late counts here, so that the brake is on before the first of them is due.
+    fn is_missing_at(&self, time: ListenTime) -> bool {
+        time - self.at > self.interval * 3 / 2
     }
 }
 
-/// How many of a pool's members fell silent together, if that is enough to suspect the network.
-///
-/// It is worked out from their last heartbeats alone, so it survives a restart, and lifts as they
-/// return. `resumed_at` is when an operator last accepted the silence of those then missing.
-pub fn brake(members: &[LastBeat], now: ListenTime, resumed_at: Option<ListenTime>) -> Option<usize> {
-    // Half an interval late counts here, so that the brake is on before the first of them is due.
-    let missing_at = |beat: &LastBeat, time: ListenTime| time - beat.at > beat.interval * 3 / 2;
-    let counted = || members.iter().filter(|beat| !resumed_at.is_some_and(|at| missing_at(beat, at)));
-    let mut silent: Vec<(ListenTime, Duration)> =
-        counted().filter(|beat| missing_at(beat, now)).map(|beat| (beat.at, beat.interval)).collect();
-    if silent.len() < FEWEST_SILENT {
-        return None;
+impl Attendance {
+    /// A machine counts neither way if it has never heartbeated, or if its silence has an explanation.
+    pub fn add(&mut self, member: &Record, word: Option<Word>, now: ListenTime) {
+        let counts = member.managed && word.is_none() && !member.life.has_shut_down();
+        let Some(at) = member.life.beat_at.filter(|_| counts) else { return };
+        let beat = LastBeat { at, interval: member.life.interval, joined: member.since };
+        if beat.is_missing_at(now) { self.missing.push(beat) } else { self.present.push(beat.joined) }
     }
-    silent.sort_unstable();
-    let (mut joined, mut last_beats): (Vec<ListenTime>, Vec<ListenTime>) =
-        counted().map(|beat| (beat.joined, beat.at)).unzip();
-    joined.sort_unstable();
-    last_beats.sort_unstable();
 
-    let together = silent.iter().enumerate().filter_map(|(first, &(start, interval))| {
-        let count = silent.partition_point(|&(beat, _)| beat <= start + TOGETHER_BEATS * interval) - first;
-        let (end, _) = silent[first + count - 1];
-        // Machines that were started afterwards, perhaps to replace these, do not outvote them.
-        let alive_then = joined
-            .partition_point(|&since| since <= end)
-            .saturating_sub(last_beats.partition_point(|&beat| beat < start));
-        (count >= FEWEST_SILENT && count * 2 > alive_then).then_some(count)
-    });
-    together.max()
+    /// How many fell silent together, if that is enough to suspect the network.
+    ///
+    /// It is worked out from their last heartbeats alone, so it survives a restart, and lifts as they
+    /// return. `resumed_at` is when an operator last accepted the silence of those then missing.
+    pub fn brake(self, resumed_at: Option<ListenTime>) -> Option<usize> {
+        let Self { present: mut joined, missing: mut silent } = self;
+        silent.retain(|beat| !resumed_at.is_some_and(|at| beat.is_missing_at(at)));
+        if silent.len() < FEWEST_SILENT {
+            return None;
+        }
+        silent.sort_unstable();
+        joined.extend(silent.iter().map(|beat| beat.joined));
+        joined.sort_unstable();
+
+        let together =
+            silent.iter().enumerate().filter_map(|(first, &LastBeat { at: start, interval, .. })| {
+                let count =
+                    silent.partition_point(|beat| beat.at <= start + TOGETHER_BEATS * interval) - first;
+                let end = silent[first + count - 1].at;
+                // Machines that were started afterwards, perhaps to replace these, do not outvote them.
+                let alive_then = joined
+                    .partition_point(|&since| since <= end)
+                    .saturating_sub(silent.partition_point(|beat| beat.at < start));
+                (count >= FEWEST_SILENT && count * 2 > alive_then).then_some(count)
+            });
+        together.max()
+    }
 }
 
 #[cfg(test)]
@@ -118,7 +128,9 @@ mod tests {
     use super::*;
 
     fn brake(members: &[Record], now: ListenTime, resumed_at: Option<ListenTime>) -> Option<usize> {
-        super::brake(&Vec::from_iter(members.iter().filter_map(|it| LastBeat::of(it, None))), now, resumed_at)
+        let mut pool = Attendance::default();
+        members.iter().for_each(|member| pool.add(member, None, now));
+        pool.brake(resumed_at)
     }
 
     const NOW: u64 = 100_000;
@@ -214,7 +226,9 @@ mod tests {
         assert_eq!(brake(&[vec![shut_down; 12], pool(0, 1, 2)].concat(), at(NOW), None), None);
         assert_eq!(brake(&[vec![shut_down; 50], pool(10, 1, 9)].concat(), at(NOW), None), Some(10));
         for word in [Word::Stopped, Word::Gone { silence: Duration::ZERO }] {
-            assert!(LastBeat::of(&member(0, 1000), Some(word)).is_none());
+            let mut pool = Attendance::default();
+            [1000, NOW].iter().for_each(|&beat| pool.add(&member(0, beat), Some(word), at(NOW)));
+            assert!(pool.present.is_empty() && pool.missing.is_empty());
         }
     }
 }

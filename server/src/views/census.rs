@@ -32,7 +32,7 @@ impl Census {
         let (mut census, now, inventories) = (Self::default(), cx.now.listened, cx.inventories()?);
         cx.roster.each(&Reach::default(), |id, member| {
             census.shared_keys.add(member);
-            census.brakes.add(member, &inventories);
+            census.brakes.add(member, &inventories, now);
             if !cx.may_see(id) {
                 return;
             }

@@ -8,9 +8,9 @@ use saltward_proto::PoolName;
 
 use super::rows::state_of;
 use crate::api::{PoolRow, State};
-use crate::model::Reach;
+use crate::model::{ListenTime, Reach};
 use crate::policy::inventories::Inventories;
-use crate::policy::silence::{self, LastBeat};
+use crate::policy::silence::Attendance;
 use crate::registry::{Context, Mark};
 use crate::roster::Member;
 
@@ -42,20 +42,20 @@ pub fn list(cx: &Context) -> Result<Vec<PoolRow>> {
 /// How many fell silent together, for each pool whose brake is on.
 pub fn brakes(cx: &Context) -> Result<BTreeMap<PoolName, usize>> {
     let (inventories, mut brakes) = (cx.inventories()?, Brakes::default());
-    cx.roster.each(&Reach::default(), |_, member| brakes.add(member, &inventories));
+    cx.roster.each(&Reach::default(), |_, member| brakes.add(member, &inventories, cx.now.listened));
     brakes.find(cx)
 }
 
 /// The same in two steps, for a pass over the roster that has other work too.
 #[derive(Default)]
-pub struct Brakes(BTreeMap<PoolName, Vec<LastBeat>>);
+pub struct Brakes(BTreeMap<PoolName, Attendance>);
 
 impl Brakes {
-    pub(super) fn add(&mut self, member: &Member, inventories: &Inventories) {
-        let Some(beat) = LastBeat::of(&member.record, member.word_in(inventories)) else { return };
+    pub(super) fn add(&mut self, member: &Member, inventories: &Inventories, now: ListenTime) {
+        let add = |pool: &mut Attendance| pool.add(&member.record, member.word_in(inventories), now);
         match self.0.get_mut(&member.pool) {
-            Some(beats) => beats.push(beat),
-            None => drop(self.0.insert(member.pool.clone(), vec![beat])),
+            Some(pool) => add(pool),
+            None => add(self.0.entry(member.pool.clone()).or_default()),
         }
     }
 
@@ -63,7 +63,7 @@ impl Brakes {
         let mut brakes = BTreeMap::new();
         for (pool, members) in self.0.into_iter().filter(|(pool, _)| cx.settings.pool(pool).brake) {
             let resumed_at = cx.mark(Mark::Resumed(None))?.max(cx.mark(Mark::Resumed(Some(&pool)))?);
-            brakes.extend(silence::brake(&members, cx.now.listened, resumed_at).map(|fallen| (pool, fallen)));
+            brakes.extend(members.brake(resumed_at).map(|fallen| (pool, fallen)));
         }
         Ok(brakes)
     }

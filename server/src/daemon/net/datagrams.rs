@@ -48,18 +48,20 @@ impl Datagrams {
 
     /// Takes a thread for ever. `begin_round` returns what answers the datagrams that are waiting.
     pub fn serve<A: Fn(&[u8], IpAddr) -> Option<Vec<u8>>>(mut self, begin_round: impl Fn() -> A) -> ! {
-        let mut nap = NAPS[1];
+        let (mut nap, mut answers) = (NAPS[1], Vec::new());
         loop {
             let mut next = self.receive(MsgFlags::empty());
-            let (answer, mut left) = (begin_round(), MOST_IN_A_ROUND);
+            let (answer, mut count) = (begin_round(), 0);
             while let Some(received) = next {
                 let answer = received.source().and_then(|from| answer(&self.buffer[..received.length], from));
-                answer.into_iter().for_each(|answer| self.send(&answer, &received));
-                left -= 1;
-                next = if left > 0 { self.receive(MsgFlags::MSG_DONTWAIT) } else { None };
+                answers.extend(answer.map(|answer| (answer, received)));
+                count += 1;
+                next = if count < MOST_IN_A_ROUND { self.receive(MsgFlags::MSG_DONTWAIT) } else { None };
             }
-            nap = (nap * AFTER_A_NAP / (MOST_IN_A_ROUND - left).max(1)).clamp(NAPS[0], NAPS[1]);
-            if left > 0 {
+            // All together, while the kernel's code for that is in the processor's cache.
+            answers.drain(..).for_each(|(answer, received)| self.send(&answer, &received));
+            nap = (nap * AFTER_A_NAP / count.max(1)).clamp(NAPS[0], NAPS[1]);
+            if count < MOST_IN_A_ROUND {
                 std::thread::sleep(nap);
             }
         }

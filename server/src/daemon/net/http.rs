@@ -12,7 +12,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
-use futures_util::{TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{ErrorReply, Request};
 use saltward_proto::{KeyId, MOST_BODY_BYTES};
@@ -27,7 +27,8 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How much is read of a body that is too large. A client that is cut off while it writes never sees why.
 const MOST_DISCARDED: usize = 1024 * 1024;
 
-const ITEMS_IN_A_PIECE: usize = 100;
+const ITEMS_IN_A_PIECE: usize = 200;
+const PIECES_AHEAD: usize = 8;
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug)]
@@ -105,17 +106,21 @@ pub fn no_such_route() -> Failure {
         .next("It may be older than its client.")
 }
 
-/// A long array, of which the client reads the start while the rest is written.
+/// A long array, of which the client reads the start while the next pieces are written, on all cores.
 pub fn in_pieces<T: Serialize + Send + 'static>(items: Vec<T>) -> Response {
-    let last = items.len().saturating_sub(1) / ITEMS_IN_A_PIECE;
+    let (last, mut items) = (items.len().saturating_sub(1) / ITEMS_IN_A_PIECE, items.into_iter());
     let piece = move |number: usize| {
-        let mut json = serde_json::to_vec(items.chunks(ITEMS_IN_A_PIECE).nth(number).unwrap_or_default())?;
-        json[0] = if number == 0 { b'[' } else { b',' };
-        json.truncate(json.len() - usize::from(number < last));
-        Ok::<_, serde_json::Error>(json)
+        let items = Vec::from_iter(items.by_ref().take(ITEMS_IN_A_PIECE));
+        let written = tokio::spawn(async move { serde_json::to_vec(&items) });
+        async move {
+            let mut json = written.await??;
+            json[0] = if number == 0 { b'[' } else { b',' };
+            json.truncate(json.len() - usize::from(number < last));
+            Ok::<_, axum::BoxError>(json)
+        }
     };
-    ([(CONTENT_TYPE, "application/json")], Body::from_stream(stream::iter((0..=last).map(piece))))
-        .into_response()
+    let pieces = stream::iter(0..=last).map(piece).buffered(PIECES_AHEAD);
+    ([(CONTENT_TYPE, "application/json")], Body::from_stream(pieces)).into_response()
 }
 
 /// Only someone whose credential has been checked may send more than [`MOST_BODY_BYTES`].
@@ -182,7 +187,7 @@ mod tests {
 
     #[tokio::test]
     async fn the_pieces_of_an_array_of_any_length_make_that_array() {
-        for items in [0, 1, 99, 100, 101, 200, 201].map(|count| Vec::from_iter(0..count)) {
+        for items in [0, 1, 199, 200, 201, 1600, 1601].map(|count| Vec::from_iter(0..count)) {
             let json = collect(in_pieces(items.clone()).into_body(), MOST_BODY_BYTES).await.unwrap();
             assert_eq!(json, serde_json::to_vec(&items).unwrap());
         }
