@@ -78,3 +78,13 @@ fn a_registry_of_zero_bytes_is_refused_as_damaged_and_one_that_was_moved_away_is
     site.server.start();
     assert_eq!(site.server.ids(""), [""; 0]);
 }
+
+#[test]
+fn a_stopped_servers_registry_is_whole_without_its_journal() {
+    let mut site = Site::offline("");
+    site.server.run("ban web1").succeeds();
+    site.server.stop();
+    files::remove(&site.server.state_dir().join("registry.db-wal"));
+    site.server.start();
+    assert_eq!(site.server.ids("--state banned"), ["web1"]);
+}

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use nix::sys::signal::Signal;
 use saltward_tests::{Folder, Master, Salt, Sandbox, Server, Site, files, public_key, run, wait_until};
 
 fn hang(master: &Master, path: &Path) {
@@ -60,4 +61,18 @@ fn views_answer_while_the_writer_hangs_and_status_says_that_it_is_stuck() {
     wait_until("the writer to go on", || server.problem("stuck").is_none());
     server.run("ban web1").succeeds();
     assert_eq!(site.master.accepted("web1"), None);
+}
+
+#[test]
+fn a_server_whose_writer_hangs_can_be_stopped() {
+    let site = Site::offline("");
+    let (_web1, server) = (site.enrolled("web1", "default"), &site.server);
+    let cause = || _ = server.run("protect web1");
+    server.while_the_writer_hangs(cause, || {
+        server.signal(Signal::SIGTERM);
+        // It stays a zombie until the test ends.
+        let stat = format!("/proc/{}/stat", server.pid());
+        wait_until("the server to end", || files::read(stat.as_ref()).contains(") Z "));
+    });
+    assert!(files::count(&server.log_file(), "has not answered for 30s") > 0);
 }

@@ -145,7 +145,7 @@ pub async fn serve(
     if let Err(failure) = tickets.hand_over(state_dir, keyring.pins()) {
         tracing::warn!("agents cannot resume their sessions after this stop: {failure}");
     }
-    result.and(server.writer.turn(Guardian::save_liveness).await)
+    result.and(server.writer.turn(Guardian::save_for_a_stop).await)
 }
 
 fn spawn_tasks(tasks: &mut JoinSet<()>, server: &Arc<Server>) {

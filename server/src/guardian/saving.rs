@@ -47,6 +47,12 @@ impl Guardian {
         }
         Ok(())
     }
+
+    /// Threads outlive the server's last turn, so its connections are never closed.
+    pub fn save_for_a_stop(&mut self) -> Result<()> {
+        self.save_liveness()?;
+        self.cx.empty_journal()
+    }
 }
 
 impl Taken {

@@ -25,6 +25,11 @@ pub trait Engine: Send {
         Ok(())
     }
 
+    /// Leaves nothing in a journal, so that a stopped server's file can be copied alone.
+    fn empty_journal(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// `None` if only one server can use this database.
     fn sharing(&self) -> Option<&dyn Sharing> {
         None

@@ -106,6 +106,10 @@ impl Registry {
         self.engine.sharing().is_some()
     }
 
+    pub fn empty_journal(&self) -> Result<()> {
+        self.engine.empty_journal()
+    }
+
     /// Commits if `result` is good, and otherwise rolls back.
     fn end<T>(&self, result: Result<T>) -> Result<T> {
         result.and_then(|value| self.engine.commit().map(|()| value)).inspect_err(|_| self.engine.roll_back())

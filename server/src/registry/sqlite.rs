@@ -136,6 +136,10 @@ impl Engine for Sqlite {
         staged.persist(&copy).map_err(|failed| failed.error).or_cannot("write", &copy)?;
         durable::sync_folder(folder)
     }
+
+    fn empty_journal(&self) -> Result<()> {
+        self.batch("PRAGMA wal_checkpoint(TRUNCATE)")
+    }
 }
 
 impl ToSql for Value {
