@@ -2,13 +2,15 @@
 
 mod stage;
 
-use saltward_tests::{Postgres, Site, Wire, files};
+use saltward_proto::datagram::{Head, Lease, Verdict};
+use saltward_tests::{Postgres, Site, files};
 use serde_json::Value;
 use stage::{Stage, share_host_key};
 
-/// Whether `now` has all that `then` had. Times and random values need only keep their type.
+/// Whether `now` has all that `then` had. Times, paths and random values need only keep their type.
 fn assert_covers(now: &Value, then: &Value, path: &str) {
-    const VARYING: [&str; 8] = ["time", "last_seen", "token", "token_id", "message", "next", "stamp", "seq"];
+    const VARYING: &str = "time last_seen last_seen_in_salt asked_at token token_id cookie secret message next stamp seq \
+        salt_config_dir";
     let is_a_matter_of_time = |state: &Value| state == "alive" || state == "silent";
     match (now, then) {
         (Value::Object(_), Value::Object(then)) => {
@@ -18,7 +20,7 @@ fn assert_covers(now: &Value, then: &Value, path: &str) {
             now.iter().zip(then).for_each(|(now, then)| assert_covers(now, then, path));
         }
         _ if is_a_matter_of_time(now) && is_a_matter_of_time(then) => {}
-        _ if VARYING.iter().any(|name| path.ends_with(&format!(".{name}"))) => {
+        _ if VARYING.split(' ').any(|name| path.ends_with(&format!(".{name}"))) => {
             assert_eq!(std::mem::discriminant(now), std::mem::discriminant(then), "{path}");
         }
         _ => assert_eq!(now, then, "{path}"),
@@ -30,9 +32,7 @@ fn check(stage: &Stage, site: &Site) {
         assert_covers(&site.server.json(line), then, line);
     }
     for exchange in stage.read("requests.json").as_array().unwrap() {
-        let (path, key) =
-            (exchange["path"].as_str().unwrap(), exchange["key"].as_str().map(|name| stage.key(name)));
-        let (status, reply) = Wire::to(&site.server, key.as_ref()).post(path, &exchange["request"]);
+        let (path, (status, reply)) = (exchange["path"].as_str().unwrap(), stage.send(site, exchange));
         assert_eq!(exchange["status"], status, "{path}: {reply}");
         assert_covers(&reply, &exchange["reply"], path);
     }
@@ -84,5 +84,19 @@ fn every_release_still_works_on_both_engines_and_from_its_backup() {
         site.server.run("migrate").succeeds();
         site.server.start();
         check(&stage, &site);
+    }
+}
+
+#[test]
+fn datagrams_are_made_and_read_as_in_every_release_that_has_them() {
+    let stages = files::names(&stage::releases()).into_iter().map(|release| Stage::of(&release));
+    let recorded: Vec<_> =
+        stages.filter(|it| it.0.join("datagram.json").exists()).map(|it| it.read("datagram.json")).collect();
+    assert!(!recorded.is_empty());
+    for then in recorded {
+        let lease: Lease = serde_json::from_value(then["lease"].clone()).unwrap();
+        assert_eq!(then["beat"], hex::encode(lease.beat(Head { nonce: 1, turn: 2 })));
+        let answer = hex::decode(then["answer"].as_str().unwrap()).unwrap();
+        assert_eq!(lease.read_answer(&answer, 1).unwrap().0, Verdict::Again);
     }
 }

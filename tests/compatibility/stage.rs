@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use saltward_tests::{Key, Machine, Master, Salt, Sandbox, Server, Site, files, run, wait_until};
+use saltward_tests::{Key, Machine, Master, Salt, Sandbox, Server, Site, Wire, files, run, wait_until};
 use serde_json::Value;
 
 /// Tokens name it. It is below the ports that other tests take.
@@ -42,6 +42,15 @@ impl Stage {
         copy(&master.sandbox, &self.0.join("master"), &master.pki_dir());
         copy(&master.sandbox, &self.0.join("server"), &server.state_dir());
         Site { server, master }
+    }
+
+    /// The status and the reply for a recorded request, which may name a key or have a bearer token.
+    pub fn send(&self, site: &Site, exchange: &Value) -> (u16, Value) {
+        let mut wire = Wire::to(&site.server, exchange["key"].as_str().map(|name| self.key(name)).as_ref());
+        if let Some(bearer) = exchange["bearer"].as_str() {
+            wire = wire.bearing(bearer);
+        }
+        wire.post(exchange["path"].as_str().unwrap(), &exchange["request"])
     }
 
     pub fn machine(&self, site: &Site) -> Machine {
