@@ -16,6 +16,9 @@ use crate::views::key_rotations::{Stage, hold_up, stage, why_unfit};
 /// How long the other servers get to learn of a batch, so that none has its master rotate in the middle of it.
 const HEAD_START: Duration = Duration::from_secs(3);
 
+/// How long a command waits for this server to write a key that another has taken in.
+const TIME_TO_WRITE: Duration = Duration::from_secs(30);
+
 /// A machine whose agent is to be asked.
 pub struct Owed {
     pub id: MinionId,
@@ -133,18 +136,20 @@ pub fn progress(cx: &Context, command: &str) -> Result<(RotationProgress, Vec<Mi
     let stages: Vec<_> = rotations.iter().map(|it| stage(cx, it)).collect();
     let count = |wanted| stages.iter().filter(|&&stage| stage == wanted).count();
     let (due, restarting, hold_up) = (count(Stage::Due), count(Stage::Restarting), hold_up(cx)?);
+    let under_way = RotationProgress::UnderWay { rotated: count(Stage::Done), left: due + restarting };
     if restarting > 0 || (due > 0 && hold_up.is_none()) {
-        return Ok((
-            RotationProgress::UnderWay { rotated: count(Stage::Done), left: due + restarting },
-            Vec::new(),
-        ));
+        return Ok((under_way, Vec::new()));
     }
     let mut report = Changes::default();
     for (rotation, stage) in rotations.iter().zip(stages) {
         let id = Some(&rotation.minion);
         let mut fail = |message| report.failed.push(Note { id: id.cloned(), message });
         match (stage, cx.roster.get(&rotation.minion)) {
-            (Stage::Done, _) if cx.work(&rotation.minion)?.is_some() => {
+            (Stage::Done, Some(member)) if cx.work(&rotation.minion)?.is_some() => {
+                let is_new = cx.now.listened - member.record.since < TIME_TO_WRITE;
+                if is_new && !cx.findings().faults.contains_key(&rotation.minion) {
+                    return Ok((under_way, Vec::new()));
+                }
                 fail("its new key has yet to be written; see: saltward status".into())
             }
             (Stage::Done, Some(member)) => match member.recent.restart_fault {

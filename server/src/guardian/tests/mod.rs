@@ -2,6 +2,7 @@
 
 mod growth;
 mod histories;
+mod key_rotation;
 mod limits;
 mod order_histories;
 mod outside_writes;
