@@ -8,8 +8,7 @@ use saltward_proto::datagram::{Leased, Verdict};
 use saltward_proto::messages::{FullHeartbeat, Rotation};
 use saltward_proto::{KeyId, MinionId};
 
-use super::saving::Unsaved;
-use super::{LONGEST_FAULT, Member, Roster};
+use super::{LONGEST_FAULT, Member, Roster, Unsaved};
 use crate::model::{ListenTime, Now};
 use crate::policy::liveness::{Listening, Turn};
 

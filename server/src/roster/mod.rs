@@ -11,7 +11,6 @@ use std::time::Duration;
 use saltward_base::{Failure, Kind, lock, text};
 use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::{Fingerprint, HashType};
-use saving::Unsaved;
 
 use crate::model::{Incarnation, ListenTime, MachineRecord, Now, Origin, Reach};
 use crate::policy::inventories::{Inventories, Word};
@@ -64,6 +63,15 @@ pub struct Recent {
     /// The Unix second of the last heartbeat that the registry has, unless that is in its row.
     saved_beat: Option<i64>,
     newly_cloned: bool,
+}
+
+/// What the registry lacks of one member.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Unsaved {
+    #[default]
+    Nothing,
+    Beat,
+    Row,
 }
 
 impl Member {

@@ -7,19 +7,10 @@ use jiff::Timestamp;
 use saltward_base::lock;
 use saltward_proto::MinionId;
 
-use super::{Member, Roster};
+use super::{Member, Roster, Unsaved};
 use crate::model::{Beat, Liveness, Reach};
 
-/// What the registry lacks of one member.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Unsaved {
-    #[default]
-    Nothing,
-    Beat,
-    Row,
-}
-
-/// The same of many.
+/// What the registry lacks of many members.
 #[derive(Debug, Default)]
 pub struct Batch {
     pub beats: Vec<Beat>,
