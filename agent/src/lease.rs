@@ -25,6 +25,8 @@ pub struct Leasing {
     held: Option<Held>,
     /// How the pauses grow, and when this one ends. `None` once a datagram has counted.
     setback: Option<(Backoff, Instant)>,
+    /// The log says that it has left datagrams.
+    has_fallen_back: bool,
     /// The last answer over HTTPS had no lease, so the next heartbeat will go that way too.
     needs_connection: bool,
 }
@@ -52,6 +54,9 @@ impl Leasing {
             && held.repeat(interval).await.is_ok_and(|verdict| verdict == Verdict::Well)
         {
             self.setback = None;
+            if std::mem::take(&mut self.has_fallen_back) {
+                tracing::info!("heartbeating by datagram again");
+            }
             return Ok(held.pulse.clone());
         }
         // One failure may be chance or news, so only the second in a row begins a pause.
@@ -62,6 +67,11 @@ impl Leasing {
         let (LeasingPulse { pulse, lease }, server) = client.send_and_locate(&request).await?;
         if was_tried {
             self.note_setback(interval);
+        }
+        if is_second && !std::mem::replace(&mut self.has_fallen_back, true) {
+            tracing::info!(
+                "heartbeating over HTTPS, since datagrams to the server's UDP port have failed twice"
+            );
         }
         // A connection that is not needed for heartbeats would only cost the server memory.
         self.needs_connection = lease.is_none();

@@ -185,5 +185,5 @@ fn a_server_that_cannot_or_may_not_take_datagrams_gives_no_lease() {
     site.server.configure("");
     site.server.start();
     assert_eq!(ask_for_lease(&site.server, &key, 1), Value::Null);
-    assert_eq!(files::count(&site.server.log_file(), "all heartbeats use HTTPS"), 1);
+    assert_eq!(files::count(&site.server.log_file(), "heartbeats use HTTPS until a restart"), 1);
 }

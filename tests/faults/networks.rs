@@ -2,7 +2,9 @@
 
 use std::net::TcpStream;
 
-use saltward_tests::{Machine, Master, Metrics, Network, Salt, Sandbox, Server, Site, UNHURRIED, wait_until};
+use saltward_tests::{
+    Machine, Master, Metrics, Network, Salt, Sandbox, Server, Site, UNHURRIED, files, wait_until,
+};
 
 use crate::hardship::{ROOM, restart_with_little_room};
 
@@ -65,8 +67,12 @@ fn datagrams_are_blocked_from_the_start_and_used_once_they_are_not() {
     fleet.start_agents(3);
     fleet.stays_alive();
     assert!(fleet.network.counted() > 0 && fleet.metrics.datagram_heartbeats() == 0);
+    let has_logged = |words| files::count(&fleet.machines[0].agent_log(), words) == 1;
+    let is_shown = || fleet.site.server.json("show web0").to_string().contains("by datagram");
+    fleet.stays_alive_until("an agent to say so", || has_logged("heartbeating over HTTPS"));
+    assert!(!is_shown());
     fleet.network.filter("");
-    fleet.takes_to_datagrams();
+    fleet.stays_alive_until("its return to datagrams", || has_logged("by datagram again") && is_shown());
 }
 
 #[test]

@@ -35,6 +35,7 @@ impl Roster {
         let heard = Heard { minion_down, ..Heard::default() };
         let Some(run) = full.beat.run else { return Some(heard) };
         let unsaved = member.take_in(full, run, from, interval, now);
+        member.recent.is_by_datagram = false;
         self.owe_saving(id, member, unsaved);
         // A datagram that someone has held back is of no use from now on.
         member.recent.turn.pass(now.listened);
@@ -55,6 +56,7 @@ impl Roster {
             return (Verdict::Again, member.recent.turn);
         }
         let unsaved = member.take_in(&leased.heartbeat(), leased.run, Some(leased.address), interval, now);
+        member.recent.is_by_datagram = true;
         self.owe_saving(&leased.id, member, unsaved);
         (Verdict::Well, member.recent.turn)
     }

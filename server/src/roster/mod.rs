@@ -54,6 +54,8 @@ pub struct Recent {
     pub restart_fault: Option<Arc<str>>,
     /// Its agent says that it is making a key, or restarting the minion.
     pub is_busy: bool,
+    /// Of the last heartbeat that this server heard.
+    pub is_by_datagram: bool,
     pub minion: Watch,
     runs: Runs,
     /// Salt denied this key, that has been fixed, and the agent has yet to hear of it.

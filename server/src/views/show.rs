@@ -73,14 +73,16 @@ pub(super) fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<(KeyDetail,
     Ok(keys)
 }
 
-fn life(cx: &Context, Incarnation { life, pool, .. }: &Incarnation) -> String {
+fn life(cx: &Context, Incarnation { minion, life, pool, .. }: &Incarnation) -> String {
     let silence = roughly(life.silence(cx.now.listened));
     let heard = match (life.beat_at, life.last_seen) {
         _ if life.has_shut_down() => {
             format!("it said that it was shutting down, and is unseen for {silence}")
         }
-        (Some(beat), _) if beat >= life.seen_at => {
-            format!("last heartbeat {} ago", roughly(cx.now.listened - beat))
+        (Some(beat), Some(time)) if beat >= life.seen_at => {
+            let is_by_datagram = cx.roster.get(minion).is_some_and(|member| member.recent.is_by_datagram);
+            let way = if is_by_datagram { ", by datagram" } else { "" };
+            format!("last heartbeat {} ago{way}", roughly(cx.now.age_of(time)))
         }
         (_, Some(_)) => format!("unseen for {silence}"),
         (_, None) if life.seen_at != cx.listening().since => {

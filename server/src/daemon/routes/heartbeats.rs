@@ -43,7 +43,9 @@ pub async fn over_https(port: Arc<Port>, peer: Peer, request: LeasingHeartbeat) 
 pub fn take_datagrams(server: &Arc<Server>, address: SocketAddr) {
     match Datagrams::bind(address) {
         Err(error) => {
-            tracing::warn!("cannot listen on {address} for UDP, so all heartbeats use HTTPS: {error}")
+            tracing::warn!(
+                "cannot listen on {address} for UDP, so heartbeats use HTTPS until a restart: {error}"
+            )
         }
         Ok(datagrams) => {
             server.takes_datagrams.store(true, Ordering::Relaxed);

@@ -1,5 +1,7 @@
 //! Whatever was saved of heartbeats is there after a crash, whether it is in a row or a beat.
 
+use std::time::Duration;
+
 use saltward_proto::MinionId;
 use saltward_proto::messages::Outcome;
 use saltward_salt::KeyText;
@@ -9,6 +11,7 @@ use crate::api::{Order, Target};
 use crate::guardian::Task;
 use crate::guardian::saving::SAVED_AT_ONCE;
 use crate::model::Liveness;
+use crate::views::show;
 
 fn fleet_of(size: usize) -> (World, Vec<(MinionId, KeyText)>) {
     let mut world = World::new("heartbeat = '10s'");
@@ -80,4 +83,14 @@ fn a_key_that_ends_keeps_its_last_heartbeat_and_the_next_gets_none_of_it() {
     world.restart();
     assert_eq!(world.cx().incarnation(web0, old.id()).unwrap().unwrap().life, last);
     assert_eq!(lives(&mut world)[0].beat_at, None);
+}
+
+#[test]
+fn the_age_of_a_last_heartbeat_includes_the_time_in_which_no_server_listened() {
+    let (mut world, fleet) = fleet_of(1);
+    interval(&mut world, &fleet);
+    world.now.wall += Duration::from_secs(600);
+    world.restart();
+    let detail = show::explain(world.cx(), &fleet[0].0).unwrap().keys.remove(0).detail;
+    assert!(detail.ends_with("last heartbeat 10 min ago"), "{detail}");
 }
