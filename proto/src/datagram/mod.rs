@@ -100,10 +100,11 @@ pub fn nonce_of(answer: &[u8]) -> Option<u64> {
     Parts::of(answer, ANSWER).map(|parts| parts.head.nonce)
 }
 
-/// How long an agent waits after each of its tries. They leave most of an interval for HTTPS.
-pub fn waits(interval: Duration) -> [Duration; 3] {
+/// How long an agent waits after each of its tries. They leave most of an interval for HTTPS. The last is short, since
+/// a server that starts during it gets a handshake from that agent.
+pub fn waits(interval: Duration) -> [Duration; 4] {
     let first = (interval / 30).clamp(Duration::from_millis(40), Duration::from_secs(1));
-    [first, 2 * first, 4 * first]
+    [first, 2 * first, 3 * first, first]
 }
 
 fn sign(key: &hmac::Key, kind: u8, head: Head, body: &[u8]) -> Vec<u8> {

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
+use nix::sys::socket::{setsockopt, sockopt};
 use saltward_proto::datagram::{self, Head, Lease, Verdict};
 use tokio::net::UdpSocket;
+use tokio::runtime::Runtime;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -20,6 +22,9 @@ pub const PATIENCE: Duration = Duration::from_secs(45);
 /// Enough requests at once to fill every connection that the server has. With more, the generator's own
 /// lack of CPU would time them out. The wait for a turn counts as latency.
 const MOST_UNDER_WAY: usize = 5120;
+
+/// One minion's signature must not keep another from reading its answer, any more than on real machines.
+static ELSEWHERE: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// What a fleet shares. A million sockets are not to be had, so there is one for each address.
 pub struct Network {
@@ -37,6 +42,8 @@ impl Network {
         let bind = |address: Ipv4Addr| {
             let socket = std::net::UdpSocket::bind((address, 0)).unwrap();
             socket.set_nonblocking(true).unwrap();
+            // It stands for the buffers of thousands of machines.
+            setsockopt(&socket, sockopt::RcvBuf, &(4 << 20)).unwrap();
             (address, UdpSocket::from_std(socket).unwrap())
         };
         let (sockets, room) = ((0..SOURCES).map(source).map(bind).collect(), Semaphore::new(MOST_UNDER_WAY));
@@ -107,7 +114,11 @@ impl Agent {
             let pulse = timeout(PATIENCE, Box::pin(minion.heartbeat())).await;
             return pulse.is_ok_and(|pulse| pulse.is_ok_and(|pulse| pulse.enrolled));
         }
-        let Ok(Ok(Some(lease))) = timeout(PATIENCE, Box::pin(minion.lease())).await else { return false };
+        let mut minion = self.https.take().unwrap();
+        let asking = async move { (timeout(PATIENCE, Box::pin(minion.lease())).await, Some(minion)) };
+        let lease;
+        (lease, self.https) = ELSEWHERE.spawn(asking).await.unwrap();
+        let Ok(Ok(Some(lease))) = lease else { return false };
         self.lease = Some(lease);
         true
     }

@@ -42,19 +42,18 @@ struct Cost {
 pub fn at_two_sizes() {
     let keys = keys(LARGE);
     block_on(async {
-        let (_site, _fleet, cost) = with_real_keys(&keys[..LARGE / 10]).await;
+        let (site, fleet) = with_real_keys(&keys[..LARGE / 10]).await;
+        let cost = by_datagram(&site.server, &fleet).await;
         goal("at most 50 MiB at 10,000", format_args!("{:.0} MiB", cost.peak), cost.peak <= 50.0);
     });
     let (cost, https) = block_on(async {
-        let (mut site, fleet, cost) = with_real_keys(&keys).await;
+        let (site, fleet) = with_real_keys(&keys).await;
+        let cost = by_datagram(&site.server, &fleet).await;
         goal("at most 160 MiB at 100,000", format_args!("{:.0} MiB", cost.peak), cost.peak <= 160.0);
         fleet.network.https_only.store(true, Ordering::Relaxed);
         let https =
             steady("over HTTPS", &site.server, &fleet, STEADY_OVER_HTTPS, || vec![cpu(site.server.pid())])
                 .await;
-        fleet.network.https_only.store(false, Ordering::Relaxed);
-        sleep(2 * INTERVAL).await;
-        crash(&mut site.server, &fleet).await;
         (cost, https)
     });
     AT_LARGE.set(cost).ok();
@@ -70,11 +69,21 @@ pub fn at_two_sizes() {
     }
 }
 
+pub fn through_a_crash() {
+    let keys = keys(LARGE);
+    block_on(async {
+        let (mut site, fleet) = with_real_keys(&keys).await;
+        settle(&fleet).await;
+        crash(&mut site.server, &fleet).await;
+    });
+}
+
 pub fn of_a_million() {
-    let (tenth, Cost { cores, peak, silent, .. }) = (at_large(), with_leases_alone(10 * LARGE));
+    let Cost { cores, peak, silent, .. } = with_leases_alone(10 * LARGE);
     goal("a million on one core", format_args!("{cores:.3} cores"), cores <= 1.0);
     goal("a million in 1.5 GiB", format_args!("{peak:.0} MiB"), peak <= 1536.0);
     goal("none of a million wrongly silent", silent, silent == 0);
+    let tenth = at_large();
     let (cpu, memory) = (cores / tenth.cores, peak / tenth.peak);
     let figure = format!("{cpu:.1} times the CPU and {memory:.1} times the memory");
     goal("ten times the fleet costs at most ten times as much", figure, cpu.max(memory) <= 10.0);
@@ -125,13 +134,12 @@ fn started_with(keys: &[KeyText]) -> Site {
 }
 
 /// Each minion gets its lease over HTTPS, and goes back there when its datagrams fail.
-async fn with_real_keys(keys: &[Key]) -> (Site, Fleet, Cost) {
+async fn with_real_keys(keys: &[Key]) -> (Site, Fleet) {
     let site = started_with(&Vec::from_iter(keys.iter().map(|key| KeyText::parse(&key.public).unwrap())));
     let minions = minions(keys, &site.server.token("--public").parse().unwrap(), site.server.port);
     let leasing = stream::iter(minions).map(|minion| tokio::spawn(Agent::leasing(minion)));
     let fleet = Fleet::start(leasing.buffered(16).map(Result::unwrap).collect().await, INTERVAL);
-    let cost = steady("by datagram", &site.server, &fleet, STEADY, || vec![cpu(site.server.pid())]).await;
-    (site, fleet, cost)
+    (site, fleet)
 }
 
 fn with_leases_alone(size: usize) -> Cost {
@@ -139,11 +147,21 @@ fn with_leases_alone(size: usize) -> Cost {
     let site = started_with(&keys);
     block_on(async {
         let fleet = Fleet::start(seed::agents(&keys, &[&site.server]).await, INTERVAL);
-        steady("by datagram", &site.server, &fleet, STEADY, || vec![cpu(site.server.pid())]).await
+        by_datagram(&site.server, &fleet).await
     })
 }
 
-/// Measures for `time`, from when all have been heard and the server has saved that.
+async fn by_datagram(server: &Server, fleet: &Fleet) -> Cost {
+    steady("by datagram", server, fleet, STEADY, || vec![cpu(server.pid())]).await
+}
+
+/// Waits until all have been heard, and the server has saved that.
+async fn settle(fleet: &Fleet) {
+    fleet.all_answered_since(Instant::now()).await;
+    sleep(INTERVAL).await;
+    fleet.report();
+}
+
 async fn steady(
     way: &str,
     server: &Server,
@@ -151,9 +169,7 @@ async fn steady(
     time: Duration,
     cpu: impl Fn() -> Vec<Duration>,
 ) -> Cost {
-    fleet.all_answered_since(Instant::now()).await;
-    sleep(INTERVAL).await;
-    fleet.report();
+    settle(fleet).await;
     let (before, began) = (cpu(), Instant::now());
     let silent = most_silent(server, sleep(time)).await;
     let parts: Vec<_> = cpu().into_iter().zip(before).map(|(now, before)| now - before).collect();
@@ -167,7 +183,6 @@ async fn steady(
 }
 
 async fn crash(server: &mut Server, fleet: &Fleet) {
-    fleet.report();
     server.kill();
     let began = Instant::now();
     block_in_place(|| server.start());

@@ -18,6 +18,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// As long as `enroll` keeps trying.
 const ENROLMENT_PATIENCE: Duration = Duration::from_secs(180);
 
+/// A first heartbeat takes two datagrams and a row, and the generator shares the server's cores.
+const NEW_IN_AN_INTERVAL: usize = 251_000;
+
 #[derive(Default)]
 struct Tally {
     latencies: Vec<Duration>,
@@ -35,16 +38,17 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// The first heartbeats are spread over one interval.
+    /// The first heartbeats are spread over one interval, or several for a very large fleet.
     pub fn start(agents: Vec<Agent>, interval: Duration) -> Self {
         let (size, start) = (agents.len(), Instant::now());
+        let ramp = interval * size.div_ceil(NEW_IN_AN_INTERVAL) as u32;
         let tally = Arc::new(Mutex::new(Tally { answered: vec![None; size], ..Tally::default() }));
         let mut _tasks = JoinSet::new();
         let network = Network::open(&mut _tasks);
         for (number, mut agent) in agents.into_iter().enumerate() {
             let (tally, network) = (tally.clone(), network.clone());
             let (mut due, mut backoff) =
-                (start + interval.mul_f64(number as f64 / size as f64), Backoff::default());
+                (start + ramp.mul_f64(number as f64 / size as f64), Backoff::default());
             _tasks.spawn(async move {
                 loop {
                     agent.rest_until(due).await;

@@ -25,7 +25,7 @@ use nix::sys::resource::{Resource, setrlimit};
 /// For the server, and for the load generator too.
 const DESCRIPTORS: u64 = 20_000;
 
-const BENCHMARKS: [(&str, fn()); 19] = [
+const BENCHMARKS: [(&str, fn()); 20] = [
     ("replace", commands::replace),
     ("prune", commands::prune),
     ("facts", facts::on_both_layouts),
@@ -34,6 +34,7 @@ const BENCHMARKS: [(&str, fn()); 19] = [
     ("burst", floods::burst),
     ("flood", floods::flood),
     ("fleet", fleet::at_two_sizes),
+    ("crash", fleet::through_a_crash),
     ("postgres", fleet::on_postgres),
     ("million", fleet::of_a_million),
     ("bulk", bulk::at_a_hundred_thousand),
