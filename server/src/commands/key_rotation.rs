@@ -133,11 +133,11 @@ fn outlived(cx: &Context, member: &Member) -> Option<Span> {
 pub fn progress(cx: &Context, command: &str) -> Result<(RotationProgress, Vec<MinionId>)> {
     let mut rotations = cx.key_rotations()?;
     rotations.retain(|it| it.command.as_deref() == Some(command));
-    let stages: Vec<_> = rotations.iter().map(|it| stage(cx, it)).collect();
+    let stages = rotations.iter().map(|it| stage_here(cx, it)).collect::<Result<Vec<_>>>()?;
     let count = |wanted| stages.iter().filter(|&&stage| stage == wanted).count();
     let (due, restarting, hold_up) = (count(Stage::Due), count(Stage::Restarting), hold_up(cx)?);
-    let under_way = RotationProgress::UnderWay { rotated: count(Stage::Done), left: due + restarting };
     if restarting > 0 || (due > 0 && hold_up.is_none()) {
+        let under_way = RotationProgress::UnderWay { rotated: count(Stage::Done), left: due + restarting };
         return Ok((under_way, Vec::new()));
     }
     let mut report = Changes::default();
@@ -145,11 +145,7 @@ pub fn progress(cx: &Context, command: &str) -> Result<(RotationProgress, Vec<Mi
         let id = Some(&rotation.minion);
         let mut fail = |message| report.failed.push(Note { id: id.cloned(), message });
         match (stage, cx.roster.get(&rotation.minion)) {
-            (Stage::Done, Some(member)) if cx.work(&rotation.minion)?.is_some() => {
-                let is_new = cx.now.listened - member.record.since < TIME_TO_WRITE;
-                if is_new && !cx.findings().faults.contains_key(&rotation.minion) {
-                    return Ok((under_way, Vec::new()));
-                }
+            (Stage::Done, _) if cx.work(&rotation.minion)?.is_some() => {
                 fail("its new key has yet to be written; see: saltward status".into())
             }
             (Stage::Done, Some(member)) => match member.recent.restart_fault {
@@ -170,6 +166,16 @@ pub fn progress(cx: &Context, command: &str) -> Result<(RotationProgress, Vec<Mi
         (!report.failed.is_empty()).then(|| Kind::Failed.because("cannot-rotate", cause).next(next));
     let closed = rotations.into_iter().filter(|_| due == 0).map(|it| it.minion).collect();
     Ok((RotationProgress::Ended(report), closed))
+}
+
+/// A minion is not back while this master has yet to write its key, even if another server is done with it.
+fn stage_here(cx: &Context, rotation: &KeyRotation) -> Result<Stage> {
+    let (id, stage) = (&rotation.minion, stage(cx, rotation));
+    let is_being_written = stage == Stage::Done
+        && cx.roster.get(id).is_some_and(|member| cx.now.listened - member.record.since < TIME_TO_WRITE)
+        && !cx.findings().faults.contains_key(id)
+        && cx.work(id)?.is_some();
+    Ok(if is_being_written { Stage::Restarting } else { stage })
 }
 
 /// Parts a request from its command, which has been reported in full. The same words then ask afresh.

@@ -26,7 +26,8 @@ fn a_new_key_that_this_server_has_yet_to_write_is_waited_for() {
         lifecycle::admit(tx, Newcomer { key: key(2), ..old.into() }, Event::Rotated, "at another server")
     });
     rotated.unwrap();
-    assert!(matches!(progress(world.cx(), "rotate").unwrap().0, RotationProgress::UnderWay { .. }));
+    let waiting = progress(world.cx(), "rotate").unwrap().0;
+    assert!(matches!(waiting, RotationProgress::UnderWay { rotated: 0, left: 1 }));
 
     world.pass(1);
     let RotationProgress::Ended(report) = progress(world.cx(), "rotate").unwrap().0 else { panic!("no end") };
