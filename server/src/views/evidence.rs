@@ -78,6 +78,14 @@ pub fn last_seen(cx: &Context, life: &Liveness) -> String {
         .map_or_else(|| "never seen by saltward".into(), |time| format!("last seen {}", ago(cx.now, time)))
 }
 
+/// By the wall clock where that has it, since listen time leaves out the time in which no server listened.
+pub fn last_heartbeat(now: Now, life: &Liveness) -> Option<String> {
+    let beat = life.beat_at?;
+    let time = life.last_seen.filter(|_| beat >= life.seen_at);
+    let age = time.map_or(now.listened - beat, |time| now.age_of(time));
+    Some(format!("last heartbeat {} ago", roughly(age)))
+}
+
 pub fn ago(now: Now, time: Timestamp) -> String {
     format!("{} ago", roughly(now.age_of(time)))
 }

@@ -75,14 +75,13 @@ pub(super) fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<(KeyDetail,
 
 fn life(cx: &Context, Incarnation { minion, life, pool, .. }: &Incarnation) -> String {
     let silence = roughly(life.silence(cx.now.listened));
-    let heard = match (life.beat_at, life.last_seen) {
+    let heard = match (evidence::last_heartbeat(cx.now, life), life.last_seen) {
         _ if life.has_shut_down() => {
             format!("it said that it was shutting down, and is unseen for {silence}")
         }
-        (Some(beat), Some(time)) if beat >= life.seen_at => {
+        (Some(beat), Some(_)) if life.beat_at >= Some(life.seen_at) => {
             let is_by_datagram = cx.roster.get(minion).is_some_and(|member| member.recent.is_by_datagram);
-            let way = if is_by_datagram { ", by datagram" } else { "" };
-            format!("last heartbeat {} ago{way}", roughly(cx.now.age_of(time)))
+            beat + if is_by_datagram { ", by datagram" } else { "" }
         }
         (_, Some(_)) => format!("unseen for {silence}"),
         (_, None) if life.seen_at != cx.listening().since => {

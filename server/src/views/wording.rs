@@ -5,6 +5,7 @@ use saltward_base::{Failure, Kind, Result};
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{Folder, KeyText};
 
+use super::evidence::last_heartbeat;
 use crate::model::Incarnation;
 use crate::policy::enrolment::{Bar, Halt, HoldReason, Refusal, Wait};
 use crate::policy::leaving::{Asker, Obstacle};
@@ -130,8 +131,7 @@ pub fn hold(
     // Whoever has no secret learns nothing about the holder.
     let told = holder.filter(|_| why == HoldReason::HolderAlive);
     let detail = told.and_then(|holder| {
-        let since = roughly(cx.now.listened - holder.life.beat_at?);
-        Some(format!(" (last heartbeat {since} ago, key {}…)", cx.short(&holder.key)))
+        Some(format!(" ({}, key {}…)", last_heartbeat(cx.now, &holder.life)?, cx.short(&holder.key)))
     });
     let obstacle = Kind::Held.because("held", format_args!("{cause}{}", detail.unwrap_or_default()));
     (cause, obstacle.next(how_to_approve(cx, id, key, holder)))

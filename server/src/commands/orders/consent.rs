@@ -10,6 +10,7 @@ use super::target::applicants;
 use crate::api::{Changes, Order};
 use crate::model::File;
 use crate::registry::{Context, Transaction};
+use crate::views::evidence::last_heartbeat;
 
 /// For each id of a preview, the keys that had it and that wanted it.
 #[derive(Debug, Default)]
@@ -54,10 +55,11 @@ pub fn warn_if_displaced(tx: &Transaction, id: &MinionId, out: &mut Changes) -> 
         return Ok(());
     };
     let (life, now) = (&member.record.life, tx.now.listened);
-    let alive = life.is_alive(now).then(|| match life.beat_at.filter(|_| life.is_beating(now)) {
-        Some(beat) => format!("alive (last heartbeat {} ago)", roughly(now - beat)),
-        None => format!("alive (Salt heard from it {} ago)", roughly(life.silence(now))),
-    });
+    let alive =
+        life.is_alive(now).then(|| match last_heartbeat(tx.now, life).filter(|_| life.is_beating(now)) {
+            Some(beat) => format!("alive ({beat})"),
+            None => format!("alive (Salt heard from it {} ago)", roughly(life.silence(now))),
+        });
     let grounds: Vec<_> =
         alive.into_iter().chain(member.record.protected.then(|| "protected".into())).collect();
     if !grounds.is_empty() && tx.stored_holder(id)?.is_none_or(|holder| holder.id != member.incarnation) {

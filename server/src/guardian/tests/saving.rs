@@ -11,7 +11,8 @@ use crate::api::{Order, Target};
 use crate::guardian::Task;
 use crate::guardian::saving::SAVED_AT_ONCE;
 use crate::model::Liveness;
-use crate::views::show;
+use crate::policy::enrolment::HoldReason;
+use crate::views::{show, wording};
 
 fn fleet_of(size: usize) -> (World, Vec<(MinionId, KeyText)>) {
     let mut world = World::new("heartbeat = '10s'");
@@ -93,4 +94,9 @@ fn the_age_of_a_last_heartbeat_includes_the_time_in_which_no_server_listened() {
     world.restart();
     let detail = show::explain(world.cx(), &fleet[0].0).unwrap().keys.remove(0).detail;
     assert!(detail.ends_with("last heartbeat 10 min ago"), "{detail}");
+
+    let holder = world.cx().stored_holder(&fleet[0].0).unwrap();
+    let holder = holder.map(|holder| world.cx().roster.with_latest_life(holder));
+    let held = wording::hold(world.cx(), HoldReason::HolderAlive, &fleet[0].0, &key(7), holder.as_ref()).1;
+    assert!(held.message.contains("(last heartbeat 10 min ago, key "), "{held}");
 }
