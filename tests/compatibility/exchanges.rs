@@ -1,4 +1,6 @@
-//! A request to each route and a datagram, in the bytes that this version's programs send.
+//! Requests and a datagram, in the bytes that this version's programs send.
+//!
+//! A TPM's challenge is left out, since its answer is random. `commands.json` has more of the operator's routes.
 
 use std::net::UdpSocket;
 

@@ -7,10 +7,14 @@ use saltward_tests::{Postgres, Site, files};
 use serde_json::Value;
 use stage::{Stage, share_host_key};
 
-/// Whether `now` has all that `then` had. Times, paths and random values need only keep their type.
+/// These need only keep their type.
+const TIMES: &[&str] = &["time", "last_seen", "last_seen_in_salt", "asked_at", "stamp", "seq"];
+const RANDOM: &[&str] = &["token", "token_id", "lease.cookie", "lease.secret"];
+const WORDING_AND_PATHS: &[&str] = &["message", "next", "salt_config_dir"];
+
+/// Whether `now` has all that `then` had.
 fn assert_covers(now: &Value, then: &Value, path: &str) {
-    const VARYING: &str = "time last_seen last_seen_in_salt asked_at token token_id cookie secret message next stamp seq \
-        salt_config_dir";
+    let varying = [TIMES, RANDOM, WORDING_AND_PATHS].concat();
     let is_a_matter_of_time = |state: &Value| state == "alive" || state == "silent";
     match (now, then) {
         (Value::Object(_), Value::Object(then)) => {
@@ -20,7 +24,7 @@ fn assert_covers(now: &Value, then: &Value, path: &str) {
             now.iter().zip(then).for_each(|(now, then)| assert_covers(now, then, path));
         }
         _ if is_a_matter_of_time(now) && is_a_matter_of_time(then) => {}
-        _ if VARYING.split(' ').any(|name| path.ends_with(&format!(".{name}"))) => {
+        _ if varying.iter().any(|name| path.ends_with(&format!(".{name}"))) => {
             assert_eq!(std::mem::discriminant(now), std::mem::discriminant(then), "{path}");
         }
         _ => assert_eq!(now, then, "{path}"),

@@ -28,7 +28,7 @@ static ELSEWHERE: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
 /// What a fleet shares. A million sockets are not to be had, so there is one for each address.
 pub struct Network {
-    /// While this is set, all act as agents that know no datagrams.
+    /// Once this is set, all act as agents that know no datagrams.
     pub https_only: AtomicBool,
     sockets: HashMap<Ipv4Addr, UdpSocket>,
     /// Who waits for an answer, by its nonce.

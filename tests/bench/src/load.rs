@@ -19,7 +19,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(600);
 const ENROLMENT_PATIENCE: Duration = Duration::from_secs(180);
 
 /// A first heartbeat takes two datagrams and a row, and the generator shares the server's cores.
-const NEW_IN_AN_INTERVAL: usize = 251_000;
+const NEW_IN_AN_INTERVAL: f64 = 250_000.0;
 
 #[derive(Default)]
 struct Tally {
@@ -41,7 +41,7 @@ impl Fleet {
     /// The first heartbeats are spread over one interval, or several for a very large fleet.
     pub fn start(agents: Vec<Agent>, interval: Duration) -> Self {
         let (size, start) = (agents.len(), Instant::now());
-        let ramp = interval * size.div_ceil(NEW_IN_AN_INTERVAL) as u32;
+        let ramp = interval.mul_f64((size as f64 / NEW_IN_AN_INTERVAL).round().max(1.0));
         let tally = Arc::new(Mutex::new(Tally { answered: vec![None; size], ..Tally::default() }));
         let mut _tasks = JoinSet::new();
         let network = Network::open(&mut _tasks);
