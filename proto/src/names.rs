@@ -94,7 +94,7 @@ impl fmt::Display for MinionId {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "String")]
 pub struct PoolName(Arc<str>);
 
 impl PoolName {

@@ -113,6 +113,26 @@ fn list_shows_every_key_in_the_store() {
 }
 
 #[test]
+fn list_is_in_the_order_of_ids_and_then_of_states() {
+    let site = Site::offline("");
+    let keys = [
+        ("a", Folder::Pending, "pending"),
+        ("b", Folder::Accepted, "unmanaged"),
+        ("b", Folder::Denied, "denied"),
+        ("c", Folder::Rejected, "rejected"),
+        ("d", Folder::Accepted, "unmanaged"),
+        ("e", Folder::Pending, "pending"),
+    ];
+    for (id, folder, _) in keys.into_iter().rev() {
+        site.master.place(folder, id, &site.key().public);
+    }
+    wait_until("all to be listed", || strings(&site.server.json("list"), "id").len() == keys.len());
+    let listed = site.server.json("list");
+    assert_eq!(strings(&listed, "id"), keys.map(|key| key.0));
+    assert_eq!(strings(&listed, "state"), keys.map(|key| key.2));
+}
+
+#[test]
 fn the_log_can_be_followed() {
     let site = Site::offline("");
     let followed = site.master.sandbox.log(&site.server.root, "follow");

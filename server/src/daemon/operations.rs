@@ -6,11 +6,11 @@ use std::time::Duration;
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use saltward_base::{Kind, Result};
-use saltward_proto::inventory::{MOST_REPORT_BYTES, Reported};
+use saltward_proto::inventory::MOST_REPORT_BYTES;
 use saltward_proto::messages::Request;
 use saltward_proto::{Contact, MOST_BODY_BYTES};
 
-use super::net::http::in_pieces;
+use super::net::pieces::in_pieces;
 use super::parts::caller::Caller;
 use super::parts::writer::{STUCK, until_settled};
 use super::routes::downloads;
@@ -28,27 +28,49 @@ use crate::views::status::Depth;
 /// How long a link to the page waits to be used.
 const LINK_LASTS: Duration = Duration::from_secs(600);
 
+/// For the page, and for a route.
 pub trait Answer: Operation + Send + 'static {
-    const MOST_BYTES: usize = MOST_BODY_BYTES;
-
     fn answer(
         self,
         server: Arc<Server>,
         caller: Caller,
         _: Checked,
     ) -> impl Future<Output = Result<Self::Reply>> + Send;
+}
 
-    fn write(reply: Self::Reply) -> Response {
-        Json(reply).into_response()
+/// For a route alone.
+pub trait Respond: Operation + Send + 'static {
+    const MOST_BYTES: usize = MOST_BODY_BYTES;
+
+    fn respond(
+        self,
+        server: Arc<Server>,
+        caller: Caller,
+        _: Checked,
+    ) -> impl Future<Output = Result<Response>> + Send;
+}
+
+impl<R: Answer> Respond for R {
+    async fn respond(self, server: Arc<Server>, caller: Caller, checked: Checked) -> Result<Response> {
+        Ok(Json(self.answer(server, caller, checked).await?).into_response())
     }
 }
 
-/// Only [`ask`] can make one, so no request gets past the check of its role.
+/// Only [`check`] makes one, so no request gets past the check of its role.
 pub struct Checked(());
 
-pub async fn ask<R: Answer>(server: &Arc<Server>, caller: &Caller, request: R) -> Result<R::Reply> {
+fn check<R: Operation>(caller: &Caller) -> Result<Checked> {
     access::check(&caller.access, R::NEED)?;
-    request.answer(server.clone(), caller.clone(), Checked(())).await
+    Ok(Checked(()))
+}
+
+pub async fn ask<R: Answer>(server: &Arc<Server>, caller: &Caller, request: R) -> Result<R::Reply> {
+    request.answer(server.clone(), caller.clone(), check::<R>(caller)?).await
+}
+
+pub async fn response_to<R: Respond>(server: &Arc<Server>, caller: Caller, request: R) -> Result<Response> {
+    let checked = check::<R>(&caller)?;
+    request.respond(server.clone(), caller, checked).await
 }
 
 macro_rules! answers {
@@ -93,22 +115,24 @@ answers! {
     |_: ListClaimedTokens, server, _| server.view(|cx| cx.claimed_consul_tokens()).await;
 }
 
-impl Answer for List {
-    async fn answer(self, server: Arc<Server>, caller: Caller, _: Checked) -> Result<Vec<KeyRow>> {
+impl Respond for List {
+    async fn respond(self, server: Arc<Server>, caller: Caller, _: Checked) -> Result<Response> {
         survey::await_first(&server).await;
-        server.fresh_view(caller.access, move |cx| views::list::keys(cx, &self)).await
-    }
-
-    fn write(rows: Vec<KeyRow>) -> Response {
-        in_pieces(rows)
+        in_pieces(|mut rows| {
+            server.fresh_view(caller.access, move |cx| {
+                views::list::keys(cx, &self, |row| rows.push(row)).map(|()| rows)
+            })
+        })
+        .await
     }
 }
 
-impl Answer for ReportInventory {
+impl Respond for ReportInventory {
     const MOST_BYTES: usize = MOST_REPORT_BYTES;
 
-    async fn answer(self, server: Arc<Server>, caller: Caller, _: Checked) -> Result<Reported> {
-        inventory::take_in(server, caller.actor, Remit::of(&caller.access), self.0).await
+    async fn respond(self, server: Arc<Server>, caller: Caller, _: Checked) -> Result<Response> {
+        let reported = inventory::take_in(server, caller.actor, Remit::of(&caller.access), self.0).await?;
+        Ok(Json(reported).into_response())
     }
 }
 

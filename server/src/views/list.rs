@@ -15,28 +15,36 @@ use crate::registry::Context;
 use crate::roster::Member;
 use crate::ssh;
 
-pub fn keys(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
+/// Gives each row to `each`, by id and then by state. Nothing fails after the first.
+pub fn keys(cx: &Context, filter: &List, mut each: impl FnMut(KeyRow)) -> Result<()> {
     let mut shared = SharedKeys::default();
     cx.roster.each(&Reach::default(), |_, member| shared.add(member));
     let (shared, findings, history) = (shared.find(cx), cx.findings(), cx.has_history(filter.history));
-    let (owing, mut rows) = (key_rotations::owing(cx)?, Vec::with_capacity(cx.roster.members().len()));
-    let inventories = &cx.inventories()?;
-    let matches = |id: &MinionId| cx.may_see(id) && filter.glob.as_ref().is_none_or(|glob| glob.matches(id));
-    let mut offer = |row: KeyRow, evidence| rows.extend(admits(cx, filter, &row, evidence).then_some(row));
+    let (owing, inventories) = (key_rotations::owing(cx)?, &cx.inventories()?);
+    let mut others = not_accepted(cx, filter)?.into_iter().peekable();
 
     cx.roster.each(&cx.access.reach, |id, member| {
-        if !matches(id) {
+        if !matches(cx, filter, id) {
             return;
         }
         let (file, shares_key) = (findings.file(id), shared.contains_key(&member.key));
-        let row = rows::holder(
-            cx,
-            id,
-            member,
-            Standing { inventories, file, shares_key, owes_new_key: owing.contains(id) },
-        );
-        offer(row, Some(Evidence::of_holder(&member.record.life, &member.machine, history, cx.now)));
+        let standing = Standing { inventories, file, shares_key, owes_new_key: owing.contains(id) };
+        let row = rows::holder(cx, id, member, standing);
+        let evidence = Evidence::of_holder(&member.record.life, &member.machine, history, cx.now);
+        if admits(cx, filter, &row, Some(evidence)) {
+            while let Some(other) = others.next_if(|other| place(other) < place(&row)) {
+                each(other);
+            }
+            each(row);
+        }
     });
+    others.for_each(each);
+    Ok(())
+}
+
+fn not_accepted(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
+    let (mut rows, history) = (Vec::new(), cx.has_history(filter.history));
+    let mut offer = |row: KeyRow, evidence| rows.extend(admits(cx, filter, &row, evidence).then_some(row));
     // By itself, `--unseen-for` is about the keys that `prune` would take.
     if filter.unseen_for.is_none() || !filter.state.is_empty() {
         for file in cx.seen_unaccepted()? {
@@ -48,9 +56,17 @@ pub fn keys(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
         let evidence = Evidence::of_holder(&old.life, &old.machine, history, cx.now);
         offer(rows::past(cx, &old, State::Retired)?, Some(evidence));
     }
-    rows.retain(|row| matches(&row.id));
-    rows.sort_by(|a, b| (&a.id, a.state).cmp(&(&b.id, b.state)));
+    rows.retain(|row| matches(cx, filter, &row.id));
+    rows.sort_by(|a, b| place(a).cmp(&place(b)));
     Ok(rows)
+}
+
+fn place(row: &KeyRow) -> (&MinionId, State) {
+    (&row.id, row.state)
+}
+
+fn matches(cx: &Context, filter: &List, id: &MinionId) -> bool {
+    cx.may_see(id) && filter.glob.as_ref().is_none_or(|glob| glob.matches(id))
 }
 
 /// An address finds its machine even if another has the id by now.

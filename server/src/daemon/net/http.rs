@@ -7,16 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::TryStreamExt;
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{ErrorReply, Request};
 use saltward_proto::{KeyId, MOST_BODY_BYTES};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::views::access::BAD_CREDENTIAL;
@@ -26,9 +25,6 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How much is read of a body that is too large. A client that is cut off while it writes never sees why.
 const MOST_DISCARDED: usize = 1024 * 1024;
-
-const ITEMS_IN_A_PIECE: usize = 200;
-const PIECES_AHEAD: usize = 8;
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug)]
@@ -106,23 +102,6 @@ pub fn no_such_route() -> Failure {
         .next("It may be older than its client.")
 }
 
-/// A long array, of which the client reads the start while the next pieces are written, on all cores.
-pub fn in_pieces<T: Serialize + Send + 'static>(items: Vec<T>) -> Response {
-    let (last, mut items) = (items.len().saturating_sub(1) / ITEMS_IN_A_PIECE, items.into_iter());
-    let piece = move |number: usize| {
-        let items = Vec::from_iter(items.by_ref().take(ITEMS_IN_A_PIECE));
-        let written = tokio::spawn(async move { serde_json::to_vec(&items) });
-        async move {
-            let mut json = written.await??;
-            json[0] = if number == 0 { b'[' } else { b',' };
-            json.truncate(json.len() - usize::from(number < last));
-            Ok::<_, axum::BoxError>(json)
-        }
-    };
-    let pieces = stream::iter(0..=last).map(piece).buffered(PIECES_AHEAD);
-    ([(CONTENT_TYPE, "application/json")], Body::from_stream(pieces)).into_response()
-}
-
 /// Only someone whose credential has been checked may send more than [`MOST_BODY_BYTES`].
 pub async fn read<R: DeserializeOwned>(body: Body, most: usize) -> Result<R> {
     serde_json::from_slice(&read_bytes(body, most).await?).map_err(unreadable)
@@ -178,18 +157,5 @@ pub fn status_of(error: &Failure) -> StatusCode {
         (_, Kind::Refused | Kind::Held) => StatusCode::FORBIDDEN,
         (_, Kind::Unreachable) => StatusCode::SERVICE_UNAVAILABLE,
         (_, Kind::Failed | Kind::Config) => StatusCode::INTERNAL_SERVER_ERROR,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn the_pieces_of_an_array_of_any_length_make_that_array() {
-        for items in [0, 1, 199, 200, 201, 1600, 1601].map(|count| Vec::from_iter(0..count)) {
-            let json = collect(in_pieces(items.clone()).into_body(), MOST_BODY_BYTES).await.unwrap();
-            assert_eq!(json, serde_json::to_vec(&items).unwrap());
-        }
     }
 }

@@ -5,5 +5,6 @@ pub mod datagrams;
 pub mod http;
 pub mod limiter;
 pub mod listener;
+pub mod pieces;
 pub mod queue;
 pub mod tickets;

@@ -16,7 +16,7 @@ use crate::api::*;
 use crate::daemon::credentials;
 use crate::daemon::net::http::{Peer, bearer, no_such_route, read, refusal, unreadable};
 use crate::daemon::net::limiter::Limiter;
-use crate::daemon::operations::{Answer, ask};
+use crate::daemon::operations::{Respond, response_to};
 use crate::daemon::parts::caller::Caller;
 use crate::daemon::server::Server;
 use crate::guardian::Guardian;
@@ -53,7 +53,7 @@ fn routes(server: &Arc<Server>, door: Door) -> Router {
     router
 }
 
-async fn respond<R: Answer>(server: &Arc<Server>, door: &Door, peer: Peer, request: Request) -> Response {
+async fn respond<R: Respond>(server: &Arc<Server>, door: &Door, peer: Peer, request: Request) -> Response {
     let (head, body) = request.into_parts();
     let reply = async {
         let caller = door.admit(server, &peer, &head.headers).await?;
@@ -63,14 +63,14 @@ async fn respond<R: Answer>(server: &Arc<Server>, door: &Door, peer: Peer, reque
                 .next("Post {} at least."));
         }
         let (request, _unhurried) = (strictly::<R>(read(body, R::MOST_BYTES).await?)?, peer.take_time());
-        ask(server, &caller, request).await
+        response_to(server, caller, request).await
     };
-    reply.await.map_or_else(refusal, R::write)
+    reply.await.unwrap_or_else(refusal)
 }
 
 /// A misspelt `dry_run` must not go ahead. An unknown field that is off is let pass, so that a newer command works
 /// with this server until it asks for something new.
-fn strictly<R: Answer>(sent: Map<String, Value>) -> Result<R> {
+fn strictly<R: Respond>(sent: Map<String, Value>) -> Result<R> {
     let request = R::deserialize(&sent).map_err(unreadable)?;
     let known = serde_json::to_value(&request).map_err(unreadable)?;
     let is_off =
