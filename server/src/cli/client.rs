@@ -86,11 +86,15 @@ impl Client {
     /// Prints the reply as the server writes it, for one that is too long to read and write again.
     pub async fn print_raw<R: Request>(&self, request: &R) -> Result<()> {
         let mut response = self.post(R::PATH, request).await?;
-        while let Some(piece) = response.chunk().await.map_err(|error| self.unreachable(&error))? {
-            cli::print_piece(&piece);
-        }
+        let end = loop {
+            match response.chunk().await {
+                Ok(Some(piece)) => cli::print_piece(&piece),
+                end => break end,
+            }
+        };
+        // Even if it breaks off, so that the error has a line of its own.
         cli::print_raw(b"");
-        Ok(())
+        end.map(drop).map_err(|error| self.unreachable(&error))
     }
 
     pub async fn ask_with_progress<R: Request>(&self, request: &R) -> Result<R::Reply> {
