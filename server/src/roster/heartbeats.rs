@@ -8,7 +8,7 @@ use saltward_proto::datagram::{Leased, Verdict};
 use saltward_proto::messages::{FullHeartbeat, Rotation};
 use saltward_proto::{KeyId, MinionId};
 
-use super::{LONGEST_FAULT, Member, Roster, Unsaved};
+use super::{LONGEST_FAULT, Member, Roster, Unsaved, to_change};
 use crate::model::{ListenTime, Now};
 use crate::policy::liveness::{Listening, Turn};
 
@@ -30,7 +30,7 @@ impl Roster {
         now: Now,
     ) -> Option<Heard> {
         let (mut members, id) = (self.members(), &full.beat.id);
-        let member = members.get_mut(id).filter(|member| member.is_enrolled_with(key))?;
+        let member = to_change(&mut members, id).filter(|member| member.is_enrolled_with(key))?;
         let minion_down = member.record.life.is_minion_down(now.listened);
         let heard = Heard { minion_down, ..Heard::default() };
         let Some(run) = full.beat.run else { return Some(heard) };
@@ -47,8 +47,8 @@ impl Roster {
         let mut members = self.members();
         let has_no_news =
             |member: &Member| !member.recent.restart_minion && !member.record.life.has_failed_check();
-        let Some(member) =
-            members.get_mut(&leased.id).filter(|it| it.is_enrolled_with(leased.key) && has_no_news(it))
+        let Some(member) = to_change(&mut members, &leased.id)
+            .filter(|it| it.is_enrolled_with(leased.key) && has_no_news(it))
         else {
             return (Verdict::ComeByHttps, turn);
         };

@@ -83,10 +83,12 @@ impl Member {
     }
 }
 
+/// Behind pointers, since the nodes of a map that is filled in order stay half empty.
+type Members = BTreeMap<MinionId, Arc<Member>>;
+
 #[derive(Debug)]
 pub struct Roster {
-    /// Boxed, since the nodes of a map that is filled in order stay half empty.
-    members: Mutex<BTreeMap<MinionId, Box<Member>>>,
+    members: Mutex<Members>,
     /// One copy of each name, which a view of every member then finds in the processor's cache.
     pools: Mutex<BTreeMap<PoolName, PoolName>>,
     /// The members of which the registry lacks something.
@@ -100,12 +102,12 @@ impl Roster {
     }
 
     /// Heartbeats wait while this is held.
-    pub fn members(&self) -> MutexGuard<'_, BTreeMap<MinionId, Box<Member>>> {
+    pub fn members(&self) -> MutexGuard<'_, Members> {
         lock(&self.members)
     }
 
     /// Goes over the members in `reach` in order, and lets heartbeats and enrolments come in between.
-    pub fn each(&self, reach: &Reach, mut visit: impl FnMut(&MinionId, &Member)) {
+    pub fn each(&self, reach: &Reach, mut visit: impl FnMut(&MinionId, &Arc<Member>)) {
         let mut after = Bound::Unbounded;
         loop {
             let members = self.members();
@@ -171,7 +173,7 @@ impl Roster {
             record,
             machine: machine.clone(),
             origin: origin.clone(),
-            recent: old.map(|old| old.recent).unwrap_or_default(),
+            recent: old.map(|old| old.recent.clone()).unwrap_or_default(),
         };
         members.insert(id.clone(), member.into());
     }
@@ -191,12 +193,14 @@ impl Roster {
     }
 
     pub fn set_machine(&self, id: &MinionId, machine: &MachineRecord) {
-        self.members().get_mut(id).into_iter().for_each(|member| member.machine.clone_from(machine));
+        if let Some(member) = to_change(&mut self.members(), id) {
+            member.machine.clone_from(machine);
+        }
     }
 
     pub fn note_faults(&self, id: &MinionId, faults: &[Failure]) {
         let said = faults.iter().map(|fault| fault.message.as_str()).collect::<Vec<_>>().join("; ");
-        if let Some(member) = self.members().get_mut(id) {
+        if let Some(member) = to_change(&mut self.members(), id) {
             member.recent.fault = (!faults.is_empty()).then(|| text::excerpt(&said, LONGEST_FAULT).into());
         }
     }
@@ -208,10 +212,15 @@ impl Roster {
 
     fn change<T>(&self, id: &MinionId, change: impl FnOnce(&mut Member) -> T) -> Option<T> {
         let mut members = self.members();
-        let member = members.get_mut(id)?;
+        let member = to_change(&mut members, id)?;
         self.owe_saving(id, member, Unsaved::Row);
         Some(change(member))
     }
+}
+
+/// If a view has kept the member, it is left with the old one.
+fn to_change<'a>(members: &'a mut Members, id: &MinionId) -> Option<&'a mut Member> {
+    members.get_mut(id).map(Arc::make_mut)
 }
 
 pub fn not_enrolled(id: &MinionId) -> Failure {

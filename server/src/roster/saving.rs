@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use saltward_base::lock;
 use saltward_proto::MinionId;
 
-use super::{Member, Roster, Unsaved};
+use super::{Member, Roster, Unsaved, to_change};
 use crate::model::{Beat, Liveness, Reach};
 
 /// What the registry lacks of many members.
@@ -35,7 +35,7 @@ impl Roster {
     pub fn take_batch(&self, ids: &[MinionId]) -> Batch {
         let (mut members, mut batch) = (self.members(), Batch::default());
         for id in ids {
-            let Some(member) = members.get_mut(id) else { continue };
+            let Some(member) = to_change(&mut members, id) else { continue };
             let (life, recent) = (member.record.life, &mut member.recent);
             match (std::mem::take(&mut recent.unsaved), Beat::last_of(id, member.key, &life)) {
                 (Unsaved::Nothing, _) => continue,
@@ -57,7 +57,7 @@ impl Roster {
     pub fn put_back(&self, ids: Vec<MinionId>, newly_cloned: &[MinionId]) {
         for id in ids {
             let mut members = self.members();
-            let Some(member) = members.get_mut(&id) else { continue };
+            let Some(member) = to_change(&mut members, &id) else { continue };
             member.recent.unsaved = Unsaved::Row;
             lock(&self.unsaved).push(id);
         }
@@ -76,7 +76,9 @@ impl Roster {
     /// Takes in rows, each with its id and its incarnation's.
     pub fn take_in_rows(&self, rows: Vec<((MinionId, String), Liveness)>) {
         for ((id, incarnation), life) in rows {
-            if let Some(member) = self.members().get_mut(&id).filter(|it| it.incarnation == incarnation) {
+            if let Some(member) =
+                to_change(&mut self.members(), &id).filter(|it| it.incarnation == incarnation)
+            {
                 self.merge(&id, member, &life);
             }
         }
@@ -85,7 +87,9 @@ impl Roster {
     pub fn take_in_beats(&self, beats: Vec<Beat>) {
         let mut members = self.members();
         for beat in beats {
-            let Some(member) = members.get_mut(beat.id()).filter(|it| beat.is_by(it.key)) else { continue };
+            let Some(member) = to_change(&mut members, beat.id()).filter(|it| beat.is_by(it.key)) else {
+                continue;
+            };
             // A key that has come back starts afresh.
             if beat.at() < member.record.since {
                 continue;

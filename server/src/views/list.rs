@@ -17,19 +17,20 @@ use crate::ssh;
 
 /// Gives each row to `each`, by id and then by state. Nothing fails after the first.
 pub fn keys(cx: &Context, filter: &List, mut each: impl FnMut(KeyRow)) -> Result<()> {
-    let mut shared = SharedKeys::default();
-    cx.roster.each(&Reach::default(), |_, member| shared.add(member));
+    // This comes first, so that few keys can change between the registry's snapshot and the roster's.
+    let (mut shared, mut members) = (SharedKeys::default(), Vec::new());
+    cx.roster.each(&Reach::default(), |id, member| {
+        shared.add(member);
+        members.extend(matches(cx, filter, id).then(|| (id.clone(), member.clone())));
+    });
     let (shared, findings, history) = (shared.find(cx), cx.findings(), cx.has_history(filter.history));
     let (owing, inventories) = (key_rotations::owing(cx)?, &cx.inventories()?);
     let mut others = not_accepted(cx, filter)?.into_iter().peekable();
 
-    cx.roster.each(&cx.access.reach, |id, member| {
-        if !matches(cx, filter, id) {
-            return;
-        }
-        let (file, shares_key) = (findings.file(id), shared.contains_key(&member.key));
-        let standing = Standing { inventories, file, shares_key, owes_new_key: owing.contains(id) };
-        let row = rows::holder(cx, id, member, standing);
+    for (id, member) in members {
+        let (file, shares_key) = (findings.file(&id), shared.contains_key(&member.key));
+        let standing = Standing { inventories, file, shares_key, owes_new_key: owing.contains(&id) };
+        let row = rows::holder(cx, &id, &member, standing);
         let evidence = Evidence::of_holder(&member.record.life, &member.machine, history, cx.now);
         if admits(cx, filter, &row, Some(evidence)) {
             while let Some(other) = others.next_if(|other| place(other) < place(&row)) {
@@ -37,7 +38,7 @@ pub fn keys(cx: &Context, filter: &List, mut each: impl FnMut(KeyRow)) -> Result
             }
             each(row);
         }
-    });
+    }
     others.for_each(each);
     Ok(())
 }

@@ -4,6 +4,7 @@ mod growth;
 mod histories;
 mod key_rotation;
 mod limits;
+mod listing;
 mod order_histories;
 mod outside_writes;
 mod platform;
