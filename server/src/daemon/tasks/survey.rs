@@ -23,7 +23,7 @@ const TICK: Duration = Duration::from_millis(250);
 const REST: u32 = 200;
 const PAUSES: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(600)];
 
-/// How many ids share one errand.
+/// How many ids share one errand, and so how much news is held at once.
 const MOST_AT_ONCE: usize = 1000;
 
 type JobReturns = Arc<HashMap<MinionId, Timestamp>>;
@@ -77,7 +77,6 @@ async fn read_all(server: &Arc<Server>, returns: JobReturns) -> Result<()> {
 }
 
 async fn read(server: &Arc<Server>, ids: &[MinionId], returns: JobReturns) -> Result<()> {
-    let mut news = Vec::new();
     for ids in ids.chunks(MOST_AT_ONCE) {
         let members: Vec<_> =
             ids.iter().filter_map(|id| Some((id.clone(), server.roster.get(id)?))).collect();
@@ -90,9 +89,10 @@ async fn read(server: &Arc<Server>, ids: &[MinionId], returns: JobReturns) -> Re
             };
             members.into_iter().filter_map(survey).collect::<Vec<_>>()
         };
-        news.extend(server.master.in_minion_cache(read).await?);
+        let news = server.master.in_minion_cache(read).await?;
+        server.writer.in_batches(news, Guardian::record_readings).await?;
     }
-    server.writer.in_batches(news, Guardian::record_readings).await
+    Ok(())
 }
 
 fn reading_of(
