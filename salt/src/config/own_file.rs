@@ -26,7 +26,7 @@ pub struct OwnSettings<'a> {
 }
 
 impl MinionConfig {
-    /// Makes saltward's file hold just what the operator's files lack.
+    /// Makes saltward's file hold just what the operator's files lack. It is public in 0.1.0, and so stays.
     pub fn write_own(&self, settings: &OwnSettings<'_>) -> Result<()> {
         self.write_own_for(
             settings.id,
