@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use nix::unistd::{User, geteuid};
 use serde_json::{Value, json};
 
 use crate::master::become_user;
+use crate::wait::{PATIENCE, wait_within};
 use crate::{Master, Output, Process, Sandbox, files, free_port, program, run, strings};
 use crate::{wait_for, wait_until, words};
 
@@ -25,6 +27,8 @@ pub struct Server {
     /// Who runs it: the master's user, unless a test says otherwise.
     pub user: User,
     pub program: PathBuf,
+    /// How long a start may take.
+    pub patience: Duration,
     salt_config_dir: PathBuf,
     salt_bin_dir: PathBuf,
     sandbox: Sandbox,
@@ -39,6 +43,7 @@ impl Server {
             port: free_port(),
             user: master.user.clone(),
             program: program("saltward"),
+            patience: PATIENCE,
             salt_config_dir: master.config_dir(),
             salt_bin_dir: master.venv.join("bin"),
             sandbox: master.sandbox.clone(),
@@ -100,9 +105,9 @@ impl Server {
     #[track_caller]
     pub fn start_as(&mut self, serve: &mut Command) {
         let mut daemon = Process::daemon(serve, &self.log_file());
-        wait_until("the server to answer", || {
+        wait_within(self.patience, "the server to answer", || {
             assert!(daemon.is_running(), "saltward serve exited");
-            matches!(run(&mut self.command("status --json")).code, Some(0 | 1))
+            matches!(run(&mut self.command("status --json")).code, Some(0 | 1)).then_some(())
         });
         self.daemon = Some(daemon);
     }

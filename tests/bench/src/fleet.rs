@@ -27,6 +27,9 @@ const STEADY_OVER_HTTPS: Duration = Duration::from_secs(90);
 
 const LARGE: usize = 100_000;
 
+/// The largest starts take minutes, which is more than a test would wait.
+const LONGEST_START: Duration = Duration::from_secs(900);
+
 /// What that many cost on SQLite, once it has been measured in this run.
 static AT_LARGE: OnceLock<Cost> = OnceLock::new();
 
@@ -101,6 +104,7 @@ pub fn on_postgres() {
     println!("the first server is up in {:.1?}", time(|| first.start()));
     let twin = seed::master_with(&master.sandbox, &keys);
     let mut second = Server::new(&twin, &settings);
+    second.patience = LONGEST_START;
     files::write(&second.identity_file(), &files::read(&first.identity_file()));
     println!("the second joins in {:.1?}", time(|| second.start()));
     wait_until("each to know the other", || first.status()["servers"].as_array().unwrap().len() == 2);
@@ -129,6 +133,7 @@ fn at_large() -> Cost {
 
 fn started_with(keys: &[KeyText]) -> Site {
     let mut site = seed::site_with(keys);
+    site.server.patience = LONGEST_START;
     println!("{} minions: the server is up in {:.1?}", keys.len(), time(|| site.server.start()));
     site
 }
