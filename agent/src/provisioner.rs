@@ -11,7 +11,7 @@ use saltward_proto::messages::{
 };
 use saltward_proto::tls::Identity;
 use saltward_proto::{MinionId, Secret, Token, TokenKind, proof};
-use saltward_salt::{FingerprintPrefix, KeyText};
+use saltward_salt::{FingerprintPrefix, PlainKey};
 
 use crate::args::Provisioner;
 use crate::client::Client;
@@ -33,7 +33,7 @@ impl Provisioner {
     }
 
     pub async fn admit(&self, id: MinionId, key_file: &Path) -> Result<Admitted> {
-        let public_key = KeyText::from_named_file(key_file)?.as_str().to_owned();
+        let public_key = PlainKey::from_named_file(key_file)?.as_str().to_owned();
         self.send(id, |credential, id| Admit { credential, id, public_key }).await
     }
 

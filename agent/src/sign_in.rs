@@ -75,9 +75,7 @@ impl SignInCheck<'_> {
                 Some(current) if !current.reads_the_same(found) => Cached::Former,
                 _ => Cached::Current,
             },
-            Some(found)
-                if found.is_well_formed() && Some(found.id()) != known.and_then(|known| known.key) =>
-            {
+            Some(found) if found.has_rsa_key() && Some(found.id()) != known.and_then(|known| known.key) => {
                 Cached::Other
             }
             _ => Cached::Former,

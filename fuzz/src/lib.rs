@@ -15,7 +15,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use saltward_proto::datagram::{Beat, Head, Leased, MOST_BYTES, Sealer, Verdict};
 use saltward_proto::{KeyId, Token};
 use saltward_salt::bus::Decoder;
-use saltward_salt::{FingerprintPrefix, Grains, HashType, KeyText};
+use saltward_salt::{FingerprintPrefix, Form, Grains, HashType, KeyText, PlainKey, UnambiguousKey};
 use sha2::{Digest, Sha256};
 
 /// A token that is read can be written and read again. The input is also tried as a token's
@@ -29,20 +29,31 @@ pub fn token(input: &[u8]) {
     }
 }
 
-/// A key that can be enrolled is the same key when it is found in the store, whatever its line ends.
+/// Only a plain key has authority, and it is the same key wherever it is found, whatever its line ends.
 pub fn key_text(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    let Some(found) = KeyText::found(&text) else { return assert!(KeyText::parse(&text).is_err()) };
-    let fingerprint: FingerprintPrefix = found.fingerprint(HashType::Sha256).short().parse().unwrap();
-    assert!(fingerprint.matches(&found, HashType::Sha256));
-    assert!(fingerprint.matches_start(found.fingerprint(HashType::Sha256).start()));
-    if let Ok(key) = KeyText::pasted(&text) {
-        assert_eq!(KeyText::pasted(&key.as_str().replace('\n', " ")), Ok(key));
+    let Some(found) = KeyText::found(&text) else {
+        return assert!(PlainKey::parse(&text).is_err() && KeyText::shown(&text).is_none());
+    };
+    let shown = KeyText::shown(&text).unwrap();
+    assert_eq!(shown.id(), found.id_when_shown());
+    for key in [&found, &shown] {
+        let fingerprint: FingerprintPrefix = key.fingerprint(HashType::Sha256).short().parse().unwrap();
+        assert!(fingerprint.matches(key, HashType::Sha256));
+        assert!(fingerprint.matches_start(key.fingerprint(HashType::Sha256).start()));
     }
-    if let Ok(key) = KeyText::parse(&text) {
-        assert!(key == found && key.is_well_formed());
-        let windows = text.replace("\r\n", "\n").replace('\n', "\r\n");
-        assert_eq!(KeyText::parse(&windows).map(|key| key.id()), Ok(key.id()));
+    assert_eq!(UnambiguousKey::of(&found).is_none(), found.form() == Form::Ambiguous);
+    assert_eq!(PlainKey::of(&shown), PlainKey::of(&found));
+    if let Some(key) = PlainKey::of(&shown) {
+        assert!(*key == found && text.is_ascii() && text.matches("-----").count() == 4);
+        let unix = KeyText::shown(&text.replace("\r\n", "\n")).unwrap();
+        assert!(unix.id() == key.id() && unix.reads_the_same(&key));
+        assert_eq!(unix.fingerprint(HashType::Sha256), key.fingerprint(HashType::Sha256));
+    } else {
+        assert!(shown.as_str().len() < 1024 && PlainKey::parse(&text).is_err());
+    }
+    if let Ok(key) = PlainKey::pasted(&text) {
+        assert_eq!(PlainKey::pasted(&key.as_str().replace('\n', " ")), Ok(key));
     }
 }
 

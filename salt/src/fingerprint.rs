@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::Digest;
 
 use crate::KeyText;
+use crate::key_text::fingerprinted_lines;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -85,14 +86,18 @@ impl fmt::Display for Fingerprint {
 }
 
 impl KeyText {
-    /// What `key.finger` prints, and `salt-key -f` before 3008.
+    /// For a plain key, what `key.finger` prints, and `salt-key -f` before 3008.
+    ///
+    /// Salt's fingerprint of other text can be made to equal any key's, so such text gets one of saltward's own.
     pub fn fingerprint(&self, hash: HashType) -> Fingerprint {
-        let lines: Vec<&str> = self.as_str().lines().filter(|line| !line.trim().is_empty()).collect();
-        let body = lines.get(1..lines.len().saturating_sub(1)).unwrap_or_default();
-        hash.fingerprint(&body.iter().flat_map(|line| [line, "\n"]).collect::<String>())
+        if self.is_plain() {
+            hash.fingerprint(&fingerprinted_lines(self.as_str()))
+        } else {
+            hash.fingerprint(&format!("malformed {}", self.id()))
+        }
     }
 
-    /// What `salt-key -f` prints on 3008, which hashes the whole file.
+    /// For a plain key, what `salt-key -f` prints on 3008, which hashes the whole file.
     pub fn file_fingerprint(&self, hash: HashType) -> Fingerprint {
         hash.fingerprint(self.as_str())
     }
@@ -105,18 +110,17 @@ pub struct FingerprintPrefix(String);
 
 impl FingerprintPrefix {
     pub fn matches(&self, key: &KeyText, hash: HashType) -> bool {
+        let is_start = |fingerprint: Fingerprint| fingerprint.0.replace(':', "").starts_with(&self.0);
+        if !key.is_plain() {
+            return is_start(key.fingerprint(hash));
+        }
+        let lines = fingerprinted_lines(key.as_str());
         let bare = key.as_str().trim().replace("\r\n", "\n");
+        let hashed = [&lines, key.as_str(), &bare, &format!("{bare}\n")];
         // A minion's hash_type need not be its master's, and is usually the default.
-        [hash, HashType::default()].into_iter().any(|hash| {
-            [
-                key.fingerprint(hash),
-                key.file_fingerprint(hash),
-                hash.fingerprint(&bare),
-                hash.fingerprint(&format!("{bare}\n")),
-            ]
+        [hash, HashType::default()]
             .iter()
-            .any(|fingerprint| fingerprint.0.replace(':', "").starts_with(&self.0))
-        })
+            .any(|hash| hashed.iter().any(|text| is_start(hash.fingerprint(text))))
     }
 
     /// Whether it agrees with a [`Fingerprint::start`], as far as both go.
@@ -160,6 +164,7 @@ text_schema!(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::PlainKey;
 
     // Printed by Salt's own tools for this key.
     const KEY: &str = include_str!("../testdata/minion.pub");
@@ -172,8 +177,8 @@ mod tests {
 
     #[test]
     fn fingerprints_are_salts() {
-        let key = |text: &str| KeyText::parse(text).unwrap();
-        for text in [KEY, KEY.trim(), &KEY.replace('\n', "\r\n\r\n")] {
+        let key = |text: &str| PlainKey::parse(text).unwrap();
+        for text in [KEY, KEY.trim(), &KEY.replace('\n', "\r\n")] {
             assert_eq!(key(text).fingerprint(HashType::Sha256).to_string(), KEY_FINGER);
         }
         assert_eq!(key(KEY).file_fingerprint(HashType::Sha256).to_string(), FILE_WITH_NEWLINE);
@@ -183,7 +188,7 @@ mod tests {
     #[test]
     fn whichever_form_an_operator_pastes_matches() {
         let matches = |text: &str| {
-            text.parse::<FingerprintPrefix>().unwrap().matches(&KeyText::parse(KEY).unwrap(), HashType::Md5)
+            text.parse::<FingerprintPrefix>().unwrap().matches(&PlainKey::parse(KEY).unwrap(), HashType::Md5)
         };
         assert!(
             [KEY_FINGER, FILE_WITH_NEWLINE, FILE_WITHOUT, "9A080D", "9a:08:0d:d5…"].into_iter().all(matches)

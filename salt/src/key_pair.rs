@@ -7,13 +7,14 @@ use saltward_base::{Failure, Kind, Result};
 use saltward_proto::tls::Identity;
 use saltward_proto::{Endorsement, KeyId, MinionId, Secret};
 
-use crate::KeyText;
-use crate::key_text::{check_bits, first_block, has_blank_line, pem_block};
+use crate::PlainKey;
+use crate::pem::{decode_block, first_block, has_blank_line};
+use crate::plain_key::check_bits;
 
 #[derive(Clone)]
 pub struct KeyPair {
     private: rsa::PrivateKey,
-    public: KeyText,
+    public: PlainKey,
 }
 
 impl KeyPair {
@@ -24,7 +25,7 @@ impl KeyPair {
 
     /// Reads PKCS#1 or PKCS#8. `None` is a damaged file; an error is a valid key that cannot be enrolled.
     pub fn from_pem(pem: &str) -> Result<Option<Self>> {
-        let private = match first_block(pem).and_then(pem_block) {
+        let private = match first_block(pem).and_then(decode_block) {
             Some(("RSA PRIVATE KEY", der)) => rsa::PrivateKey::from_pkcs1_der(&der).ok(),
             Some(("PRIVATE KEY", der)) => rsa::PrivateKey::from_pkcs8_der(&der).ok(),
             _ => None,
@@ -40,16 +41,14 @@ impl KeyPair {
     fn new(private: rsa::PrivateKey) -> Result<Self> {
         check_bits(private.n().bit_width() as usize)?;
         let public = private.as_public_key().to_public_key_pem(LineEnding::LF).map_err(unusable)?;
-        Ok(Self { private, public: KeyText::parse(&public)? })
+        Ok(Self { private, public: PlainKey::parse(&public)? })
     }
 
-    /// Keeps `text` as the public half if it is this key and is usable, since the master compares text.
+    /// Keeps `text` as the public half if it is this key and is plain, since the master compares text.
     #[must_use]
     pub fn written_as(self, text: &str) -> Self {
-        match KeyText::parse(text) {
-            Ok(public) if public.id() == self.id() && public.check_usable().is_ok() => {
-                Self { public, ..self }
-            }
+        match PlainKey::parse(text) {
+            Ok(public) if public.id() == self.id() => Self { public, ..self },
             _ => self,
         }
     }
@@ -58,7 +57,7 @@ impl KeyPair {
         self.public.id()
     }
 
-    pub fn public(&self) -> &KeyText {
+    pub fn public(&self) -> &PlainKey {
         &self.public
     }
 

@@ -9,6 +9,8 @@ mod dropfile;
 mod fingerprint;
 mod key_pair;
 mod key_text;
+mod pem;
+mod plain_key;
 mod stamps;
 mod store;
 
@@ -24,6 +26,7 @@ pub use config::{
 pub use dropfile::Dropfile;
 pub use fingerprint::{Fingerprint, FingerprintPrefix, HashType};
 pub use key_pair::KeyPair;
-pub use key_text::{KEY_BITS, KeyText};
+pub use key_text::{Form, KeyText, MAX_PLAIN_BYTES};
+pub use plain_key::{KEY_BITS, PlainKey, UnambiguousKey};
 pub use stamps::Stamps;
 pub use store::{Folder, KeyFiles, KeyStore};

@@ -16,8 +16,8 @@ use saltward_proto::MinionId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::key_text::MOST_KEY_BYTES;
-use crate::{KeyText, MasterConfig};
+use crate::key_text::MAX_FILE_BYTES;
+use crate::{KeyText, MasterConfig, UnambiguousKey};
 
 /// A 2048-bit key has more, in any form.
 const FEWEST_KEY_BYTES: u64 = 256;
@@ -167,7 +167,8 @@ impl KeyStore {
             return Ok(None);
         }
         let path = self.path(folder, id);
-        Ok(read_file(&path).if_present("read", &path)?.map(|text| KeyText::found(&text)))
+        let identify = if folder == Folder::Accepted { KeyText::found } else { KeyText::shown };
+        Ok(read_file(&path).if_present("read", &path)?.map(|text| identify(&text)))
     }
 
     /// `salt-key -a` keeps the time at which the key became pending.
@@ -183,7 +184,7 @@ impl KeyStore {
     }
 
     /// Makes `key` the accepted one in a single step, so that no sign-in finds the id free.
-    pub fn accept(&self, id: &MinionId, key: &KeyText) -> Result<()> {
+    pub fn accept(&self, id: &MinionId, key: &UnambiguousKey) -> Result<()> {
         let path = self.path(Folder::Accepted, id);
         // Salt's workers cache a key by its path and mtime, in whole seconds at worst.
         let previous = fs::metadata(&path).and_then(|metadata| metadata.modified()).ok();
@@ -249,7 +250,7 @@ fn read_file(path: &Path) -> io::Result<String> {
         return Err(io::ErrorKind::NotFound.into());
     }
     let mut bytes = Vec::with_capacity(1024);
-    file.take(MOST_KEY_BYTES as u64).read_to_end(&mut bytes)?;
+    file.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes)?;
     // No database stores a NUL in text.
     Ok(String::from_utf8_lossy(&bytes).replace('\0', "\u{fffd}"))
 }
@@ -269,7 +270,7 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let (store, id) = (store(root.path()), "web1".parse().unwrap());
         let times = ["one", "two"].map(|text| {
-            store.accept(&id, &KeyText::found(text).unwrap()).unwrap();
+            store.accept(&id, &UnambiguousKey::of(&KeyText::found(text).unwrap()).unwrap()).unwrap();
             fs::metadata(store.path(Folder::Accepted, &id)).unwrap().modified().unwrap()
         });
         assert!(times[1] >= times[0] + Duration::from_secs(1));

@@ -4,7 +4,7 @@ use std::net::UdpSocket;
 use std::time::Duration;
 
 use saltward_proto::datagram::{Head, Lease, MOST_BYTES, Verdict};
-use saltward_salt::KeyText;
+use saltward_salt::PlainKey;
 use saltward_tests::{Key, Metrics, Process, Server, Site, Wire, files, wait_for, wait_until};
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ struct Sender {
 }
 
 fn ask_for_lease(server: &Server, key: &Key, run: u64) -> Value {
-    let on_disk = KeyText::parse(&key.public).unwrap().id();
+    let on_disk = PlainKey::parse(&key.public).unwrap().id();
     let request =
         json!({"id": "web1", "run": run, "key_on_disk": on_disk, "rotation": "ready", "wants_lease": true});
     Wire::to(server, Some(key)).post("/v1/heartbeat", &request).1["lease"].take()

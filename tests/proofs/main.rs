@@ -10,13 +10,17 @@ mod shutdown;
 mod tpm;
 
 use saltward_proto::{Token, proof};
-use saltward_salt::KeyText;
+use saltward_salt::PlainKey;
 use saltward_tests::{Machine, Server};
 
 /// What `machine`'s agent would ask its platform for.
 fn audience(server: &Server, id: &str, machine: &Machine) -> String {
     let pin = server.token("--public").parse::<Token>().unwrap().contact.pins[0];
-    proof::audience(pin, id.parse().ok().as_ref(), KeyText::parse(&machine.minion.key().public).unwrap().id())
+    proof::audience(
+        pin,
+        id.parse().ok().as_ref(),
+        PlainKey::parse(&machine.minion.key().public).unwrap().id(),
+    )
 }
 
 fn command_flag(command: &str) -> String {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use saltward_salt::bus::Endpoint;
-use saltward_salt::{HashType, KeyText, MasterConfig, MasterFinger, MinionConfig};
+use saltward_salt::{HashType, MasterConfig, MasterFinger, MinionConfig, PlainKey};
 use saltward_tests::{Master, Salt, Sandbox, files};
 use serde_json::{Value, json};
 
@@ -76,7 +76,7 @@ const NEEDED: &str = "id root_dir pki_dir append_domain hash_type transport cach
 type Reading = Result<Value, String>;
 
 fn finger(key: &str, hash: HashType) -> String {
-    KeyText::parse(key).unwrap().fingerprint(hash).to_string()
+    PlainKey::parse(key).unwrap().fingerprint(hash).to_string()
 }
 
 fn read_master(folder: &Path, key: &str) -> Reading {
@@ -119,7 +119,7 @@ fn read_minion(folder: &Path, key: &str) -> Reading {
     }))
 }
 
-fn number(variable: &str, usual: u64) -> u64 {
+pub fn number(variable: &str, usual: u64) -> u64 {
     std::env::var(variable).map_or(usual, |text| text.parse().unwrap())
 }
 

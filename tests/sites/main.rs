@@ -7,6 +7,7 @@ mod configs;
 mod differential;
 mod gate;
 mod generator;
+mod key_readers;
 mod key_text;
 mod master_key;
 mod shared_keys;

@@ -2,7 +2,7 @@
 
 use saltward_base::{Failure, Result};
 use saltward_proto::messages::{Enrolment, Outcome, Terms};
-use saltward_salt::{KeyPair, KeyText, MasterAddress};
+use saltward_salt::{KeyPair, KeyText, MasterAddress, PlainKey};
 
 use super::Purpose;
 use super::attempt::Attempt;
@@ -46,7 +46,7 @@ impl Attempt<'_> {
         let findings = check.findings().await?;
         let master_key = terms.public_key.as_deref().filter(|_| findings.should_install_master_key);
         let was_stale = master_key
-            .map(|key| KeyFiles(&self.salt).install_master_key(&KeyText::parse(key)?))
+            .map(|key| KeyFiles(&self.salt).install_master_key(&PlainKey::parse(key)?.into()))
             .transpose()?;
         let known_master = check.known_master();
 

@@ -13,7 +13,7 @@ use super::files::{self, Loaded};
 use super::options::{Options, is_looked_up};
 use super::sign_in::{self, USUAL_PORT};
 use crate::bus::Endpoint;
-use crate::{CacheOptions, Folder, HashType, KeyText};
+use crate::{CacheOptions, Folder, HashType, KeyText, PlainKey};
 
 /// What saltward needs of a master's configuration, with Salt's defaults filled in.
 #[derive(Clone, Debug)]
@@ -112,8 +112,8 @@ impl MasterConfig {
     }
 
     /// The master's public key, once it has made one.
-    pub fn public_key(&self) -> Result<Option<KeyText>> {
-        Ok(text::read(&self.public_key_file)?.and_then(|text| KeyText::parse(&text).ok()))
+    pub fn public_key(&self) -> Result<Option<PlainKey>> {
+        Ok(text::read(&self.public_key_file)?.and_then(|text| PlainKey::parse(&text).ok()))
     }
 
     /// The key that signs the master's own. It need not be on the master, which can hold just the signature.

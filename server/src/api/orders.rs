@@ -5,7 +5,7 @@ use std::ops::Range;
 use saltward_base::span::Span;
 use saltward_proto::inventory::InventoryName;
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName};
-use saltward_salt::{FingerprintPrefix, KeyText};
+use saltward_salt::{FingerprintPrefix, PlainKey};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +38,7 @@ impl Selection {
 pub enum Order {
     Admit {
         id: MinionId,
-        key: KeyText,
+        key: PlainKey,
         pool: Option<PoolName>,
     },
     Approve(Target),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use saltward_base::span::Span;
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::{IdGlob, MinionId, PoolName};
-use saltward_salt::{FingerprintPrefix, Folder, KeyText};
+use saltward_salt::{FingerprintPrefix, Folder, PlainKey};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -172,7 +172,7 @@ pub struct Admit {
 impl IntoOrder for Admit {
     fn into_order(self) -> Result<Order> {
         self.id.check_new()?;
-        Ok(Order::Admit { id: self.id, key: KeyText::pasted(&self.public_key)?, pool: self.pool })
+        Ok(Order::Admit { id: self.id, key: PlainKey::pasted(&self.public_key)?, pool: self.pool })
     }
 }
 

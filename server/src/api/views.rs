@@ -47,14 +47,15 @@ pub enum State {
     Denied,
     Rejected,
     Held,
+    Declined,
     Banned,
     Retired,
 }
 
 impl State {
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 10] = {
         use State::*;
-        [Alive, Silent, Unmanaged, Pending, Denied, Rejected, Held, Banned, Retired]
+        [Alive, Silent, Unmanaged, Pending, Denied, Rejected, Held, Declined, Banned, Retired]
     };
 
     /// Of a file that saltward knows no more about.
@@ -83,6 +84,8 @@ pub enum Flag {
     ShutDown,
     Stopped,
     Gone,
+    /// The text is not a plain key, so it cannot be approved, and its fingerprint is not Salt's.
+    Malformed,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -29,7 +29,7 @@ use clap::{CommandFactory, Parser};
 use masters::MasterCommand;
 use saltward_base::durable::NewFile;
 use saltward_base::{Failure, Kind, Result, cli};
-use saltward_salt::{KeyText, MasterConfig};
+use saltward_salt::{MasterConfig, PlainKey};
 use session::Session;
 use tokio::runtime::Builder;
 
@@ -71,7 +71,7 @@ async fn run(session: &Session, command: Command) -> Result<ExitCode> {
             orders::run(session, api::Approve { keys: Keys { id, fingerprint, glob }, missing }, &care).await
         }
         Command::Admit { id, public_key, pool, care } => {
-            let public_key = KeyText::from_named_file(&public_key)?.as_str().to_owned();
+            let public_key = PlainKey::from_named_file(&public_key)?.as_str().to_owned();
             orders::run(session, api::Admit { id, public_key, pool }, &care).await
         }
         Command::Decline(keys) => give!(api::Decline, keys),

@@ -26,7 +26,7 @@ pub fn style_of(state: State) -> Style {
         State::Alive => GOOD,
         State::Unmanaged => Style::new(),
         State::Silent | State::Pending | State::Held => NOTABLE,
-        State::Denied | State::Rejected | State::Banned => BAD,
+        State::Denied | State::Rejected | State::Declined | State::Banned => BAD,
         State::Retired => DIM,
     }
 }

@@ -3,7 +3,7 @@
 use saltward_base::{Kind, Result};
 use saltward_proto::messages::Outcome;
 use saltward_proto::{MinionId, PoolName};
-use saltward_salt::KeyText;
+use saltward_salt::PlainKey;
 
 use super::silence::PingState;
 use super::{enrol, tokens};
@@ -20,7 +20,7 @@ use crate::views::wording;
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub id: &'a MinionId,
-    pub key: &'a KeyText,
+    pub key: &'a PlainKey,
     pub pool: &'a PoolName,
     /// The id of the provisioner that asks, if one does.
     pub provisioner: Option<&'a str>,
@@ -67,10 +67,8 @@ pub fn decide(
     let replaces = holder.map(|old| format!(", which replaces {}", tx.short(&old.key))).unwrap_or_default();
     out.did(Some(id), format!("admitted {}{replaces}", tx.short(key)));
     let grant = spent_grant(tx, request, out)?;
-    let newcomer = Newcomer {
-        token: Some(grant.clone()),
-        ..Newcomer::unmanaged(id, key, pool.clone(), Some(Way::Admit))
-    };
+    let mut newcomer = Newcomer::new(id, key, pool.clone(), Some(Way::Admit));
+    newcomer.token = Some(grant.clone());
     lifecycle::admit(
         tx,
         newcomer,
@@ -97,7 +95,7 @@ fn keep(
         return Err(Kind::Refused.because("bad-key", cause).next(next));
     } else {
         tx.check_may_write()?;
-        holder.key = key.clone();
+        holder.key = key.clone().into();
         out.did(Some(id), format!("admitted {}, another form of its key", tx.short(key)));
         tx.log_for(&holder, Event::Repaired, "this form of its key was admitted")?;
         tx.note(Change::FilesChanged(id.clone(), Work::ACCEPT));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::messages::Outcome;
 use saltward_proto::{KeyId, MinionId, PoolName, Secret};
-use saltward_salt::KeyText;
+use saltward_salt::PlainKey;
 
 use super::authority::{self, Unproven};
 use super::read_back;
@@ -31,7 +31,7 @@ const RETRY_HELD: Duration = Duration::from_secs(5);
 pub struct Request {
     pub id: MinionId,
     /// The caller has proved that the agent holds it.
-    pub key: KeyText,
+    pub key: PlainKey,
     pub secret: Option<Secret>,
     /// These three have been checked by the caller too.
     pub proof: Option<Result<Proven, Unproven>>,
@@ -207,8 +207,17 @@ fn record(tx: &Transaction, decision: Decision, case: &Case) -> Result<Answer> {
     // The key alone, as when it is rotated or comes back, binds no TPM.
     let shown = Shown { tpm: case.request.tpm.filter(|_| same_machine.is_none()), ..case.request.shown() };
     let way = Some(way).filter(|_| same_machine.is_none());
-    let newcomer =
-        Newcomer { token, managed: true, is_repeatable, shown, ..Newcomer::unmanaged(id, key, pool, way) };
+    // The agent's own form of a key that comes back is taken only if Salt would deny it the archived one.
+    let archived =
+        case.earlier.clone().filter(|it| decision == Decision::Reinstate && it.key.reads_the_same(key));
+    let mut newcomer = match archived {
+        Some(earlier) => Newcomer::returning(earlier)?,
+        None => Newcomer::new(id, key, pool, way),
+    };
+    newcomer.token = token;
+    newcomer.managed = true;
+    newcomer.is_repeatable = is_repeatable;
+    newcomer.shown = shown;
     lifecycle::admit(tx, newcomer, event, &why).map(|()| Answer::new(outcome, None))
 }
 
@@ -250,7 +259,7 @@ fn adopt(tx: &Transaction, case: &Case, holder: Option<&Incarnation>) -> Result<
         None => {
             lifecycle::begin(
                 tx,
-                Newcomer::unmanaged(id, key, PoolName::default(), Some(Way::Salt)),
+                Newcomer::new(id, key, PoolName::default(), Some(Way::Salt)),
                 Event::Noticed,
                 why,
             )?
@@ -307,7 +316,7 @@ fn hold(tx: &Transaction, case: &Case, (reason, obstacle): Held, waiting: bool) 
         return Ok(Answer { retry_after, ..Answer::new(outcome, Some(obstacle.next(next))) });
     }
     let (source, origin) = (Some(tx.actor.clone()), old.map_or(Some(origin), |old| old.origin.clone()));
-    let (first_asked, new) = (case.claim.first_asked, Hold::new(id, key.clone(), reason, tx.now));
+    let (first_asked, new) = (case.claim.first_asked, Hold::new(id, key.clone().into(), reason, tx.now));
     let asked_at = old.map_or(new.asked_at, |old| old.asked_at);
     let new =
         Hold { waiting, source, token, first_asked, asked_at, origin, shown: case.request.shown(), ..new };

@@ -44,8 +44,17 @@ impl Examination<'_> {
                 self.command_to_accept_denied(id, accepted)
             );
             let denial = format!("{id} is accepted with {was}, and a machine with {new} was denied");
-            let (message, fix) = if denied.reads_the_same(accepted) {
+            let (message, fix) = if denied.reads_the_same(accepted)
+                || (!denied.is_plain() && denied.id() == accepted.id_when_shown())
+            {
                 (format!("{id} is accepted, and a denial of the same key, {was}, is left over"), remove)
+            } else if !denied.is_plain() {
+                (
+                    format!(
+                        "{id} is accepted with {was}, and text that is not exactly one public key was denied"
+                    ),
+                    remove,
+                )
             } else if denied.id() == accepted.id() {
                 (
                     format!(
@@ -153,7 +162,7 @@ impl Examination<'_> {
 fn owners(keys: &BTreeMap<MinionId, KeyFiles>, folder: Folder) -> Owners<'_> {
     let mut owners = Owners::new();
     for (id, files) in keys {
-        if let Some(key) = files.key(folder).filter(|key| key.is_well_formed()) {
+        if let Some(key) = files.key(folder).filter(|key| key.has_rsa_key()) {
             owners.entry(key.id()).or_default().push(id);
         }
     }
@@ -161,6 +170,6 @@ fn owners(keys: &BTreeMap<MinionId, KeyFiles>, folder: Folder) -> Owners<'_> {
 }
 
 /// `salt-key`'s command for exactly this id.
-fn delete(id: &MinionId) -> String {
+pub(super) fn delete(id: &MinionId) -> String {
     format!("salt-key --delete={}", shell_word(&glob::Pattern::escape(id.as_str())))
 }

@@ -15,9 +15,10 @@ use saltward_base::span::roughly;
 use saltward_base::text::{shell_path, shell_word};
 use saltward_base::{Result, text};
 use saltward_proto::MinionId;
-use saltward_salt::{Dropfile, Folder, KeyFiles, KeyStore, KeyText, MasterConfig, user_name};
+use saltward_salt::{Dropfile, Folder, Form, KeyFiles, KeyStore, KeyText, MasterConfig, user_name};
 
 use crate::api::Problem;
+use crate::views::wording;
 
 /// How long a request for an AES rotation may wait, beyond two of the master's loops, before it counts as stuck.
 const DROPFILE_SLACK: Duration = Duration::from_secs(30);
@@ -170,7 +171,15 @@ impl Examination<'_> {
                             format!("{place} is empty, so Salt denies every key for {id}"),
                             remove,
                         ),
-                        Some(key) if matters && !key.is_well_formed() => {
+                        Some(key) if folder == Folder::Accepted && key.form() == Form::Ambiguous => {
+                            let fix = wording::after_ambiguous_key(&keys::delete(id));
+                            self.find("ambiguous-key", [id], wording::ambiguous_key(id), fix);
+                        }
+                        Some(key) if folder == Folder::Pending && !key.is_plain() => {
+                            let message = format!("{place} is malformed: it is not exactly one public key");
+                            self.find("unreadable-key", [id], message, remove);
+                        }
+                        Some(key) if matters && !key.has_rsa_key() => {
                             self.find(
                                 "unreadable-key",
                                 [id],

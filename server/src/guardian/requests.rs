@@ -5,7 +5,7 @@ use std::slice;
 use saltward_base::Result;
 use saltward_proto::messages::Admitted;
 use saltward_proto::{KeyId, MinionId};
-use saltward_salt::{FingerprintPrefix, KeyText};
+use saltward_salt::{FingerprintPrefix, PlainKey};
 
 use super::{Guardian, Next};
 use crate::api::Changes;
@@ -65,7 +65,7 @@ impl Guardian {
     }
 
     /// A provisioner's `admit`. The caller reads the key back, which may have to wait for Salt's cache.
-    pub fn admit(&mut self, credential: &Credential, id: &MinionId, key: &KeyText) -> Result<Admitted> {
+    pub fn admit(&mut self, credential: &Credential, id: &MinionId, key: &PlainKey) -> Result<Admitted> {
         id.check_new()?;
         let credential = provisioner::act_as(&mut self.cx, credential, id)?;
         self.settle(id, false)?;

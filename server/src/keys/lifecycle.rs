@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use saltward_base::Result;
+use saltward_base::{Kind, Result};
 use saltward_proto::{KeyId, MinionId, PoolName, random_name};
-use saltward_salt::KeyText;
+use saltward_salt::{KeyText, PlainKey, UnambiguousKey};
 
 use super::{caches, origin, tpms};
 use crate::model::{End, Ending, Event, Hold, Incarnation, Liveness, Rule, Seq, Shown, Urgency, Way, Work};
@@ -14,7 +14,8 @@ use crate::registry::{Change, Context, Mark, Transaction};
 /// A key that is about to have an id.
 pub struct Newcomer {
     pub id: MinionId,
-    pub key: KeyText,
+    /// Private, so that only the constructors say which text may have an id.
+    key: KeyText,
     pub pool: PoolName,
     pub token: Option<String>,
     pub managed: bool,
@@ -28,7 +29,27 @@ pub struct Newcomer {
 }
 
 impl Newcomer {
-    pub fn unmanaged(id: &MinionId, key: &KeyText, pool: PoolName, way: Option<Way>) -> Self {
+    pub fn new(id: &MinionId, key: &PlainKey, pool: PoolName, way: Option<Way>) -> Self {
+        Self::unmanaged(id, key, pool, way)
+    }
+
+    /// A key that is in Salt's accepted folder already, in whatever text.
+    pub(super) fn found(id: &MinionId, key: &KeyText, pool: PoolName) -> Self {
+        Self::unmanaged(id, key, pool, Some(Way::Salt))
+    }
+
+    /// An earlier holder comes back, in the very bytes that were archived.
+    pub fn returning(earlier: Incarnation) -> Result<Self> {
+        let key = restorable(&earlier.minion, &earlier.key)?;
+        let unmanaged = Self::unmanaged(&earlier.minion, &key, earlier.pool, None);
+        Ok(Self { token: earlier.token, managed: earlier.managed, ..unmanaged })
+    }
+
+    pub fn key(&self) -> &KeyText {
+        &self.key
+    }
+
+    fn unmanaged(id: &MinionId, key: &KeyText, pool: PoolName, way: Option<Way>) -> Self {
         let (id, key, shown) = (id.clone(), key.clone(), Shown::default());
         Self {
             id,
@@ -44,10 +65,12 @@ impl Newcomer {
     }
 }
 
-impl From<Incarnation> for Newcomer {
-    fn from(Incarnation { minion, key, pool, token, managed, .. }: Incarnation) -> Self {
-        Self { token, managed, ..Self::unmanaged(&minion, &key, pool, None) }
-    }
+/// Refuses to write text that could be read as two keys, even if it has had the id.
+pub(super) fn restorable(id: &MinionId, key: &KeyText) -> Result<UnambiguousKey> {
+    UnambiguousKey::of(key).ok_or_else(|| {
+        let cause = format!("that text of {id} can be read as two different keys, so it is not written");
+        Kind::Refused.because("bad-key", cause).next("Retire it, and let the machine in with its own key.")
+    })
 }
 
 /// Gives the id to `newcomer`, whose key has yet to be written.
@@ -177,7 +200,8 @@ fn save_ending(tx: &Transaction, old: Incarnation, how: Ending, seq: Seq) -> Res
 /// Puts the holder's key back. The key that was written over it becomes a hold, in case it was meant.
 pub fn repair(tx: &Transaction, holder: &Incarnation, found: Option<KeyText>) -> Result<()> {
     let id = &holder.minion;
-    if let Some(key) = found.filter(|key| key.id() != holder.key.id() && key.is_well_formed()) {
+    restorable(id, &holder.key)?;
+    if let Some(key) = found.filter(|key| key.id() != holder.key.id() && key.is_plain()) {
         let reason =
             format!("this key was written over the key of {id}, which is alive, and no machine has shown it");
         tx.save_hold(&Hold::new(id, key, reason, tx.now))?;

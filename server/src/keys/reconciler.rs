@@ -9,8 +9,8 @@ use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::MinionId;
 use saltward_salt::{Folder, KeyFiles, KeyStore, KeyText};
 
-use super::caches;
 use super::observer::Observer;
+use super::{caches, lifecycle};
 use crate::model::{Announcement, Event, Work};
 use crate::policy::reconcile::{self, Clearance, Facts, Plan};
 use crate::registry::{Change, Context, Transaction};
@@ -170,7 +170,9 @@ impl Item {
     fn apply(&mut self, store: &KeyStore) -> Result<()> {
         let nothing = Plan { is_overtaken: self.plan.is_overtaken, is_partial: true, ..Plan::default() };
         let Plan { accept, reject, remove, is_partial, .. } = std::mem::replace(&mut self.plan, nothing);
-        accept.iter().try_for_each(|key| store.accept(&self.id, key))?;
+        if let Some(key) = &accept {
+            store.accept(&self.id, &lifecycle::restorable(&self.id, key)?)?;
+        }
         self.plan.accept = accept;
         for folder in remove {
             store.remove(folder, &self.id)?;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use rand::{RngExt, SeedableRng};
 use rsa::pkcs8::{EncodePublicKey, LineEnding};
 use saltward_proto::{MinionId, TokenKind};
-use saltward_salt::{Folder, KeyFiles, KeyText};
+use saltward_salt::{Folder, KeyFiles, KeyText, PlainKey};
 
 use super::{End, Ending, Incarnation, ListenTime, Liveness, Now, TokenRecord};
 
@@ -18,11 +18,15 @@ pub fn id(name: &str) -> MinionId {
 
 /// A well-formed public key. Nobody has its private half, and at this level nobody needs it.
 pub fn key(number: usize) -> KeyText {
+    plain_key(number).into()
+}
+
+pub fn plain_key(number: usize) -> PlainKey {
     let mut modulus = [0_u8; 256];
     rand::rngs::StdRng::seed_from_u64(number as u64).fill(&mut modulus[..]);
     (modulus[0], modulus[255]) = (modulus[0] | 0x80, modulus[255] | 1);
     let key = rsa::PublicKey::new(rsa::BoxedUint::from_be_slice(&modulus, 2048).unwrap(), 65_537_u32.into());
-    KeyText::parse(&key.unwrap().to_public_key_pem(LineEnding::LF).unwrap()).unwrap()
+    PlainKey::parse(&key.unwrap().to_public_key_pem(LineEnding::LF).unwrap()).unwrap()
 }
 
 /// The same key in text that Salt takes for another.

@@ -18,6 +18,7 @@ pub enum Denial {
     /// The same whether or not there is such an id.
     OutOfReach,
     NeedsFingerprint,
+    ShortFingerprint,
     WiderToken,
     LongerToken,
     /// Its members could log in to machines that are out of reach.
@@ -71,9 +72,18 @@ pub fn check_order(access: &Access, order: &Order) -> Result<(), Denial> {
         |target: &Target| target.fingerprint.as_ref().is_some_and(|it| it.digits() >= FEWEST_DIGITS);
     id.map_or(Ok(()), |id| check_id(access, id))?;
     match order {
+        Order::Approve(target) if access.role == Role::Admin => check_fingerprint(target),
         _ if access.role == Role::Admin => Ok(()),
         Order::Approve(target) | Order::Decline(target) if is_exact(target) => Ok(()),
         _ => Err(Denial::NeedsFingerprint),
+    }
+}
+
+/// Refuses a fingerprint that is too short to vouch for a key that anyone may have sent.
+pub fn check_fingerprint(target: &Target) -> Result<(), Denial> {
+    match &target.fingerprint {
+        Some(prefix) if prefix.digits() < FEWEST_DIGITS => Err(Denial::ShortFingerprint),
+        _ => Ok(()),
     }
 }
 

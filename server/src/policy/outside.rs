@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use saltward_salt::KeyText;
+use saltward_salt::{Form, KeyText};
 
 use crate::model::{Ending, Incarnation, ListenTime};
 
@@ -47,7 +47,8 @@ pub enum Verdict {
     Stands {
         unexplained: bool,
     },
-    /// It stays in this store alone, since nothing unexplained may take a live minion's key from the others.
+    /// It stays in this store alone. Nothing unexplained may take a live minion's key from the others, and text
+    /// that could be two keys is written nowhere.
     Diverges,
     /// The holder's own key is banned.
     BanHolder,
@@ -62,9 +63,16 @@ pub enum Verdict {
 }
 
 pub fn judge(facts: &Facts) -> Verdict {
-    let may_repair = !facts.dry_run && (!facts.repair_is_off || facts.raced_a_sign_in);
+    let is_ambiguous = |key: &KeyText| key.form() == Form::Ambiguous;
+    let may_repair = !facts.dry_run
+        && (!facts.repair_is_off || facts.raced_a_sign_in)
+        && !facts.holder.is_some_and(|holder| is_ambiguous(&holder.key));
     let repair_or = |otherwise| if may_repair { Verdict::Repair } else { otherwise };
-    let stands = if facts.key.is_some() { Verdict::Stands { unexplained: false } } else { Verdict::Revoked };
+    let stands = match facts.key {
+        Some(key) if facts.has_other_stores && is_ambiguous(key) => Verdict::Diverges,
+        Some(_) => Verdict::Stands { unexplained: false },
+        None => Verdict::Revoked,
+    };
     match (facts.holder, facts.key) {
         (Some(holder), Some(key)) if key.id() == holder.key.id() => match facts.key_is_banned {
             true => Verdict::BanHolder,
@@ -74,6 +82,10 @@ pub fn judge(facts: &Facts) -> Verdict {
         },
         (_, Some(_)) if facts.key_is_banned => Verdict::Expel { revokes_holder: facts.was_deleted },
         (None, None) => Verdict::Leave,
+        // A release that read only the first block took this very text for another key.
+        (Some(holder), Some(key)) if key.reads_the_same(&holder.key) => {
+            Verdict::Stands { unexplained: false }
+        }
         (None, Some(_)) => stands,
         // Salt 3008 clears all of an id's files before it writes a pending one.
         (Some(_), None) if facts.raced_a_sign_in => repair_or(Verdict::Disputed),
@@ -106,7 +118,7 @@ pub struct Pending {
     pub id_is_held: bool,
     /// It is, or once was, this id's accepted key.
     pub is_known: bool,
-    /// The enrolment table would reinstate it.
+    /// The id's last key is signing in again, here or behind this one, and the enrolment table would reinstate it.
     pub may_return: bool,
     pub is_halted: bool,
     pub dry_run: bool,
@@ -125,9 +137,9 @@ pub enum PendingVerdict {
 
 pub fn judge_pending(pending: Pending) -> PendingVerdict {
     let verdict = match pending {
+        Pending { id_is_held: false, may_return: true, .. } => PendingVerdict::Reinstate,
         Pending { is_banned: true, .. } => PendingVerdict::Expel,
         Pending { id_is_held: true, is_known: true, .. } => PendingVerdict::Unshadow,
-        Pending { id_is_held: false, may_return: true, .. } => PendingVerdict::Reinstate,
         _ => return PendingVerdict::Leave,
     };
     match verdict {

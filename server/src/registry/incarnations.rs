@@ -117,6 +117,15 @@ impl Context {
         Ok(self.with_lives("minion = ?1 ORDER BY began DESC LIMIT 1", &[id])?.pop())
     }
 
+    /// The incarnation that a pending, denied or rejected file stands for. Text that is not plain is known there by
+    /// its bytes, and stands only for the latest incarnation, if that was accepted in those bytes.
+    pub fn incarnation_shown_as(&self, id: &MinionId, shown: &KeyText) -> Result<Option<Incarnation>> {
+        if shown.is_plain() {
+            return self.incarnation(id, shown.id());
+        }
+        Ok(self.latest_incarnation(id)?.filter(|latest| latest.key.id_when_shown() == shown.id()))
+    }
+
     /// The latest key of `id` that `grant` let in, or that follows from one by rotation.
     pub fn granted(&self, id: &MinionId, grant: &str) -> Result<Option<Incarnation>> {
         Ok(self

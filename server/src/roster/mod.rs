@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use saltward_base::{Failure, Kind, lock, text};
 use saltward_proto::{KeyId, MinionId, PoolName};
-use saltward_salt::{Fingerprint, HashType};
+use saltward_salt::{Fingerprint, Form, HashType};
 
 use crate::model::{Incarnation, ListenTime, MachineRecord, Now, Origin, Reach};
 use crate::policy::inventories::{Inventories, Word};
@@ -32,6 +32,7 @@ const LONGEST_REST: Duration = Duration::from_secs(30);
 pub struct Member {
     pub incarnation: String,
     pub key: KeyId,
+    pub form: Form,
     pub fingerprint: Fingerprint,
     /// For searching: the starts of that, and of what `salt-key -f` prints on Salt 3008.
     pub fingerprint_starts: [u64; 2],
@@ -166,6 +167,7 @@ impl Roster {
         let member = Member {
             incarnation: incarnation.clone(),
             key: key.id(),
+            form: key.form(),
             fingerprint_starts: [fingerprint.start(), key.file_fingerprint(self.hash_type).start()],
             fingerprint,
             pool: lock(&self.pools).entry(pool.clone()).or_insert_with(|| pool.clone()).clone(),

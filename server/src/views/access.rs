@@ -30,6 +30,11 @@ impl From<Denial> for Failure {
                 "an approver must name one id, and its key by at least 8 bytes of the fingerprint",
                 "Give that many with --fingerprint. The machine prints its own with: salt-call --local key.finger",
             ),
+            Denial::ShortFingerprint => (
+                "needs-fingerprint",
+                "a stranger can make a key to match so short a fingerprint",
+                "Give at least 8 bytes of it. The machine prints its own with: salt-call --local key.finger",
+            ),
             Denial::WiderToken => {
                 ("out-of-reach", "that glob may match ids that your credential's does not", WIDER)
             }

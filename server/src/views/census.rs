@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use saltward_base::Result;
 use saltward_proto::MinionId;
+use saltward_salt::Form;
 
 use super::charts::Age;
 use super::list::SharedKeys;
@@ -40,6 +41,7 @@ impl Census {
             census.ages[Age::of_member(cx, member) as usize] += 1;
             let (life, recent) = (&member.record.life, &member.recent);
             let is_troubled = member.unexplained
+                || member.form == Form::Ambiguous
                 || recent.fault.is_some()
                 || recent.restart_fault.is_some()
                 || life.is_clone(now);

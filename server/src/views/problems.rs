@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use saltward_base::{Result, text};
 use saltward_proto::MinionId;
-use saltward_salt::{Folder, KeyText};
+use saltward_salt::{Folder, Form, KeyText, PlainKey};
 
-use super::{evidence, masters};
+use super::{evidence, masters, wording};
 use crate::api::Problem;
 use crate::model::{File, Incarnation};
 use crate::policy::enrolment::Bar;
@@ -22,7 +22,14 @@ pub(super) fn of(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
     let mut problems: Vec<_> = fault.into_iter().chain(masters::disagreement(cx, id)?).collect();
     let mut add =
         |code, message: String, fix: String| problems.push(Problem::new(code, [id.clone()], message, fix));
-    let either = |key: &_| ["approve", "decline"].map(|verb| cx.command_for(verb, id, key)).join(", or: ");
+    let either = |key: &KeyText| {
+        let decline = cx.command_for("decline", id, key);
+        if key.is_plain() {
+            format!("{}, or: {decline}", cx.command_for("approve", id, key))
+        } else {
+            decline
+        }
+    };
 
     let holds = cx.holds(id)?;
     for hold in holds.iter().filter(|hold| !hold.waiting) {
@@ -34,6 +41,7 @@ pub(super) fn of(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
     let files = cx.seen(id)?;
     if let Some(key) = files.key(Folder::Denied)
         && holds.iter().all(|hold| hold.key.id() != key.id())
+        && key.id() != holder.key.id_when_shown()
         && !is_decided(cx, id, key)?
     {
         let file = cx.unaccepted_files(id)?.into_iter().find(|file| file.key.as_ref() == Some(key));
@@ -47,7 +55,13 @@ pub(super) fn of(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
         let why = "it sends its accepted key in another form, and Salt compares text";
         add("locked-out", format!("{id} is locked out: {why}"), cx.command_for("approve", id, &key));
     }
-    if files.key(Folder::Accepted).is_some_and(|key| key.is_well_formed() && !key.is_loadable()) {
+    if holder.key.form() == Form::Ambiguous {
+        add(
+            "ambiguous-key",
+            wording::ambiguous_key(id),
+            wording::after_ambiguous_key(&cx.command_for("retire", id, &holder.key)),
+        );
+    } else if files.key(Folder::Accepted).is_some_and(|key| key.has_rsa_key() && !key.is_loadable()) {
         let message = format!("the accepted key of {id} has a blank line in it, so Salt cannot load it");
         add("locked-out", message, format!("On {id}, run: saltward-agent enroll"));
     }
@@ -80,13 +94,15 @@ pub(super) fn of(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
 }
 
 /// The holder's own key in a form that Salt has denied. Where there is an agent, its word on the form counts.
-pub fn denied_form_of(cx: &Context, holder: &Incarnation) -> Result<Option<KeyText>> {
+pub fn denied_form_of(cx: &Context, holder: &Incarnation) -> Result<Option<PlainKey>> {
     let files = cx.seen(&holder.minion)?;
     let own = |folder| files.key(folder).filter(|key| key.id() == holder.key.id());
     let Some((denied, accepted)) = own(Folder::Denied).zip(own(Folder::Accepted)) else { return Ok(None) };
     let has_agent = holder.managed && holder.life.is_beating(cx.now.listened);
-    Ok((!has_agent && !accepted.reads_the_same(denied) && denied.check_usable().is_ok())
-        .then(|| denied.clone()))
+    if has_agent || accepted.reads_the_same(denied) {
+        return Ok(None);
+    }
+    Ok(PlainKey::of(denied))
 }
 
 /// What the first few of `ids` are.
@@ -129,6 +145,7 @@ fn overwrite_of(cx: &Context, holder: &Incarnation) -> Result<Option<(String, St
         return Ok(Some((message, cx.command_for("restore", id, key))));
     }
     let before = if holder.unexplained { cx.history(id)?.into_iter().nth(1) } else { None };
+    let before = before.filter(|before| before.key.form() != Form::Ambiguous);
     let Some(old) = before.map(|before| cx.short(&before.key)) else { return Ok(None) };
     let message =
         format!("while saltward was down, {own} was written over {old}, the key of the live minion {id}");

@@ -2,7 +2,7 @@
 
 use saltward_base::Result;
 use saltward_proto::MinionId;
-use saltward_salt::KeyText;
+use saltward_salt::{Form, KeyText};
 
 use super::{evidence, key_rotations, origin};
 use crate::api::{Flag, KeyRow, State};
@@ -43,6 +43,7 @@ pub fn holder(cx: &Context, id: &MinionId, member: &Member, standing: Standing) 
         (Flag::ShutDown, life.has_shut_down()),
         (Flag::Stopped, word == Some(Word::Stopped)),
         (Flag::Gone, matches!(word, Some(Word::Gone { .. }))),
+        (Flag::Malformed, member.form != Form::Plain),
     ];
     let flags = flags.into_iter().filter(|(_, applies)| *applies).map(|(flag, _)| flag).collect();
     let (fingerprint, pool) = (Some(member.fingerprint.clone()), Some(member.pool.clone()));
@@ -128,7 +129,8 @@ pub fn holds_and_bans(cx: &Context) -> Result<Vec<KeyRow>> {
 
 fn bare(cx: &Context, id: &MinionId, state: State, key: Option<&KeyText>) -> KeyRow {
     let (id, fingerprint) = (id.clone(), key.map(|key| cx.fingerprint(key)));
-    let ([last_seen, accepted_at, asked_at, last_seen_in_salt], pool, flags, machine) = Default::default();
+    let ([last_seen, accepted_at, asked_at, last_seen_in_salt], pool, machine) = Default::default();
+    let flags = if key.is_none_or(KeyText::is_plain) { Vec::new() } else { vec![Flag::Malformed] };
     let (joined, platform, tpm) = Default::default();
     KeyRow {
         id,

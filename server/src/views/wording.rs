@@ -72,6 +72,23 @@ pub fn other_id(cx: &Context, id: &MinionId) -> String {
     if cx.may_see(id) { id.to_string() } else { "another id".into() }
 }
 
+pub fn ambiguous_key(id: &MinionId) -> String {
+    format!("the accepted file of {id} can be read as two different keys, so a stranger may sign in as {id}")
+}
+
+/// What to do about such a file, given the command that removes it.
+pub fn after_ambiguous_key(removal: &str) -> String {
+    format!("{removal}  # then let the real machine in again, and change the secrets in its pillar")
+}
+
+pub fn malformed_key(cx: &Context, id: &MinionId, key: &KeyText) -> Failure {
+    let cause = format!("the text {} is malformed: it is not exactly one public key", cx.short(key));
+    let decline = cx.command_for("decline", id, key);
+    Kind::Refused.because("bad-key", cause).next(format_args!(
+        "If it is your machine's, leave only the key in its minion.pub, and start its minion again. If not, run: {decline}"
+    ))
+}
+
 pub fn new_key_needed(id: &MinionId) -> Failure {
     let cause = format!("this key is, or once was, another id's, so {id} cannot have it");
     Kind::Refused.because("new-key-needed", cause).next("Run saltward-agent seal, and enrol again.")

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use saltward_salt::KeyText;
+use saltward_salt::{KeyText, PlainKey};
 use saltward_tests::{Postgres, Server, Site, files, wait_until};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
@@ -140,7 +140,8 @@ fn started_with(keys: &[KeyText]) -> Site {
 
 /// Each minion gets its lease over HTTPS, and goes back there when its datagrams fail.
 async fn with_real_keys(keys: &[Key]) -> (Site, Fleet) {
-    let site = started_with(&Vec::from_iter(keys.iter().map(|key| KeyText::parse(&key.public).unwrap())));
+    let site =
+        started_with(&Vec::from_iter(keys.iter().map(|key| PlainKey::parse(&key.public).unwrap().into())));
     let minions = minions(keys, &site.server.token("--public").parse().unwrap(), site.server.port);
     let leasing = stream::iter(minions).map(|minion| tokio::spawn(Agent::leasing(minion)));
     let fleet = Fleet::start(leasing.buffered(16).map(Result::unwrap).collect().await, INTERVAL);

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, params};
 use saltward_proto::datagram::{Leased, Sealer};
 use saltward_proto::{Token, random_name};
-use saltward_salt::KeyText;
+use saltward_salt::{KeyText, PlainKey};
 use saltward_tests::{Folder, Master, Salt, Sandbox, Server, Site, files};
 
 use crate::agent::Agent;
@@ -19,7 +19,9 @@ pub fn settings() -> String {
 pub fn public_keys(count: usize) -> Vec<KeyText> {
     let real = keys(1).remove(0).public;
     let stretch = real.lines().nth(2).unwrap();
-    (0..count).map(|_| KeyText::parse(&real.replace(stretch, &random_name::<32>())).unwrap()).collect()
+    (0..count)
+        .map(|_| PlainKey::parse(&real.replace(stretch, &random_name::<32>())).unwrap().into())
+        .collect()
 }
 
 pub fn master_with(sandbox: &Sandbox, keys: &[KeyText]) -> Master {

@@ -2,7 +2,7 @@
 
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::MinionId;
-use saltward_salt::{Folder, KeyText};
+use saltward_salt::{Folder, KeyText, PlainKey};
 
 use super::target::{applicants, names, not_found, pick};
 use crate::api::{Changes, Target};
@@ -25,7 +25,7 @@ pub fn one(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let Some(holder) = holder else { return Err(nothing_to_approve(tx, target, false)?) };
     // Each form of a key has a fingerprint of its own.
     match problems::denied_form_of(tx, &holder)?.filter(|key| names(tx, target, key)) {
-        Some(key) => approve_form(tx, Incarnation { key, ..holder }, out),
+        Some(key) => approve_form(tx, holder, key, out),
         None if names(tx, target, &holder.key) => confirm_holder(tx, holder, out),
         None => Err(nothing_to_approve(tx, target, true)?),
     }
@@ -94,9 +94,7 @@ fn candidate(cx: &Context, id: &MinionId, applicants: &[KeyText]) -> Result<Cand
 
 fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes) -> Result<()> {
     check_admissible(tx, id, key)?;
-    if key.is_well_formed() {
-        key.check_usable()?;
-    }
+    let key = &PlainKey::of(key).ok_or_else(|| wording::malformed_key(tx, id, key))?;
     let owners = tx.sharing_ids(id, key.id())?;
     let is_pending = tx.seen(id)?.key(Folder::Pending).map(KeyText::id) == Some(key.id());
     let may_share = sharing::may_approve(id, &problems::machines_behind(tx, &owners), is_pending);
@@ -132,13 +130,15 @@ fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
         .or(shown.proof.map(|proof| proof.pool))
         .or(latest.map(|latest| latest.pool))
         .unwrap_or_default();
-    let managed = hold.is_some_and(|hold| hold.source.is_some());
-    let newcomer = Newcomer { token, managed, ..Newcomer::unmanaged(id, key, pool, Some(Way::Approval)) };
+    let mut newcomer = Newcomer::new(id, key, pool, Some(Way::Approval));
+    newcomer.token = token;
+    newcomer.managed = hold.is_some_and(|hold| hold.source.is_some());
     lifecycle::admit(tx, newcomer, event, &format!("an operator approved it{past}"))
 }
 
 /// The machine is the same, so nothing of it ends.
-fn approve_form(tx: &Transaction, holder: Incarnation, out: &mut Changes) -> Result<()> {
+fn approve_form(tx: &Transaction, mut holder: Incarnation, form: PlainKey, out: &mut Changes) -> Result<()> {
+    holder.key = form.into();
     let (id, key) = (&holder.minion, tx.short(&holder.key));
     tx.check_may_write()?;
     out.did(Some(id), format!("approved {key}, the form in which its minion sends its key"));

@@ -1,7 +1,8 @@
 //! Orders that put an archived key back.
 
 use saltward_base::{Kind, Result};
-use saltward_proto::{MinionId, PoolName};
+use saltward_proto::MinionId;
+use saltward_salt::PlainKey;
 
 use super::approve::{check_admissible, confirm_holder, prepare_to_restore, skip_if_refused};
 use super::target::{applicants, not_found, pick};
@@ -9,6 +10,7 @@ use crate::api::{Changes, ReadLog, RestoreSince, Target};
 use crate::keys::UNSETTLED;
 use crate::keys::lifecycle::{self, Newcomer};
 use crate::model::{Ending, Event, Incarnation, SALTWARD, Way};
+use crate::policy::access;
 use crate::policy::enrolment::Refusal;
 use crate::policy::orders::{self, Restoring};
 use crate::registry::{Context, Transaction};
@@ -31,9 +33,13 @@ pub fn one(tx: &Transaction, target: &Target, replace: bool, out: &mut Changes) 
             let command = id.command("restore", &format!("--fingerprint {} --replace", tx.short(&key)));
             Err(Kind::Refused.because("occupied", cause).next(format_args!("To displace it, run: {command}")))
         }
-        (_, Some(earlier)) => bring_back(tx, earlier.into(), out),
+        (_, Some(earlier)) => bring_back(tx, Newcomer::returning(earlier)?, out),
         (_, None) => {
-            bring_back(tx, Newcomer::unmanaged(id, &key, PoolName::default(), Some(Way::Approval)), out)
+            // Anyone may have chosen a key that never had the id, so this is an approval.
+            access::check_fingerprint(target)?;
+            let key = PlainKey::of(&key).ok_or_else(|| wording::malformed_key(tx, id, &key))?;
+            let pool = tx.latest_incarnation(id)?.map(|latest| latest.pool).unwrap_or_default();
+            bring_back(tx, Newcomer::new(id, &key, pool, Some(Way::Approval)), out)
         }
     }
 }
@@ -79,8 +85,11 @@ pub fn if_lost(tx: &Transaction, order: &RestoreSince, id: &MinionId, out: &mut 
         _ => return Ok(()),
     };
     match (orders::restoring(order, how), tx.holder(id)?) {
-        (Restoring::BringBack, Some(holder)) => confirm_holder(tx, holder, out)?,
-        (Restoring::BringBack, None) => skip_if_refused(bring_back(tx, latest.into(), out), id, out)?,
+        (Restoring::BringBack, Some(holder)) => skip_if_refused(confirm_holder(tx, holder, out), id, out)?,
+        (Restoring::BringBack, None) => {
+            let restored = Newcomer::returning(latest).and_then(|newcomer| bring_back(tx, newcomer, out));
+            skip_if_refused(restored, id, out)?
+        }
         (Restoring::Explain, _) => {
             let or = if how == Ending::Revoked { ", or add --include-deleted" } else { "" };
             let message = match tx.bar(id, latest.key.id())? {
@@ -98,11 +107,11 @@ pub fn if_lost(tx: &Transaction, order: &RestoreSince, id: &MinionId, out: &mut 
 
 fn bring_back(tx: &Transaction, newcomer: Newcomer, out: &mut Changes) -> Result<()> {
     prepare_to_restore(tx)?;
-    check_admissible(tx, &newcomer.id, &newcomer.key)?;
-    let is_new = tx.incarnation(&newcomer.id, newcomer.key.id())?.is_none();
+    check_admissible(tx, &newcomer.id, newcomer.key())?;
+    let is_new = tx.incarnation(&newcomer.id, newcomer.key().id())?.is_none();
     let as_what = if is_new { " as an accepted key, which it was not before" } else { "" };
-    let is_displaced = applicants(tx, &newcomer.id)?.iter().any(|key| key.id() != newcomer.key.id());
+    let is_displaced = applicants(tx, &newcomer.id)?.iter().any(|key| key.id() != newcomer.key().id());
     let cleared = if is_displaced { "; cleared what was held, pending or denied" } else { "" };
-    out.did(Some(&newcomer.id), format!("restored {}{as_what}{cleared}", tx.short(&newcomer.key)));
+    out.did(Some(&newcomer.id), format!("restored {}{as_what}{cleared}", tx.short(newcomer.key())));
     lifecycle::admit(tx, newcomer, Event::Restored, "an operator restored it")
 }

@@ -11,7 +11,7 @@ use saltward_proto::messages::{
 };
 use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
 use saltward_proto::tpm::{AskChallenge, Challenge};
-use saltward_salt::{KeyText, MasterConfig};
+use saltward_salt::{MasterConfig, PlainKey};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
@@ -92,8 +92,8 @@ async fn enroll(port: Arc<Port>, peer: Peer, request: ProvenEnroll) -> Result<En
 async fn decide_enrolment(port: &Port, peer: &Peer, request: ProvenEnroll) -> Result<Answer> {
     let ProvenEnroll { enroll: Enroll { id, public_key, secret, endorsement, run, is_repeat }, proof, tpm } =
         request;
-    let (proved, key) = (proved_key(peer)?, KeyText::parse(&public_key)?);
-    key.check_usable()?;
+    let (proved, key) = (proved_key(peer)?, PlainKey::parse(&public_key)?);
+
     if key.id() != proved {
         let cause = "the key in the request is not the one that the connection proved";
         return Err(Kind::Refused.because("key-mismatch", cause));
@@ -105,7 +105,7 @@ async fn decide_enrolment(port: &Port, peer: &Peer, request: ProvenEnroll) -> Re
         Some(jwt) => Some(proofs::of_minion(&port.server, &jwt, &id, proved).await),
         None => None,
     };
-    let (source, own) = (peer.address.map(network_of), (id.clone(), key.clone()));
+    let (source, own) = (peer.address.map(network_of), (id.clone(), key.clone().into()));
     let request =
         Request { id, key, secret, proof, tpm, endorsed_by, run, is_repeat, source, address: peer.address };
     // A machine can rotate its key, or ask again, as often as it likes.
@@ -143,9 +143,9 @@ async fn sign_in(port: Arc<Port>, peer: Peer, SignIn { id, faults }: SignIn) -> 
         .await?;
     let common = own.as_ref().filter(|_| !deployment.master_keys_differ);
     Ok(Terms {
-        key: common.map(KeyText::id),
+        key: common.map(|key| key.id()),
         public_key: common.map(|key| key.as_str().to_owned()),
-        keys: own.iter().map(KeyText::id).chain(deployment.other_master_keys().flatten()).collect(),
+        keys: own.iter().map(|key| key.id()).chain(deployment.other_master_keys().flatten()).collect(),
         masters: salt.cluster_id.is_none().then(|| 1 + deployment.other_master_keys().count()),
         hosts: settings.minion_master.clone(),
         port: Some(salt.port),

@@ -12,7 +12,7 @@ use saltward_proto::messages::{
     ScriptedGrant,
 };
 use saltward_proto::{MinionId, Secret, proof};
-use saltward_salt::KeyText;
+use saltward_salt::PlainKey;
 
 use super::port::{Port, await_key, await_other_masters};
 use crate::commands::provisioner::{self, Credential, Provisioner};
@@ -51,8 +51,8 @@ async fn grant(port: Arc<Port>, peer: Peer, request: ScriptedGrant) -> Result<Gr
 
 async fn admit(port: Arc<Port>, peer: Peer, Admit { credential, id, public_key }: Admit) -> Result<Admitted> {
     let (key, credential) =
-        (KeyText::pasted(&public_key)?, checked(&port, &peer, credential, Some(&id)).await?);
-    let own = (id.clone(), key.clone());
+        (PlainKey::pasted(&public_key)?, checked(&port, &peer, credential, Some(&id)).await?);
+    let own = (id.clone(), key.clone().into());
     let work = move |guardian: &mut Guardian| guardian.admit(&credential, &id, &key);
     let is_of_use = |it: &Admitted| it.outcome != Outcome::Unchanged;
     let mut admitted = port.within_rate(&peer, port.act_for(&peer, is_of_use, work)).await?;

@@ -51,7 +51,8 @@ pub async fn listen(server: Arc<Server>) {
     }
 }
 
-/// Events can be forged, so they only ever keep a key, or hold back a repair.
+/// Events can be forged, so they only ever keep a key, hold back a repair, or do what anyone can by showing the
+/// master a public key.
 fn note(server: &Server, event: &Event) {
     let tag = event.tag.as_str();
     if tag == "key" || tag == "rotate_cluster_aes_key" {
@@ -67,14 +68,23 @@ fn note(server: &Server, event: &Event) {
         server.hints.add_cache(id);
     }
     let Some(id) = id_in("id") else { return };
-    let (member, key) = (server.roster.get(&id), event.field("pub").and_then(KeyText::found));
-    if let Some(key) = key.as_ref().filter(|_| tag == "salt/auth" && event.field("act") != Some("accept")) {
+    let is_accepted = event.field("act") == Some("accept");
+    let key = event.field("pub").and_then(if is_accepted { KeyText::found } else { KeyText::shown });
+    let member = server.roster.get(&id);
+    if let Some(key) = &key
+        && tag == "salt/auth"
+        && !is_accepted
+    {
         server.hints.add_sign_in(id.clone(), key.id());
+        // Behind a stranger's files, a minion that returns to its free id leaves no file of its own.
+        if member.is_none() && matches!(event.field("act"), Some("denied" | "reject")) {
+            server.hints.add(id.clone(), Hint { presented: vec![key.id()], ..Hint::default() });
+        }
     }
     let Some(member) = member else { return };
     match (tag, key) {
         ("salt/auth", Some(key)) if key.id() == member.key => {
-            server.roster.note_seen(&id, event.field("act") == Some("accept"), server.writer.now());
+            server.roster.note_seen(&id, is_accepted, server.writer.now());
             if event.field("act") == Some("pend") {
                 server.hints.add(id, Hint { pended: true, ..Hint::default() });
             }

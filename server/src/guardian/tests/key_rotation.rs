@@ -6,6 +6,7 @@ use super::world::{World, id, key};
 use crate::api::RotationProgress;
 use crate::commands::key_rotation::progress;
 use crate::keys::lifecycle::{self, Newcomer};
+use crate::model::tests::plain_key;
 use crate::model::{Event, KeyRotation, ListenTime};
 
 #[test]
@@ -23,7 +24,9 @@ fn a_new_key_that_this_server_has_yet_to_write_is_waited_for() {
             asked_at: ListenTime(0),
             obstacle: None,
         })?;
-        lifecycle::admit(tx, Newcomer { key: key(2), ..old.into() }, Event::Rotated, "at another server")
+        let mut newcomer = Newcomer::new(&old.minion, &plain_key(2), old.pool, None);
+        newcomer.managed = true;
+        lifecycle::admit(tx, newcomer, Event::Rotated, "at another server")
     });
     rotated.unwrap();
     let waiting = progress(world.cx(), "rotate").unwrap().0;

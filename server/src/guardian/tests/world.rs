@@ -7,7 +7,7 @@ use saltward_base::Result;
 use saltward_base::span::Span;
 use saltward_proto::messages::{FullHeartbeat, Heartbeat, Outcome};
 use saltward_proto::{Contact, KeyId, MinionId, Secret, Token};
-use saltward_salt::{Folder, KeyStore, KeyText, MasterConfig};
+use saltward_salt::{Folder, KeyStore, KeyText, MasterConfig, PlainKey};
 use tempfile::TempDir;
 
 use crate::api::{Changes, Problem, Prune, Scope, TokenOrder};
@@ -216,7 +216,7 @@ impl World {
     }
 
     pub fn asking(id: &MinionId, key: &KeyText, secret: Option<&Secret>) -> Request {
-        let (id, key, secret) = (id.clone(), key.clone(), secret.cloned());
+        let (id, key, secret) = (id.clone(), PlainKey::of(key).unwrap(), secret.cloned());
         Request {
             id,
             key,

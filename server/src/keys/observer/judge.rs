@@ -5,11 +5,11 @@ use saltward_proto::{KeyId, MinionId};
 use saltward_salt::Folder::{Accepted, Denied, Pending, Rejected};
 use saltward_salt::{KeyFiles, KeyText};
 
-use super::{Observer, PendingChange, lacks_a_key};
+use super::{Observer, PendingChange, lacks_a_key, other_files};
 use crate::keys::hints::Hint;
 use crate::keys::lifecycle::{self, Newcomer};
-use crate::model::{Ending, Event, Incarnation, Urgency, Way, Work};
-use crate::policy::outside::{self, Facts, PendingVerdict, SETTLE, Verdict};
+use crate::model::{Ending, Event, Incarnation, Urgency, Work};
+use crate::policy::outside::{self, Facts, SETTLE, Verdict};
 use crate::registry::{Change, Context, Mark, Transaction};
 use crate::settings::OnOverwrite;
 
@@ -54,7 +54,8 @@ impl Observer {
         let is_same =
             |(found, _): &(Option<KeyText>, _)| found.as_ref().map(KeyText::id) == key.map(KeyText::id);
         let dispute = change.dispute.take().filter(is_same);
-        let presented = key.map_or(Ok(false), |key| was_presented(tx, id, key.id(), &seen, hint))?;
+        let presented =
+            key.map_or(Ok(false), |key| was_presented(tx, id, key.id_when_shown(), &seen, hint))?;
         let verdict = outside::judge(&Facts {
             holder: holder.as_ref(),
             has_file: files.has(Accepted),
@@ -85,7 +86,7 @@ impl Observer {
             tx.note(Change::LetIn(id.clone()));
         }
         record(tx, verdict, id, holder, files)?;
-        judge_other_files(tx, id, files).map(done)
+        other_files::judge(tx, id, files, &change.hint).map(done)
     }
 
     pub fn take_over(&mut self, judged: Vec<Judged>) {
@@ -106,7 +107,9 @@ fn save_files(tx: &Transaction, id: &MinionId, files: &KeyFiles) -> Result<KeyFi
 fn log_denial(tx: &Transaction, id: &MinionId, seen: &KeyFiles, files: &KeyFiles) -> Result<()> {
     let is_news = |key: &&KeyText| seen.key(Denied).map(KeyText::id) != Some(key.id());
     match files.key(Denied).filter(is_news).zip(files.key(Accepted)) {
-        Some((denied, accepted)) if denied.id() != accepted.id() => {
+        Some((denied, accepted))
+            if denied.id() != accepted.id() && denied.id() != accepted.id_when_shown() =>
+        {
             let message =
                 format!("Salt denied a machine with this key, since it accepts {}", tx.short(accepted));
             tx.log(Event::Denied, Some(id), Some(denied), message).map(drop)
@@ -118,7 +121,7 @@ fn log_denial(tx: &Transaction, id: &MinionId, seen: &KeyFiles, files: &KeyFiles
 /// That of a key which has had the id is logged as the key's end.
 fn log_rejection(tx: &Transaction, id: &MinionId, seen: &KeyFiles, files: &KeyFiles) -> Result<()> {
     match files.key(Rejected).filter(|_| !seen.has(Rejected)) {
-        Some(key) if tx.incarnation(id, key.id())?.is_none() => {
+        Some(key) if tx.incarnation_shown_as(id, key)?.is_none() => {
             tx.log(Event::Declined, Some(id), Some(key), "it was rejected in Salt").map(drop)
         }
         _ => Ok(()),
@@ -187,53 +190,7 @@ fn let_stand(tx: &Transaction, id: &MinionId, key: &KeyText, unexplained: bool) 
         true => (Event::Overwritten, accident),
         false => (Event::Noticed, "accepted in Salt; unmanaged until an agent proves it"),
     };
-    lifecycle::begin(
-        tx,
-        Newcomer { unexplained, ..Newcomer::unmanaged(id, key, pool, Some(Way::Salt)) },
-        event,
-        why,
-    )
-    .map(drop)
-}
-
-fn judge_other_files(tx: &Transaction, id: &MinionId, files: &KeyFiles) -> Result<()> {
-    let past_of = |folder| files.key(folder).map_or(Ok(None), |key| tx.past(id, key.id()));
-    if let Some((past, earlier)) = past_of(Rejected)?
-        && outside::is_revoked_by_rejection(past.end.how)
-    {
-        let why = "its retired key was rejected in Salt, and no longer comes back by itself";
-        lifecycle::end(tx, earlier, Ending::Revoked, why)?;
-    }
-    if let Some((past, _)) = past_of(Denied)?
-        && outside::clears_denied(past.end.how, tx.halt()?.is_some(), tx.dry_run)
-    {
-        tx.owe(id, Work::clear(Denied))?;
-    }
-    let (Some(key), past) = (files.key(Pending), past_of(Pending)?) else { return Ok(()) };
-    let pending = outside::Pending {
-        is_banned: tx.is_banned(id, key)?,
-        id_is_held: tx.stored_holder(id)?.is_some(),
-        is_known: tx.incarnation(id, key.id())?.is_some(),
-        may_return: past.as_ref().is_some_and(|(past, _)| past.may_return())
-            && tx.bar(id, key.id())?.is_none()
-            && tx.disagreeing(id)?.is_empty()
-            && tx.is_autorejected(id) == Ok(false),
-        is_halted: tx.halt()?.is_some(),
-        dry_run: tx.dry_run,
-    };
-    match (outside::judge_pending(pending), past) {
-        (PendingVerdict::Report, _) => {
-            tx.log_once(Event::DryRun, id, key, "would take this key out of minions_pre")
-        }
-        (PendingVerdict::Reinstate, Some((_, earlier))) => {
-            let newcomer = Newcomer { key: key.clone(), ..earlier.into() };
-            lifecycle::admit(tx, newcomer, Event::Reinstated, "its minion is signing in again")
-        }
-        (PendingVerdict::Unshadow, _) => {
-            let message = "this known key was pending beside the accepted one, and is cleared";
-            tx.log_once(Event::Repaired, id, key, message).and_then(|()| tx.owe(id, Work::clear(Pending)))
-        }
-        (PendingVerdict::Expel, _) => tx.owe(id, Work::clear(Pending)),
-        _ => Ok(()),
-    }
+    let mut newcomer = Newcomer::found(id, key, pool);
+    newcomer.unexplained = unexplained;
+    lifecycle::begin(tx, newcomer, event, why).map(drop)
 }

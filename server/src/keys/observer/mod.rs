@@ -1,6 +1,7 @@
 //! Noticing what others write to Salt's key store, and holding it until it has settled and can be judged.
 
 mod judge;
+mod other_files;
 mod unchanged;
 mod wipes;
 
@@ -274,7 +275,7 @@ pub fn all_ids(cx: &Context, mut listed: BTreeSet<MinionId>) -> Result<Vec<Minio
 /// Whether the accepted file is missing, blank, or damaged since it became the holder's.
 fn lacks_a_key(cx: &Context, id: &MinionId, files: &KeyFiles) -> bool {
     let is_new = |key: &KeyText| cx.roster.members().get(id).is_some_and(|member| member.key != key.id());
-    files.key(Folder::Accepted).is_none_or(|key| is_new(key) && !key.is_well_formed())
+    files.key(Folder::Accepted).is_none_or(|key| is_new(key) && !key.has_rsa_key())
 }
 
 /// The usual case, which needs no transaction: the holder's key, and nothing else, as at the last look.

@@ -1,0 +1,130 @@
+use rsa::pkcs1::EncodeRsaPublicKey;
+use rsa::pkcs8::{DecodePublicKey, EncodePublicKey, LineEnding};
+
+use super::*;
+use crate::{FingerprintPrefix, HashType, PlainKey, UnambiguousKey};
+
+const KEY: &str = include_str!("../../testdata/minion.pub");
+
+fn key_of_bytes(bytes: usize) -> String {
+    let modulus = rsa::BoxedUint::from_be_slice_vartime(&vec![0xff; bytes]);
+    let exponent = rsa::BoxedUint::from_be_slice_vartime(&[1, 0, 1]);
+    rsa::PublicKey::new_unchecked(modulus, exponent).to_public_key_pem(LineEnding::LF).unwrap()
+}
+
+fn honest() -> PlainKey {
+    PlainKey::parse(KEY).unwrap()
+}
+
+/// Each is a stranger's key to Salt's loader, and [`KEY`] to some other reader.
+fn disguises() -> [String; 4] {
+    let stranger = key_of_bytes(256);
+    let lines = fingerprinted_lines(KEY);
+    [
+        format!("-{KEY}{stranger}"),
+        format!("-{}{}\n{lines}x", KEY.replace('\n', ""), stranger.replace('\n', "")),
+        format!("{}\n{lines}x", stranger.replace('\n', "")),
+        format!("-{KEY}{}{stranger}", " ".repeat(MAX_FILE_BYTES))[..MAX_FILE_BYTES].to_owned(),
+    ]
+}
+
+fn odd_forms() -> [String; 6] {
+    [
+        KEY.repeat(2),
+        format!("\u{feff}{KEY}"),
+        format!("# web1\n{KEY}x"),
+        KEY.replace('\n', " \n"),
+        KEY.replace('\n', "\n\n"),
+        KEY.replace('\n', ""),
+    ]
+}
+
+#[test]
+fn line_ends_make_no_other_key() {
+    for text in [KEY.replace('\n', "\r\n"), KEY.trim().into(), format!("\n{KEY}\n")] {
+        let other = PlainKey::parse(&text).unwrap();
+        assert!(other.id() == honest().id() && other.reads_the_same(&honest()));
+    }
+}
+
+#[test]
+fn another_encoding_is_the_same_key_but_not_to_salt() {
+    let pkcs1 = rsa::PublicKey::from_public_key_pem(KEY).unwrap().to_pkcs1_pem(LineEnding::LF).unwrap();
+    for text in [pkcs1, KEY.replacen("d+\n", "d+", 1)] {
+        let other = PlainKey::parse(&text).unwrap();
+        assert!(other.id() == honest().id() && !other.reads_the_same(&honest()));
+    }
+}
+
+#[test]
+fn text_that_is_not_plain_has_no_authority() {
+    let fingerprint: FingerprintPrefix = honest().fingerprint(HashType::Sha256).short().parse().unwrap();
+    let relabelled = KEY.replace("PUBLIC KEY", "RSA PUBLIC KEY");
+    for text in disguises().into_iter().chain(odd_forms()).chain([relabelled, KEY.replace("KQID", "")]) {
+        assert_eq!(PlainKey::parse(&text).unwrap_err().code, "bad-key");
+        let shown = KeyText::shown(&text).unwrap();
+        assert_ne!(shown.id(), honest().id());
+        for key in [shown, KeyText::found(&text).unwrap()] {
+            assert_eq!(PlainKey::of(&key), None);
+            assert!(!fingerprint.matches(&key, HashType::Sha256), "{text}");
+        }
+    }
+}
+
+#[test]
+fn an_accepted_file_with_one_key_among_other_text_is_that_key() {
+    for text in odd_forms() {
+        let found = KeyText::found(&text).unwrap();
+        assert_eq!((found.id(), found.form()), (honest().id(), Form::Odd));
+        assert_eq!(found.id_when_shown(), KeyText::shown(&text).unwrap().id());
+        assert_eq!(UnambiguousKey::of(&found).unwrap().as_str(), text);
+    }
+}
+
+#[test]
+fn a_file_that_could_be_two_keys_is_neither_and_cannot_be_written() {
+    for text in disguises() {
+        let found = KeyText::found(&text).unwrap();
+        assert_eq!(found.form(), Form::Ambiguous);
+        assert_eq!(found.id(), KeyText::shown(&text).unwrap().id());
+        assert_eq!(UnambiguousKey::of(&found), None);
+    }
+}
+
+#[test]
+fn little_is_kept_of_a_strangers_text() {
+    let [one, other] = ["x", "y"].map(|end| KeyText::shown(&format!("{KEY}{end:>15000}")).unwrap());
+    assert!(one.as_str().len() < 200);
+    assert!(one.id() != other.id() && !one.reads_the_same(&other));
+}
+
+#[test]
+fn a_plain_key_has_at_most_4_kib() {
+    let padded = |size: usize| PlainKey::parse(&format!("{KEY:>size$}"));
+    assert!(padded(MAX_PLAIN_BYTES).is_ok());
+    assert!(padded(MAX_PLAIN_BYTES + 1).unwrap_err().message.contains("4 KiB"));
+}
+
+#[test]
+fn a_file_is_trusted_only_if_it_was_read_to_its_end() {
+    let padded = |size: usize| KeyText::found(&format!("{KEY:>size$}")).unwrap().form();
+    assert_eq!(padded(MAX_FILE_BYTES - 1), Form::Odd);
+    assert_eq!(padded(MAX_FILE_BYTES), Form::Ambiguous);
+}
+
+#[test]
+fn a_key_has_2048_to_8192_bits() {
+    for (bytes, is_allowed) in [(255, false), (256, true), (1024, true), (1025, false)] {
+        let refusal = PlainKey::parse(&key_of_bytes(bytes)).err().map(|failure| failure.message);
+        assert_eq!(refusal.is_none(), is_allowed);
+        assert!(refusal.is_none_or(|message| message.contains(&format!("has {} bits", 8 * bytes))));
+    }
+}
+
+#[test]
+fn only_a_blank_file_holds_no_key() {
+    assert_eq!(KeyText::found(" \r\n"), None);
+    assert_eq!(KeyText::shown(" \r\n"), None);
+    assert!(!KeyText::found("rubbish").unwrap().has_rsa_key());
+    assert!(KeyText::found(&" ".repeat(MAX_FILE_BYTES)).is_some());
+}
