@@ -15,6 +15,19 @@ for (const button of document.querySelectorAll("[data-back]")) {
   button.addEventListener("click", () => history.back());
 }
 
+// The second click of a double click can land on the next screen. The style sheet keeps buttons from taking any click
+// at first. This also covers links, and systems on which a double click may be slower than that.
+document.addEventListener(
+  "click",
+  (event) => {
+    if (event.detail > 1 && event.target.closest("a, button")) {
+      event.preventDefault();
+      event.stopPropagation();
+    }
+  },
+  { capture: true },
+);
+
 // An order that waits for a ping takes seconds, and must not be sent twice meanwhile.
 for (const form of document.querySelectorAll("form[method=post]")) {
   form.addEventListener("submit", (event) => {

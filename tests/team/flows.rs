@@ -12,14 +12,6 @@ use crate::screens::cache_grains;
 const TAB: &str = "\u{e004}";
 const ENTER: &str = "\u{e007}";
 
-/// Returns the page's origin.
-fn sign_in(site: &Site, browser: &Browser, role: &str) -> String {
-    let link = site.server.run_with(&site.server.operator("alice", role), "web").stdout;
-    browser.open(link.trim());
-    browser.shows("Needs you now");
-    link.split_once("/sign-in").unwrap().0.to_owned()
-}
-
 #[test]
 fn an_admin_builds_a_machine_approves_its_rebuild_and_prunes_with_an_undo() {
     let master = Master::new(&Sandbox::default(), Salt::V3008).started();
@@ -28,7 +20,7 @@ fn an_admin_builds_a_machine_approves_its_rebuild_and_prunes_with_an_undo() {
         master.place_old(Folder::Accepted, &format!("old{number}"), &public_key(number), 90)
     });
     let site = Site::around(master, &format!("{}{UNHURRIED}\nping-interval = 'never'", page_settings()));
-    sign_in(&site, &browser, "admin");
+    browser.sign_in(&site, "admin");
 
     browser
         .follow("Tokens")
@@ -100,7 +92,7 @@ fn by_keyboard_an_approver_approves_the_key_that_was_shown_and_never_a_later_one
         browser.until_next_screen(|| browser.press(ENTER))
     };
     ask(1);
-    sign_in(&site, &browser, "approver");
+    browser.sign_in(&site, "approver");
     tab_to("Approvals").shows(&fingerprint(&public_key(1)));
     ask(2);
     tab_to("Approve").shows("has no held, pending or denied key with the fingerprint");
@@ -137,7 +129,7 @@ fn hostile_ids_and_grains_stay_text_and_fit_a_phone() {
     }
     let site = Site::around(master, &page_settings());
     site.server.run("list").succeeds();
-    let origin = sign_in(&site, &browser, "admin");
+    let origin = browser.sign_in(&site, "admin");
     let check = || {
         let faults = "[document.title == 'hacked', !!document.querySelector('#planted, main img'), \
             document.documentElement.scrollWidth > innerWidth, /[\\x1b\\u202e]/.test(document.body.textContent), \

@@ -6,6 +6,7 @@ extern crate saltward_tests;
 mod admit;
 mod approver;
 mod browser;
+mod buttons;
 mod credentials;
 mod flows;
 mod roles;

@@ -9,22 +9,33 @@ fn link(site: &Site, credential: &str) -> String {
 }
 
 #[test]
-fn a_link_signs_in_once_and_a_session_ends_with_its_credential() {
+fn a_link_signs_in_once_by_its_button_and_a_session_ends_with_its_credential() {
     let site = Site::offline(&page_settings());
     let alice = site.server.json("token create --operator alice --role viewer");
     let [first, spare] = [0, 1].map(|_| link(&site, alice["token"].as_str().unwrap()));
     let page = Page::of(&site.server);
-    assert!(!page.send(page.request("HEAD", &first)).headers.contains_key("set-cookie"));
-    let (reply, again) = (page.get(&first), page.get(&first));
+    // As a chat program does, and then a page on another site.
+    for method in ["HEAD", "GET", "GET"] {
+        let fetched = page.send(page.request(method, &first));
+        assert_eq!((fetched.status, fetched.headers.get("set-cookie")), (200, None), "{method}");
+    }
+    let code = page.get(&first).after(r#"name="code" value=""#).unwrap();
+    let button = || page.form("/sign-in", &[("code", &code)]);
+    assert_eq!(page.send(button().header("sec-fetch-site", "cross-site")).status, 403);
+
+    let reply = page.send(button());
     let cookie = reply.headers["set-cookie"].to_str().unwrap();
     assert!(cookie.contains("HttpOnly") && cookie.contains("SameSite=Lax"), "{cookie}");
-    assert!(again.status == 401 && again.text.contains("has been used"));
+    for again in [page.get(&first), page.send(button())] {
+        assert!(again.status == 401 && again.text.contains("has been used"), "{}", again.text);
+    }
 
     let page = page.with_session_of(&reply);
     assert!(page.get("/").text.contains("alice"));
     site.server.run(&format!("token revoke {}", alice["token_id"])).succeeds();
     assert!(page.get("/").text.contains("was revoked"));
     assert_eq!([page.get("/machines").status, page.get(&spare).status], [401, 401]);
+    assert_eq!(page.post(&spare, &[]).status, 401);
     let log = files::read(&site.server.log_file());
     assert!([&first, &page.cookie].iter().all(|secret| !log.contains(secret.rsplit('=').next().unwrap())));
 }
@@ -52,7 +63,10 @@ fn the_tenth_failed_sign_in_is_the_last_for_a_minute_and_open_sessions_go_on() {
     let (viewer, stranger) = (site.server.operator("alice", "viewer"), Page::of(&site.server));
     let sign_in = |credential: &str| stranger.post("/sign-in", &[("credential", credential)]).status;
     assert_eq!(sign_in(&site.server.token("--match * --provisioner")), 401);
-    (0..8).for_each(|_| assert_eq!(stranger.get("/sign-in?code=guess").status, 401));
+    for _ in 0..4 {
+        assert_eq!(stranger.get("/sign-in?code=guess").status, 401);
+        assert_eq!(stranger.post("/sign-in", &[("code", "guess")]).status, 401);
+    }
     let page = Page::signed_in(&site.server, &viewer);
     assert_eq!(
         [sign_in("guess"), sign_in("guess"), sign_in(&viewer), page.get("/").status],
@@ -131,7 +145,7 @@ fn the_page_is_off_by_default_and_beyond_loopback_needs_a_certificate_which_a_re
     let sign_in = || {
         let link = site.server.run("web").stdout;
         let mut curl = site.master.sandbox.command("curl");
-        run(curl.args(["--silent", "--include", "--cacert"]).arg(&certificate).arg(link.trim()))
+        run(curl.args(["--silent", "--include", "--data", "", "--cacert"]).arg(&certificate).arg(link.trim()))
     };
     sign_in().succeeds().says("__Host-saltward").says("; Secure");
     renew();

@@ -5,6 +5,7 @@ use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
 use saltward_base::text::{self, printable};
 use saltward_base::{Failure, Kind, Result};
+use saltward_proto::Secret;
 
 use super::parts::sentence;
 use crate::api::{Changes, Identity, Note};
@@ -114,6 +115,8 @@ pub struct Review {
     pub frame: Frame,
     pub title: String,
     pub lead: &'static str,
+    /// Why the person, who has confirmed once already, is asked again.
+    pub overtaken: Option<String>,
     pub report: Report,
     /// The form's target, unless there is nothing to do.
     pub action: Option<String>,
@@ -136,6 +139,18 @@ struct FailurePage {
 struct SignInPage {
     wanted: String,
     fault: String,
+}
+
+#[derive(Template)]
+#[template(path = "sign_in_link.html")]
+struct SignInLinkPage {
+    who: Identity,
+    code: Secret,
+}
+
+/// What a sign-in link opens.
+pub fn sign_in_button(who: Identity, code: Secret) -> Response {
+    render(SignInLinkPage { who, code }).unwrap_or_default()
 }
 
 /// It leads on to the screen that was `wanted`.

@@ -5,6 +5,7 @@ mod fields;
 mod frame;
 mod pages;
 mod parts;
+mod shown;
 mod sign_in;
 mod visit;
 

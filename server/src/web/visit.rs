@@ -14,6 +14,9 @@ use tokio::sync::Semaphore;
 
 use super::fields::Fields;
 use super::frame::{self, Frame, Report};
+use super::parts::sentence;
+use super::shown::ShownPrunes;
+use crate::api::{Changes, Instruction, Manner};
 use crate::daemon::credentials;
 use crate::daemon::net::http::{Peer, read_bytes};
 use crate::daemon::net::limiter::Limiter;
@@ -26,10 +29,13 @@ use crate::model::{Need, Role, Seq};
 use crate::policy::access;
 use crate::views::access::BAD_CREDENTIAL;
 
+pub const OVERTAKEN: &str = "overtaken";
+
 pub struct Site {
     pub server: Arc<Server>,
     pub sessions: Passes<Arc<Session>>,
     pub failed_sign_ins: Limiter,
+    pub shown_prunes: ShownPrunes,
     /// One screen is worked out at a time, so that open pages leave the other cores to the machines.
     pub turn: Semaphore,
 }
@@ -54,6 +60,12 @@ pub struct Undo {
     pub keys: usize,
 }
 
+pub enum Confirmed {
+    Done(Changes),
+    /// The preview no longer holds, for the reason in this sentence.
+    Overtaken(String),
+}
+
 #[derive(Clone)]
 pub struct Visit {
     pub site: Arc<Site>,
@@ -69,6 +81,7 @@ impl Site {
             server,
             sessions: Passes::default(),
             failed_sign_ins: Limiter::default(),
+            shown_prunes: ShownPrunes::default(),
             turn: Semaphore::new(1),
         }
     }
@@ -189,6 +202,28 @@ impl Visit {
 
     pub async fn ask<R: Answer>(&self, request: R) -> Result<R::Reply> {
         operations::ask(&self.site.server, &self.caller, request).await
+    }
+
+    /// What an order would do. The reply names the preview.
+    pub async fn preview<T>(&self, request: T) -> Result<Changes>
+    where
+        Instruction<T>: Answer<Reply = Changes>,
+    {
+        self.ask(Instruction { request, manner: Manner { preview: true, ..Manner::default() } }).await
+    }
+
+    /// Carries out the preview with that name. The page never says `yes`, which would cover what nobody was shown.
+    pub async fn confirm<T>(&self, request: T, preview: String) -> Result<Confirmed>
+    where
+        Instruction<T>: Answer<Reply = Changes>,
+    {
+        let manner =
+            Manner { confirm: Some(preview), reason: self.fields.typed("reason")?, ..Manner::default() };
+        match self.ask(Instruction { request, manner }).await {
+            Ok(changes) => Ok(Confirmed::Done(changes)),
+            Err(failure) if failure.code == OVERTAKEN => Ok(Confirmed::Overtaken(sentence(&failure.message))),
+            Err(failure) => Err(failure),
+        }
     }
 
     pub async fn view<T: Send + 'static>(&self, view: impl View<T>) -> Result<T> {

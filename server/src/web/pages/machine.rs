@@ -15,6 +15,7 @@ use crate::views::{approvals, log, show};
 use crate::web::fields::link;
 use crate::web::frame::{Frame, render};
 use crate::web::parts::{Key, Link, LogLine, Trouble};
+use crate::web::shown::digest_of_bars;
 use crate::web::visit::Visit;
 
 const LOG_LINES: u64 = 15;
@@ -55,7 +56,15 @@ pub async fn show(visit: Visit) -> Result<Response> {
         Ok((show::explain(cx, &own)?, waiting, cx.rules(&own)?, log::page(cx, filter)?))
     };
     let (explanation, waiting, rules, log) = visit.view(read).await?;
-    let order = |verb: Verb, fingerprint: &str| verb.link(&id, fingerprint, Back::Machine, &[]);
+    let accepted = explanation.keys.first().map(Key::from).filter(|key| key.is_accepted);
+    let bars = digest_of_bars(&rules);
+    let order = |verb: Verb, fingerprint: &str| {
+        let shown = match verb {
+            Verb::Unban => ("bars", bars.as_str()),
+            _ => ("holder", accepted.as_ref().map_or("", |key| &key.fingerprint)),
+        };
+        verb.link(&id, fingerprint, Back::Machine, &[shown])
+    };
     let button =
         |verb: Verb, fingerprint: &str| Link { text: verb.label().into(), href: order(verb, fingerprint) };
     let with_restore = |mut key: Key, state| {
@@ -77,7 +86,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
         .filter(|key| !is_waiting(key))
         .map(|key| with_restore(key.into(), key.row.state))
         .collect();
-    let holder = keys.first().map(|(key, _)| key).filter(|key| key.is_accepted);
+    let holder = accepted.as_ref();
     let has_agent = holder.is_some_and(|holder| holder.state != "unmanaged");
     let offered =
         |verbs: &[(Verb, bool)]| Vec::from_iter(verbs.iter().filter(|it| it.1).map(|it| button(it.0, "")));

@@ -3,16 +3,15 @@
 use axum::response::Response;
 use saltward_base::{Kind, Result, text};
 use saltward_proto::MinionId;
-use saltward_proto::messages::Request;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{self, Changes, Ids, Instruction, Key, Keys, Manner};
+use crate::api::{self, Changes, Ids, Instruction, Key, Keys};
 use crate::daemon::operations::Answer;
-use crate::model::Role;
-use crate::web::fields::link;
+use crate::web::fields::{Fields, link};
 use crate::web::frame::{Report, Review, render};
 use crate::web::parts::Link;
-use crate::web::visit::Visit;
+use crate::web::shown::digest_of_bars;
+use crate::web::visit::{Confirmed, OVERTAKEN, Visit};
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -87,7 +86,6 @@ pub async fn give(visit: Visit) -> Result<Response> {
     let verb = fields.chosen("verb")?.ok_or_else(|| api::give("a verb"))?;
     let id = || fields.required::<MinionId>("id");
     let ids = || id().map(|id| Ids { id: Some(id), glob: None });
-    let key = || id().map(|id| Key { id, fingerprint: None });
     // A button stands for the key that was shown beside it, so none goes without a fingerprint.
     let shown = || {
         id().and_then(|id| {
@@ -102,8 +100,11 @@ pub async fn give(visit: Visit) -> Result<Response> {
             carry_out(&visit, verb, api::Restore { keys: shown()?, replace: true, ..Default::default() })
                 .await
         }
-        Verb::Ban => carry_out(&visit, verb, api::Ban(key()?)).await,
-        Verb::Unban => carry_out(&visit, verb, api::Unban(key()?)).await,
+        Verb::Ban => carry_out(&visit, verb, api::Ban(Key { id: id()?, fingerprint: None })).await,
+        Verb::Unban => {
+            let key = Key { id: id()?, fingerprint: fields.typed("fingerprint")? };
+            carry_out(&visit, verb, api::Unban(key)).await
+        }
         Verb::Protect => carry_out(&visit, verb, api::Protect(ids()?)).await,
         Verb::Unprotect => carry_out(&visit, verb, api::Unprotect(ids()?)).await,
         Verb::Move => {
@@ -125,52 +126,92 @@ pub async fn give(visit: Visit) -> Result<Response> {
 
 async fn carry_out<T: Clone>(visit: &Visit, verb: Verb, request: T) -> Result<Response>
 where
-    Instruction<T>: Answer + Request<Reply = Changes>,
+    Instruction<T>: Answer<Reply = Changes>,
 {
-    let fields = &visit.fields;
-    let id = fields.required::<MinionId>("id").ok().map(|id| Link::from(&id));
-    let (tab, back) = match (fields.chosen("back")?, &id) {
-        (Some(Back::Approvals), _) => ("/approvals", fields.link("/approvals", &["q"], &[])),
-        (Some(Back::Machine), Some(id)) => ("/machines", id.href.clone()),
-        _ => ("/", "/".into()),
+    let name = match visit.fields.typed("confirm")? {
+        Some(name) => name,
+        None => {
+            let preview = visit.preview(request.clone()).await?;
+            if !preview.changed.is_empty() {
+                check_screen_is_current(visit, verb).await?;
+            }
+            // To confirm a preview is to say yes to its warnings, so only a person may do that.
+            if verb.caution().is_some() || !preview.warnings.is_empty() {
+                return review(visit, verb, &preview, None);
+            }
+            preview.preview.unwrap_or_default()
+        }
     };
-    let mut manner =
-        Manner { reason: fields.typed("reason")?, confirm: fields.typed("confirm")?, ..Manner::default() };
-    if manner.confirm.is_none() {
-        let preview = Manner { preview: true, ..Manner::default() };
-        let preview = visit.ask(Instruction { request: request.clone(), manner: preview }).await?;
-        if verb == Verb::Approve && !preview.changed.is_empty() {
-            check_holder_was_shown(visit).await?;
-        }
-        // An approver can take no live machine's key, so there is nothing to warn of.
-        let displaces = (!preview.warnings.is_empty() && visit.caller.access.role == Role::Admin)
-            .then_some("The machine that has this id now will be locked out.");
-        if let Some(lead) = verb.caution().or(displaces) {
-            let kept = ["verb", "id", "fingerprint", "back", "q"];
-            let name = preview.preview.as_deref().filter(|_| !preview.changed.is_empty());
-            return render(Review {
-                frame: visit.frame(tab),
-                title: format!("{}: {}", verb.label(), id.as_ref().map_or("saltward", |id| &id.text)),
-                lead,
-                action: name.map(|name| fields.link("/order", &kept, &[("confirm", name)])),
-                report: Report::of(&preview),
-                button: verb.label().into(),
-                reason: fields.text("reason").into(),
-                back,
-            });
-        }
-        manner.confirm = preview.preview;
+    match visit.confirm(request.clone(), name).await? {
+        Confirmed::Done(changes) => Ok(visit.done(Report::of(&changes), &way_back(&visit.fields)?.href)),
+        Confirmed::Overtaken(cause) => review(visit, verb, &visit.preview(request).await?, Some(cause)),
     }
-    Ok(visit.done(Report::of(&visit.ask(Instruction { request, manner }).await?), &back))
+}
+
+fn review(visit: &Visit, verb: Verb, preview: &Changes, overtaken: Option<String>) -> Result<Response> {
+    let fields = &visit.fields;
+    let back = way_back(fields)?;
+    let subject = fields.required::<MinionId>("id").map_or_else(|_| "saltward".into(), |id| id.to_string());
+    let lead = match verb.caution() {
+        Some(caution) => caution,
+        None if preview.warnings.is_empty() => "Nothing has changed yet.",
+        None => "The machine that has this id now will be locked out.",
+    };
+    let action = match &preview.preview {
+        Some(name) if !preview.changed.is_empty() => {
+            let kept = ["verb", "id", "fingerprint", "pool", "back", "q"];
+            Some(fields.link("/order", &kept, &[("confirm", name)]))
+        }
+        _ => None,
+    };
+    render(Review {
+        frame: visit.frame(back.tab),
+        title: format!("{}: {subject}", verb.label()),
+        lead,
+        overtaken,
+        action,
+        report: Report::of(preview),
+        button: verb.label().into(),
+        reason: fields.text("reason").into(),
+        back: back.href,
+    })
+}
+
+struct WayBack {
+    tab: &'static str,
+    href: String,
+}
+
+fn way_back(fields: &Fields) -> Result<WayBack> {
+    Ok(match (fields.chosen("back")?, fields.required::<MinionId>("id")) {
+        (Some(Back::Approvals), _) => {
+            WayBack { tab: "/approvals", href: fields.link("/approvals", &["q"], &[]) }
+        }
+        (Some(Back::Machine), Ok(id)) => WayBack { tab: "/machines", href: Link::from(&id).href },
+        _ => WayBack { tab: "/", href: "/".into() },
+    })
 }
 
 /// A screen may be hours old. This follows the preview, which holds the order to the holder from then on.
-async fn check_holder_was_shown(visit: &Visit) -> Result<()> {
-    let id: MinionId = visit.fields.required("id")?;
-    let holder = visit.view(move |cx| Ok(cx.holder(&id)?.and(cx.roster.get(&id)))).await?;
-    if holder.is_none_or(|it| it.fingerprint.to_string() == visit.fields.text("holder")) {
-        return Ok(());
-    }
-    let cause = "another key has got this id since that screen was loaded, so nothing was done";
-    Err(Kind::Refused.because("overtaken", cause).next("Load the screen afresh, and decide again."))
+async fn check_screen_is_current(visit: &Visit, verb: Verb) -> Result<()> {
+    let fields = &visit.fields;
+    let change = match verb {
+        Verb::Approve | Verb::Protect | Verb::Unprotect | Verb::Move | Verb::Rotate => {
+            let id: MinionId = fields.required("id")?;
+            let holder = visit.view(move |cx| Ok(cx.holder(&id)?.and(cx.roster.get(&id)))).await?;
+            let is_other = holder.is_some_and(|it| it.fingerprint.to_string() != fields.text("holder"));
+            is_other.then_some("another key has got this id")
+        }
+        Verb::Unban => {
+            let id: MinionId = fields.required("id")?;
+            let rules = visit.view(move |cx| cx.rules(&id)).await?;
+            let are_others = digest_of_bars(&rules) != fields.text("bars");
+            are_others.then_some("the bans and declines of this id have changed")
+        }
+        // These name their key by its fingerprint, or show what they would do before they do it.
+        Verb::Decline | Verb::Retire | Verb::Restore | Verb::Ban | Verb::Pause | Verb::Resume => None,
+    };
+    let Some(change) = change else { return Ok(()) };
+    let cause = format!("{change} since that screen was loaded, so nothing was done");
+    Err(Kind::Refused.because(OVERTAKEN, cause).next("Load the screen afresh, and decide again."))
 }

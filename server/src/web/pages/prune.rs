@@ -10,7 +10,8 @@ use crate::api::{self, Instruction, Loss, Manner};
 use crate::web::fields::{Fields, link};
 use crate::web::frame::{Frame, Report, Review, render};
 use crate::web::parts::Link;
-use crate::web::visit::{Undo, Visit};
+use crate::web::shown::ShownPrune;
+use crate::web::visit::{Confirmed, Undo, Visit};
 
 const FILTERS: [&str; 5] = ["unseen-for", "history", "match", "exclude", "pool"];
 
@@ -43,36 +44,55 @@ pub async fn carry_out(visit: Visit) -> Result<Response> {
         history: !fields.text("history").is_empty(),
         folders: Vec::new(),
     };
-    let confirm = fields.typed("confirm")?;
-    let manner =
-        Manner { preview: confirm.is_none(), confirm, reason: fields.typed("reason")?, ..Manner::default() };
+    let Some(preview) = fields.typed::<String>("confirm")? else {
+        return review(&visit, request, None).await;
+    };
+    // The server would leave a changed key alone and prune the others. But one that is back casts doubt on them all.
+    let change = match visit.site.shown_prunes.take(&visit.caller, &preview) {
+        Some(shown) => visit.view(move |cx| Ok(shown.first_change(cx))).await?,
+        None => Some("That preview has been used, or was not your latest.".into()),
+    };
+    if change.is_some() {
+        return review(&visit, request, change).await;
+    }
     let next_entry = || visit.view(|cx| Ok(cx.last_seq()? + 1));
     let start = next_entry().await?;
-    let changes = visit.ask(Instruction { request, manner }).await?;
-    let (keys, report) = (changes.changed.len(), Report::of(&changes));
-    if let Some(name) = &changes.preview {
-        return render(Review {
-            frame: visit.frame("/prune"),
-            title: if keys == 0 {
-                "Nothing to prune".into()
-            } else {
-                format!("Prune {}?", count(keys, "key"))
-            },
-            lead: "Nothing has changed yet. A prune pings these keys again, and takes no other. You can undo it.",
-            action: (keys > 0).then(|| fields.link("/prune", &FILTERS, &[("confirm", name)])),
-            report,
-            button: format!("Prune {}", count(keys, "key")),
-            reason: String::new(),
-            back: fields.link("/prune", &FILTERS, &[]),
-        });
-    }
+    let changes = match visit.confirm(request.clone(), preview).await? {
+        Confirmed::Done(changes) => changes,
+        Confirmed::Overtaken(cause) => return review(&visit, request, Some(cause)).await,
+    };
+    let keys = changes.changed.len();
     if keys > 0 {
         let entries = start..next_entry().await?;
         *lock(&visit.session.last_prune) = Some(Undo { entries, keys });
     }
-    Ok(visit.done(report, &fields.link("/prune", &FILTERS, &[])))
+    Ok(visit.done(Report::of(&changes), &fields.link("/prune", &FILTERS, &[])))
 }
 
+async fn review(visit: &Visit, request: api::Prune, overtaken: Option<String>) -> Result<Response> {
+    let fields = &visit.fields;
+    let changes = visit.preview(request).await?;
+    let name = changes.preview.clone().unwrap_or_default();
+    let action = fields.link("/prune", &FILTERS, &[("confirm", &name)]);
+    let ids = changes.changed.iter().filter_map(|note| note.id.clone()).collect();
+    let shown = visit.view(move |cx| Ok(ShownPrune::new(cx, name, ids))).await?;
+    visit.site.shown_prunes.keep(&visit.caller, shown);
+
+    let keys = changes.changed.len();
+    render(Review {
+        frame: visit.frame("/prune"),
+        title: if keys == 0 { "Nothing to prune".into() } else { format!("Prune {}?", count(keys, "key")) },
+        lead: "Nothing has changed yet. A prune pings these keys again, and takes no other. You can undo it.",
+        overtaken,
+        action: (keys > 0).then_some(action),
+        report: Report::of(&changes),
+        button: format!("Prune {}", count(keys, "key")),
+        reason: fields.text("reason").into(),
+        back: fields.link("/prune", &FILTERS, &[]),
+    })
+}
+
+/// It fills only ids that are still free, so it has nothing to ask.
 pub async fn undo(visit: Visit) -> Result<Response> {
     let entries = Some(visit.fields.required("from")?..visit.fields.required("to")?);
     let request =

@@ -131,6 +131,7 @@ pub async fn revoke(visit: Visit) -> Result<Response> {
             title: format!("Revoke: {}", printable(&token_id)),
             lead: "The token ends for good, and so do the grants that it made. No machine loses its key, \
                 but one that came in with it is no longer reinstated after it has been retired for silence.",
+            overtaken: None,
             report: Report::default(),
             action: Some(fields.link("/tokens/revoke", &["token-id"], &[("confirm", "yes")])),
             button: "Revoke".into(),
