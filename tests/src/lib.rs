@@ -25,6 +25,7 @@ mod sandbox;
 mod server;
 mod site;
 mod skip;
+mod steps;
 mod tpm;
 mod wait;
 mod wire;

@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use nix::sys::signal::Signal;
 use nix::unistd::{User, geteuid};
 
 use crate::{Bus, Output, Process, Salt, Sandbox, files, free_port, is_root, run, wait_until, words};
@@ -117,6 +118,14 @@ impl Master {
 
     pub fn stop(&mut self) {
         self.daemon = None;
+    }
+
+    /// Stops all of its processes while `meanwhile` runs, as if it were too busy to keep up.
+    pub fn while_frozen(&self, meanwhile: impl FnOnce()) {
+        let daemon = self.daemon.as_ref().expect("a running master");
+        daemon.signal_group(Signal::SIGSTOP);
+        meanwhile();
+        daemon.signal_group(Signal::SIGCONT);
     }
 
     /// Adds settings to the main config file.

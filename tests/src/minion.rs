@@ -163,6 +163,18 @@ impl Minion {
         called.succeeds().json()["local"].take()
     }
 
+    /// Signs in once with `salt-call`, and gives its pillar. `None` means that the master kept it out.
+    #[track_caller]
+    pub fn pillar(&self) -> Option<serde_json::Value> {
+        // Without this, a refused minion sleeps for up to 20 s before it exits.
+        files::write(&self.config_dir().join("minion.d/retry.conf"), "rejected_retry: True\n");
+        let called = run(self.salt_call().args(["--out=json", "pillar.raw"])).noted();
+        if called.mentions("has the minion key been accepted?") {
+            return None;
+        }
+        Some(called.succeeds().json()["local"].take())
+    }
+
     fn salt_call(&self) -> Command {
         let mut command = self.sandbox.command(self.venv.join("bin/salt-call"));
         command.arg("-c").arg(self.config_dir());

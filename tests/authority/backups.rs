@@ -1,0 +1,83 @@
+//! A registry that comes from a backup lets nobody in on its old knowledge, until `resume`.
+
+use saltward_tests::{Folder, Salt, Site, Tpm, files, wait_until};
+
+use crate::fleet::{assert_stays_out, claimant, gets_pillar, own_site, prune};
+
+fn restore_backup(site: &mut Site) {
+    site.server.kill();
+    let state = site.server.state_dir();
+    files::remove(&state);
+    files::make_dir(&state);
+    std::fs::copy(site.master.sandbox.path("backup.db"), state.join("registry.db")).unwrap();
+    site.server.start();
+}
+
+#[test]
+fn a_backup_reinstates_no_pruned_key_until_resume() {
+    let mut site = own_site(Salt::V3008, "ping-interval = 'never'");
+    site.agentless("bystander");
+    let [deleted, kept] = ["laptop-deleted", "laptop-kept"].map(|id| site.agentless(id));
+    prune(&site, "laptop-*", &["laptop-deleted", "laptop-kept"]);
+    site.server.run("backup backup.db").succeeds();
+    wait_until("the laptop to be back", || gets_pillar(&deleted, "laptop-deleted"));
+    site.master.run("salt-key -y -d laptop-deleted").succeeds();
+    site.server.wait_for_event("laptop-deleted", "revoked");
+
+    restore_backup(&mut site);
+    assert_stays_out(&site, &deleted, "laptop-deleted");
+    assert_stays_out(&site, &kept, "laptop-kept");
+    site.server.run("status").exits(1).says("backup").says("saltward resume");
+
+    site.server.run("resume --dry-run").succeeds().says("laptop-deleted").says("laptop-kept");
+    site.server.run("ban laptop-deleted").succeeds();
+    site.server.run("resume").succeeds().says("laptop-kept");
+    wait_until("the other laptop to be back", || gets_pillar(&kept, "laptop-kept"));
+    assert!(!gets_pillar(&deleted, "laptop-deleted"));
+}
+
+#[test]
+fn a_backups_tokens_give_a_hold_until_resume_and_newer_ones_work_at_once() {
+    let mut site = Site::offline("");
+    let grant = site.server.json("token create --id db1");
+    let pool_token = site.server.json("token create --match web* --pool web");
+    site.server.run("backup backup.db").succeeds();
+    restore_backup(&mut site);
+
+    let old = [("db1", &grant), ("web1", &pool_token)].map(|(id, token)| (claimant(&site, id), token));
+    for (machine, token) in &old {
+        machine.enroll(token["token"].as_str().unwrap(), "").fails(75).says("backup");
+    }
+    assert_eq!(site.server.ids("--state held"), ["db1", "web1"]);
+    claimant(&site, "db2").enroll(&site.server.grant("db2"), "").outcome("accepted");
+    claimant(&site, "web2").enroll(&site.server.token("--match web* --pool web"), "").outcome("accepted");
+
+    // A restart is no `resume`.
+    site.server.stop();
+    site.server.start();
+    claimant(&site, "web3").enroll(pool_token["token"].as_str().unwrap(), "").fails(75);
+    assert_eq!(site.master.ids(Folder::Accepted), ["db2", "web2"]);
+
+    let resumed = site.server.run("resume").succeeds();
+    for (machine, token) in &old {
+        assert!(resumed.mentions(token["token_id"].as_str().unwrap()), "{token}\n{resumed}");
+        machine.enroll(token["token"].as_str().unwrap(), "").outcome("accepted");
+    }
+}
+
+#[test]
+fn a_backups_tpm_binding_gives_a_hold_until_resume() {
+    let mut site = Site::offline("");
+    let Some(tpm) = Tpm::start(&site.master.sandbox) else { return };
+    let machine = tpm.fit(claimant(&site, "rack1"));
+    let hash = machine.run("tpm-id").succeeds().stdout;
+    site.server.run(&format!("tpm register rack1 {hash}")).succeeds();
+    site.server.run("backup backup.db").succeeds();
+    restore_backup(&mut site);
+
+    let public = site.server.token("--public");
+    machine.enroll(&public, "").fails(75).says("backup");
+    assert_eq!(site.master.accepted("rack1"), None);
+    site.server.run("resume").succeeds().says("rack1");
+    machine.enroll(&public, "").outcome("accepted");
+}
