@@ -102,6 +102,12 @@ impl<'a> NewFile<'a> {
     }
 }
 
+/// A name in `folder` for a file on its way into place, which [`sweep_staged`] removes after a crash.
+pub fn staging_path(folder: &Path) -> PathBuf {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    folder.join(format!("{STAGING_PREFIX}{}-{}", std::process::id(), now.as_nanos()))
+}
+
 fn create_private(path: &Path) -> io::Result<File> {
     use std::os::unix::fs::OpenOptionsExt;
     File::options().write(true).create_new(true).mode(0o600).open(path)

@@ -44,21 +44,31 @@ impl KeyText {
         if let Some(spki) = plain_key_in(text) {
             return Some(Self::stored(KeyId::of(&spki), text));
         }
-        let id = identity_by_bytes(text)?;
+        if is_blank(text) {
+            return None;
+        }
+        let whole = Self::by_bytes(text);
+        if text.len() <= EXCERPT_CHARS {
+            return Some(whole);
+        }
         // The prefix keeps the excerpt from being a plain key, and the identity keeps two excerpts apart.
-        let excerpt = format!("malformed {id:.16}: {}", text::excerpt(text.trim(), EXCERPT_CHARS));
-        Some(Self::stored(id, &excerpt))
+        let excerpt = format!("malformed {:.16}: {}", whole.id, text::excerpt(text.trim(), EXCERPT_CHARS));
+        Some(Self::stored(whole.id, &excerpt))
     }
 
     /// Text that is in use: an accepted file, or one on the minion's own disk. Odd text around one key is that key,
     /// since Salt can load no other from it. Any other text is known by its bytes, and keeps its id taken.
     /// `None` if it is blank.
     pub fn found(text: &str) -> Option<Self> {
-        let id = match plain_key_in(text).or_else(|| only_key_in(text)) {
-            Some(spki) => KeyId::of(&spki),
-            None => identity_by_bytes(text)?,
-        };
-        Some(Self::stored(id, text))
+        match plain_key_in(text).or_else(|| only_key_in(text)) {
+            Some(spki) => Some(Self::stored(KeyId::of(&spki), text)),
+            None if is_blank(text) => None,
+            None => Some(Self::by_bytes(text)),
+        }
+    }
+
+    pub(crate) fn by_bytes(text: &str) -> Self {
+        Self::stored(KeyId::of(format!("not a key: {}", text.trim()).as_bytes()), text)
     }
 
     /// A key whose identity was worked out before.
@@ -155,9 +165,8 @@ fn only_key_in(text: &str) -> Option<Vec<u8>> {
     if is_ambiguous(text) { None } else { blocks(text).next()? }
 }
 
-fn identity_by_bytes(text: &str) -> Option<KeyId> {
-    let is_blank = text.trim().is_empty() && text.len() < MAX_FILE_BYTES;
-    if is_blank { None } else { Some(KeyId::of(format!("not a key: {}", text.trim()).as_bytes())) }
+fn is_blank(text: &str) -> bool {
+    text.trim().is_empty() && text.len() < MAX_FILE_BYTES
 }
 
 #[cfg(test)]

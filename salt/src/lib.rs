@@ -1,6 +1,7 @@
 //! All code that depends on how Salt behaves, as seen on 3006, 3007 and 3008.
 
 mod autoreject;
+mod ban_file;
 pub mod bus;
 mod cache;
 mod commands;
@@ -15,6 +16,7 @@ mod stamps;
 mod store;
 
 pub use autoreject::is_autorejected;
+pub use ban_file::BanFile;
 pub use cache::{
     Grains, Traces, forget_cached_data, forget_cached_files, is_proxy, known_syndics, last_job_returns,
 };
@@ -29,4 +31,4 @@ pub use key_pair::KeyPair;
 pub use key_text::{Form, KeyText, MAX_PLAIN_BYTES};
 pub use plain_key::{KEY_BITS, PlainKey, UnambiguousKey};
 pub use stamps::Stamps;
-pub use store::{Folder, KeyFiles, KeyStore};
+pub use store::{Displaced, Folder, KeyFiles, KeyStore, Written};

@@ -35,6 +35,8 @@ fn check(stage: &Stage, site: &Site) {
     for (line, then) in stage.read("commands.json").as_object().unwrap() {
         assert_covers(&site.server.json(line), then, line);
     }
+    // A backup lets nobody in until then.
+    site.server.run("resume").succeeds();
     for exchange in stage.read("requests.json").as_array().unwrap() {
         let (path, (status, reply)) = (exchange["path"].as_str().unwrap(), stage.send(site, exchange));
         assert_eq!(exchange["status"], status, "{path}: {reply}");

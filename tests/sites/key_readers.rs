@@ -68,7 +68,13 @@ struct Generator {
 impl Generator {
     fn text(&mut self) -> String {
         let pieces = [1, 1, 2, 3, 4, 5].choose(&mut self.rng).unwrap();
-        let text: String = (0..*pieces).map(|_| self.piece()).collect();
+        let mut text: String = (0..*pieces).map(|_| self.piece()).collect();
+        // Whatever is in the first and the last line is left out of a fingerprint.
+        if self.rng.random_bool(0.2) {
+            let pem = self.pems.choose(&mut self.rng).unwrap();
+            let body: Vec<_> = pem.lines().filter(|line| !line.starts_with('-')).collect();
+            text = format!("{}\n{}\nx", text.replace(['\r', '\n'], ""), body.join("\n"));
+        }
         let mutations = [0, 0, 0, 1, 1, 3].choose(&mut self.rng).unwrap();
         (0..*mutations).fold(text, |text, _| self.mutate(&text))
     }

@@ -29,6 +29,7 @@ pub struct Manner {
     /// Do no more than the preview with this name showed.
     pub confirm: Option<String>,
     /// Without this or `confirm`, a prune is a dry run, and so is a retire or decline by `match`.
+    /// Giving a live or protected machine's id to another key, or retiring a protected key, is then refused.
     pub yes: bool,
     pub reason: Option<Reason>,
 }

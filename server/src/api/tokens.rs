@@ -40,7 +40,8 @@ pub struct CreateToken {
 #[derive(Clone, Debug)]
 pub struct TokenOrder {
     pub scope: Scope,
-    pub pool: PoolName,
+    /// With none, a grant keeps its id's pool.
+    pub pool: Option<PoolName>,
     pub ttl: Option<Limit>,
 }
 
@@ -90,7 +91,7 @@ impl CreateToken {
             Scope::Provisioner(_) | Scope::Operator(..) if script.format != Format::Token => {
                 Err(give("no format for a credential: it enrols no machine, so it has no script"))
             }
-            scope => Ok(TokenOrder { scope, pool: pool.unwrap_or_default(), ttl }),
+            scope => Ok(TokenOrder { scope, pool, ttl }),
         }
     }
 }

@@ -61,13 +61,20 @@ where
         }
         return Ok(changes);
     }
-    let preview = give(Manner { preview: true, ..care.manner() }).await?;
-    if is_grave(&preview) {
-        cli::note(lines(&preview, "preview: ").trim_end());
-        warn(&preview.warnings);
-        confirm(&format!("Change {}?", count(preview.changed_ids().len(), "id")))?;
+    let mut has_changed = false;
+    loop {
+        let preview = give(Manner { preview: true, ..care.manner() }).await?;
+        if has_changed || is_grave(&preview) {
+            cli::note(lines(&preview, "preview: ").trim_end());
+            warn(&preview.warnings);
+            confirm(&format!("Change {}?", count(preview.changed_ids().len(), "id")))?;
+        }
+        match give(Manner { confirm: Some(preview.preview.unwrap_or_default()), ..care.manner() }).await {
+            Err(failure) if failure.code == "overtaken" => cli::warn(&failure.message),
+            result => return result,
+        }
+        has_changed = true;
     }
-    give(Manner { confirm: Some(preview.preview.unwrap_or_default()), ..care.manner() }).await
 }
 
 fn warn(warnings: &[Note]) {

@@ -56,6 +56,9 @@ fn compare_new_store(tx: &Transaction) -> Result<()> {
         }
         tx.save_seen(id, &files)?;
     }
+    for id in tx.ids_with_ban_file()? {
+        tx.owe(&id, Work { ban_file: Some(true), ..Work::NOTHING })?;
+    }
     let rejected = tx.seen_unaccepted()?.into_iter().filter(|file| file.folder == Folder::Rejected);
     rejected.filter(|it| !ids.contains(&it.minion)).try_for_each(|it| tx.owe(&it.minion, Work::reject(true)))
 }

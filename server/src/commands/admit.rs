@@ -109,7 +109,8 @@ fn keep(
 }
 
 fn spent_grant(tx: &Transaction, request: Request, out: &mut Changes) -> Result<String> {
-    let order = TokenOrder { scope: Scope::Grant(request.id.clone()), pool: request.pool.clone(), ttl: None };
+    let order =
+        TokenOrder { scope: Scope::Grant(request.id.clone()), pool: Some(request.pool.clone()), ttl: None };
     let made = tokens::store(tx, order, request.provisioner.map(str::to_owned))?;
     made.warnings.into_iter().for_each(|warning| out.left(None, warning));
     let grant = made.record.map(|record| record.id).unwrap_or_default();

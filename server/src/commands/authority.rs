@@ -24,11 +24,19 @@ pub(super) fn strongest(
     proof: Option<&Result<Proven, Unproven>>,
     tpm: Option<KeyId>,
 ) -> Result<Authority> {
-    let by_token = token.map(|token| tokens::authority(token, id, cx.now));
+    let by_token = token.map(|token| of_token(cx, id, token)).transpose()?;
     let by_proof =
         proof.map(|it| it.as_ref().map_or(Ok(Authority::Unproven), |it| of_proof(cx, it))).transpose()?;
     let by_tpm = tpm.map_or(Ok(None), |tpm| of_tpm(cx, id, tpm))?;
     Ok(tokens::strongest([by_token, by_proof, by_tpm].into_iter().flatten()))
+}
+
+fn of_token(cx: &Context, id: &MinionId, token: Option<&TokenRecord>) -> Result<Authority> {
+    let authority = tokens::authority(token, id, cx.now);
+    match token {
+        Some(token) if authority.is_a_token() && cx.is_from_backup(token.made)? => Ok(Authority::FromBackup),
+        _ => Ok(authority),
+    }
 }
 
 fn of_proof(cx: &Context, Proven { attested, pool }: &Proven) -> Result<Authority> {
@@ -44,6 +52,9 @@ fn of_proof(cx: &Context, Proven { attested, pool }: &Proven) -> Result<Authorit
 
 fn of_tpm(cx: &Context, id: &MinionId, tpm: KeyId) -> Result<Option<Authority>> {
     let Some(binding) = cx.tpm(id)?.filter(|binding| binding.tpm == tpm) else { return Ok(None) };
+    if cx.is_from_backup(binding.bound)? {
+        return Ok(Some(Authority::FromBackup));
+    }
     if cx.is_shared_tpm(id, tpm)? {
         return Ok(Some(Authority::SharedTpm));
     }

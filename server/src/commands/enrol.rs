@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::messages::Outcome;
-use saltward_proto::{KeyId, MinionId, PoolName, Secret};
+use saltward_proto::{KeyId, MinionId, Secret};
 use saltward_salt::PlainKey;
 
 use super::authority::{self, Unproven};
@@ -259,7 +259,7 @@ fn adopt(tx: &Transaction, case: &Case, holder: Option<&Incarnation>) -> Result<
         None => {
             lifecycle::begin(
                 tx,
-                Newcomer::new(id, key, PoolName::default(), Some(Way::Salt)),
+                Newcomer::new(id, key, lifecycle::pool_for_found_key(tx, id)?, Some(Way::Salt)),
                 Event::Noticed,
                 why,
             )?
@@ -281,8 +281,8 @@ fn adopt(tx: &Transaction, case: &Case, holder: Option<&Incarnation>) -> Result<
     }
     let bound = tx.tpm(id)?.map(|it| it.tpm);
     let tpm = policy::tpms::after_adoption(bound, case.request.tpm, &case.claim.authority);
-    if tpm != bound {
-        tpms::set(tx, id, tpm, None)?;
+    if let Some(tpm) = tpm.filter(|&tpm| Some(tpm) != bound) {
+        tpms::bind(tx, id, tpm, None, case.token.as_ref().map(|token| token.id.as_str()))?;
     }
     tx.drop_hold(id, key.id())?;
     let work = adoption::work(known.managed, key, &tx.seen(id)?).filter(|_| !tx.dry_run);

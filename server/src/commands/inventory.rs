@@ -149,7 +149,7 @@ fn is_of_a_predecessor(cx: &Context, id: &MinionId, sighting: &Sighting) -> Resu
         origin.sightings.iter().any(|it| it.machine == sighting.machine)
             || origin.proof.as_ref().is_some_and(|proof| proof.machine == sighting.machine)
     };
-    Ok(sighting.state == PlatformState::Gone && cx.history(id)?.iter().any(|old| was_it(&old.origin)))
+    Ok(sighting.state == PlatformState::Gone && !cx.search_history(id, |old| was_it(&old.origin))?.is_empty())
 }
 
 pub fn forget(tx: &Transaction, name: &InventoryName, out: &mut Changes) -> Result<()> {

@@ -2,6 +2,7 @@
 
 pub mod admit;
 pub mod authority;
+pub mod backup;
 pub mod consul;
 pub mod enrol;
 pub mod inventory;

@@ -64,6 +64,7 @@ impl Provisioner {
 /// Checks that `credential` is one for `id`, and acts in its name from then on.
 pub fn act_as(cx: &mut Context, credential: &Credential, id: &MinionId) -> Result<Provisioner> {
     let provisioner = Provisioner::of(cx, credential, Some(id))?;
+    super::backup::check_credential(cx, Some(&provisioner.id))?;
     cx.actor = provisioner.actor(&cx.actor);
     Ok(provisioner)
 }
@@ -80,7 +81,7 @@ pub fn grant(
     }
     let credential = act_as(tx, credential, &id)?;
     tx.spend_token(&credential.id)?;
-    let request = TokenOrder { scope: Scope::Grant(id), pool: credential.pool, ttl };
+    let request = TokenOrder { scope: Scope::Grant(id), pool: Some(credential.pool), ttl };
     super::tokens::store(tx, request, Some(credential.id))
 }
 
@@ -100,7 +101,7 @@ pub fn check(
     let is_named = |old: &Incarnation| key.matches(&old.key, cx.salt.hash_type);
     // An id that is used again and again has a long history.
     let named = match cx.latest_incarnation(id)?.filter(is_named) {
-        None => cx.history(id)?.into_iter().find(is_named),
+        None => cx.search_history(id, is_named)?.into_iter().next(),
         latest => latest,
     };
     named.map(|it| super::leave::may_end(cx, it, Asker::Provisioner(pool))).transpose()

@@ -39,11 +39,20 @@ impl Promise {
         };
         // A minion that still runs puts its key straight back, so for these the reconciler's word counts too.
         let stays = |folder, is_owed| is_owed && files.has(folder) && seen.has(folder);
+        let is_lifted = match files.ban_file() {
+            Some(_) => work.ban_file == Some(false),
+            None => work.rejected == Some(false),
+        };
         let is_cleared = !stays(Pending, work.clear_pending)
             && !stays(Denied, work.clear_denied)
-            && !stays(Rejected, work.rejected == Some(false));
+            && !stays(Rejected, is_lifted);
+        // A sign-in that was in flight may have shadowed the key or removed it. That is mended once it is judged.
+        let was_written =
+            seen.key(Accepted).zip(key.as_ref()).is_some_and(|(seen, key)| seen.reads_the_same(key));
+        let is_raced =
+            (is_set && key.is_some() && files.has(Pending)) || (was_written && !files.has(Accepted));
         match disagreement(cx, id)? {
-            _ if is_set && key.is_some() && files.has(Pending) => Err(unsettled(id)),
+            _ if is_raced => Err(unsettled(id)),
             _ if is_set && is_cleared => Ok(()),
             Some(problem) => Err(Kind::Failed.because(&problem.code, problem.message).next(problem.fix)),
             None => {
@@ -58,8 +67,9 @@ impl Promise {
 /// The same for an agent's key. The agent asks again, so every failure is one that may pass.
 pub fn check_accepted(cx: &Context, id: &MinionId, key: &KeyText) -> Result<()> {
     let files = cx.key_store.read(id)?;
-    let is_in_place =
-        files.key(Accepted).is_some_and(|found| found.reads_the_same(key)) && !files.has(Pending);
+    let is_in_place = files.key(Accepted).is_some_and(|found| found.reads_the_same(key))
+        && !files.has(Pending)
+        && !files.has(Rejected);
     match disagreement(cx, id)? {
         _ if is_in_place || cx.dry_run => Ok(()),
         Some(problem) => Err(Kind::Unreachable.because(&problem.code, problem.message).next(problem.fix)),

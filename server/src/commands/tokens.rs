@@ -5,14 +5,16 @@ use std::time::Duration;
 use saltward_base::span::{Limit, roughly};
 use saltward_base::{Kind, Result, text};
 use saltward_proto::bootstrap::Script;
-use saltward_proto::{Contact, MinionId, PoolName, Secret, Token, TokenKind, random_name};
+use saltward_proto::{Contact, Secret, Token, TokenKind, random_name};
 
+use super::backup;
 use crate::api::{NewToken, Scope, TokenOrder, TokenRow};
-use crate::model::{Event, Operator, TokenRecord};
+use crate::keys::tpms;
+use crate::model::{Event, TokenRecord};
 use crate::policy::access::{self, Denial};
 use crate::registry::{Context, Transaction};
 use crate::views::access::check_may_join;
-use crate::views::tokens::{name, row};
+use crate::views::tokens::{describe, name, row};
 use crate::views::{bootstrap, pools};
 
 const GRANT_TTL: Duration = Duration::from_secs(3600);
@@ -61,11 +63,17 @@ pub fn store(
         Scope::Operator(operator, glob) => (TokenKind::Operator, None, glob, None, Some(operator)),
         Scope::Public => return Ok(Made::default()),
     };
+    backup::check_credential(tx, tx.access.credential.as_deref())?;
+    let pool = match (pool, &minion) {
+        (None, Some(id)) => tx.latest_incarnation(id)?.map(|latest| latest.pool),
+        (pool, _) => pool,
+    };
+    let pool = pool.unwrap_or_default();
     check_may_join(tx, &pool)?;
     let mut warnings = Vec::from_iter(pools::unconfigured(tx, &pool));
     if let Some(id) = &minion {
         id.check_new()?;
-        warnings.extend(change_of_pool(tx, id, &pool)?);
+
         // A provisioner has no say in another pool.
         tx.cancel_unused_grants(id, parent.as_ref().map(|_| &pool))?;
     }
@@ -98,35 +106,22 @@ pub fn store(
     Ok(Made { record: Some(new), secret: Some(secret), warnings })
 }
 
-fn change_of_pool(cx: &Context, id: &MinionId, pool: &PoolName) -> Result<Option<String>> {
-    let old = cx.latest_incarnation(id)?.map(|old| old.pool).filter(|old| pool.is_default() && old != pool);
-    Ok(old.map(|old| {
-        format!("{id} was last in pool {old}; without --pool {old}, a new key of it is in pool default")
-    }))
-}
-
-fn describe(token: &TokenRecord) -> String {
-    let reach = token.glob.as_ref().map(|glob| format!(" for ids that match {glob}")).unwrap_or_default();
-    match &token.operator {
-        Some(Operator { name: whose, role }) => {
-            format!("{} of {whose}, as {}{reach}", name(token), text::name_of(role))
-        }
-        None => format!("{}{reach}, in pool {}", name(token), token.pool),
-    }
-}
-
 pub fn revoke(tx: &Transaction, token_id: &str) -> Result<TokenRow> {
     let token = known(tx, token_id)?;
     if !token.revoked {
         tx.revoke_token(token_id)?;
         token.operator.iter().try_for_each(|_| tx.revoke_tokens_made_by(token_id))?;
         tx.log(Event::TokenRevoked, token.minion.as_ref(), None, name(&token))?;
+        for id in tx.ids_with_revoked_tpm()? {
+            tpms::unbind(tx, &id)?;
+        }
     }
     Ok(row(tx, known(tx, token_id)?))
 }
 
 /// Makes the token last for `ttl` from now.
 pub fn extend(tx: &Transaction, token_id: &str, ttl: Limit) -> Result<TokenRow> {
+    backup::check_credential(tx, tx.access.credential.as_deref())?;
     let (token, expires) = (known(tx, token_id)?, ttl.0.map(|ttl| tx.now.after(ttl)));
     if token.revoked {
         return Err(Kind::Refused

@@ -12,10 +12,9 @@ use saltward_proto::MinionId;
 use super::catch_up::{CatchUp, SETTLE_PATIENCE};
 use super::{Guardian, Next, Task};
 use crate::api::{Changes, Note, Order};
-use crate::commands::orders::Preview;
+use crate::commands::orders::{Consent, HolderPing, Preview};
 use crate::commands::read_back::Promise;
-use crate::commands::silence::LastPing;
-use crate::commands::{orders, prune};
+use crate::commands::{backup, orders, prune};
 use crate::keys::{self, UNSETTLED};
 use crate::model::Now;
 use crate::registry::{Context, Transaction};
@@ -35,8 +34,7 @@ pub struct Job {
     rehearsed: Option<Preview>,
     /// What a person has agreed to.
     confirmed: Option<Preview>,
-    /// Of the machine that an approver would displace.
-    ping: Option<LastPing>,
+    consent: Consent,
     catch_up: Option<CatchUp>,
     /// `None` until they have been chosen.
     ids: Option<VecDeque<MinionId>>,
@@ -59,7 +57,7 @@ impl Job {
             task,
             rehearsed: None,
             confirmed: None,
-            ping: None,
+            consent: Consent::default(),
             ids: None,
             done: 0,
             is_concluded: false,
@@ -74,21 +72,31 @@ impl Job {
     /// It only reports what it would do.
     #[must_use]
     pub fn rehearsed(self) -> Self {
-        Self {
-            rehearsed: Some(Preview::default()),
-            changes: Changes { dry_run: true, ..self.changes },
-            ..self
-        }
+        let preview = Preview::after(self.consent.ping.clone());
+        Self { rehearsed: Some(preview), changes: Changes { dry_run: true, ..self.changes }, ..self }
     }
 
     #[must_use]
-    pub fn limited_to(self, preview: Preview) -> Self {
+    pub fn limited_to(mut self, preview: Preview) -> Self {
+        self.consent.is_given = true;
+        if self.consent.ping.sent().is_none() {
+            self.consent.ping = preview.ping.clone();
+        }
         Self { confirmed: Some(preview), ..self }
     }
 
+    /// It may take the key of a live or protected machine.
     #[must_use]
-    pub fn after_ping(self, ping: Option<LastPing>) -> Self {
-        Self { ping, ..self }
+    pub fn with_yes(mut self, yes: bool) -> Self {
+        self.consent.is_given = yes;
+        self
+    }
+
+    /// This comes before [`Self::rehearsed`] and [`Self::limited_to`].
+    #[must_use]
+    pub fn after_ping(mut self, ping: HolderPing) -> Self {
+        self.consent.ping = ping;
+        self
     }
 
     pub fn take_preview(&mut self) -> Option<Preview> {
@@ -222,7 +230,7 @@ impl Job {
                     _ => true,
                 };
                 if is_allowed {
-                    more.extend(task.decide(tx, pings, id, out)?);
+                    more.extend(task.decide(tx, pings, &self.consent, id, out)?);
                 }
                 notes.extend(task.writes_files().then(|| std::mem::take(&mut out.changed)));
             }
@@ -233,8 +241,17 @@ impl Job {
 
     /// What a role allows can turn on the state of the id, so this shares the decision's transaction.
     fn check_role(&self, tx: &Transaction) -> Result<()> {
+        self.check_credential(tx)?;
         let Task::Order(order) = &self.task else { return Ok(()) };
-        orders::approver::check(tx, order, self.ping.as_ref())
+        orders::approver::check(tx, order, self.consent.ping.sent())
+    }
+
+    /// A credential that only a restored backup knows of may still ban and pause, which let nobody in.
+    fn check_credential(&self, cx: &Context) -> Result<()> {
+        match self.task {
+            Task::Order(Order::Ban(_) | Order::Pause) => Ok(()),
+            _ => backup::check_credential(cx, cx.access.credential.as_deref()),
+        }
     }
 
     /// Further ids share the transaction, since what concerns them would not outlast it.
@@ -245,7 +262,7 @@ impl Job {
             while let Some(id) = ids.pop_front() {
                 let mut own = Changes::default();
                 self.rehearsed.iter_mut().try_for_each(|preview| preview.add(tx, &id))?;
-                ids.extend(self.task.decide(tx, pings, &id, &mut own)?);
+                ids.extend(self.task.decide(tx, pings, &self.consent, &id, &mut own)?);
                 out.absorb(own);
             }
             Ok(())
@@ -298,6 +315,7 @@ impl Job {
 
     fn conclude(&mut self, guardian: &mut Guardian) -> Result<()> {
         let (Task::Order(order), mut out) = (&self.task, Changes::default()) else { return Ok(()) };
+        self.check_credential(guardian.context())?;
         let is_resume = matches!(order, Order::Resume | Order::ResumePool(_));
         let has_changed = !self.changes.changed.is_empty();
         let work = |tx: &mut Transaction, _: &mut _| orders::conclude(tx, order, has_changed, &mut out);

@@ -35,6 +35,9 @@ use crate::ssh::{self, TrustList};
 /// How many ids share a transaction while nobody else waits for a turn. Tests have few ids, and must cross it.
 const BATCH_AT_START: usize = if cfg!(test) { 3 } else { 1000 };
 
+/// How often in a row work is planned for an id whose files someone else keeps changing. Then it waits for a retry.
+const MAX_PLANS: usize = 3;
+
 pub struct Guardian {
     cx: Context,
     parts: Parts,
@@ -105,6 +108,7 @@ impl Guardian {
         if !self.cx.dry_run && self.cx.salt.cluster_id.is_none() {
             durable::sweep_staged(self.cx.key_store.root());
         }
+        self.sweep_displaced()?;
         self.record_wipe(self.parts.observer.wiped_at_start(&self.cx)?)?;
         self.cx.ids_with_work()?.chunks(BATCH_AT_START).try_for_each(|ids| self.reconcile(ids).map(drop))?;
         let unchanged = Unchanged::new(&self.cx)?;
@@ -228,14 +232,27 @@ impl Guardian {
     pub fn reconcile(&mut self, ids: &[MinionId]) -> Result<Option<Failure>> {
         let mut owed = Vec::new();
         for id in ids.iter().filter(|_| !self.cx.dry_run) {
-            owed.extend(self.cx.work(id)?.map(|_| id));
+            owed.extend(self.cx.work(id)?.map(|_| id.clone()));
         }
-        if owed.is_empty() {
-            return Ok(None);
+        let mut first_failure = None;
+        for _ in 0..MAX_PLANS {
+            if owed.is_empty() {
+                break;
+            }
+            let mut reconciler = self.transact(|tx| Reconciler::prepare(tx, &owed))?;
+            self.transact(|tx| reconciler.carry_out(tx))?;
+            owed = reconciler.take_outdated();
+            first_failure = first_failure.or(reconciler.report(&self.cx, &mut self.parts.observer));
         }
-        let mut reconciler = self.transact(|tx| Reconciler::prepare(tx, &owed))?;
-        self.transact(|tx| reconciler.carry_out(tx))?;
-        Ok(reconciler.report(&self.cx, &mut self.parts.observer))
+        Ok(first_failure)
+    }
+
+    /// Archives and discards the files that writes have displaced, and that are still there.
+    fn sweep_displaced(&mut self) -> Result<()> {
+        if self.cx.key_store.all_displaced().is_ok_and(|files| !files.is_empty()) {
+            self.transact(|tx| keys::displaced::sweep(tx))?;
+        }
+        Ok(())
     }
 
     /// Takes in hints, judges what has settled, and goes on with a scan, each for at most `batch` ids.

@@ -146,6 +146,7 @@ impl Guardian {
     }
 
     pub fn tidy(&mut self, last_token: &mut String, batch: usize) -> Result<Next> {
+        self.sweep_displaced()?;
         let is_more = self.cx.leads()? && self.transact(|tx| upkeep::tidy(tx, last_token, batch))?;
         self.parts.trust_list.forget_departures(self.cx.ssh_horizons()?);
         Ok(Next::turn_if(is_more))

@@ -4,6 +4,7 @@ use saltward_base::Result;
 use saltward_proto::MinionId;
 
 use crate::api::{Changes, Order};
+use crate::commands::orders::{Consent, Stakes};
 use crate::commands::prune::Pruning;
 use crate::commands::silence::{LastPing, PingState};
 use crate::commands::{orders, prune};
@@ -33,6 +34,7 @@ impl Task {
 
     pub(super) fn writes_files(&self) -> bool {
         match self {
+            Self::Order(Order::Unban(_)) => true,
             Self::Order(order) => order.changes_keys() && !matches!(order, Order::Rotate(_)),
             _ => true,
         }
@@ -43,14 +45,16 @@ impl Task {
         &self,
         tx: &Transaction,
         pings: &mut PingState,
+        consent: &Consent,
         id: &MinionId,
         out: &mut Changes,
     ) -> Result<Vec<MinionId>> {
         match self {
             Self::Order(order) => {
+                let stakes = if self.writes_files() { Stakes::of(tx, id, &consent.ping)? } else { None };
                 let more = orders::decide(tx, pings, order, id, out)?;
-                if self.writes_files() {
-                    orders::warn_if_displaced(tx, id, out)?;
+                if let Some(stakes) = stakes {
+                    stakes.check(tx, order, id, consent, out)?;
                 }
                 return Ok(more);
             }

@@ -22,8 +22,12 @@ pub struct Hint {
     pub presented: Vec<KeyId>,
     /// `salt-key` said that it changed this id.
     pub by_operator: bool,
-    /// The master said that it made a key of this id pending.
+    /// The master said that it made the holder's key pending.
     pub pended: bool,
+    /// It said that it made another key pending, or accepted one, as it does only under a free id.
+    pub took_for_free: bool,
+    /// The files changed soon after saltward wrote the accepted one.
+    pub follows_own_write: bool,
     /// The accepted file was gone, however briefly.
     pub deleted: bool,
 }
@@ -32,6 +36,8 @@ impl Hint {
     pub fn absorb(&mut self, other: Self) {
         self.by_operator |= other.by_operator;
         self.pended |= other.pended;
+        self.took_for_free |= other.took_for_free;
+        self.follows_own_write |= other.follows_own_write;
         self.deleted |= other.deleted;
         other.presented.into_iter().for_each(|key| self.present(key));
     }

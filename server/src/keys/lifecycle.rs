@@ -6,6 +6,7 @@ use saltward_base::{Kind, Result};
 use saltward_proto::{KeyId, MinionId, PoolName, random_name};
 use saltward_salt::{KeyText, PlainKey, UnambiguousKey};
 
+use super::tpms::NewKey;
 use super::{caches, origin, tpms};
 use crate::model::{End, Ending, Event, Hold, Incarnation, Liveness, Rule, Seq, Shown, Urgency, Way, Work};
 use crate::policy::{self, aes, history, orders, work};
@@ -73,6 +74,12 @@ pub(super) fn restorable(id: &MinionId, key: &KeyText) -> Result<UnambiguousKey>
     })
 }
 
+/// A key that was accepted in Salt keeps its id's pool. Autosign may have let it in, so it joins none that shares SSH keys.
+pub fn pool_for_found_key(cx: &Context, id: &MinionId) -> Result<PoolName> {
+    let pool = cx.latest_incarnation(id)?.map(|latest| latest.pool);
+    Ok(pool.filter(|pool| !cx.settings.pool(pool).share_ssh_keys).unwrap_or_default())
+}
+
 /// Gives the id to `newcomer`, whose key has yet to be written.
 pub fn admit(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> Result<()> {
     let (new, work) = begin(tx, newcomer, event, why)?;
@@ -116,7 +123,11 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     let grant = grant.or(same_machine.and_then(|it| it.grant.clone()));
     let shown = origin::with_held(tx, &id, key.id(), way, shown)?;
     let origin = origin::of_new_key(same_machine.map(|it| &it.origin), way, shown.proof, is_same_machine);
-    tpms::follow_new_key(tx, &id, way, shown.tpm, is_same_machine || is_back)?;
+    let new_key =
+        NewKey { way, tpm: shown.tpm, token: token.as_deref(), is_same_machine: is_same_machine || is_back };
+    tpms::follow_new_key(tx, &id, new_key)?;
+    // What vouched for a TPM vouches for its keys, so that a revocation keeps them from returning too.
+    let token = if way == Some(Way::Tpm) { tx.tpm(&id)?.and_then(|binding| binding.token) } else { token };
     let minion_check = latest.filter(|_| is_same_machine).and_then(|it| it.life.minion_check);
     let interval = if managed { tx.settings.heartbeat.0 } else { Duration::ZERO };
     let life = Liveness { interval, seen_at: now, last_seen, address, minion_check, ..Liveness::default() };
@@ -148,6 +159,16 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
 pub(super) fn limit_repeats(cx: &Context, urgency: Urgency) -> Result<Urgency> {
     let last = cx.mark(Mark::MinionCausedAesRotation)?;
     Ok(aes::limit_repeats(urgency, last, cx.settings.aes_rotation_interval.0, cx.now.listened))
+}
+
+/// For a key that has left this master's store. Until Salt's AES key changes, its minion still reads every job.
+pub fn owe_aes_rotation(tx: &Transaction, urgency: Urgency) -> Result<()> {
+    if !tx.salt.rotate_aes_key || tx.dry_run || urgency == Urgency::Never {
+        return Ok(());
+    }
+    let mut rotations = tx.aes_rotations()?;
+    rotations.owe(urgency);
+    tx.save_aes_rotations(&rotations)
 }
 
 /// Ends `holder`, whose key has yet to be removed.
@@ -191,7 +212,7 @@ fn save_ending(tx: &Transaction, old: Incarnation, how: Ending, seq: Seq) -> Res
     if !policy::tpms::outlasts(how)
         && tx.latest_incarnation(&old.minion)?.is_some_and(|latest| latest.id == old.id)
     {
-        tpms::set(tx, &old.minion, None, None)?;
+        tpms::unbind(tx, &old.minion)?;
     }
     let ended = Incarnation { end: Some(End { how, seq, at: tx.now.wall }), ..old };
     tx.save_incarnation(&ended).map(|()| tx.note(Change::Ended(ended, how)))

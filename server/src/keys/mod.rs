@@ -1,6 +1,8 @@
 //! Salt's key store: an observer that judges outside writes, and a reconciler that does owed work.
 
+pub mod bans;
 pub mod caches;
+pub mod displaced;
 mod hints;
 pub mod lifecycle;
 mod observer;

@@ -1,17 +1,18 @@
 //! Doing the work that the registry owes Salt's key store. Each step can be repeated after a crash.
 //!
 //! It takes two transactions. The first archives what is about to be displaced. The files are written
-//! within the second, so that no other server decides anything about them meanwhile.
+//! within the second, so that no other server decides anything about them meanwhile. Others may still write, so each
+//! file that is displaced is looked at afterwards.
 
 use std::collections::HashSet;
 
-use saltward_base::{Failure, Kind, Result, text};
+use saltward_base::{Failure, Kind, Result};
 use saltward_proto::MinionId;
-use saltward_salt::{Folder, KeyFiles, KeyStore, KeyText};
+use saltward_salt::{BanFile, Folder, KeyFiles, KeyStore, KeyText, Written};
 
 use super::observer::Observer;
-use super::{caches, lifecycle};
-use crate::model::{Announcement, Event, Work};
+use super::{caches, displaced, lifecycle};
+use crate::model::{Announcement, Rule, Work};
 use crate::policy::reconcile::{self, Clearance, Facts, Plan};
 use crate::registry::{Change, Context, Transaction};
 
@@ -22,6 +23,8 @@ pub struct Reconciler {
     items: Vec<Item>,
     /// The work of these stays owed.
     failures: Vec<(MinionId, Failure)>,
+    /// Someone else changed their files after they were read. Their work stays owed, and needs a new plan.
+    outdated: Vec<MinionId>,
 }
 
 struct Item {
@@ -31,9 +34,10 @@ struct Item {
 }
 
 impl Reconciler {
-    pub fn prepare(tx: &Transaction, ids: &[&MinionId]) -> Result<Self> {
+    pub fn prepare(tx: &Transaction, ids: &[MinionId]) -> Result<Self> {
         let (key_dir, mut round) = (tx.salt.check_key_dir(), Self::default());
-        for &id in ids {
+        displaced::sweep(tx)?;
+        for id in ids {
             let Some(work) = tx.work(id)? else { continue };
             let (files, plan): (_, fn(&_) -> _) = match key_dir.clone().and_then(|()| tx.key_store.read(id)) {
                 Ok(files) => (files, reconcile::plan),
@@ -62,8 +66,13 @@ impl Reconciler {
     }
 
     pub fn carry_out(&mut self, tx: &Transaction) -> Result<()> {
+        let mut blocked = displaced::sweep(tx)?;
         let mut current = Vec::new();
         for item in std::mem::take(&mut self.items) {
+            if let Some(failure) = blocked.remove(&item.id) {
+                self.failures.push((item.id, failure));
+                continue;
+            }
             let is_current = !tx.is_shared()
                 || (tx.work(&item.id)? == Some(item.facts.work)
                     && tx.stored_holder(&item.id)?.map(|holder| holder.key) == item.facts.holder);
@@ -73,23 +82,36 @@ impl Reconciler {
         clear_caches(tx, current.iter().filter(|item| item.lets_another_machine_in()))?;
 
         let mut waiting = HashSet::new();
+        let mut tried = Vec::new();
         for mut item in current {
             if item.lets_another_machine_in() && !self.is_cleared(tx, &item.id)? {
                 item.plan = reconcile::plan_removal_only(&item.facts);
                 waiting.insert(item.id.clone());
             }
-            self.failures.extend(item.apply(&tx.key_store).err().map(|failure| (item.id.clone(), failure)));
+            tried.push((item.id.clone(), item.folders(), item.facts.files.clone()));
+            match item.apply(&tx.key_store) {
+                Ok(Written::Done) => {}
+                Ok(Written::Overtaken) => self.outdated.push(item.id.clone()),
+                Err(failure) => self.failures.push((item.id.clone(), failure)),
+            }
             if item.plan != (Plan { is_partial: true, ..Plan::default() }) {
                 item.record(tx)?;
                 self.items.push(item);
             }
         }
         if !self.items.is_empty() {
-            let removed = self.items.iter().flat_map(|item| item.plan.remove.iter().copied());
-            tx.key_store.finish(removed.collect::<HashSet<_>>())?;
+            tx.key_store.finish(self.items.iter().flat_map(Item::folders).collect::<HashSet<_>>())?;
+        }
+        // Last, so that whoever had opened a file just before it was moved has had time to write.
+        for (id, folders, planned) in tried {
+            folders.into_iter().try_for_each(|folder| displaced::check(tx, &id, folder, &planned))?;
         }
         let done = self.items.iter().filter(|item| !waiting.contains(&item.id));
         clear_caches(tx, done.filter(|item| item.facts.work.forget_cache && item.plan.accept.is_none()))
+    }
+
+    pub fn take_outdated(&mut self) -> Vec<MinionId> {
+        std::mem::take(&mut self.outdated)
     }
 
     /// Tells the observer which changes are saltward's own. Returns the first failure of a single id's.
@@ -122,8 +144,12 @@ impl Reconciler {
 }
 
 fn gather_facts(cx: &Context, id: &MinionId, work: Work, files: KeyFiles) -> Result<Facts> {
-    let rejected_in =
-        |store| cx.seen_in(store, id).map(|files| files.key(Folder::Rejected).cloned()).transpose();
+    let rejected_in = |store| {
+        let files = cx.seen_in(store, id);
+        files
+            .map(|files| files.key(Folder::Rejected).filter(|key| BanFile::of(key).is_none()).cloned())
+            .transpose()
+    };
     let stores = cx.other_stores().into_iter().filter(|_| work.rejected == Some(true));
     Ok(Facts {
         work,
@@ -132,6 +158,7 @@ fn gather_facts(cx: &Context, id: &MinionId, work: Work, files: KeyFiles) -> Res
         holder: cx.stored_holder(id)?.map(|holder| holder.key),
         rejected_elsewhere: stores.filter_map(rejected_in).next().transpose()?,
         is_shared: cx.is_shared(),
+        id_is_banned: cx.rules(id)?.contains(&Rule::BanId),
         store_disagrees: cx.own_store_disagrees(id)?,
         keys_vanished: !cx.findings().vanished.is_empty(),
     })
@@ -153,34 +180,48 @@ impl Item {
         self.facts.work.forget_cache && self.plan.accept.is_some()
     }
 
+    /// The folders that the plan changes.
+    fn folders(&self) -> Vec<Folder> {
+        let mut folders = self.plan.remove.clone();
+        folders.extend(self.plan.accept.as_ref().map(|_| Folder::Accepted));
+        folders.extend(self.plan.reject.as_ref().map(|_| Folder::Rejected));
+        folders
+    }
+
     fn archive_displaced(&self, tx: &Transaction) -> Result<()> {
-        for folder in self.plan.remove.iter().chain(self.plan.accept.as_ref().map(|_| &Folder::Accepted)) {
-            if let Some(key) = self.facts.files.key(*folder)
-                && tx.archive(&self.id, key)?
-            {
-                let message =
-                    format!("this {} key was cleared away, and can be restored", text::name_of(folder));
-                tx.log(Event::Archived, Some(&self.id), Some(key), message)?;
+        for folder in self.folders() {
+            if let Some(key) = self.facts.files.key(folder) {
+                displaced::archive(tx, &self.id, folder, key)?;
             }
         }
         Ok(())
     }
 
-    /// After a failure, the plan holds only what was done.
-    fn apply(&mut self, store: &KeyStore) -> Result<()> {
+    /// Unless all of it is done, the plan then holds only what was.
+    fn apply(&mut self, store: &KeyStore) -> Result<Written> {
         let nothing = Plan { is_overtaken: self.plan.is_overtaken, is_partial: true, ..Plan::default() };
         let Plan { accept, reject, remove, is_partial, .. } = std::mem::replace(&mut self.plan, nothing);
-        if let Some(key) = &accept {
-            store.accept(&self.id, &lifecycle::restorable(&self.id, key)?)?;
+        if let Some(key) = &accept
+            && store.accept(&self.id, &lifecycle::restorable(&self.id, key)?, &self.facts.files)?
+                == Written::Overtaken
+        {
+            return Ok(Written::Overtaken);
         }
         self.plan.accept = accept;
+        // Before the removals, so that autosign never finds a banned id free. They go ahead even if it fails.
+        let rejected = reject.as_ref().map_or(Ok(()), |text| store.reject(&self.id, text));
+        if rejected.is_ok() {
+            self.plan.reject = reject;
+        }
         for folder in remove {
-            store.remove(folder, &self.id)?;
+            if store.remove(folder, &self.id, &self.facts.files)? == Written::Overtaken {
+                return Ok(Written::Overtaken);
+            }
             self.plan.remove.push(folder);
         }
-        reject.iter().try_for_each(|key| store.reject(&self.id, key))?;
-        (self.plan.reject, self.plan.is_partial) = (reject, is_partial);
-        Ok(())
+        rejected?;
+        self.plan.is_partial = is_partial;
+        Ok(Written::Done)
     }
 
     fn record(&self, tx: &Transaction) -> Result<()> {
@@ -195,11 +236,7 @@ impl Item {
             tx.note(Change::Diverged(id.clone(), Some(key.clone())));
         }
         // Only now: an AES rotation before the key was gone would have let it straight back in.
-        if tx.salt.rotate_aes_key {
-            let mut rotations = tx.aes_rotations()?;
-            rotations.owe(facts.work.rotation);
-            tx.save_aes_rotations(&rotations)?;
-        }
+        lifecycle::owe_aes_rotation(tx, facts.work.rotation)?;
         if plan.accept.is_some() && facts.found() != facts.wanted() {
             tx.announce(Announcement::KeyAccepted(id.clone()));
         }

@@ -81,6 +81,8 @@ pub struct Work {
     pub rotation: Urgency,
     /// Reject the id as another master has, or lift that.
     pub rejected: Option<bool>,
+    /// Write the file that has Salt enforce a ban, or remove it.
+    pub ban_file: Option<bool>,
     /// The key that an interrupted try may have written already.
     pub attempted: Option<KeyId>,
 }
@@ -93,6 +95,7 @@ impl Work {
         forget_cache: false,
         rotation: Urgency::Never,
         rejected: None,
+        ban_file: None,
         attempted: None,
     };
 
@@ -122,6 +125,7 @@ impl Work {
             forget_cache: self.forget_cache || other.forget_cache,
             rotation: self.rotation.max(other.rotation),
             rejected: self.rejected.or(other.rejected),
+            ban_file: self.ban_file.or(other.ban_file),
             attempted: self.attempted.or(other.attempted),
         }
     }

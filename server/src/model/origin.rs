@@ -7,7 +7,7 @@ use saltward_proto::{KeyId, MinionId, PoolName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Sightings;
+use super::{Seq, Sightings};
 
 /// Part of an incarnation. It follows the machine through a key rotation.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -62,4 +62,7 @@ pub struct TpmBinding {
     /// For its next key. `None` keeps the id's own.
     pub pool: Option<PoolName>,
     pub bound_at: Timestamp,
+    pub bound: Seq,
+    /// The token or the operator credential that vouched for it. Revoking that ends the binding.
+    pub token: Option<String>,
 }

@@ -32,7 +32,8 @@ pub fn adopt(
 /// What the id's files need before the minion can sign in with `key`.
 pub fn work(was_managed: bool, key: &KeyText, files: &KeyFiles) -> Option<Work> {
     let can_sign_in = files.key(Folder::Accepted).is_some_and(|accepted| accepted.reads_the_same(key))
-        && !files.has(Folder::Pending);
+        && !files.has(Folder::Pending)
+        && !files.has(Folder::Rejected);
     // Another machine's denied key does no harm, and an operator may be about to approve it.
     let clear_denied = files.has(Folder::Denied)
         && (!was_managed || files.key(Folder::Denied).map(KeyText::id) == Some(key.id()));

@@ -56,6 +56,8 @@ pub struct Past {
     pub end: End,
     pub is_latest: bool,
     pub token_revoked: bool,
+    /// Only a restored backup knows of this end. The key may have come back, and been removed for good, since.
+    pub is_from_backup: bool,
 }
 
 /// The result of a recent Salt ping of the holder.
@@ -121,6 +123,7 @@ pub enum HoldReason {
     NeverReplaced,
     FileInDoubt,
     Forgotten,
+    FromBackup,
     MastersDisagree,
     NoSecret,
 }
@@ -187,6 +190,8 @@ pub fn decide(claim: &Claim, facts: &Facts) -> Decision {
             Decision::Hold(HoldReason::MachineHasHadKey)
         }
         (Authority::Pool(_) | Authority::Proof { .. } | Authority::Tpm(_), None) => Decision::Accept, // Row 9
+        (Authority::FromBackup, _) => Decision::Hold(HoldReason::FromBackup), // Row 9a
+        (_, None) if facts.past.is_some_and(Past::waits_for_resume) => Decision::Hold(HoldReason::FromBackup),
         (Authority::Invalid(fault), _) => Decision::Refuse(Refusal::Token(*fault)), // Row 11
         (Authority::Unproven, _) => Decision::Refuse(Refusal::Proof),
         (_, Some(holder)) if holder.file != File::Intact => Decision::Hold(HoldReason::FileInDoubt),
@@ -270,7 +275,12 @@ impl Holder {
 impl Past {
     /// Row 4, given that the id is free.
     pub fn may_return(self) -> bool {
-        self.end.how.is_for_silence() && self.is_latest && !self.token_revoked
+        self.end.how.is_for_silence() && self.is_latest && !self.token_revoked && !self.is_from_backup
+    }
+
+    /// Whether it could return, but for the backup.
+    fn waits_for_resume(self) -> bool {
+        self.is_from_backup && Self { is_from_backup: false, ..self }.may_return()
     }
 
     /// The later grant must come with the claim. If its mere existence were enough, a revoked

@@ -3,7 +3,6 @@
 use saltward_proto::KeyId;
 use saltward_salt::KeyText;
 
-use super::enrolment::Bar;
 use crate::api::{Loss, RestoreSince};
 use crate::model::{Ending, File, Incarnation, Rule};
 
@@ -63,11 +62,6 @@ pub fn needs_no_choice(candidate: &Candidate) -> bool {
             !candidate.has_holder && keys.all(|key| key == first) && candidate.applicant_ended.is_none()
         }
     }
-}
-
-/// An operator's newer word overrules a decline, but a ban or a rejection has to be lifted first.
-pub fn stops_an_operator(bar: Bar) -> bool {
-    bar != Bar::Declined
 }
 
 /// What `restore --since` does with a key that went in that time.
@@ -200,12 +194,6 @@ mod tests {
             };
             assert_eq!(flags.map(|flags| restoring(&order(flags), how)), expected, "{how:?}");
         }
-    }
-
-    #[test]
-    fn approving_overrules_only_a_decline() {
-        let bars = [Bar::IdBanned, Bar::KeyBanned, Bar::Rejected, Bar::Declined];
-        assert_eq!(bars.map(stops_an_operator), [true, true, true, false]);
     }
 
     #[test]

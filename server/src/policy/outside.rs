@@ -25,7 +25,7 @@ pub struct Facts<'a> {
     pub chosen: bool,
     /// The file was seen missing, so whatever is there now was newly placed, and not written over it.
     pub was_deleted: bool,
-    /// Just after saltward wrote the file, the master made the key pending, with no operator in sight.
+    /// Just after saltward wrote the file, the master wrote that of a sign-in, with no operator in sight.
     pub raced_a_sign_in: bool,
     /// The change was made while no server was watching.
     pub unwatched: bool,
@@ -87,8 +87,8 @@ pub fn judge(facts: &Facts) -> Verdict {
             Verdict::Stands { unexplained: false }
         }
         (None, Some(_)) => stands,
-        // Salt 3008 clears all of an id's files before it writes a pending one.
-        (Some(_), None) if facts.raced_a_sign_in => repair_or(Verdict::Disputed),
+        // Salt 3008 clears all of an id's files before it writes a pending one, and autosign writes over ours.
+        (Some(_), _) if facts.raced_a_sign_in => repair_or(Verdict::Disputed),
         (Some(_), None) if !facts.has_file => Verdict::Revoked,
         (Some(holder), _) if facts.chosen || facts.was_deleted || !holder.life.is_beating(facts.now) => {
             stands
@@ -118,6 +118,8 @@ pub struct Pending {
     pub id_is_held: bool,
     /// It is, or once was, this id's accepted key.
     pub is_known: bool,
+    /// saltward has only just written the accepted file, so this is of a sign-in that had found the id free.
+    pub follows_own_write: bool,
     /// The id's last key is signing in again, here or behind this one, and the enrolment table would reinstate it.
     pub may_return: bool,
     pub is_halted: bool,
@@ -139,12 +141,14 @@ pub fn judge_pending(pending: Pending) -> PendingVerdict {
     let verdict = match pending {
         Pending { id_is_held: false, may_return: true, .. } => PendingVerdict::Reinstate,
         Pending { is_banned: true, .. } => PendingVerdict::Expel,
-        Pending { id_is_held: true, is_known: true, .. } => PendingVerdict::Unshadow,
+        Pending { id_is_held: true, .. } if pending.is_known || pending.follows_own_write => {
+            PendingVerdict::Unshadow
+        }
         _ => return PendingVerdict::Leave,
     };
     match verdict {
         _ if pending.dry_run => PendingVerdict::Report,
-        PendingVerdict::Unshadow if pending.is_halted => PendingVerdict::Leave,
+        PendingVerdict::Unshadow if pending.is_halted && !pending.follows_own_write => PendingVerdict::Leave,
         verdict => verdict,
     }
 }

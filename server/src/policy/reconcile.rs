@@ -3,7 +3,7 @@
 use saltward_base::Failure;
 use saltward_proto::KeyId;
 use saltward_salt::Folder::{self, Accepted, Denied, Pending, Rejected};
-use saltward_salt::{KeyFiles, KeyText};
+use saltward_salt::{BanFile, KeyFiles, KeyText};
 
 use crate::model::{StaleCache, Urgency, Work};
 
@@ -19,6 +19,7 @@ pub struct Facts {
     pub rejected_elsewhere: Option<KeyText>,
     /// Other servers may have changed the holder since this one last tried.
     pub is_shared: bool,
+    pub id_is_banned: bool,
     pub store_disagrees: bool,
     pub keys_vanished: bool,
 }
@@ -42,6 +43,8 @@ fn is_overtaken(facts: &Facts) -> bool {
     let attempted = if facts.is_shared { facts.work.attempted } else { wanted };
     match found {
         _ if facts.store_disagrees => true,
+        // Whoever writes in place, as salt-cloud does, empties the file first.
+        None if facts.work.set_accepted && is_blank(&facts.files) && !is_blank(&facts.seen) => true,
         _ if found == expected || found == wanted => false,
         Some(_) => found != attempted,
         // The key that was deleted is, or may be, the very one that is wanted.
@@ -51,22 +54,59 @@ fn is_overtaken(facts: &Facts) -> bool {
     }
 }
 
+fn is_blank(files: &KeyFiles) -> bool {
+    files.has(Accepted) && files.key(Accepted).is_none()
+}
+
+/// What is to become of the id's file in `minions_rejected`.
+#[derive(PartialEq, Eq)]
+enum Rejection {
+    Leave,
+    Write(KeyText),
+    Remove,
+}
+
+fn rejection(facts: &Facts) -> Rejection {
+    let Facts { work, files, holder, .. } = facts;
+    let is_lifted = work.rejected == Some(false);
+    if facts.id_is_banned {
+        let will_do = files.ban_file() == Some(BanFile::OfId) || (files.is_rejected() && !is_lifted);
+        return if will_do { Rejection::Leave } else { Rejection::Write(BanFile::OfId.text()) };
+    }
+    if let Some(key) = &facts.rejected_elsewhere
+        && work.rejected == Some(true)
+        && !files.is_rejected()
+    {
+        return Rejection::Write(key.clone());
+    }
+    match files.ban_file() {
+        Some(BanFile::OfKey) if holder.is_some() => Rejection::Remove,
+        Some(_) if work.ban_file == Some(false) => Rejection::Remove,
+        _ if is_lifted => Rejection::Remove,
+        _ if work.ban_file == Some(true) && holder.is_none() && !files.has(Rejected) => {
+            Rejection::Write(BanFile::OfKey.text())
+        }
+        _ => Rejection::Leave,
+    }
+}
+
 pub fn plan(facts: &Facts) -> Plan {
-    let Facts { work, files, holder, rejected_elsewhere, .. } = facts;
+    let Facts { work, files, holder, .. } = facts;
     if is_overtaken(facts) {
         return Plan { is_overtaken: true, ..Plan::default() };
     }
     let is_in_place = |key: &KeyText| files.key(Accepted).is_some_and(|found| found.reads_the_same(key));
+    let rejection = rejection(facts);
     let removals = [
         (Accepted, work.set_accepted && holder.is_none()),
         (Pending, work.clear_pending),
         (Denied, work.clear_denied),
-        (Rejected, work.rejected == Some(false)),
+        (Rejected, rejection == Rejection::Remove),
     ];
     let remove =
         removals.into_iter().filter_map(|(it, owed)| (owed && files.has(it)).then_some(it)).collect();
     let accept = holder.clone().filter(|key| work.set_accepted && !is_in_place(key));
-    let reject = rejected_elsewhere.clone().filter(|_| work.rejected == Some(true) && !files.has(Rejected));
+    let reject = if let Rejection::Write(text) = rejection { Some(text) } else { None };
     Plan { accept, reject, remove, ..Plan::default() }
 }
 

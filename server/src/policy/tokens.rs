@@ -23,6 +23,8 @@ pub enum Authority {
     Tpm(PoolName),
     /// The same, but another id that has a key is bound to it too.
     SharedTpm,
+    /// A token or a TPM that only a restored backup knows of. It may have been revoked since.
+    FromBackup,
     Invalid(TokenFault),
     /// No join rule takes its proof.
     Unproven,
@@ -51,7 +53,7 @@ impl Authority {
             Self::Grant { pool, .. } | Self::Pool(pool) | Self::Proof { pool, .. } | Self::Tpm(pool) => {
                 Some(pool)
             }
-            Self::None | Self::SharedTpm | Self::Invalid(_) | Self::Unproven => None,
+            Self::None | Self::SharedTpm | Self::FromBackup | Self::Invalid(_) | Self::Unproven => None,
         }
     }
 
@@ -67,7 +69,7 @@ pub fn strongest(all: impl IntoIterator<Item = Authority>) -> Authority {
         Authority::Tpm(_) => 1,
         Authority::Proof { .. } => 2,
         Authority::Pool(_) => 3,
-        Authority::SharedTpm => 4,
+        Authority::SharedTpm | Authority::FromBackup => 4,
         Authority::Unproven => 5,
         Authority::Invalid(_) => 6,
         Authority::None => 7,

@@ -42,7 +42,7 @@ pub fn for_joining_store(
 ) -> Joining {
     match files.key(Folder::Accepted).map(KeyText::id) {
         found if found == holder || is_banned => Joining::Judge,
-        _ if is_empty && !files.has(Folder::Rejected) => Joining::Fill,
+        _ if is_empty && !files.is_rejected() => Joining::Fill,
         _ => Joining::Diverge,
     }
 }

@@ -33,6 +33,7 @@ impl Registry {
     /// Makes a backup the registry in use.
     pub fn forget_backed_up_identity(&self) -> Result<()> {
         self.write_mark(Mark::Restored, Some(ListenTime(0)))?;
+        self.write_mark(Mark::EndOfBackup, Some(ListenTime(self.last_seq()?)))?;
         self.engine
             .batch("PRAGMA secure_delete = ON; DROP TABLE backed_up_identity; PRAGMA secure_delete = OFF")
     }

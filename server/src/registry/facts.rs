@@ -2,7 +2,7 @@
 
 use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId};
-use saltward_salt::{Folder, KeyText};
+use saltward_salt::KeyText;
 
 use super::{Context, Mark};
 use crate::model::{Incarnation, Rule};
@@ -16,7 +16,7 @@ impl Context {
         let bars = [
             (Bar::IdBanned, rules.contains(&Rule::BanId)),
             (Bar::KeyBanned, self.key_banned_under(key)?.is_some()),
-            (Bar::Rejected, self.seen(id)?.has(Folder::Rejected)),
+            (Bar::Rejected, self.seen(id)?.is_rejected()),
             (Bar::Declined, rules.contains(&Rule::Decline(key))),
         ];
         Ok(bars.into_iter().find(|(_, applies)| *applies).map(|(bar, _)| bar))
@@ -40,7 +40,8 @@ impl Context {
         let Some(end) = earlier.end else { return Ok(None) };
         let is_latest = self.latest_incarnation(id)?.is_some_and(|latest| latest.id == earlier.id);
         let token_revoked = self.token(earlier.token.as_deref())?.is_some_and(|token| token.revoked);
-        Ok(Some((Past { end, is_latest, token_revoked }, earlier)))
+        let is_from_backup = self.is_from_backup(end.seq)?;
+        Ok(Some((Past { end, is_latest, token_revoked, is_from_backup }, earlier)))
     }
 
     /// Why nothing is retired, replaced or repaired automatically, in any pool.

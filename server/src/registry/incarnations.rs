@@ -8,12 +8,15 @@ use saltward_proto::{KeyId, MinionId, PoolName};
 use saltward_salt::KeyText;
 
 use super::engine::containing;
-use super::value::{FromValue, Record, ToValue};
+use super::value::{FromValue, Record, ToValue, values};
 use super::{Context, Registry, Transaction};
-use crate::model::{Incarnation, MachineRecord};
+use crate::model::{Incarnation, MachineRecord, Seq};
 use crate::roster::not_enrolled;
 
 const JOINED: &str = "incarnations JOIN liveness ON incarnation = id";
+/// How many of an id's past keys a search returns. That is enough to tell an operator that a choice is needed.
+const MAX_FOUND: usize = 10;
+
 const IS_LATEST: &str =
     "began = (SELECT max(began) FROM incarnations AS other WHERE other.minion = incarnations.minion)";
 
@@ -85,8 +88,38 @@ impl Registry {
         self.values(sql, &[id, &id.as_str().to_ascii_lowercase()])
     }
 
-    pub fn archived(&self, id: &MinionId) -> Result<Vec<KeyText>> {
-        self.values("SELECT key_id, key_text FROM archive WHERE minion = ?1", &[id])
+    /// The keys in the archive that never had `id`, and are `wanted`.
+    pub fn archived(&self, id: &MinionId, wanted: impl Fn(&KeyText) -> bool) -> Result<Vec<KeyText>> {
+        self.first_few("SELECT key_id, key_text FROM archive WHERE minion = ?1", &[id], wanted)
+    }
+
+    /// The text of a key that has had `id`, or has been archived under it.
+    pub fn kept_key(&self, id: &MinionId, key: KeyId) -> Result<Option<KeyText>> {
+        let sql = "SELECT key_id, key_text FROM archive WHERE minion = ?1 AND key_id = ?2 \
+                   UNION ALL SELECT key_id, key_text FROM incarnations WHERE minion = ?1 AND key_id = ?2";
+        self.value(sql, &[id, &key])
+    }
+
+    /// Where in the log the first key of `id` began.
+    pub fn first_began(&self, id: &MinionId) -> Result<Option<Seq>> {
+        self.value("SELECT began FROM incarnations WHERE minion = ?1 ORDER BY began LIMIT 1", &[id])
+    }
+
+    /// The first rows that are `wanted`. The others pass by, so an id's history is never in memory at once.
+    fn first_few<T: FromValue>(
+        &self,
+        sql: &str,
+        parameters: &[&dyn ToValue],
+        wanted: impl Fn(&T) -> bool,
+    ) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        self.engine.query(sql, &values(parameters), &mut |mut row| {
+            if found.len() < MAX_FOUND {
+                found.extend(Some(T::take(&mut row)?).filter(&wanted));
+            }
+            Ok(())
+        })?;
+        Ok(found)
     }
 }
 
@@ -138,9 +171,21 @@ impl Context {
         Ok(self.with_lives("machine_id = ?1 ORDER BY began DESC LIMIT 1", &[&machine])?.pop())
     }
 
-    /// Every incarnation of `id`, the latest first.
-    pub fn history(&self, id: &MinionId) -> Result<Vec<Incarnation>> {
-        self.with_lives("minion = ?1 ORDER BY began DESC", &[id])
+    /// The last `most` incarnations of `id`, the latest first.
+    pub fn history(&self, id: &MinionId, most: u64) -> Result<Vec<Incarnation>> {
+        self.with_lives("minion = ?1 ORDER BY began DESC LIMIT ?2", &[id, &most])
+    }
+
+    /// The last few incarnations of `id` that are `wanted`, the latest first.
+    pub fn search_history(
+        &self,
+        id: &MinionId,
+        wanted: impl Fn(&Incarnation) -> bool,
+    ) -> Result<Vec<Incarnation>> {
+        let sql =
+            format!("SELECT {} FROM {JOINED} WHERE minion = ?1 ORDER BY began DESC", Incarnation::columns());
+        let found = self.first_few(&sql, &[id], wanted)?;
+        Ok(found.into_iter().map(|it| self.roster.with_latest_life(it)).collect())
     }
 }
 

@@ -5,7 +5,7 @@ use saltward_proto::PoolName;
 
 use super::engine::upsert;
 use super::{Registry, Transaction};
-use crate::model::ListenTime;
+use crate::model::{ListenTime, Seq};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mark<'a> {
@@ -22,6 +22,8 @@ pub enum Mark<'a> {
     Vanished,
     /// This registry is a backup, and this server has yet to find it in step with its store.
     Restored,
+    /// Not a moment, but a place in the log: where a backup ends that no operator has resumed yet.
+    EndOfBackup,
     /// A minion last gave cause for an urgent AES rotation.
     MinionCausedAesRotation,
     /// An operator last asked machines for new keys.
@@ -46,6 +48,7 @@ impl Mark<'_> {
             Self::Saved => format!("saved by {master}"),
             Self::Vanished => format!("vanished from {master}"),
             Self::Restored => format!("restored by {master}"),
+            Self::EndOfBackup => "end of backup".into(),
             Self::MinionCausedAesRotation => "rotation for a minion".into(),
             Self::FailedClaim => "failed claim".into(),
             Self::Migrated => "migrated".into(),
@@ -57,6 +60,16 @@ impl Mark<'_> {
 impl Registry {
     pub fn mark(&self, mark: Mark) -> Result<Option<ListenTime>> {
         self.value("SELECT watch FROM marks WHERE name = ?1", &[&mark.name(self.master)])
+    }
+
+    /// The last entry of the log that a backup brought, until an operator resumes.
+    pub fn end_of_backup(&self) -> Result<Option<Seq>> {
+        Ok(self.mark(Mark::EndOfBackup)?.map(|place| place.0))
+    }
+
+    /// Whether what happened at that place in the log is known only from such a backup.
+    pub fn is_from_backup(&self, place: Seq) -> Result<bool> {
+        Ok(self.end_of_backup()?.is_some_and(|end| place <= end))
     }
 
     pub(super) fn write_mark(&self, mark: Mark, time: Option<ListenTime>) -> Result<()> {

@@ -7,6 +7,7 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("004_team.sql"),
     include_str!("005_proofs.sql"),
     include_str!("006_beats.sql"),
+    include_str!("007_authority.sql"),
 ];
 
 /// The version that this program writes.

@@ -7,16 +7,26 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use saltward_base::Result;
 use saltward_proto::{KeyId, MinionId};
-use saltward_salt::{Folder, KeyFiles, KeyStore, KeyText};
+use saltward_salt::{BanFile, Folder, KeyFiles, KeyStore, KeyText};
 
 use super::engine::{insert, upsert};
-use super::value::Record;
+use super::value::{Record, ToValue};
 use super::{Registry, Transaction};
 use crate::model::{Master, SeenFile, Store, Work};
 
-/// The same file in several stores counts once.
-const UNACCEPTED: &str = "SELECT minion, folder, key_id, min(key_text), max(written_at), max(seen_at), \
-    max(last_seen) FROM seen WHERE folder <> 'accepted'";
+const IS_DECLINED: &str = "folder <> 'rejected' AND EXISTS \
+    (SELECT 1 FROM rules WHERE rules.minion = seen.minion AND kind = 'decline' AND rules.key_id = seen.key_id)";
+
+/// The condition for a row of `seen` to be the file of a ban that is in force.
+fn is_ban_file() -> &'static str {
+    once!({
+        let [of_id, of_key] = BanFile::ALL.map(|file| file.text().id());
+        format!(
+            "folder = 'rejected' AND coalesce(key_id, '') IN ('{of_id}', '{of_key}') \
+             AND EXISTS (SELECT 1 FROM rules WHERE rules.minion = seen.minion AND kind = 'ban')"
+        )
+    })
+}
 
 impl Registry {
     pub fn all_stores(&self) -> BTreeSet<Store> {
@@ -59,14 +69,36 @@ impl Registry {
         self.values("SELECT DISTINCT minion FROM seen WHERE store = ?1", &[&self.store])
     }
 
-    /// Every file, in any store, that is not an accepted key.
-    pub fn seen_unaccepted(&self) -> Result<Vec<SeenFile>> {
-        self.values(&format!("{UNACCEPTED} GROUP BY minion, folder, key_id"), &[])
+    /// The same file in several stores counts once. A ban's own file is left out, since the ban stands for it.
+    fn unaccepted(&self, condition: &str, parameters: &[&dyn ToValue]) -> Result<Vec<SeenFile>> {
+        let sql = format!(
+            "SELECT minion, folder, key_id, min(key_text), max(written_at), max(seen_at), max(last_seen) FROM seen \
+             WHERE folder <> 'accepted' AND NOT ({}) {condition} GROUP BY minion, folder, key_id",
+            is_ban_file()
+        );
+        self.values(&sql, parameters)
     }
 
-    /// The same for one id.
+    /// Every file, in any store, that is not an accepted key.
+    pub fn seen_unaccepted(&self) -> Result<Vec<SeenFile>> {
+        self.unaccepted("", &[])
+    }
+
+    /// Every file that is not an accepted key, and not a declined one either.
+    pub fn seen_undeclined(&self) -> Result<Vec<SeenFile>> {
+        self.unaccepted(&format!("AND NOT ({IS_DECLINED})"), &[])
+    }
+
+    /// The files of one id, in any store, that are not accepted keys.
     pub fn unaccepted_files(&self, id: &MinionId) -> Result<Vec<SeenFile>> {
-        self.values(&format!("{UNACCEPTED} AND minion = ?1 GROUP BY minion, folder, key_id"), &[id])
+        self.unaccepted("AND minion = ?1", &[id])
+    }
+
+    pub fn ids_with_ban_file(&self) -> Result<Vec<MinionId>> {
+        self.values(
+            &format!("SELECT DISTINCT minion FROM seen WHERE folder <> 'accepted' AND {}", is_ban_file()),
+            &[],
+        )
     }
 
     /// Whether a file of `id` that is not accepted has been written since it was saved, if only with the same key.

@@ -135,7 +135,10 @@ fn an_id_has_one_holder_and_keeps_its_history(registry: &mut Transaction) -> Res
     registry.save_incarnation(&silent(first))?;
     assert_eq!(registry.departed_since(Timestamp::MIN)?.len(), 1);
     registry.save_incarnation(&incarnation("web1", 2))?;
-    assert_eq!(registry.history(&web1)?.into_iter().map(|old| old.key).collect::<Vec<_>>(), [key(2), key(1)]);
+    assert_eq!(
+        registry.history(&web1, 10)?.into_iter().map(|old| old.key).collect::<Vec<_>>(),
+        [key(2), key(1)]
+    );
     assert!(registry.departed_since(Timestamp::MIN)?.is_empty());
     assert!(registry.is_key_of_another_id(&id("web2"), key(1).id())?);
     assert!(!registry.is_key_of_another_id(&id("web1"), key(1).id())?);

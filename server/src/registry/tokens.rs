@@ -75,10 +75,11 @@ impl Transaction<'_> {
         self.run(sql, &[&after, &last, &self.now.wall])?;
 
         // A token that only expired can be extended, so a wrong wall clock alone must not cost it.
-        // One stays while its key is in use, and while its revocation is all that keeps a key from returning.
+        // One stays while its key or its TPM is in use, and while its revocation is all that keeps a key from returning.
         let sql = "SELECT id, parent FROM tokens AS dead WHERE id > ?1 AND id <= ?2 \
             AND (ended_at < ?3 OR (expires_at < ?3 AND (minion IS NOT NULL OR expires_watch < ?4))) \
             AND NOT EXISTS (SELECT 1 FROM tokens WHERE parent = dead.id) \
+                   AND NOT EXISTS (SELECT 1 FROM tpms WHERE token = dead.id) \
             AND NOT EXISTS (SELECT 1 FROM incarnations WHERE token = dead.id AND (ending IS NULL \
                 OR (dead.revoked = 1 AND ending IN ('silent', 'pruned', 'gone') \
                     AND NOT EXISTS (SELECT 1 FROM tokens WHERE tokens.id = dead.parent AND tokens.revoked = 1))))";
@@ -90,6 +91,13 @@ impl Transaction<'_> {
             self.run("DELETE FROM tokens WHERE id = ?1", &[&id])?;
         }
         Ok(Some(last))
+    }
+
+    /// Has an operator's unused grants for `minion` follow it from one pool to another.
+    pub fn move_unused_grants(&self, minion: &MinionId, from: &PoolName, to: &PoolName) -> Result<()> {
+        let sql = "UPDATE tokens SET pool = ?3 \
+                   WHERE minion = ?1 AND uses = 0 AND revoked = 0 AND parent IS NULL AND pool = ?2";
+        self.run(sql, &[minion, from, to])
     }
 
     pub fn cancel_unused_grants(&self, minion: &MinionId, only_in: Option<&PoolName>) -> Result<()> {

@@ -17,6 +17,11 @@ impl Registry {
         Ok(self.select("tpms WHERE minion = ?1", &[id])?.pop())
     }
 
+    /// The ids whose binding rests on a token that has been revoked.
+    pub fn ids_with_revoked_tpm(&self) -> Result<Vec<MinionId>> {
+        self.values("SELECT tpms.minion FROM tpms JOIN tokens ON tokens.id = token WHERE revoked = 1", &[])
+    }
+
     /// The other ids that `tpm` is bound to.
     pub fn ids_with_tpm(&self, id: &MinionId, tpm: KeyId) -> Result<Vec<MinionId>> {
         self.values("SELECT minion FROM tpms WHERE minion <> ?1 AND tpm = ?2 ORDER BY minion", &[id, &tpm])

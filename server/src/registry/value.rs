@@ -191,5 +191,5 @@ record!(Shown: proof in Proven::columns(), tpm);
 record!(StaleCache: minion, owed, failure);
 record!(TokenRecord: id, kind, minion, glob in "pattern", pool, parent, made, expires in Now::columns(),
     uses, max_uses, revoked, operator in Operator::columns(), made_by);
-record!(TpmBinding: minion, tpm, pool, bound_at);
-record!(Work: set_accepted, clear_pending, clear_denied, forget_cache, rotation, rejected, attempted);
+record!(TpmBinding: minion, tpm, pool, bound_at, bound, token);
+record!(Work: set_accepted, clear_pending, clear_denied, forget_cache, rotation, rejected, ban_file, attempted);

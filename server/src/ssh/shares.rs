@@ -120,9 +120,9 @@ pub fn member(cx: &Context, holder: &Incarnation) -> Result<Option<Member>> {
     let source_is_shared = source.map_or(Ok(Vec::new()), |source| cx.publishers_at(source))?.len() > 1;
     // The name stays with whoever had it first, so that a newcomer cannot take it away.
     let (id, mut has_older_case_twin) = (&holder.minion, false);
-    let began = |id: &_| cx.history(id).map(|mut history| history.pop().map(|first| first.began));
+
     for twin in cx.case_twins(id)? {
-        has_older_case_twin |= began(&twin)? < began(id)?;
+        has_older_case_twin |= cx.first_began(&twin)? < cx.first_began(id)?;
     }
     let facts = NameFacts { source, source_is_own, source_is_shared, has_older_case_twin };
     Ok(Some(Member { id: id.clone(), names: ssh::names(id, facts), keys }))

@@ -48,7 +48,7 @@ fn not_accepted(cx: &Context, filter: &List) -> Result<Vec<KeyRow>> {
     let mut offer = |row: KeyRow, evidence| rows.extend(admits(cx, filter, &row, evidence).then_some(row));
     // By itself, `--unseen-for` is about the keys that `prune` would take.
     if filter.unseen_for.is_none() || !filter.state.is_empty() {
-        for file in cx.seen_unaccepted()? {
+        for file in cx.seen_undeclined()? {
             offer(rows::file(cx, &file), Some(Evidence::of_file(&file, filter.history, cx.now)));
         }
         rows::holds_and_bans(cx)?.into_iter().for_each(|row| offer(row, None));
@@ -99,7 +99,7 @@ pub(super) fn counts(cx: &Context, accepted: &BTreeMap<State, usize>) -> Result<
     let mut counts: BTreeMap<_, _> = listed.map(|state| (state, 0)).collect();
     counts.extend(accepted);
     let mut count = |state| *counts.entry(state).or_default() += 1;
-    cx.seen_unaccepted()?
+    cx.seen_undeclined()?
         .iter()
         .filter(|file| cx.may_see(&file.minion))
         .for_each(|file| count(State::of(file.folder)));

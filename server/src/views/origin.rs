@@ -69,6 +69,6 @@ pub fn effects_of_binding(cx: &Context, id: &MinionId, tpm: KeyId) -> Result<Str
 }
 
 pub fn tpms(cx: &Context) -> Result<Vec<TpmRow>> {
-    let row = |TpmBinding { minion, tpm, pool, bound_at }| TpmRow { id: minion, tpm, pool, bound_at };
+    let row = |TpmBinding { minion, tpm, pool, bound_at, .. }| TpmRow { id: minion, tpm, pool, bound_at };
     Ok(cx.tpms()?.into_iter().filter(|it| cx.may_see(&it.minion)).map(row).collect())
 }

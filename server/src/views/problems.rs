@@ -144,7 +144,7 @@ fn overwrite_of(cx: &Context, holder: &Incarnation) -> Result<Option<(String, St
             format!("{id} is alive with the key {own}, but something wrote {other} over the master's copy");
         return Ok(Some((message, cx.command_for("restore", id, key))));
     }
-    let before = if holder.unexplained { cx.history(id)?.into_iter().nth(1) } else { None };
+    let before = if holder.unexplained { cx.history(id, 2)?.into_iter().nth(1) } else { None };
     let before = before.filter(|before| before.key.form() != Form::Ambiguous);
     let Some(old) = before.map(|before| cx.short(&before.key)) else { return Ok(None) };
     let message =

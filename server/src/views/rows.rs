@@ -1,8 +1,8 @@
 //! One row for each kind of key.
 
 use saltward_base::Result;
-use saltward_proto::MinionId;
-use saltward_salt::{Form, KeyText};
+use saltward_proto::{KeyId, MinionId};
+use saltward_salt::{BanFile, Folder, Form, KeyText};
 
 use super::{evidence, key_rotations, origin};
 use crate::api::{Flag, KeyRow, State};
@@ -104,10 +104,22 @@ pub fn hold(cx: &Context, hold: &Hold) -> Result<KeyRow> {
 }
 
 pub fn file(cx: &Context, file: &SeenFile) -> KeyRow {
-    let row = bare(cx, &file.minion, State::of(file.folder), file.key.as_ref());
+    let key = file.key.as_ref().filter(|key| BanFile::of(key).is_none());
+    let row = bare(cx, &file.minion, State::of(file.folder), key);
     KeyRow { last_seen: file.last_seen, asked_at: file.written_at, last_seen_in_salt: file.written_at, ..row }
 }
 
+/// A declined key has this one row, even if its minion goes on asking and so has a file too.
+pub fn declined(cx: &Context, id: &MinionId, key: KeyId) -> Result<KeyRow> {
+    let is_its_file =
+        |file: &SeenFile| file.folder != Folder::Rejected && file.key.as_ref().map(KeyText::id) == Some(key);
+    Ok(match cx.unaccepted_files(id)?.into_iter().find(is_its_file) {
+        Some(asking) => KeyRow { state: State::Declined, ..file(cx, &asking) },
+        None => bare(cx, id, State::Declined, cx.kept_key(id, key)?.as_ref()),
+    })
+}
+
+/// Holds, bans and declined keys.
 pub fn holds_and_bans(cx: &Context) -> Result<Vec<KeyRow>> {
     let holds = cx.all_holds()?.into_iter().filter(|it| cx.may_see(&it.minion));
     let mut rows = holds.map(|it| hold(cx, &it)).collect::<Result<Vec<_>>>()?;
@@ -117,11 +129,16 @@ pub fn holds_and_bans(cx: &Context) -> Result<Vec<KeyRow>> {
             let Rule::BanKey(key) = *rule else { continue };
             rows.push(match cx.incarnation(id, key)? {
                 Some(old) => past(cx, &old, State::Banned)?,
-                None => bare(cx, id, State::Banned, cx.archived(id)?.iter().find(|it| it.id() == key)),
+                None => bare(cx, id, State::Banned, cx.kept_key(id, key)?.as_ref()),
             });
         }
         if rows.len() == before && rules.iter().any(|(_, rule)| *rule == Rule::BanId) {
             rows.push(bare(cx, id, State::Banned, None));
+        }
+        for (_, rule) in rules {
+            if let Rule::Decline(key) = *rule {
+                rows.push(declined(cx, id, key)?);
+            }
         }
     }
     Ok(rows)

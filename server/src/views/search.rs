@@ -83,7 +83,7 @@ fn other_hits(cx: &Context, search: &Search, needle: &Needle) -> Result<Vec<(Min
         let is_hit = search.admits(row.state, row.pool.as_ref()) && (is_hit || needle.is_in_row(&row));
         hits.extend(is_hit.then(|| (row.id.clone(), Hit::Row(row.into()))));
     };
-    for file in cx.seen_unaccepted()?.iter().filter(|file| cx.may_see(&file.minion)) {
+    for file in cx.seen_undeclined()?.iter().filter(|file| cx.may_see(&file.minion)) {
         let key = needle.fingerprint.as_ref().zip(file.key.as_ref());
         add(
             rows::file(cx, file),

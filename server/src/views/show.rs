@@ -1,19 +1,21 @@
 //! Everything about one id: what is so, why, and what fixes it.
 
 use saltward_base::span::roughly;
-use saltward_base::{Kind, Result};
+use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::Folder::{Accepted, Denied, Pending, Rejected};
-use saltward_salt::KeyText;
+use saltward_salt::{BanFile, KeyText};
 
-use super::{evidence, key_rotations, problems, rows};
+use super::{evidence, key_rotations, problems, rows, wording};
 use crate::api::{Explanation, KeyDetail, Problem, State};
 use crate::model::{File, Incarnation, Rule};
+use crate::policy::enrolment::Bar;
 use crate::registry::Context;
 
 /// As much of the past as fits one screen.
 const LOG_LINES: usize = 5;
 const PAST_KEYS: usize = 2;
+const DECLINED_KEYS: usize = 20;
 
 pub fn explain(cx: &Context, id: &MinionId) -> Result<Explanation> {
     let mut log = cx.recent_log(id, LOG_LINES as u64 + 1)?;
@@ -57,7 +59,12 @@ pub(super) fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<(KeyDetail,
         let file = files.key(Accepted).filter(|file| file.id() == member.key);
         add(row, Some(file.unwrap_or(&holder.key)), life(cx, &holder));
     }
+    let rules = cx.rules(id)?;
+    let is_declined = |key: &KeyText| rules.contains(&Rule::Decline(key.id()));
     for file in cx.unaccepted_files(id)? {
+        if file.folder != Rejected && file.key.as_ref().is_some_and(is_declined) {
+            continue;
+        }
         let at = file.written_at.map(|time| format!(" since {time}")).unwrap_or_default();
         let detail = format!("in {}{at}; it {}", file.folder.name(), evidence::of_file(cx.now, &file));
         add(rows::file(cx, &file), file.key.as_ref(), detail);
@@ -66,11 +73,22 @@ pub(super) fn key_details(cx: &Context, id: &MinionId) -> Result<Vec<(KeyDetail,
         let asker = hold.source.as_ref().map(|source| format!("; asked by {source}")).unwrap_or_default();
         add(rows::hold(cx, &hold)?, Some(&hold.key), hold.reason.clone() + &asker);
     }
-    for (end, old) in cx.history(id)?.iter().filter_map(|old| Some((old.end?, old))).take(PAST_KEYS) {
+    for key in declined_keys(&rules) {
+        let detail = "an operator declined it".to_owned();
+        add(rows::declined(cx, id, key)?, cx.kept_key(id, key)?.as_ref(), detail);
+    }
+    let history = cx.history(id, PAST_KEYS as u64 + 1)?;
+    for (end, old) in history.iter().filter_map(|old| Some((old.end?, old))).take(PAST_KEYS) {
         let state = if cx.is_banned(id, &old.key)? { State::Banned } else { State::Retired };
         add(rows::past(cx, old, state)?, Some(&old.key), format!("{} at {}", end.how.phrase(), end.at));
     }
     Ok(keys)
+}
+
+fn declined_keys(rules: &[Rule]) -> impl Iterator<Item = KeyId> {
+    let declined =
+        rules.iter().filter_map(|rule| if let Rule::Decline(key) = rule { Some(*key) } else { None });
+    declined.take(DECLINED_KEYS)
 }
 
 fn life(cx: &Context, Incarnation { minion, life, pool, .. }: &Incarnation) -> String {
@@ -103,8 +121,17 @@ fn all_problems(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
     if is_banned {
         add("banned", format!("{id} is banned"), id.command("unban", ""));
     }
-    if files.has(Rejected) {
-        add("rejected", format!("Salt refuses every key for {id}, which is rejected"), remove(Rejected));
+    match files.ban_file() {
+        Some(BanFile::OfId) if is_banned => {}
+        Some(BanFile::OfKey) => {
+            let message =
+                format!("a key of {id} is banned, so Salt refuses every key for it until another is let in");
+            add("banned", message, format!("saltward token create --id {}", text::shell_word(id.as_str())));
+        }
+        _ if files.has(Rejected) => {
+            add("rejected", format!("Salt refuses every key for {id}, which is rejected"), remove(Rejected))
+        }
+        _ => {}
     }
     if cx.findings().file(id) == File::Vanished {
         add("keys-vanished", format!("the key of {id} vanished with many others"), restore.clone());
@@ -123,6 +150,15 @@ fn all_problems(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
             format!("the accepted file of {id} is blank, so Salt denies every key"),
             remove(Accepted),
         ),
+        (None, Some(key), _) if cx.bar(id, key.id())? == Some(Bar::Declined) => add(
+            "declined",
+            format!("the key that {id} asks with was declined"),
+            cx.command_for("unban", id, key),
+        ),
+        (None, Some(key), _) if !key.is_plain() => {
+            let Failure { message, next, .. } = wording::malformed_key(cx, id, key);
+            add("malformed", message, next.unwrap_or_default())
+        }
         (None, Some(key), _) => {
             add("pending", format!("{id} waits for its key to be accepted"), approve(key))
         }

@@ -96,6 +96,11 @@ fn halts(cx: &Context, brakes: pools::Brakes) -> Result<Vec<Problem>> {
         ),
     };
     found.extend((!vanished.is_empty()).then(|| Problem::new("keys-vanished", vanished, message, fix)));
+    if cx.end_of_backup()?.is_some() {
+        let message = "the registry is a backup, so its tokens, TPMs and retired keys let nobody in";
+        let fix = "Revoke, retire or ban again whatever was since it was made, and run: saltward resume";
+        found.push(Problem::new("from-backup", [], message, fix));
+    }
     if let Some(since) = cx.mark(Mark::Paused)? {
         let message = format!("an operator paused saltward {} ago", roughly(cx.now.listened - since));
         found.push(Problem::new("paused", [], message, "saltward resume"));

@@ -1,10 +1,10 @@
 //! Tokens, less their secrets.
 
-use saltward_base::Result;
+use saltward_base::{Result, text};
 use saltward_proto::{IdGlob, TokenKind};
 
 use crate::api::TokenRow;
-use crate::model::{Seq, TokenRecord};
+use crate::model::{Operator, Seq, TokenRecord};
 use crate::policy::{access, tokens};
 use crate::registry::Context;
 
@@ -57,4 +57,15 @@ pub fn name(token: &TokenRecord) -> String {
         TokenKind::Public | TokenKind::Unknown => "token",
     };
     format!("{noun} {}", token.id)
+}
+
+/// Its kind, its id, and what it is for.
+pub fn describe(token: &TokenRecord) -> String {
+    let reach = token.glob.as_ref().map(|glob| format!(" for ids that match {glob}")).unwrap_or_default();
+    match &token.operator {
+        Some(Operator { name: whose, role }) => {
+            format!("{} of {whose}, as {}{reach}", name(token), text::name_of(role))
+        }
+        None => format!("{}{reach}, in pool {}", name(token), token.pool),
+    }
 }

@@ -140,6 +140,10 @@ pub fn hold(
         HoldReason::Forgotten => format!(
             "this key was once enrolled as {id}, and is gone from the master for a reason that the registry has lost"
         ),
+        HoldReason::FromBackup => {
+            "the registry is a backup, whose tokens, TPMs and retired keys count only after saltward resume"
+                .into()
+        }
         HoldReason::NoSecret if holder.is_some() => {
             format!("{id} belongs to another key, and this one came with no secret")
         }

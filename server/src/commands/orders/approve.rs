@@ -1,14 +1,14 @@
 //! Orders that let a key in.
 
 use saltward_base::{Failure, Kind, Result};
-use saltward_proto::MinionId;
+use saltward_proto::{MinionId, TokenKind};
 use saltward_salt::{Folder, KeyText, PlainKey};
 
-use super::target::{applicants, names, not_found, pick};
+use super::target::{applicants, kept_keys, names, not_found, pick};
 use crate::api::{Changes, Target};
 use crate::keys::lifecycle::{self, Newcomer};
-use crate::model::{Event, File, Incarnation, Way, Work};
-use crate::policy::enrolment::Refusal;
+use crate::model::{Event, File, Incarnation, Rule, Way, Work};
+use crate::policy::enrolment::{Bar, Refusal};
 use crate::policy::orders::{self, Candidate, Skip};
 use crate::policy::sharing;
 use crate::registry::{Change, Context, Transaction};
@@ -18,7 +18,14 @@ pub fn one(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let (id, holder) = (&target.id, tx.holder(&target.id)?);
     let is_other = |key: &KeyText| holder.as_ref().is_none_or(|holder| holder.key.id() != key.id());
     let is_contested = tx.disagreeing_keys(id)?.iter().any(|(_, key)| key.is_some());
-    let keys = orders::choices(applicants(tx, id)?, holder.as_ref().map(|it| &it.key), is_contested);
+    let holder_key = holder.as_ref().map(|it| &it.key);
+    let (declined, undecided) = split_off_declined(tx, id, applicants(tx, id)?)?;
+    let keys = orders::choices(undecided, holder_key, is_contested);
+    if !keys.iter().any(|key| names(tx, target, key))
+        && let Some(key) = declined.iter().find(|key| names(tx, target, key))
+    {
+        return Err(wording::refusal(tx, Refusal::Barred(Bar::Declined), id, key)?);
+    }
     if let Some(key) = pick(tx, target, keys)?.filter(is_other) {
         return approve_key(tx, id, &key, out);
     }
@@ -31,10 +38,22 @@ pub fn one(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     }
 }
 
+/// The declined `keys`, and the others.
+fn split_off_declined(
+    cx: &Context,
+    id: &MinionId,
+    keys: Vec<KeyText>,
+) -> Result<(Vec<KeyText>, Vec<KeyText>)> {
+    let rules = cx.rules(id)?;
+    Ok(keys.into_iter().partition(|key| rules.contains(&Rule::Decline(key.id()))))
+}
+
 fn nothing_to_approve(cx: &Context, target: &Target, is_taken: bool) -> Result<Failure> {
     let (id, missing) = (&target.id, not_found(target, "held, pending or denied key"));
-    let mut earlier = cx.history(id)?.into_iter().map(|old| old.key).chain(cx.archived(id)?);
-    let Some(key) = earlier.find(|key| names(cx, target, key)) else { return Ok(missing) };
+    let Some(key) = kept_keys(cx, target)?.into_iter().next() else { return Ok(missing) };
+    if cx.bar(id, key.id())? == Some(Bar::Declined) {
+        return wording::refusal(cx, Refusal::Barred(Bar::Declined), id, &key);
+    }
     let replace = if is_taken { " --replace" } else { "" };
     let restore = id.command("restore", &format!("--fingerprint {}{replace}", cx.short(&key)));
     Ok(missing.next(format_args!("{} is archived. To put it back, run: {restore}", cx.short(&key))))
@@ -82,13 +101,15 @@ pub fn skip_if_refused(result: Result<()>, id: &MinionId, out: &mut Changes) -> 
 }
 
 fn candidate(cx: &Context, id: &MinionId, applicants: &[KeyText]) -> Result<Candidate> {
-    let history = cx.history(id)?;
-    let asking = history.iter().filter(|old| applicants.iter().any(|key| key.id() == old.key.id()));
+    let mut endings = Vec::new();
+    for key in applicants {
+        endings.extend(cx.incarnation(id, key.id())?.and_then(|old| old.end).map(|end| end.how));
+    }
     Ok(Candidate {
         file: cx.findings().file(id),
-        has_holder: history.iter().any(|it| it.end.is_none()),
+        has_holder: cx.stored_holder(id)?.is_some(),
         disagreeing: cx.disagreeing_keys(id)?.iter().map(|(_, key)| key.as_ref().map(KeyText::id)).collect(),
-        applicant_ended: asking.filter_map(|old| Some(old.end?.how)).find(|how| !how.is_for_silence()),
+        applicant_ended: endings.into_iter().find(|how| !how.is_for_silence()),
     })
 }
 
@@ -109,6 +130,7 @@ fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
     }
     let (hold, latest) = (tx.hold(id, key.id())?, tx.latest_incarnation(id)?);
     let token = tx.token(hold.as_ref().and_then(|hold| hold.token.as_deref()))?;
+    let token = token.filter(|token| !token.revoked);
     token.iter().try_for_each(|token| tx.spend_token(&token.id))?;
     let (event, replaces) = match latest.as_ref().filter(|latest| latest.end.is_none()) {
         Some(old) => (Event::Replaced, format!(", which replaces {}", tx.short(&old.key))),
@@ -123,15 +145,17 @@ fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
         None => String::new(),
     };
     out.did(Some(id), format!("approved {}{replaces}{asked}{past}{binds}", tx.short(key)));
-    let (token, pool) = token.map(|token| (token.id, token.pool)).unzip();
+    // A rebuild keeps the id's pool, unless what came with the key names another.
+    let named = token.as_ref().filter(|token| token.kind == TokenKind::Grant || !token.pool.is_default());
+    let pool = named.map(|token| token.pool.clone());
     let registered = tx.tpm(id)?.filter(|it| Some(it.tpm) == shown.tpm).and_then(|it| it.pool);
     let pool = pool
         .or(registered)
-        .or(shown.proof.map(|proof| proof.pool))
+        .or(shown.proof.map(|proof| proof.pool).filter(|pool| !pool.is_default()))
         .or(latest.map(|latest| latest.pool))
         .unwrap_or_default();
     let mut newcomer = Newcomer::new(id, key, pool, Some(Way::Approval));
-    newcomer.token = token;
+    newcomer.token = token.map(|token| token.id);
     newcomer.managed = hold.is_some_and(|hold| hold.source.is_some());
     lifecycle::admit(tx, newcomer, event, &format!("an operator approved it{past}"))
 }
@@ -171,7 +195,7 @@ pub fn confirm_holder(tx: &Transaction, holder: Incarnation, out: &mut Changes) 
 }
 
 pub fn check_admissible(tx: &Transaction, id: &MinionId, key: &KeyText) -> Result<()> {
-    match tx.bar(id, key.id())?.filter(|&bar| orders::stops_an_operator(bar)) {
+    match tx.bar(id, key.id())? {
         Some(bar) => Err(wording::refusal(tx, Refusal::Barred(bar), id, key)?),
         None => tx.check_may_write(),
     }

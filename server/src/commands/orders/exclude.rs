@@ -6,10 +6,10 @@ use saltward_base::{Kind, Result};
 use saltward_proto::{IdGlob, KeyId, MinionId};
 use saltward_salt::{Folder, KeyText};
 
-use super::target::{UNACCEPTED, applicants, known_keys, named_key, names, not_found, pick, unfinished};
+use super::target::{UNACCEPTED, applicants, known_keys, named_key, not_found, pick, unfinished};
 use super::tpm;
 use crate::api::{Changes, Target};
-use crate::keys::lifecycle;
+use crate::keys::{bans, lifecycle};
 use crate::model::{Ending, Event, File, Rule, Work};
 use crate::policy::access::Denial;
 use crate::policy::orders;
@@ -21,9 +21,9 @@ pub fn decline(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<(
     let (id, holder) = (&target.id, tx.holder(&target.id)?);
     let keys = orders::choices(applicants(tx, id)?, holder.as_ref().map(|it| &it.key), false);
     let Some(key) = pick(tx, target, keys)? else {
-        let (rules, known) = (tx.rules(id)?, known_keys(tx, id)?);
-        let declined =
-            known.iter().find(|key| names(tx, target, key) && rules.contains(&Rule::Decline(key.id())));
+        let rules = tx.rules(id)?;
+        let known = known_keys(tx, target)?;
+        let declined = known.iter().find(|key| rules.contains(&Rule::Decline(key.id())));
         let declined = declined.ok_or_else(|| not_found(target, "held, pending or denied key"))?;
         out.left(Some(id), format!("{} is declined already", tx.short(declined)));
         return Ok(());
@@ -79,7 +79,9 @@ pub fn retire_unless_protected(tx: &Transaction, id: &MinionId, out: &mut Change
 pub fn retire(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     let id = &target.id;
     let was_bound = target.fingerprint.is_none() && tpm::unbind(tx, id, out)?;
-    if known_keys(tx, id)?.is_empty() && tx.seen(id)?.is_empty() && tx.unaccepted_files(id)?.is_empty() {
+    let any_key = Target { id: id.clone(), fingerprint: None };
+    if known_keys(tx, &any_key)?.is_empty() && tx.seen(id)?.is_empty() && tx.unaccepted_files(id)?.is_empty()
+    {
         return if was_bound { Ok(()) } else { Err(not_found(target, "key")) };
     }
     let key = named_key(tx, target)?.map(|key| key.id());
@@ -148,6 +150,9 @@ pub fn ban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<Vec<M
             others.extend(tx.incarnation(&other, key)?.map(|_| other));
         }
     }
+    if named.is_none() || !awaits_return(tx, id)? {
+        bans::set_file(tx, id, true)?;
+    }
     if !is_news && !is_logged {
         out.left(Some(id), format!("{what} is banned already"));
         return Ok(others);
@@ -159,12 +164,19 @@ pub fn ban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<Vec<M
     Ok(others)
 }
 
+/// Whether the id's last key has the right to come back, which a ban of another key must not stop.
+fn awaits_return(cx: &Context, id: &MinionId) -> Result<bool> {
+    let latest = cx.latest_incarnation(id)?;
+    Ok(latest.and_then(|latest| latest.end).is_some_and(|end| end.how.is_for_silence()))
+}
+
 /// For an id that shares its key with the `banned` one.
 pub fn remove_if_banned(tx: &Transaction, id: &MinionId, banned: &MinionId, out: &mut Changes) -> Result<()> {
     let Some(latest) = tx.latest_incarnation(id)? else { return Ok(()) };
     if tx.is_banned(id, &latest.key)? {
         let why = format!("{BANNED_UNDER}{banned}");
         lifecycle::end_for_good(tx, latest, Ending::Banned, &why)?;
+        bans::set_file(tx, id, true)?;
         out.did(Some(id), format!("removed, since it shares the key of {banned}"));
     }
     Ok(())
@@ -175,12 +187,25 @@ pub fn unban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()>
     let (id, key) = (&target.id, named_key(tx, target)?);
     let mut lifted = tx.rules(id)?;
     lifted.retain(|&rule| orders::is_lifted(rule, key.as_ref().map(KeyText::id)));
-    if lifted.is_empty() {
+    // A file can be there with no rule: for a key that was banned under another id, or after a backup was restored.
+    let has_stray_file = key.is_none() && bans::has_file(tx, id)?;
+    if lifted.is_empty() && !has_stray_file {
         out.left(Some(id), "it is not banned");
         return Ok(());
     }
+    let is_only_declined = !has_stray_file && lifted.iter().all(|rule| matches!(rule, Rule::Decline(_)));
     lifted.into_iter().try_for_each(|rule| tx.set_rule(id, rule, false).map(drop))?;
-    out.did(Some(id), format!("unbanned; to bring its key back too, run: {}", id.command("restore", "")));
+    let is_still_banned = tx.rules(id)?.iter().any(|rule| matches!(rule, Rule::BanId | Rule::BanKey(_)));
+    if !is_only_declined && !is_still_banned {
+        tx.check_may_write()?;
+        bans::set_file(tx, id, false)?;
+    }
+    let message = if is_only_declined {
+        "no longer declined; its key can be approved when it asks again".into()
+    } else {
+        format!("unbanned; to bring its key back too, run: {}", id.command("restore", ""))
+    };
+    out.did(Some(id), message);
     tx.log(Event::Unbanned, Some(id), key.as_ref(), "an operator lifted the ban").map(drop)
 }
 

@@ -12,7 +12,7 @@ mod tpm;
 
 use std::collections::BTreeSet;
 
-pub use consent::{Preview, warn_if_displaced};
+pub use consent::{Consent, HolderPing, Preview, Stakes, agentless_holder};
 use saltward_base::{Kind, Result};
 use saltward_proto::{MinionId, PoolName};
 use target::selected;
@@ -122,6 +122,7 @@ fn move_to(tx: &Transaction, id: &MinionId, pool: &PoolName, out: &mut Changes) 
         Some(holder) if holder.pool != *pool => {
             let message = format!("moved from pool {} to {pool}", holder.pool);
             tx.log_for(&holder, Event::Moved, &message)?;
+            tx.move_unused_grants(id, &holder.pool, pool)?;
             tx.save_incarnation(&Incarnation { pool: pool.clone(), ..holder })?;
             out.did(Some(id), message);
         }

@@ -5,8 +5,9 @@ use saltward_proto::{MinionId, PoolName};
 use saltward_salt::Folder;
 
 use crate::api::Changes;
+use crate::commands::backup;
 use crate::keys::lifecycle;
-use crate::model::{Ending, Event};
+use crate::model::{Ending, Event, Reach, Urgency};
 use crate::policy::silence;
 use crate::registry::{Change, Context, Mark, Transaction};
 use crate::views::pools;
@@ -32,6 +33,7 @@ pub fn confirm_vanished(tx: &Transaction, id: &MinionId, out: &mut Changes) -> R
     out.did(Some(id), "its vanished key is taken as deleted, and is archived");
     // A damaged file that stayed would be taken for a new key.
     let end = if tx.seen(id)?.has(Folder::Accepted) { lifecycle::remove } else { lifecycle::end };
+    lifecycle::owe_aes_rotation(tx, Urgency::Batched)?;
     end(tx, holder, Ending::Vanished, "its key vanished with many others, and an operator confirmed that")
 }
 
@@ -55,6 +57,9 @@ pub fn resume(
         lifted.push("the operator's pause".into());
         tx.clear_mark(Mark::Paused)?;
     }
+    if only.is_none() && backup::trust(tx, out)? {
+        lifted.push("the hold on what the backup knew".into());
+    }
     lifted.extend(had_vanished.then(|| "the pause for vanished keys".into()));
     if lifted.is_empty() {
         out.left(
@@ -76,30 +81,31 @@ pub fn resume(
 
 /// How many keys their pools will retire.
 fn outlook(cx: &Context, only: Option<&PoolName>) -> Result<String> {
-    let (inventories, findings, members) = (cx.inventories()?, cx.findings(), cx.roster.members());
-    let silent = members.iter().filter(|(id, it)| {
-        only.is_none_or(|only| *only == it.pool)
-            && silence::may_become_due(
-                &it.record,
-                it.word_in(&inventories),
-                &cx.settings.pool(&it.pool),
-                cx.now.listened,
-            )
-            && !findings.vanished.contains(id)
-    });
-    let (now, later): (Vec<_>, Vec<_>) = silent.partition(|(_, it)| {
-        silence::due(&it.record, it.word_in(&inventories), &cx.settings.pool(&it.pool), cx.listening())
-            .is_some()
+    let inventories = cx.inventories()?;
+    let findings = cx.findings();
+    let mut now = Vec::new();
+    let mut later = 0;
+    cx.roster.each(&Reach::default(), |id, member| {
+        let word = member.word_in(&inventories);
+        let pool = cx.settings.pool(&member.pool);
+        let is_silent = only.is_none_or(|only| *only == member.pool)
+            && silence::may_become_due(&member.record, word, &pool, cx.now.listened)
+            && !findings.vanished.contains(id);
+        if is_silent && silence::due(&member.record, word, &pool, cx.listening()).is_some() {
+            now.push(id.clone());
+        } else if is_silent {
+            later += 1;
+        }
     });
     let first = match now.len() {
         0 => "no key will now be retired".into(),
         due => {
-            let (keys, ids) = (text::count(due, "key"), text::first_few(now.iter().map(|(id, _)| id)));
+            let (keys, ids) = (text::count(due, "key"), text::first_few(&now));
             format!("{keys} will now be retired, unless a last ping is answered: {ids}")
         }
     };
-    if later.is_empty() {
+    if later == 0 {
         return Ok(first);
     }
-    Ok(format!("{first}; {} will be once retire-after has passed", text::count(later.len(), "silent key")))
+    Ok(format!("{first}; {} will be once retire-after has passed", text::count(later, "silent key")))
 }

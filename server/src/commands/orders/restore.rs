@@ -5,7 +5,7 @@ use saltward_proto::MinionId;
 use saltward_salt::PlainKey;
 
 use super::approve::{check_admissible, confirm_holder, prepare_to_restore, skip_if_refused};
-use super::target::{applicants, not_found, pick};
+use super::target::{applicants, kept_keys, not_found, pick};
 use crate::api::{Changes, ReadLog, RestoreSince, Target};
 use crate::keys::UNSETTLED;
 use crate::keys::lifecycle::{self, Newcomer};
@@ -18,15 +18,15 @@ use crate::views::wording;
 
 pub fn one(tx: &Transaction, target: &Target, replace: bool, out: &mut Changes) -> Result<()> {
     let id = &target.id;
-    let (history, holder) = (tx.history(id)?, tx.holder(id)?);
+    let holder = tx.holder(id)?;
     let key = if target.fingerprint.is_some() {
-        pick(tx, target, history.iter().map(|old| old.key.clone()).chain(tx.archived(id)?).collect())?
+        pick(tx, target, kept_keys(tx, target)?)?
     } else {
         let was_restored = holder.as_ref().map_or(Ok(false), |holder| was_restored(tx, holder))?;
-        orders::to_restore(&history, tx.findings().file(id), was_restored).map(|it| it.key.clone())
+        orders::to_restore(&tx.history(id, 2)?, tx.findings().file(id), was_restored).map(|it| it.key.clone())
     };
     let key = key.ok_or_else(|| not_found(target, "archived key"))?;
-    match (holder, history.into_iter().find(|old| old.key.id() == key.id())) {
+    match (holder, tx.incarnation(id, key.id())?) {
         (Some(holder), _) if holder.key.id() == key.id() => confirm_holder(tx, holder, out),
         (Some(holder), _) if !replace => {
             let cause = format!("{id} belongs to the key {}", tx.short(&holder.key));
@@ -73,7 +73,7 @@ pub fn if_lost(tx: &Transaction, order: &RestoreSince, id: &MinionId, out: &mut 
     if let Some(entries) = &order.entries {
         let ended_then = |it: &Incarnation| it.end.is_some_and(|end| entries.contains(&end.seq));
         if !ended_then(&latest) {
-            if latest.began >= entries.end && tx.history(id)?.iter().any(ended_then) {
+            if latest.began >= entries.end && !tx.search_history(id, ended_then)?.is_empty() {
                 out.left(Some(id), format!("{} has had the id meanwhile", tx.short(&latest.key)));
             }
             return Ok(());

@@ -32,14 +32,22 @@ pub fn pick(cx: &Context, target: &Target, keys: Vec<KeyText>) -> Result<Option<
 
 /// The known key that the target's fingerprint names, which must exist, or `None` if it has no fingerprint.
 pub fn named_key(cx: &Context, target: &Target) -> Result<Option<KeyText>> {
-    let find = || pick(cx, target, known_keys(cx, &target.id)?)?.ok_or_else(|| not_found(target, "key"));
+    let find = || pick(cx, target, known_keys(cx, target)?)?.ok_or_else(|| not_found(target, "key"));
     target.fingerprint.is_some().then(find).transpose()
 }
 
-/// Every key that `id` has, had or asked for.
-pub fn known_keys(cx: &Context, id: &MinionId) -> Result<Vec<KeyText>> {
-    let accepted = cx.history(id)?.into_iter().map(|old| old.key);
-    Ok(accepted.chain(applicants(cx, id)?).chain(cx.archived(id)?).collect())
+/// Keys that the target names, of all that its id has, had or asked for.
+pub fn known_keys(cx: &Context, target: &Target) -> Result<Vec<KeyText>> {
+    let mut keys = kept_keys(cx, target)?;
+    keys.extend(applicants(cx, &target.id)?.into_iter().filter(|key| names(cx, target, key)));
+    Ok(keys)
+}
+
+/// Keys that the target names, of those that have had its id or are archived under it.
+pub fn kept_keys(cx: &Context, target: &Target) -> Result<Vec<KeyText>> {
+    let history = cx.search_history(&target.id, |old| names(cx, target, &old.key))?;
+    let archived = cx.archived(&target.id, |key| names(cx, target, key))?;
+    Ok(history.into_iter().map(|old| old.key).chain(archived).collect())
 }
 
 /// The keys that want `id`: held, pending or denied anywhere, written over its holder's, or one master's alone.

@@ -23,7 +23,7 @@ pub fn register(
         return Err(Denial::SharedTpm.into());
     }
     let effects = origin::effects_of_binding(tx, id, tpm)?;
-    if tpms::set(tx, id, Some(tpm), pool.cloned())? {
+    if tpms::bind(tx, id, tpm, pool.cloned(), None)? {
         out.did(Some(id), format!("bound the TPM {tpm:.16}…{effects}; its next key joins pool {joins}"));
     } else {
         out.left(Some(id), "that TPM is bound to it already");
@@ -34,7 +34,7 @@ pub fn register(
 
 /// Says whether there was a binding.
 pub fn unbind(tx: &Transaction, id: &MinionId, out: &mut Changes) -> Result<bool> {
-    let was_bound = tpms::set(tx, id, None, None)?;
+    let was_bound = tpms::unbind(tx, id)?;
     if was_bound {
         out.did(Some(id), "ended the binding of its TPM");
     }

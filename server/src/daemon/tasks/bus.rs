@@ -90,7 +90,8 @@ fn note(server: &Server, event: &Event) {
             }
         }
         ("salt/auth", Some(key)) => {
-            server.hints.add(id, Hint { presented: vec![key.id()], ..Hint::default() })
+            let took_for_free = is_accepted || event.field("act") == Some("pend");
+            server.hints.add(id, Hint { presented: vec![key.id()], took_for_free, ..Hint::default() })
         }
         ("salt/key", _) if event.field(OWN_MARK).is_none() => {
             server.hints.add(id, Hint { by_operator: true, ..Hint::default() })
@@ -113,6 +114,10 @@ pub async fn announce(server: Arc<Server>) {
     let mut line: Option<(Connection, Publisher, &str)> = None;
     loop {
         let announcement = server.writer.outbox.next().await;
+        // In a cluster that event is a command: each peer deletes whatever key the id has by the time it arrives.
+        if server.master.config.cluster_id.is_some() && matches!(announcement, Announcement::KeyDeleted(_)) {
+            continue;
+        }
         // What was done at start is announced before the listener has had time to connect.
         if server.master.connection().is_none()
             && Publisher::connect(&server.master.config.event_sink).await.is_ok()
@@ -150,6 +155,7 @@ async fn open_line(server: &Server) -> Result<(Publisher, &'static str)> {
     Ok((publisher, if version.is_ok_and(|version| version >= 3008) { "accepted" } else { "accept" }))
 }
 
+/// An acceptance has no `pub`, so the peers of a cluster write nothing for it.
 fn event_for(announcement: Announcement, accept: &str) -> (String, Value) {
     let key_event =
         |act, id| ("salt/key".into(), json!({ "result": true, "act": act, "id": id, OWN_MARK: "saltward" }));

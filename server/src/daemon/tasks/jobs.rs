@@ -10,7 +10,7 @@ use saltward_proto::MinionId;
 use super::pinger::{self, MOST_AT_ONCE};
 use super::{key_rotation, survey};
 use crate::api::{Changes, Instruction, Manner, Mode, Order, Prune, Reason};
-use crate::commands::orders::{Preview, approver};
+use crate::commands::orders::{HolderPing, Preview, agentless_holder, approver};
 use crate::commands::prune::{self, Pruning};
 use crate::commands::silence::LastPing;
 use crate::daemon::parts::caller::Caller;
@@ -35,12 +35,17 @@ pub async fn order(server: Arc<Server>, caller: Caller, order: Order, manner: Ma
         Order::Admit { id, .. } => survey::try_to_read(&server, id).await,
         _ => survey::await_first(&server).await,
     }
-    let needs_ping = caller.access.role == Role::Approver && mode != Mode::Preview;
-    let ping = if needs_ping { ping_displaced(&server, order.clone()).await? } else { None };
+    let ping = match (caller.access.role, mode) {
+        (Role::Approver, Mode::Preview) => HolderPing::NotNeeded,
+        (Role::Approver, _) => ping_for_approver(&server, order.clone()).await?,
+        (_, Mode::Confirm(_)) => HolderPing::NotNeeded,
+        (_, Mode::Act) if manner.yes => HolderPing::NotNeeded,
+        _ => ping_agentless_holder(&server, order.clone()).await?,
+    };
     let is_rotation = matches!(order, Order::Rotate(_) | Order::CancelRotation(_));
     let job = Job::new(Task::Order(order)).after_ping(ping);
     let job = match mode {
-        Mode::Act => job,
+        Mode::Act => job.with_yes(manner.yes),
         Mode::DryRun | Mode::Preview => job.rehearsed(),
         Mode::Confirm(name) => job.limited_to(server.previews.take(&caller, name)?),
     };
@@ -54,16 +59,39 @@ pub async fn order(server: Arc<Server>, caller: Caller, order: Order, manner: Ma
 }
 
 /// Silence alone does not show that a machine is gone, least of all one with no agent.
-async fn ping_displaced(server: &Arc<Server>, order: Order) -> Result<Option<LastPing>> {
+async fn ping_for_approver(server: &Arc<Server>, order: Order) -> Result<HolderPing> {
     server.catch_up().await;
     let Some(id) = server.clone().view(move |cx| approver::to_ping(cx, &order)).await? else {
-        return Ok(None);
+        return Ok(HolderPing::NotNeeded);
     };
-    await_master(server).await;
-    server.progress.show("pinging the machine that has the id");
     let next =
         "Only an admin can take a key from a machine that has not failed a ping. Try again, or ask one.";
-    pinger::last_ping(server, vec![id]).await.map(Some).map_err(|failure| failure.next(next))
+    ping_holder(server, id).await.map(HolderPing::Sent).map_err(|failure| failure.next(next))
+}
+
+/// An admin may take the key of a live machine, but has to be told that it is one.
+async fn ping_agentless_holder(server: &Arc<Server>, order: Order) -> Result<HolderPing> {
+    if !matches!(order, Order::Approve(_) | Order::Restore { .. }) {
+        return Ok(HolderPing::NotNeeded);
+    }
+    // Only now may the registry learn of the keys, and a network file system gives no hints.
+    if let Some(id) = order.named().cloned() {
+        // The job settles the id again, and reports what goes wrong.
+        server.writer.turn(move |guardian| guardian.settle(&id, false)).await.ok();
+    }
+    let Some(id) = server.writer.look(move |cx| agentless_holder(cx, &order)).await? else {
+        return Ok(HolderPing::NotNeeded);
+    };
+    Ok(match ping_holder(server, id).await {
+        Ok(ping) => HolderPing::Sent(ping),
+        Err(failure) => HolderPing::Impossible(failure.message),
+    })
+}
+
+async fn ping_holder(server: &Arc<Server>, id: MinionId) -> Result<LastPing> {
+    await_master(server).await;
+    server.progress.show("pinging the machine that has the id");
+    pinger::last_ping(server, vec![id]).await
 }
 
 async fn await_master(server: &Server) {

@@ -76,7 +76,7 @@ impl History<'_> {
                 };
                 truth.removed_by_operator.insert(key.id(), self.step);
                 truth.platform.remove();
-                self.world.store.remove(Folder::Accepted, &id).unwrap();
+                std::fs::remove_file(self.world.store.path(Folder::Accepted, &id)).ok();
                 if noticed || reject {
                     self.world.put(Folder::Rejected, &id, reject.then_some(&key));
                 }

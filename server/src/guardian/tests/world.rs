@@ -179,7 +179,7 @@ impl World {
     /// Deletes every accepted key.
     pub fn wipe(&mut self, noticed: bool) {
         for id in self.store.accepted_ids().unwrap() {
-            self.store.remove(Folder::Accepted, &id).unwrap();
+            fs::remove_file(self.store.path(Folder::Accepted, &id)).unwrap();
             if noticed {
                 self.hint(&id, Hint { deleted: true, ..Hint::default() });
             }
@@ -188,7 +188,7 @@ impl World {
 
     pub fn token(&mut self, scope: Scope) -> Secret {
         let contact = Contact { servers: vec!["salt".parse().unwrap()], pins: vec![KeyId::of(b"pin")] };
-        let request = TokenOrder { scope, pool: "web".parse().unwrap(), ttl: None };
+        let request = TokenOrder { scope, pool: "web".parse().ok(), ttl: None };
         let token = self
             .guardian()
             .transact(|tx| tokens::store(tx, request, None))
@@ -259,7 +259,7 @@ impl World {
     pub fn put(&mut self, folder: Folder, id: &MinionId, key: Option<&KeyText>) {
         match key {
             Some(key) => fs::write(self.store.path(folder, id), key.as_str()).unwrap(),
-            None => self.store.remove(folder, id).unwrap(),
+            None => drop(fs::remove_file(self.store.path(folder, id))),
         }
         self.hint(id, Hint::default());
     }
@@ -270,7 +270,6 @@ impl World {
 
     pub fn is_archived(&self, id: &MinionId, key: KeyId) -> bool {
         let registry = self.guardian.as_ref().unwrap().context();
-        registry.incarnation(id, key).unwrap().is_some()
-            || registry.archived(id).unwrap().iter().any(|kept| kept.id() == key)
+        registry.incarnation(id, key).unwrap().is_some() || registry.kept_key(id, key).unwrap().is_some()
     }
 }

@@ -6,9 +6,11 @@ use saltward_salt::Folder::{Accepted, Denied, Pending, Rejected};
 use saltward_salt::{KeyFiles, KeyText};
 
 use super::{Observer, PendingChange, lacks_a_key, other_files};
+use crate::keys::bans;
 use crate::keys::hints::Hint;
 use crate::keys::lifecycle::{self, Newcomer};
 use crate::model::{Ending, Event, Incarnation, Urgency, Work};
+use crate::policy::aes;
 use crate::policy::outside::{self, Facts, SETTLE, Verdict};
 use crate::registry::{Change, Context, Mark, Transaction};
 use crate::settings::OnOverwrite;
@@ -38,8 +40,8 @@ impl Observer {
             log_denial(tx, id, &seen, files)?;
             log_rejection(tx, id, &seen, files)?;
         }
-        if seen.has(Rejected) != files.has(Rejected) {
-            tx.note(Change::FilesChanged(id.clone(), Work::reject(files.has(Rejected))));
+        if seen.is_rejected() != files.is_rejected() {
+            tx.note(Change::FilesChanged(id.clone(), Work::reject(files.is_rejected())));
         }
         let had_vanished = tx.findings().vanished.contains(id);
         if had_vanished && lacks_a_key(tx, id, files) && !files.has(Rejected) {
@@ -63,7 +65,7 @@ impl Observer {
             key_is_banned: key.map_or(Ok(false), |key| tx.is_banned(id, key))?,
             chosen: presented || hint.by_operator || had_vanished,
             was_deleted: hint.deleted,
-            raced_a_sign_in: files.has(Pending) && hint.pended && !hint.by_operator,
+            raced_a_sign_in: raced_a_sign_in(files, hint),
             unwatched: change.unwatched,
             beats_since: dispute.as_ref().map_or(0, |&(_, before)| beats.wrapping_sub(before)),
             repair_is_off: tx.halt()?.is_some() || tx.settings.on_overwrite != OnOverwrite::Repair,
@@ -121,7 +123,7 @@ fn log_denial(tx: &Transaction, id: &MinionId, seen: &KeyFiles, files: &KeyFiles
 /// That of a key which has had the id is logged as the key's end.
 fn log_rejection(tx: &Transaction, id: &MinionId, seen: &KeyFiles, files: &KeyFiles) -> Result<()> {
     match files.key(Rejected).filter(|_| !seen.has(Rejected)) {
-        Some(key) if tx.incarnation_shown_as(id, key)?.is_none() => {
+        Some(key) if files.ban_file().is_none() && tx.incarnation_shown_as(id, key)?.is_none() => {
             tx.log(Event::Declined, Some(id), Some(key), "it was rejected in Salt").map(drop)
         }
         _ => Ok(()),
@@ -141,6 +143,15 @@ fn note_disagreeing_files(tx: &Transaction, id: &MinionId, files: &KeyFiles) -> 
     }
 }
 
+/// Whether the master, which had found the id free, wrote a sign-in's key just after saltward wrote the holder's.
+fn raced_a_sign_in(files: &KeyFiles, hint: &Hint) -> bool {
+    let has_written = match files.key(Accepted) {
+        Some(key) => hint.took_for_free && hint.presented.contains(&key.id()),
+        None => (hint.pended || hint.took_for_free) && files.has(Pending),
+    };
+    has_written && !hint.by_operator
+}
+
 fn was_presented(cx: &Context, id: &MinionId, key: KeyId, seen: &KeyFiles, hint: &Hint) -> Result<bool> {
     let unaccepted = seen.iter().filter(|(folder, _)| *folder != Accepted).filter_map(|(_, key)| key);
     Ok(unaccepted.map(KeyText::id).chain(hint.presented.iter().copied()).any(|shown| shown == key)
@@ -154,7 +165,9 @@ fn record(
     holder: Option<Incarnation>,
     files: &KeyFiles,
 ) -> Result<()> {
-    let revoke = |holder, what| {
+    let revoke = |holder: Incarnation, what| {
+        // Only salt-key asks for a rotation by itself. If it has, that one serves for this too.
+        lifecycle::owe_aes_rotation(tx, aes::urgency(Ending::Revoked, &holder.life, tx.now.listened))?;
         lifecycle::end(tx, holder, Ending::Revoked, &format!("its key was {what} in Salt, and is archived"))
     };
     match (verdict, holder, files.key(Accepted)) {
@@ -167,16 +180,17 @@ fn record(
             tx.log_once(Event::DryRun, id, key, "would remove this banned key")?
         }
         (Verdict::BanHolder, Some(holder), _) => {
-            lifecycle::remove(tx, holder, Ending::Banned, "its key is banned")?
+            lifecycle::remove(tx, holder, Ending::Banned, "its key is banned")?;
+            bans::set_file(tx, id, true)?
         }
         (Verdict::Expel { revokes_holder }, holder, key) => {
             holder.filter(|_| revokes_holder).map_or(Ok(()), |holder| revoke(holder, "deleted"))?;
             let message = "this banned key was accepted in Salt, and is removed again";
             tx.log(Event::Banned, Some(id), key, message)?;
-            // Where Salt accepts keys by itself, the banned minion brings this about at each sign-in.
+            // Where Salt accepts keys by itself, the banned minion can bring this about under each new id.
             let rotation = lifecycle::limit_repeats(tx, Urgency::AtOnce)?;
             tx.set_mark(Mark::MinionCausedAesRotation)?;
-            tx.owe(id, Work { set_accepted: true, rotation, ..Work::NOTHING })?
+            tx.owe(id, Work { set_accepted: true, rotation, ban_file: Some(true), ..Work::NOTHING })?
         }
         _ => {}
     }
@@ -184,7 +198,10 @@ fn record(
 }
 
 fn let_stand(tx: &Transaction, id: &MinionId, key: &KeyText, unexplained: bool) -> Result<()> {
-    let pool = tx.incarnation(id, key.id())?.map(|earlier| earlier.pool).unwrap_or_default();
+    let pool = match tx.incarnation(id, key.id())? {
+        Some(earlier) => earlier.pool,
+        None => lifecycle::pool_for_found_key(tx, id)?,
+    };
     let accident = "it was written over a live minion's key while saltward was down, and is left as it is";
     let (event, why) = match unexplained {
         true => (Event::Overwritten, accident),
@@ -192,5 +209,7 @@ fn let_stand(tx: &Transaction, id: &MinionId, key: &KeyText, unexplained: bool) 
     };
     let mut newcomer = Newcomer::found(id, key, pool);
     newcomer.unexplained = unexplained;
-    lifecycle::begin(tx, newcomer, event, why).map(drop)
+    let is_same_text = tx.stored_holder(id)?.is_some_and(|holder| holder.key.reads_the_same(key));
+    let (_, work) = lifecycle::begin(tx, newcomer, event, why)?;
+    if unexplained || is_same_text { Ok(()) } else { lifecycle::owe_aes_rotation(tx, work.rotation) }
 }

@@ -23,8 +23,13 @@ use crate::registry::{Change, Context, Touched};
 /// The code of a failure that goes away by itself within moments.
 pub const UNSETTLED: &str = "unsettled";
 
-/// How soon after saltward's own write a sign-in that was in flight can undo it.
-const SIGN_IN_FLIGHT: Duration = Duration::from_secs(1);
+/// How soon after saltward's own write a sign-in that was in flight can undo it. For the holder's own key the time is
+/// short, since a minion whose key someone has removed does just the same.
+const OWN_SIGN_IN_FLIGHT: Duration = Duration::from_secs(1);
+const OTHER_SIGN_IN_FLIGHT: Duration = Duration::from_secs(3);
+
+/// For how long after saltward's own write a pending file is taken for such a sign-in's.
+const OWN_WRITE_LASTS: Duration = Duration::from_secs(10);
 
 pub fn unsettled(id: &MinionId) -> Failure {
     let cause = format!("something else is changing {id}'s files on the master");
@@ -96,7 +101,7 @@ impl Observer {
                 self.note_files(cx, &id, &files);
             }
         }
-        self.own_writes.retain(|_, &mut written| now - written < SIGN_IN_FLIGHT);
+        self.own_writes.retain(|_, &mut written| now - written < OWN_WRITE_LASTS);
         self.is_counting &= !self.to_scan.is_empty() || self.hints.wants_rescan();
         is_more
     }
@@ -108,7 +113,9 @@ impl Observer {
     }
 
     fn take_hint(&mut self, id: &MinionId, mut hint: Hint, now: ListenTime) {
-        hint.pended &= self.own_writes.get(id).is_some_and(|&written| now - written < SIGN_IN_FLIGHT);
+        let has_written_within = |time| self.own_writes.get(id).is_some_and(|&written| now - written < time);
+        hint.pended &= has_written_within(OWN_SIGN_IN_FLIGHT);
+        hint.took_for_free &= has_written_within(OTHER_SIGN_IN_FLIGHT);
         self.pending_change(id, now + SETTLE).hint.absorb(hint);
     }
 
@@ -194,6 +201,8 @@ impl Observer {
         let unaccepted = [Folder::Pending, Folder::Denied].into_iter().filter_map(|folder| files.key(folder));
         unaccepted.for_each(|key| change.hint.present(key.id()));
         change.hint.deleted |= is_empty && !files.has(Folder::Accepted);
+        change.hint.follows_own_write |=
+            self.own_writes.get(id).is_some_and(|&written| now - written < OWN_WRITE_LASTS);
         if is_empty && change.empty_since.is_none() {
             self.last_disappearance = now;
         }

@@ -5,8 +5,8 @@ use saltward_proto::MinionId;
 use saltward_salt::Folder::{Denied, Pending, Rejected};
 use saltward_salt::{Folder, Form, KeyFiles};
 
-use crate::keys::Hint;
 use crate::keys::lifecycle::{self, Newcomer};
+use crate::keys::{Hint, bans};
 use crate::model::{Ending, Event, Incarnation, Work};
 use crate::policy::outside::{self, PendingVerdict};
 use crate::registry::{Context, Transaction};
@@ -23,7 +23,8 @@ pub(super) fn judge(tx: &Transaction, id: &MinionId, files: &KeyFiles, hint: &Hi
     {
         tx.owe(id, Work::clear(Denied))?;
     }
-    judge_pending(tx, id, files, hint)
+    judge_pending(tx, id, files, hint)?;
+    bans::mend_file(tx, id, files)
 }
 
 /// The incarnation whose key is in `folder`, and how it ended, if it has.
@@ -45,6 +46,7 @@ fn judge_pending(tx: &Transaction, id: &MinionId, files: &KeyFiles, hint: &Hint)
         is_banned: tx.is_banned(id, key)?,
         id_is_held: tx.stored_holder(id)?.is_some(),
         is_known: tx.incarnation_shown_as(id, key)?.is_some(),
+        follows_own_write: hint.follows_own_write,
         may_return: returning.is_some(),
         is_halted: tx.halt()?.is_some(),
         dry_run: tx.dry_run,

@@ -16,22 +16,22 @@ fn earlier(engine: impl Engine + 'static, schema: u64) -> Registry {
          INSERT INTO log VALUES (7, 1700000000, 'web1', 'noticed', NULL, 'saltward', 'accepted in Salt');
          INSERT INTO incarnations VALUES ('i1', 'web1', '{}', 'text', 'default', 'g1', 0, 0, 7, 1, NULL, NULL, NULL);
          INSERT INTO tokens VALUES ('g1', 'hash', 'grant', 'web1', NULL, 'default', NULL, 6, NULL, NULL, 1, 1, 0);
+         INSERT INTO rules VALUES ('banned', 'ban', ''), ('web1', 'ban', '{}'), ('web2', 'protect', '');
          INSERT INTO liveness VALUES ('i1', NULL, 0, 1, NULL, NULL, NULL, NULL, NULL, NULL, 0);
          INSERT INTO masters VALUES (9, 'salt2', 9, NULL, 0, 0, 0, '{{}}', 0, 0, 0, NULL);
          INSERT INTO seen VALUES (1, 'web2', 'pending', NULL, NULL)",
-        key(1).id()
-    );
+        key(1).id(), key(2).id());
     registry.engine.batch(&rows).and_then(|()| registry.migrate_between(1, schema)).unwrap();
     registry
 }
 
 /// The last statement of the last migration fails while this table has its name.
 fn assert_migrates_whole_or_not_at_all(old: &Registry, schema: u64, open: impl Fn() -> Result<Registry>) {
-    old.engine.batch("CREATE TABLE beats (other BIGINT)").unwrap();
-    assert!(open().err().unwrap().message.contains("beats"));
+    old.engine.batch("CREATE TABLE tpms_by_token (other BIGINT)").unwrap();
+    assert!(open().err().unwrap().message.contains("tpms_by_token"));
     assert_eq!(old.stored_schema(), Ok(schema));
     assert_eq!(old.engine.batch("SELECT way FROM incarnations").is_ok(), schema >= 5);
-    old.engine.batch("DROP TABLE beats").unwrap();
+    old.engine.batch("DROP TABLE tpms_by_token").unwrap();
 
     let new = open().unwrap();
     let Incarnation { machine, origin, grant, .. } = new.stored_holder(&id("web1")).unwrap().unwrap();
@@ -40,6 +40,9 @@ fn assert_migrates_whole_or_not_at_all(old: &Registry, schema: u64, open: impl F
     assert!(grant.as_deref() == Some("g1") && new.tokens().unwrap()[0].operator.is_none());
     assert_eq!(new.seen_unaccepted().unwrap()[0].seen_at, ListenTime(5000));
     assert!(new.masters()[0].server_schema < SCHEMA);
+    let ban_files =
+        ["banned", "web1", "web2"].map(|name| new.work_in(9, &id(name)).unwrap().map(|it| it.ban_file));
+    assert_eq!(ban_files, [Some(Some(true)), None, None]);
     assert_eq!(new.stored_schema(), Ok(SCHEMA));
 }
 

@@ -103,7 +103,12 @@ fn dead(change: impl FnOnce(&mut Holder)) -> Facts {
 }
 
 fn ended(how: Ending) -> Past {
-    Past { end: End { how, seq: 5, at: jiff::Timestamp::UNIX_EPOCH }, is_latest: true, token_revoked: false }
+    Past {
+        end: End { how, seq: 5, at: jiff::Timestamp::UNIX_EPOCH },
+        is_latest: true,
+        token_revoked: false,
+        is_from_backup: false,
+    }
 }
 
 fn with_past(past: Past) -> Facts {

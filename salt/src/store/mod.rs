@@ -1,11 +1,12 @@
 //! The master's key store: one file for each id in each of four folders.
 
+mod writes;
+
 use std::collections::BTreeSet;
 use std::fs::{self, DirEntry, File};
 use std::io::{self, Read};
-use std::os::unix::fs::{OpenOptionsExt, chown};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use nix::fcntl::OFlag;
@@ -17,7 +18,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::key_text::MAX_FILE_BYTES;
-use crate::{KeyText, MasterConfig, UnambiguousKey};
+use crate::{BanFile, KeyText, MasterConfig};
+
+pub use writes::{Displaced, Written};
 
 /// A 2048-bit key has more, in any form.
 const FEWEST_KEY_BYTES: u64 = 256;
@@ -61,6 +64,16 @@ impl KeyFiles {
     /// Whether there is a file, even a blank one.
     pub fn has(&self, folder: Folder) -> bool {
         self.0[folder as usize].is_some()
+    }
+
+    /// The file by which saltward has Salt enforce a ban, if that is the rejected one.
+    pub fn ban_file(&self) -> Option<BanFile> {
+        BanFile::of(self.key(Folder::Rejected)?)
+    }
+
+    /// Whether the id is rejected whichever key asks. A ban of one key gives way to the next that has a right to it.
+    pub fn is_rejected(&self) -> bool {
+        self.has(Folder::Rejected) && self.ban_file() != Some(BanFile::OfKey)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -132,15 +145,8 @@ impl KeyStore {
             .map(|()| ids)
     }
 
-    pub fn each_file(&self, folder: Folder, mut visit: impl FnMut(MinionId, DirEntry)) -> Result<()> {
-        let folder = self.folder(folder);
-        for entry in fs::read_dir(&folder).if_present("list", &folder)?.into_iter().flatten() {
-            let entry = entry.or_cannot("list", &folder)?;
-            if let Some(id) = entry.file_name().to_str().and_then(id_named) {
-                visit(id, entry);
-            }
-        }
-        Ok(())
+    pub fn each_file(&self, folder: Folder, visit: impl FnMut(MinionId, DirEntry)) -> Result<()> {
+        each_file_in(&self.folder(folder), visit)
     }
 
     /// The ids whose accepted file is not blank. To be quick, it reads only files too short for a key.
@@ -166,9 +172,7 @@ impl KeyStore {
         if id.as_str() == KEY_CACHE {
             return Ok(None);
         }
-        let path = self.path(folder, id);
-        let identify = if folder == Folder::Accepted { KeyText::found } else { KeyText::shown };
-        Ok(read_file(&path).if_present("read", &path)?.map(|text| identify(&text)))
+        read_key_file(&self.path(folder, id), folder)
     }
 
     /// `salt-key -a` keeps the time at which the key became pending.
@@ -183,37 +187,6 @@ impl KeyStore {
         durable::check_writable(&self.root)
     }
 
-    /// Makes `key` the accepted one in a single step, so that no sign-in finds the id free.
-    pub fn accept(&self, id: &MinionId, key: &UnambiguousKey) -> Result<()> {
-        let path = self.path(Folder::Accepted, id);
-        // Salt's workers cache a key by its path and mtime, in whole seconds at worst.
-        let previous = fs::metadata(&path).and_then(|metadata| metadata.modified()).ok();
-        let modified = SystemTime::now()
-            .max(previous.map_or(SystemTime::UNIX_EPOCH, |time| time + Duration::from_secs(1)));
-        // Any file in minions/ can sign in, whatever its name, so this one is staged outside.
-        let file = NewFile::with_mode(0o644).owned_by(self.owner).staged_in(&self.root).modified_at(modified);
-        file.write_one_of_many(&path, key.as_str())
-    }
-
-    pub fn reject(&self, id: &MinionId, key: &KeyText) -> Result<()> {
-        let file = NewFile::with_mode(0o644).owned_by(self.owner).staged_in(&self.root);
-        file.write(&self.path(Folder::Rejected, id), key.as_str())
-    }
-
-    /// Removes a file. Like [`Self::accept`], it is complete after [`Self::finish`].
-    pub fn remove(&self, folder: Folder, id: &MinionId) -> Result<()> {
-        let path = self.path(folder, id);
-        saltward_base::failpoint::pass();
-        fs::remove_file(&path).if_present("remove", &path).map(drop)
-    }
-
-    /// Ends a batch of changes: makes them durable, and has Salt's targeting notice.
-    pub fn finish(&self, changed: impl IntoIterator<Item = Folder>) -> Result<()> {
-        durable::remove(&self.folder(Folder::Accepted).join(KEY_CACHE))?;
-        let others = changed.into_iter().filter(|&folder| folder != Folder::Accepted);
-        others.chain([Folder::Accepted]).try_for_each(|folder| durable::sync_folder(&self.folder(folder)))
-    }
-
     /// The number that a server has written into a cluster's folder, for the others that share it.
     pub fn label(&self) -> Result<Option<u64>> {
         Ok(saltward_base::text::read(&self.root.join(LABEL))?.and_then(|text| text.trim().parse().ok()))
@@ -222,17 +195,22 @@ impl KeyStore {
     pub fn set_label(&self, label: u64) -> Result<()> {
         NewFile::with_mode(0o644).owned_by(self.owner).write(&self.root.join(LABEL), format!("{label}\n"))
     }
+}
 
-    /// Makes the folder of accepted keys again, for an operator who restores a lost one.
-    pub fn recreate(&self) -> Result<()> {
-        for folder in [&self.root, &self.folder(Folder::Accepted)] {
-            if durable::make_folder(folder, 0o700)? && Owner::of(folder)?.uid != self.owner.uid {
-                chown(folder, Some(self.owner.uid), Some(self.owner.gid))
-                    .or_cannot("change the owner of", folder)?;
-            }
+fn each_file_in(folder: &Path, mut visit: impl FnMut(MinionId, DirEntry)) -> Result<()> {
+    for entry in fs::read_dir(folder).if_present("list", folder)?.into_iter().flatten() {
+        let entry = entry.or_cannot("list", folder)?;
+        if let Some(id) = entry.file_name().to_str().and_then(id_named) {
+            visit(id, entry);
         }
-        Ok(())
     }
+    Ok(())
+}
+
+/// Reads a file that is in `folder`, or came from there. `None` for no file, and `Some(None)` for a blank one.
+fn read_key_file(path: &Path, folder: Folder) -> Result<Option<Option<KeyText>>> {
+    let identify = if folder == Folder::Accepted { KeyText::found } else { KeyText::shown };
+    Ok(read_file(path).if_present("read", path)?.map(|text| identify(&text)))
 }
 
 fn id_named(name: &str) -> Option<MinionId> {
@@ -257,23 +235,14 @@ fn read_file(path: &Path) -> io::Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
-    fn store(root: &Path) -> KeyStore {
+    pub(super) fn store(root: &Path) -> KeyStore {
         let store = KeyStore { root: root.into(), owner: Owner::of(root).unwrap() };
         store.recreate().unwrap();
         store
-    }
-
-    #[test]
-    fn each_replacement_has_a_later_second_as_its_mtime() {
-        let root = tempfile::tempdir().unwrap();
-        let (store, id) = (store(root.path()), "web1".parse().unwrap());
-        let times = ["one", "two"].map(|text| {
-            store.accept(&id, &UnambiguousKey::of(&KeyText::found(text).unwrap()).unwrap()).unwrap();
-            fs::metadata(store.path(Folder::Accepted, &id)).unwrap().modified().unwrap()
-        });
-        assert!(times[1] >= times[0] + Duration::from_secs(1));
     }
 
     #[test]
