@@ -93,10 +93,11 @@ pub fn out_of_step_with_pools(cx: &Context) -> Result<Vec<MinionId>> {
             let place = rotations.binary_search_by(|it| it.minion.cmp(id));
             place.is_ok_and(|place| rotations[place].incarnation == member.incarnation)
         };
-        let members = cx.roster.members();
-        let due =
-            members.iter().filter(|(id, member)| outlived(cx, member).is_some() && !is_asked(id, member));
-        ids.extend(due.map(|(id, _)| id.clone()));
+        cx.roster.each_under_lock(|id, member| {
+            if outlived(cx, member).is_some() && !is_asked(id, member) {
+                ids.push(id.clone());
+            }
+        });
     }
     Ok(ids)
 }

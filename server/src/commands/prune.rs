@@ -40,15 +40,17 @@ impl Pruning {
 /// What `prune` would retire if none of it answered a ping.
 pub fn plan(cx: &Context, prune: &Pruning) -> Result<Changes> {
     check_nothing_vanished(cx)?;
-    let (inventories, mut plan) = (cx.inventories()?, Changes { dry_run: true, ..Changes::default() });
-    for (id, member) in cx.roster.members().iter().filter(|(id, member)| is_unseen(cx, prune, id, member)) {
-        let (life, machine) = (&member.record.life, &member.machine);
+    let inventories = cx.inventories()?;
+    let mut plan = Changes { dry_run: true, ..Changes::default() };
+    each_unseen(cx, prune, |id, member| {
         let unseen = format!("unseen for {}", roughly(evidence_of(cx, prune, member).unseen_for()));
         match spared(cx, member, member.word_in(&inventories)) {
             Some(why) => plan.left(Some(id), why),
-            None => plan.did(Some(id), evidence::with_machine(cx, &unseen, life, machine)),
+            None => {
+                plan.did(Some(id), evidence::with_machine(cx, &unseen, &member.record.life, &member.machine))
+            }
         }
-    }
+    });
     Ok(plan)
 }
 
@@ -76,9 +78,22 @@ pub fn caveat(cx: &Context, prune: &Pruning) -> Result<Option<String>> {
 }
 
 fn count_prunable(cx: &Context, prune: &Pruning) -> Result<usize> {
-    let (inventories, members) = (cx.inventories()?, cx.roster.members());
-    let unseen = members.iter().filter(|(id, member)| is_unseen(cx, prune, id, member));
-    Ok(unseen.filter(|(_, member)| spared(cx, member, member.word_in(&inventories)).is_none()).count())
+    let inventories = cx.inventories()?;
+    let mut count = 0;
+    each_unseen(cx, prune, |_, member| {
+        if spared(cx, member, member.word_in(&inventories)).is_none() {
+            count += 1;
+        }
+    });
+    Ok(count)
+}
+
+fn each_unseen(cx: &Context, prune: &Pruning, mut visit: impl FnMut(&MinionId, &Member)) {
+    cx.roster.each(&Reach::default(), |id, member| {
+        if is_unseen(cx, prune, id, member) {
+            visit(id, member);
+        }
+    });
 }
 
 pub fn decide(
@@ -156,9 +171,10 @@ fn evidence_of(cx: &Context, prune: &Pruning, member: &Member) -> Evidence {
 }
 
 fn is_unseen(cx: &Context, prune: &Pruning, id: &MinionId, member: &Member) -> bool {
-    prune.covers(id)
-        && prune.request.pool.as_ref().is_none_or(|pool| *pool == member.pool)
+    // The globs come last, since they can cost the most.
+    prune.request.pool.as_ref().is_none_or(|pool| *pool == member.pool)
         && evidence_of(cx, prune, member).unseen_for() >= prune.request.unseen_for.0
+        && prune.covers(id)
 }
 
 fn spared(cx: &Context, member: &Member, word: Option<Word>) -> Option<&'static str> {

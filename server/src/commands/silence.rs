@@ -7,7 +7,7 @@ use saltward_base::Result;
 use saltward_proto::{MinionId, PoolName};
 
 use crate::keys::lifecycle;
-use crate::model::{Ending, Event, File, Incarnation, ListenTime, Reach};
+use crate::model::{Ending, Event, File, Incarnation, ListenTime};
 use crate::policy::enrolment::{Halt, Ping};
 use crate::policy::inventories::Word;
 use crate::policy::silence;
@@ -104,7 +104,7 @@ impl PingState {
         let mut ids: Vec<_> = requested.iter().filter(is_wanted).cloned().collect();
         if cx.leads()? {
             let inventories = cx.inventories()?;
-            cx.roster.each(&Reach::default(), |id, member| {
+            cx.roster.each_under_lock(|id, member| {
                 let is_due = self.due(cx, member, member.word_in(&inventories)).is_some();
                 ids.extend(
                     (is_due && !requested.contains(id) && is_worth_a_ping(id, member)).then(|| id.clone()),

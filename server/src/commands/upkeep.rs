@@ -1,5 +1,7 @@
 //! The server's small timed duties.
 
+use std::collections::HashSet;
+
 use saltward_base::{Result, text};
 use saltward_proto::MinionId;
 
@@ -25,15 +27,23 @@ pub fn tidy(tx: &Transaction, last_token: &mut String, batch: usize) -> Result<b
         | tx.forget_old_changes(batch)?)
 }
 
-/// If the routine ping is due, the minions whose only sign of life comes through Salt.
-pub fn routine_ping(cx: &Context) -> Result<Option<Vec<MinionId>>> {
-    let (now, last) = (cx.now.listened, cx.mark(Mark::Pinged)?);
-    if cx.settings.ping_interval.0.is_none_or(|interval| last.is_some_and(|last| now - last < interval)) {
-        return Ok(None);
-    }
-    let (disagreed, findings, members) = (cx.own_disagreements()?, cx.findings(), cx.roster.members());
-    let quiet = members.iter().filter(|(_, member)| !member.record.life.is_beating(now)).map(|(id, _)| id);
-    Ok(Some(quiet.filter(|id| !findings.vanished.contains(id) && !disagreed.contains(id)).cloned().collect()))
+pub fn is_routine_ping_due(cx: &Context) -> Result<bool> {
+    let Some(interval) = cx.settings.ping_interval.0 else { return Ok(false) };
+    Ok(cx.mark(Mark::Pinged)?.is_none_or(|last| cx.now.listened - last >= interval))
+}
+
+/// The minions whose only sign of life comes through Salt, in order.
+pub fn ids_for_routine_ping(cx: &Context) -> Result<Vec<MinionId>> {
+    let mut quiet = Vec::new();
+    cx.roster.each_under_lock(|id, member| {
+        if !member.record.life.is_beating(cx.now.listened) {
+            quiet.push(id.clone());
+        }
+    });
+    let disagreed: HashSet<_> = cx.own_disagreements()?.into_iter().collect();
+    let findings = cx.findings();
+    quiet.retain(|id| !findings.vanished.contains(id) && !disagreed.contains(id));
+    Ok(quiet)
 }
 
 /// If an AES rotation should be asked for now, the number of the last removal that it would cover.

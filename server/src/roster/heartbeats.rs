@@ -1,6 +1,7 @@
 //! Taking in heartbeats, whichever way they come.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use saltward_base::text;
@@ -29,12 +30,16 @@ impl Roster {
         interval: Duration,
         now: Now,
     ) -> Option<Heard> {
-        let (mut members, id) = (self.members(), &full.beat.id);
+        let id = &full.beat.id;
+        // Anyone can send this text, so it is cut before the lock is taken.
+        let restart_fault =
+            full.restart_fault.as_ref().map(|fault| text::excerpt(fault, LONGEST_FAULT).into());
+        let mut members = self.members();
         let member = to_change(&mut members, id).filter(|member| member.is_enrolled_with(key))?;
         let minion_down = member.record.life.is_minion_down(now.listened);
         let heard = Heard { minion_down, ..Heard::default() };
         let Some(run) = full.beat.run else { return Some(heard) };
-        let unsaved = member.take_in(full, run, from, interval, now);
+        let unsaved = member.take_in(full, restart_fault, run, from, interval, now);
         member.recent.is_by_datagram = false;
         self.owe_saving(id, member, unsaved);
         // A datagram that someone has held back is of no use from now on.
@@ -55,7 +60,8 @@ impl Roster {
         if !member.recent.turn.take(turn, interval, now.listened) {
             return (Verdict::Again, member.recent.turn);
         }
-        let unsaved = member.take_in(&leased.heartbeat(), leased.run, Some(leased.address), interval, now);
+        let unsaved =
+            member.take_in(&leased.heartbeat(), None, leased.run, Some(leased.address), interval, now);
         member.recent.is_by_datagram = true;
         self.owe_saving(&leased.id, member, unsaved);
         (Verdict::Well, member.recent.turn)
@@ -95,6 +101,7 @@ impl Member {
     fn take_in(
         &mut self,
         full: &FullHeartbeat,
+        restart_fault: Option<Arc<str>>,
         run: u64,
         from: Option<IpAddr>,
         interval: Duration,
@@ -110,8 +117,7 @@ impl Member {
             life.sound_at = Some(now.listened);
             recent.matching_beats = recent.matching_beats.wrapping_add(1);
         }
-        recent.restart_fault =
-            full.restart_fault.as_ref().map(|fault| text::excerpt(fault, LONGEST_FAULT).into());
+        recent.restart_fault = restart_fault;
         recent.is_busy = full.rotation == Some(Rotation::UnderWay);
         // A process that has an old key in its memory is as good as none.
         let minion_runs = full.minion_runs.map(|runs| runs && recent.restart_fault.is_none());

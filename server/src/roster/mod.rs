@@ -21,8 +21,8 @@ use crate::policy::silence::Record;
 /// An agent chooses the words for its minion's faults, so only this many characters are kept.
 pub const LONGEST_FAULT: usize = 400;
 
-/// How many members a view looks at before it gives up the lock. Tests have few, and must cross it.
-const MOST_AT_ONCE: usize = if cfg!(test) { 2 } else { 2000 };
+/// How many members are looked at before the lock is given up. Tests have few, and must cross it.
+pub const MAX_UNDER_LOCK: usize = if cfg!(test) { 2 } else { 2000 };
 
 /// The pace of timed duties, so that a large fleet does not pay each second for looks at all of it.
 const MEMBERS_EACH_SECOND: usize = 10_000;
@@ -95,32 +95,76 @@ pub struct Roster {
     /// The members of which the registry lacks something.
     unsaved: Mutex<Vec<MinionId>>,
     hash_type: HashType,
+    #[cfg(test)]
+    pub times_locked: std::sync::atomic::AtomicUsize,
 }
 
 impl Roster {
     pub fn new(hash_type: HashType) -> Self {
-        Self { members: Mutex::default(), pools: Mutex::default(), unsaved: Mutex::default(), hash_type }
+        Self {
+            members: Mutex::default(),
+            pools: Mutex::default(),
+            unsaved: Mutex::default(),
+            hash_type,
+            #[cfg(test)]
+            times_locked: Default::default(),
+        }
     }
 
-    /// Heartbeats wait while this is held.
+    /// Heartbeats wait while this is held, so it is for looking up one id. [`Self::each`] goes over many.
     pub fn members(&self) -> MutexGuard<'_, Members> {
+        #[cfg(test)]
+        self.times_locked.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         lock(&self.members)
     }
 
-    /// Goes over the members in `reach` in order, and lets heartbeats and enrolments come in between.
+    /// Goes over the members in `reach`, in order. Neither the glob of `reach` nor `visit` runs under the lock.
     pub fn each(&self, reach: &Reach, mut visit: impl FnMut(&MinionId, &Arc<Member>)) {
-        let mut after = Bound::Unbounded;
+        let mut after = None;
+        let mut slice = Vec::new();
         loop {
-            let members = self.members();
-            let slice = members.range((after, Bound::Unbounded)).take(MOST_AT_ONCE);
-            let visited = slice.inspect(|(id, member)| {
-                if reach.has(id) {
-                    visit(id, member)
+            after = self.visit_slice(after, |id, member| slice.push((id.clone(), member.clone())));
+            for (id, member) in slice.drain(..) {
+                if reach.has(&id) {
+                    visit(&id, &member);
                 }
-            });
-            let Some((last, _)) = visited.last() else { return };
-            after = Bound::Excluded(last.clone());
+            }
+            if after.is_none() {
+                return;
+            }
         }
+    }
+
+    /// Goes over all members more quickly than [`Self::each`], by holding the lock for a slice at a time.
+    /// So `visit` must take a short and fixed time: it may match no glob, and may not use the roster.
+    pub fn each_under_lock(&self, mut visit: impl FnMut(&MinionId, &Arc<Member>)) {
+        let mut after = self.visit_slice(None, &mut visit);
+        while after.is_some() {
+            after = self.visit_slice(after, &mut visit);
+        }
+    }
+
+    /// Visits the next few members that follow the id `after`, and returns the last of their ids.
+    fn visit_slice(
+        &self,
+        after: Option<MinionId>,
+        mut visit: impl FnMut(&MinionId, &Arc<Member>),
+    ) -> Option<MinionId> {
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        let members = self.members();
+        let mut last = None;
+        for (id, member) in members.range((start, Bound::Unbounded)).take(MAX_UNDER_LOCK) {
+            visit(id, member);
+            last = Some(id);
+        }
+        last.cloned()
+    }
+
+    /// The ids of all members, in order. They are taken a slice at a time.
+    pub fn ids(&self) -> Vec<MinionId> {
+        let mut ids = Vec::new();
+        self.each_under_lock(|id, _| ids.push(id.clone()));
+        ids
     }
 
     /// How long a timed duty rests after it has gone over all members and found nothing to do.
@@ -143,8 +187,6 @@ impl Roster {
 
     /// Takes over what the registry says of `id`, keeping any newer signs of life.
     pub fn update(&self, id: &MinionId, holder: Option<&Incarnation>, protected: bool) {
-        let mut members = self.members();
-        let old = members.remove(id);
         let Some(Incarnation {
             id: incarnation,
             key,
@@ -158,17 +200,22 @@ impl Roster {
             ..
         }) = holder
         else {
+            self.members().remove(id);
             return;
         };
-        let old = old.filter(|old| old.incarnation == *incarnation);
+        let form = key.form();
+        let fingerprint = key.fingerprint(self.hash_type);
+        let fingerprint_starts = [fingerprint.start(), key.file_fingerprint(self.hash_type).start()];
+
+        let mut members = self.members();
+        let old = members.remove(id).filter(|old| old.incarnation == *incarnation);
         let mut record = Record { managed: *managed, protected, since: *since, life: *life };
         old.iter().for_each(|old| record.life.merge(&old.record.life));
-        let fingerprint = key.fingerprint(self.hash_type);
         let member = Member {
             incarnation: incarnation.clone(),
             key: key.id(),
-            form: key.form(),
-            fingerprint_starts: [fingerprint.start(), key.file_fingerprint(self.hash_type).start()],
+            form,
+            fingerprint_starts,
             fingerprint,
             pool: lock(&self.pools).entry(pool.clone()).or_insert_with(|| pool.clone()).clone(),
             unexplained: *unexplained,
@@ -202,8 +249,9 @@ impl Roster {
 
     pub fn note_faults(&self, id: &MinionId, faults: &[Failure]) {
         let said = faults.iter().map(|fault| fault.message.as_str()).collect::<Vec<_>>().join("; ");
+        let fault = (!faults.is_empty()).then(|| text::excerpt(&said, LONGEST_FAULT).into());
         if let Some(member) = to_change(&mut self.members(), id) {
-            member.recent.fault = (!faults.is_empty()).then(|| text::excerpt(&said, LONGEST_FAULT).into());
+            member.recent.fault = fault;
         }
     }
 

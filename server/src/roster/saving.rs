@@ -8,7 +8,7 @@ use saltward_base::lock;
 use saltward_proto::MinionId;
 
 use super::{Member, Roster, Unsaved, to_change};
-use crate::model::{Beat, Liveness, Reach};
+use crate::model::{Beat, Liveness};
 
 /// What the registry lacks of many members.
 #[derive(Debug, Default)]
@@ -67,7 +67,7 @@ impl Roster {
     /// Has the rows saved of those who would lose their last heartbeat if the beats before `time` were dropped.
     pub fn outlast_beats_before(&self, time: Timestamp) {
         let mut ids = Vec::new();
-        self.each(&Reach::default(), |id, member| {
+        self.each_under_lock(|id, member| {
             ids.extend(member.recent.saved_beat.filter(|&at| at < time.as_second()).map(|_| id.clone()));
         });
         ids.iter().for_each(|id| _ = self.change(id, |_| ()));
@@ -85,8 +85,8 @@ impl Roster {
     }
 
     pub fn take_in_beats(&self, beats: Vec<Beat>) {
-        let mut members = self.members();
         for beat in beats {
+            let mut members = self.members();
             let Some(member) = to_change(&mut members, beat.id()).filter(|it| beat.is_by(it.key)) else {
                 continue;
             };

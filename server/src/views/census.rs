@@ -1,6 +1,7 @@
 //! All that `status` needs of the roster, in one pass. With a large fleet, each pass takes longer than all else.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use saltward_base::Result;
 use saltward_proto::MinionId;
@@ -13,6 +14,7 @@ use super::rows;
 use crate::api::State;
 use crate::model::Reach;
 use crate::registry::Context;
+use crate::roster::Member;
 
 /// Of the ids that the operator may know of.
 #[derive(Default)]
@@ -31,7 +33,7 @@ pub struct Census {
 impl Census {
     pub fn take(cx: &Context) -> Result<Self> {
         let (mut census, now, inventories) = (Self::default(), cx.now.listened, cx.inventories()?);
-        cx.roster.each(&Reach::default(), |id, member| {
+        let count = |id: &MinionId, member: &Arc<Member>| {
             census.shared_keys.add(member);
             census.brakes.add(member, &inventories, now);
             if !cx.may_see(id) {
@@ -52,7 +54,12 @@ impl Census {
             ] {
                 ids.extend(is_one.then(|| id.clone()));
             }
-        });
+        };
+        if cx.access.reach.is_whole() {
+            cx.roster.each_under_lock(count);
+        } else {
+            cx.roster.each(&Reach::default(), count);
+        }
         Ok(census)
     }
 }

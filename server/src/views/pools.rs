@@ -42,7 +42,7 @@ pub fn list(cx: &Context) -> Result<Vec<PoolRow>> {
 /// How many fell silent together, for each pool whose brake is on.
 pub fn brakes(cx: &Context) -> Result<BTreeMap<PoolName, usize>> {
     let (inventories, mut brakes) = (cx.inventories()?, Brakes::default());
-    cx.roster.each(&Reach::default(), |_, member| brakes.add(member, &inventories, cx.now.listened));
+    cx.roster.each_under_lock(|_, member| brakes.add(member, &inventories, cx.now.listened));
     brakes.find(cx)
 }
 
@@ -76,5 +76,9 @@ pub fn unconfigured(cx: &Context, pool: &PoolName) -> Option<String> {
 }
 
 pub fn has_visible_member(cx: &Context, pool: &PoolName) -> bool {
-    cx.roster.members().iter().any(|(id, member)| member.pool == *pool && cx.may_see(id))
+    let mut is_found = false;
+    cx.roster.each(&Reach::default(), |id, member| {
+        is_found = is_found || (member.pool == *pool && cx.may_see(id));
+    });
+    is_found
 }

@@ -17,7 +17,7 @@ use crate::views::key_rotations::{Stage, stage, why_unfit};
 pub fn ids_for(cx: &Context, order: &Rotate) -> Result<BTreeSet<MinionId>> {
     let mut ids = match &order.selection {
         Some(selection) => selected(cx, selection, false)?,
-        None => cx.roster.members().keys().cloned().collect(),
+        None => cx.roster.ids().into_iter().collect(),
     };
     let age =
         |id: &MinionId| cx.roster.members().get(id).map(|member| cx.now.age_of(member.machine.accepted_at));

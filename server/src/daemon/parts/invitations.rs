@@ -57,11 +57,14 @@ impl Invitations {
         per_minute: NonZeroU32,
         now: ListenTime,
     ) -> bool {
-        let (State { owed, pace, failures, .. }, id) = (&mut *lock(&self.0), &full.beat.id);
+        let id = &full.beat.id;
+        // Every heartbeat needs this lock, so the agent's text is cut before it is taken.
+        let fault = full.rotation_fault.as_ref().map(|fault| text::excerpt(fault, LONGEST_FAULT));
+        let State { owed, pace, failures, .. } = &mut *lock(&self.0);
         let Some(Invitation { tries, .. }) = owed.get_mut(id).filter(|it| it.key == key) else {
             return false;
         };
-        let cause = match (&full.rotation_fault, tries.next(full.rotation, now)) {
+        let cause = match (fault.as_deref(), tries.next(full.rotation, now)) {
             (Some(fault), _) => fault,
             (None, Step::Wait) => return false,
             (None, Step::Ask) => {
@@ -73,7 +76,7 @@ impl Invitations {
             (None, Step::AgentDoesNothing) => "its agent was asked, and has made none; read its log",
         };
         tries.has_failed = true;
-        failures.insert((id.clone(), key), text::excerpt(cause, LONGEST_FAULT));
+        failures.insert((id.clone(), key), cause.to_owned());
         false
     }
 

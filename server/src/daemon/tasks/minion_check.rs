@@ -6,13 +6,13 @@ use saltward_base::Result;
 
 use super::pinger::{self, MOST_AT_ONCE};
 use crate::daemon::server::Server;
-use crate::model::{MasterState, Reach};
+use crate::model::MasterState;
 
 /// It takes the same ping as a retirement, which proves nothing while any master is down or has just started.
 pub async fn ping_when_due(server: Arc<Server>) -> Result<()> {
     let (grace, now) = (server.settings().minion_grace.0, server.writer.now().listened);
     let mut due = Vec::new();
-    server.roster.each(&Reach::default(), |id, member| {
+    server.roster.each_under_lock(|id, member| {
         let is_due = member.recent.minion.is_due_for_ping(&member.record.life, grace, now);
         due.extend((is_due && due.len() < MOST_AT_ONCE).then(|| id.clone()));
     });

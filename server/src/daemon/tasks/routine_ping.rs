@@ -16,9 +16,8 @@ const REST: u32 = 4;
 
 /// The answers are heard on the bus. After a failure, the round goes on from the id that it has `reached`.
 pub async fn ping_when_due(server: Arc<Server>, reached: Arc<Mutex<Option<MinionId>>>) -> Result<()> {
-    while server.master_state() == MasterState::Up
-        && let Some(mut ids) = server.writer.look(upkeep::routine_ping).await?
-    {
+    while server.master_state() == MasterState::Up && server.writer.look(upkeep::is_routine_ping_due).await? {
+        let mut ids = server.clone().view(upkeep::ids_for_routine_ping).await?;
         let pinged_up_to = lock(&reached).clone();
         ids.retain(|id| Some(id) > pinged_up_to.as_ref());
         let is_more = ids.len() > MOST_AT_ONCE;

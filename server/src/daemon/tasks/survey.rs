@@ -72,8 +72,7 @@ pub async fn try_to_read(server: &Arc<Server>, id: &MinionId) {
 async fn read_all(server: &Arc<Server>, returns: JobReturns) -> Result<()> {
     // Two at once would both read every file.
     let _only_reader = server.master.surveying.lock().await;
-    let ids: Vec<_> = server.roster.members().keys().cloned().collect();
-    read(server, &ids, returns).await
+    read(server, &server.roster.ids(), returns).await
 }
 
 async fn read(server: &Arc<Server>, ids: &[MinionId], returns: JobReturns) -> Result<()> {

@@ -8,6 +8,7 @@ mod listing;
 mod order_histories;
 mod outside_writes;
 mod platform;
+mod roster_lock;
 mod saving;
 mod steps;
 mod wipes;
