@@ -14,6 +14,9 @@ use crate::MinionId;
 pub struct IdGlob(glob::Pattern);
 
 impl IdGlob {
+    /// The longest that a request may have. Parsing does not check it, so that stored globs are still read.
+    pub const MAX_BYTES: usize = 512;
+
     pub fn matches(&self, id: &MinionId) -> bool {
         self.prefix().map_or_else(|| self.0.matches(id.as_str()), |prefix| id.as_str().starts_with(prefix))
     }
@@ -33,11 +36,12 @@ impl IdGlob {
         // For each length, whether the parts so far cover that many of theirs.
         let mut covered: Vec<bool> = (0..=theirs.len()).map(|length| length == 0).collect();
         for own in self.parts() {
+            let class = if let Part::Class(class) = own { glob::Pattern::new(class).ok() } else { None };
             let mut next = vec![own == Part::Star && covered[0]];
             for (before, part) in theirs.iter().enumerate() {
                 next.push(match own {
                     Part::Star => next[before] || covered[before + 1],
-                    _ => covered[before] && own.covers(part),
+                    _ => covered[before] && own.covers(part, class.as_ref()),
                 });
             }
             covered = next;
@@ -86,12 +90,13 @@ enum Part<'a> {
 }
 
 impl Part<'_> {
-    fn covers(&self, other: &Self) -> bool {
+    /// `class` is this part compiled, if it is a class.
+    fn covers(&self, other: &Self, class: Option<&glob::Pattern>) -> bool {
         match (self, other) {
             (_, Self::Star) => false,
             (Self::Any, _) => true,
-            (Self::Class(class), Self::Char(c)) => {
-                glob::Pattern::new(class).is_ok_and(|class| class.matches(&c.to_string()))
+            (Self::Class(_), Self::Char(c)) => {
+                class.is_some_and(|class| class.matches(c.encode_utf8(&mut [0; 4])))
             }
             _ => self == other,
         }

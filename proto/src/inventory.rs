@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use saltward_base::{Kind, Result, serde_as_text, text, text_schema};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::value::RawValue;
 
 use crate::PoolName;
 
@@ -48,14 +48,26 @@ text_schema!(InventoryName: "Up to 64 letters, digits, dashes, dots and undersco
 pub struct Report {
     pub name: InventoryName,
     /// An object with `scope` and `machines`, or the text of one.
-    pub report: Value,
+    #[serde(deserialize_with = "as_text")]
+    #[schemars(with = "serde_json::Value")]
+    pub report: String,
+}
+
+/// An object stays text too, since a tree of its values could take a hundred times its size.
+fn as_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let json = Box::<RawValue>::deserialize(deserializer)?;
+    if json.get().starts_with('"') {
+        serde_json::from_str(json.get()).map_err(de::Error::custom)
+    } else {
+        Ok(Box::<str>::from(json).into())
+    }
 }
 
 impl Report {
     /// From a file, or from stdin for `-`. Even bad JSON is sent, so that the server's `status` can say so.
     pub fn from_named_file(name: InventoryName, path: &Path) -> Result<Self> {
         let missing = || text::no_such_file(Kind::Config, "bad-report", path);
-        Ok(Self { name, report: text::read_named(path)?.ok_or_else(missing)?.into() })
+        Ok(Self { name, report: text::read_named(path)?.ok_or_else(missing)? })
     }
 }
 

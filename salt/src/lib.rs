@@ -10,6 +10,7 @@ mod dropfile;
 mod fingerprint;
 mod key_pair;
 mod key_text;
+mod msgpack;
 mod pem;
 mod plain_key;
 mod stamps;

@@ -9,7 +9,7 @@ use saltward_base::text;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::msgpack::Reader;
+use crate::msgpack::Reader;
 
 /// The most bytes that are read of one file.
 const MOST_BYTES: u64 = 4 << 20;

@@ -1,7 +1,6 @@
 //! What a master keeps of each id in its cache: grains, pillar and mine data, and which ids are syndics.
 
 mod grains;
-mod msgpack;
 mod traces;
 
 use std::collections::HashMap;

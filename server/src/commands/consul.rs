@@ -9,9 +9,11 @@ use crate::model::{Event, OwedToken};
 use crate::registry::Transaction;
 
 /// Tokens that the machine showed before stay its own, until there are too many to remember.
-pub fn bind(tx: &Transaction, id: &MinionId, key: KeyId, tokens: &[LoginToken]) -> Result<()> {
+/// Says whether any is new.
+pub fn bind(tx: &Transaction, id: &MinionId, key: KeyId, tokens: &[LoginToken]) -> Result<bool> {
     let holder = tx.proven_holder(id, key)?;
     let mut claims = tx.consul_claims(&holder.id)?;
+    let known = claims.len();
     for token in tokens {
         if !claims.contains(&token.accessor) {
             let message =
@@ -22,7 +24,8 @@ pub fn bind(tx: &Transaction, id: &MinionId, key: KeyId, tokens: &[LoginToken]) 
     }
     let no_longer_shown = claims.iter().filter(|claim| tokens.iter().all(|token| token.accessor != **claim));
     let mut surplus = no_longer_shown.take(claims.len().saturating_sub(MOST_CONSUL_TOKENS));
-    surplus.try_for_each(|accessor| tx.drop_consul_claim(&holder.id, accessor))
+    surplus.try_for_each(|accessor| tx.drop_consul_claim(&holder.id, accessor))?;
+    Ok(claims.len() > known)
 }
 
 pub fn note_deleted(tx: &Transaction, OwedToken { accessor, minion, .. }: &OwedToken) -> Result<()> {

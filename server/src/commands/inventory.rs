@@ -30,7 +30,7 @@ pub fn receive(
     tx: &Transaction,
     name: &InventoryName,
     reporter: Remit,
-    listing: Result<Listing, String>,
+    listing: Result<Arc<Listing>, String>,
 ) -> Result<Result<Believed, Failure>> {
     let mut inventory = find_or_add(tx, name, reporter)?;
     let judged = listing.and_then(|listing| {
@@ -44,7 +44,7 @@ pub fn receive(
     inventory.scope = inventory.scope.or(judged.as_ref().ok().map(|listing| listing.scope.clone()));
     tx.save_inventory(&inventory)?;
     Ok(match judged {
-        Ok(listing) => Ok(Believed { inventory, listing: listing.into(), received: tx.now }),
+        Ok(listing) => Ok(Believed { inventory, listing, received: tx.now }),
         Err(fault) => Err(views::inventories::proves_nothing(name, &fault)),
     })
 }
@@ -126,7 +126,7 @@ impl Believed {
         else {
             return Ok(());
         };
-        let present = self.listing.machines().filter(|it| it.state != PlatformState::Gone).count() as u64;
+        let present = self.listing.present as u64;
         tx.save_inventory(&Inventory {
             freshness: Freshness { believed_at: Some(self.received.listened), ..known.freshness },
             reported: Some(self.received.wall),

@@ -6,10 +6,10 @@ use std::time::Duration;
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 use saltward_base::{Kind, Result};
-use saltward_proto::inventory::MOST_REPORT_BYTES;
+use saltward_proto::Contact;
 use saltward_proto::messages::Request;
-use saltward_proto::{Contact, MOST_BODY_BYTES};
 
+use super::net::fields;
 use super::net::pieces::in_pieces;
 use super::parts::caller::Caller;
 use super::parts::writer::{STUCK, until_settled};
@@ -40,7 +40,7 @@ pub trait Answer: Operation + Send + 'static {
 
 /// For a route alone.
 pub trait Respond: Operation + Send + 'static {
-    const MOST_BYTES: usize = MOST_BODY_BYTES;
+    const MAY_BE_LARGE: bool = false;
 
     fn respond(
         self,
@@ -56,20 +56,22 @@ impl<R: Answer> Respond for R {
     }
 }
 
-/// Only [`check`] makes one, so no request gets past the check of its role.
+/// Only [`check`] makes one, so no request gets past the check of its role and its lengths.
 pub struct Checked(());
 
-fn check<R: Operation>(caller: &Caller) -> Result<Checked> {
+fn check<R: Operation>(caller: &Caller, request: &R) -> Result<Checked> {
     access::check(&caller.access, R::NEED)?;
+    fields::check_lengths(request)?;
     Ok(Checked(()))
 }
 
 pub async fn ask<R: Answer>(server: &Arc<Server>, caller: &Caller, request: R) -> Result<R::Reply> {
-    request.answer(server.clone(), caller.clone(), check::<R>(caller)?).await
+    let checked = check(caller, &request)?;
+    request.answer(server.clone(), caller.clone(), checked).await
 }
 
 pub async fn response_to<R: Respond>(server: &Arc<Server>, caller: Caller, request: R) -> Result<Response> {
-    let checked = check::<R>(&caller)?;
+    let checked = check(&caller, &request)?;
     request.respond(server.clone(), caller, checked).await
 }
 
@@ -128,7 +130,7 @@ impl Respond for List {
 }
 
 impl Respond for ReportInventory {
-    const MOST_BYTES: usize = MOST_REPORT_BYTES;
+    const MAY_BE_LARGE: bool = true;
 
     async fn respond(self, server: Arc<Server>, caller: Caller, _: Checked) -> Result<Response> {
         let reported = inventory::take_in(server, caller.actor, Remit::of(&caller.access), self.0).await?;

@@ -1,11 +1,8 @@
 //! One report of an inventory, as it is read.
 
-use std::collections::HashMap;
-
 use jiff::Timestamp;
 use saltward_base::text;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::PlatformState;
 
@@ -20,20 +17,27 @@ const LONGEST_FAULT: usize = 200;
 #[serde(deny_unknown_fields, expecting = "an object with scope and machines")]
 struct Written {
     scope: String,
-    machines: Vec<Listed>,
+    machines: Vec<WrittenMachine>,
     time: Option<Timestamp>,
     #[serde(default)]
     partial: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(expecting = "a machine with id, name and state")]
+struct WrittenMachine {
+    id: String,
+    name: Option<String>,
+    state: PlatformState,
+}
+
+#[derive(Clone, Debug)]
 pub struct Listed {
     pub id: String,
-    pub name: Option<String>,
     pub state: PlatformState,
 }
 
+/// It is made before the writer's turn, in which each question about it then takes one search at most.
 #[derive(Debug)]
 pub struct Listing {
     pub scope: String,
@@ -41,19 +45,21 @@ pub struct Listing {
     pub time: Option<Timestamp>,
     /// It says that it may lack machines.
     pub is_partial: bool,
-    by_id: HashMap<String, Listed>,
-    ids_by_name: HashMap<String, Vec<String>>,
+    /// How many of its machines are not gone.
+    pub present: usize,
+    /// Sorted by id. An id that is listed twice has its liveliest state.
+    machines: Vec<Listed>,
+    /// Sorted. Each name has the place of the liveliest machine that is called so.
+    names: Vec<(String, usize)>,
 }
 
 impl Listing {
     /// An error completes "the report proves nothing: …".
-    pub fn read(report: Value) -> Result<Self, String> {
-        let written = match report {
-            Value::String(text) if text.trim().is_empty() => return Err("it has no text at all".into()),
-            Value::String(text) => serde_json::from_str(&text),
-            report => Written::deserialize(report),
-        };
-        let Written { scope, mut machines, time, partial } = written.map_err(|error| {
+    pub fn read(report: &str) -> Result<Self, String> {
+        if report.trim().is_empty() {
+            return Err("it has no text at all".into());
+        }
+        let Written { scope, machines, time, partial } = serde_json::from_str(report).map_err(|error| {
             format!("it cannot be read: {}", text::excerpt(&error.to_string(), LONGEST_FAULT))
         })?;
         let is_plain =
@@ -65,28 +71,40 @@ impl Listing {
         if let Some(place) = machines.iter().position(|machine| !is_plain(&machine.id)) {
             return Err(format!("the id of its machine {} is {limits}", place + 1));
         }
-        machines.sort_by(|a, b| (a.state, &a.id).cmp(&(b.state, &b.id)));
-        let (by_id, ids_by_name) = Default::default();
-        let mut listing = Self { scope, time, is_partial: partial, by_id, ids_by_name };
-        for machine in machines {
-            machine.name.iter().for_each(|name| {
-                listing.ids_by_name.entry(name.trim().into()).or_default().push(machine.id.clone())
-            });
-            listing.by_id.entry(machine.id.clone()).or_insert(machine);
-        }
+        let mut listing =
+            Self { scope, time, is_partial: partial, present: 0, machines: Vec::new(), names: Vec::new() };
+        listing.index(machines);
         Ok(listing)
     }
 
+    fn index(&mut self, mut written: Vec<WrittenMachine>) {
+        written.sort_unstable_by(|a, b| (&a.id, a.state).cmp(&(&b.id, b.state)));
+        for WrittenMachine { id, name, state } in written {
+            if self.machines.last().is_none_or(|last| last.id != id) {
+                self.present += usize::from(state != PlatformState::Gone);
+                self.machines.push(Listed { id, state });
+            }
+            if let Some(name) = name {
+                self.names.push((name.trim().to_owned(), self.machines.len() - 1));
+            }
+        }
+        let rank = |place: usize| (self.machines[place].state, place);
+        self.names.sort_unstable_by(|a, b| (&a.0, rank(a.1)).cmp(&(&b.0, rank(b.1))));
+        self.names.dedup_by(|later, earlier| later.0 == earlier.0);
+    }
+
     pub fn machines(&self) -> impl ExactSizeIterator<Item = &Listed> {
-        self.by_id.values()
+        self.machines.iter()
     }
 
     pub fn with_id(&self, id: &str) -> Option<&Listed> {
-        self.by_id.get(id)
+        let place = self.machines.binary_search_by(|machine| machine.id.as_str().cmp(id)).ok()?;
+        Some(&self.machines[place])
     }
 
-    /// Those that run come first, and those that are gone last.
-    pub fn named(&self, name: &str) -> impl Iterator<Item = &Listed> {
-        self.ids_by_name.get(name).into_iter().flatten().filter_map(|id| self.with_id(id))
+    /// The liveliest of the machines that have this name.
+    pub fn named(&self, name: &str) -> Option<&Listed> {
+        let found = self.names.binary_search_by(|(own, _)| own.as_str().cmp(name)).ok()?;
+        Some(&self.machines[self.names[found].1])
     }
 }

@@ -63,7 +63,7 @@ impl Report<'_> {
         // A platform lists a destroyed machine for a while, under the name that its successor has.
         let is_own = |it: &&Listed| it.state != Gone || known.or(proven).is_none_or(|own| own == it.id);
         // One that has been renamed still exists.
-        self.listing.named(id.as_str()).find(is_own).or_else(|| self.listing.with_id(known?))
+        self.listing.named(id.as_str()).filter(is_own).or_else(|| self.listing.with_id(known?))
     }
 
     /// What the inventory says of an incarnation from now on.

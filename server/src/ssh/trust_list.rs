@@ -5,7 +5,7 @@
 //! registry that is older than the agent's knowledge, or empty, has nothing to say to it.
 //! Old departures are forgotten, so an agent whose stamp is older than those starts afresh.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::sync::Mutex;
 
@@ -34,6 +34,8 @@ struct Pools {
 struct Pool {
     by_stamp: BTreeMap<u64, Share>,
     stamps: HashMap<(MinionId, KeyId), u64>,
+    /// By id and stamp, since anyone can ask whether an id has left.
+    departures: BTreeSet<(MinionId, u64)>,
     /// The stamp of the last departure that has been forgotten.
     horizon: u64,
     changed: watch::Sender<()>,
@@ -70,6 +72,12 @@ impl TrustList {
                 .stamps
                 .insert((share.id.clone(), share.key), share.stamp)
                 .and_then(|stamp| list.by_stamp.remove(&stamp));
+            if let Some(old) = &old {
+                list.departures.remove(&(old.id.clone(), old.stamp));
+            }
+            if share.member.is_none() {
+                list.departures.insert((share.id.clone(), share.stamp));
+            }
             if share.member.is_some() && old.is_none_or(|old| old.member.is_none()) {
                 self.joined.send_replace(());
             }
@@ -85,6 +93,7 @@ impl TrustList {
             let list = all.pools.entry(pool).or_default();
             if horizon > list.horizon {
                 for (_, gone) in list.by_stamp.extract_if(..=horizon, |_, share| share.member.is_none()) {
+                    list.departures.remove(&(gone.id.clone(), gone.stamp));
                     list.stamps.remove(&(gone.id, gone.key));
                 }
                 list.horizon = horizon;
@@ -131,8 +140,9 @@ impl TrustList {
             };
             // Under any key: the machine may have changed its own since it last listened.
             let Some(list) = all.pools.get(&cursor.pool) else { return false };
-            let mut news = list.by_stamp.range((Bound::Excluded(cursor.stamp), Bound::Unbounded));
-            cursor.stamp < list.horizon || news.any(|(_, share)| share.id == *id && share.member.is_none())
+            let mut later =
+                list.departures.range((Bound::Excluded((id.clone(), cursor.stamp)), Bound::Unbounded));
+            cursor.stamp < list.horizon || later.next().is_some_and(|(departed, _)| departed == id)
         };
 
         let (changes, news) = match followed {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::Range;
 
-use saltward_base::Result;
+use saltward_base::{Kind, Result};
 use saltward_proto::{IdGlob, MinionId, PoolName};
 use saltward_salt::FingerprintPrefix;
 
@@ -39,6 +39,10 @@ enum Hit {
 
 /// Returns the rows at the places in `page`, by id.
 pub fn find(cx: &Context, search: &Search, page: Range<usize>) -> Result<Found> {
+    if search.text.len() > IdGlob::MAX_BYTES {
+        let cause = format!("a search may have at most {} bytes", IdGlob::MAX_BYTES);
+        return Err(Kind::Usage.because("too-large", cause).next("Go back, and search for less."));
+    }
     let (needle, mut pools) = (Needle::new(&search.text), BTreeSet::new());
     let mut hits = if search.seen.is_none() { other_hits(cx, search, &needle)? } else { Vec::new() };
     // However the others fall among them, only these holders can be on the page.

@@ -26,6 +26,9 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How much is read of a body that is too large. A client that is cut off while it writes never sees why.
 const MOST_DISCARDED: usize = 1024 * 1024;
 
+/// How many characters of a parser's complaint are sent back, since it can quote the request.
+const MAX_CAUSE_CHARS: usize = 1000;
+
 /// Who is at the other end of a connection.
 #[derive(Clone, Debug)]
 pub struct Peer {
@@ -80,7 +83,7 @@ impl<S: Send + Sync + 'static> Routes<S> {
     {
         let state = self.state.clone();
         let route = post(move |Extension(peer): Extension<Peer>, body: Body| async move {
-            let reply = async { handler(state, peer, read(body, MOST_BODY_BYTES).await?).await };
+            let reply = async { handler(state, peer, read(body).await?).await };
             reply.await.map(Json).map_err(refusal)
         });
         Self { router: self.router.route(R::PATH, route), ..self }
@@ -102,15 +105,32 @@ pub fn no_such_route() -> Failure {
         .next("It may be older than its client.")
 }
 
-/// Only someone whose credential has been checked may send more than [`MOST_BODY_BYTES`].
-pub async fn read<R: DeserializeOwned>(body: Body, most: usize) -> Result<R> {
-    serde_json::from_slice(&read_bytes(body, most).await?).map_err(unreadable)
+async fn read<R: DeserializeOwned>(body: Body) -> Result<R> {
+    parse(&read_bytes(body, MOST_BODY_BYTES).await?)
+}
+
+pub fn parse<R: DeserializeOwned>(json: &[u8]) -> Result<R> {
+    serde_json::from_slice(json).map_err(unreadable)
 }
 
 /// What follows `Bearer` in the request's head.
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, credential) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(credential)
+}
+
+/// Reads up to `most` bytes and keeps none, so that a client that is still writing gets to see its refusal.
+pub async fn discard(body: Body, most: usize) {
+    let mut chunks = body.into_data_stream();
+    let mut length = 0;
+    let read = async {
+        while length <= most
+            && let Ok(Some(chunk)) = chunks.try_next().await
+        {
+            length += chunk.len();
+        }
+    };
+    tokio::time::timeout(BODY_TIMEOUT, read).await.ok();
 }
 
 pub async fn read_bytes(body: Body, most: usize) -> Result<Vec<u8>> {
@@ -138,7 +158,8 @@ async fn collect(body: Body, most: usize) -> Result<Vec<u8>> {
 }
 
 pub fn unreadable(error: impl Display) -> Failure {
-    Kind::Usage.because("bad-request", format_args!("the request cannot be read: {error}"))
+    let cause: String = error.to_string().chars().take(MAX_CAUSE_CHARS).collect();
+    Kind::Usage.because("bad-request", format_args!("the request cannot be read: {cause}"))
 }
 
 pub fn refusal(error: Failure) -> Response {

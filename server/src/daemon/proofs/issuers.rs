@@ -11,7 +11,7 @@ use reqwest::Certificate;
 use saltward_base::{Errands, Failure, Kind, Result, lock, text};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
 
@@ -113,13 +113,13 @@ impl Issuer {
     async fn fetch(&self) -> Result<Vec<(Option<String>, DecodingKey)>, String> {
         #[derive(Deserialize)]
         struct KeySet {
-            keys: Vec<Value>,
+            keys: Vec<Box<RawValue>>,
         }
         let KeySet { keys } = match &self.source.keys_file {
             Some(path) => parse(self.read(path).await?.as_bytes(), path.display())?,
             None => self.get(self.discover().await?).await?,
         };
-        let keys: Vec<_> = keys.into_iter().filter_map(signing_key).take(MOST_KEYS).collect();
+        let keys: Vec<_> = keys.iter().filter_map(|key| signing_key(key.get())).take(MOST_KEYS).collect();
         if keys.is_empty() { Err("its key set has no public key for signatures".into()) } else { Ok(keys) }
     }
 
@@ -201,8 +201,8 @@ fn parse<T: DeserializeOwned>(json: &[u8], source: impl std::fmt::Display) -> Re
 }
 
 /// A set may have keys of kinds that are of no use here, and they spoil no other.
-fn signing_key(written: Value) -> Option<(Option<String>, DecodingKey)> {
-    let jwk = Jwk::deserialize(written)
+fn signing_key(written: &str) -> Option<(Option<String>, DecodingKey)> {
+    let jwk = serde_json::from_str::<Jwk>(written)
         .ok()
         .filter(|it| it.common.public_key_use != Some(PublicKeyUse::Encryption))?;
     let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;

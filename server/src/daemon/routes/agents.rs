@@ -15,7 +15,7 @@ use saltward_salt::{MasterConfig, PlainKey};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::port::{Port, await_key, await_other_masters, proved_key};
+use super::port::{Allowances, Port, await_key, await_other_masters, check_secret, proved_key};
 use super::{heartbeats, provisioners};
 use crate::commands::enrol::{Answer, Request};
 use crate::commands::{consul, ssh};
@@ -41,8 +41,17 @@ pub fn routes(
     consul_tokens: Arc<ConsulTokens>,
 ) -> Router {
     let (server, waiting_room) = (server.clone(), Semaphore::new(budget.waiting));
-    let (queue, limiter) = Default::default();
-    let port = Arc::new(Port { server, queue, limiter, trust_list, waiting_room, verifier, consul_tokens });
+    let (queue, limiter, allowances) = Default::default();
+    let port = Arc::new(Port {
+        server,
+        queue,
+        limiter,
+        allowances,
+        trust_list,
+        waiting_room,
+        verifier,
+        consul_tokens,
+    });
     Routes::new(&port)
         .answer(enroll)
         .answer(challenge_tpm)
@@ -98,6 +107,9 @@ async fn decide_enrolment(port: &Port, peer: &Peer, request: ProvenEnroll) -> Re
         let cause = "the key in the request is not the one that the connection proved";
         return Err(Kind::Refused.because("key-mismatch", cause));
     }
+    if let Some(secret) = &secret {
+        check_secret(secret)?;
+    }
     let endorsed_by =
         endorsement.and_then(|it| it.signer(&id, proved, &port.server.deployment().contact.pins));
     let tpm = tpm.and_then(|activation| proofs::tpm::proven(&port.server, &activation, &id, proved));
@@ -112,11 +124,27 @@ async fn decide_enrolment(port: &Port, peer: &Peer, request: ProvenEnroll) -> Re
     let is_of_use = |it: &Answer| {
         it.outcome.is_enrolled() && !matches!(it.outcome, Outcome::Unchanged | Outcome::Rotated)
     };
-    let answer = port.act_for(peer, is_of_use, move |guardian| guardian.enrol(&request)).await?;
+    let allowances = port.allowances.clone();
+    let answer =
+        port.act_for(peer, is_of_use, move |guardian| enrol(guardian, &allowances, &request)).await?;
     if answer.awaits_cache {
         await_key(&port.server, own).await?;
     }
     Ok(answer)
+}
+
+/// A repeat of a rotation that has been made is always answered, since its machine's old key no longer works.
+fn enrol(guardian: &mut Guardian, allowances: &Allowances, request: &Request) -> Result<Answer> {
+    let cx = guardian.context();
+    let is_rotation =
+        cx.roster.get(&request.id).is_some_and(|holder| Some(holder.key) == request.endorsed_by);
+    if !is_rotation {
+        return guardian.enrol(request);
+    }
+    let has_rotated = |answer: &Answer| answer.outcome == Outcome::Rotated;
+    allowances
+        .rotations
+        .spend(&request.id.to_string(), cx.now.listened, has_rotated, || guardian.enrol(request))
 }
 
 async fn challenge_tpm(port: Arc<Port>, peer: Peer, request: AskChallenge) -> Result<Challenge> {
@@ -173,10 +201,17 @@ async fn verify(port: Arc<Port>, peer: Peer, Verify { id }: Verify) -> Result<Ve
     Ok(Verified { signed_in: obstacle.is_none(), obstacle })
 }
 
-async fn publish_ssh_keys(port: Arc<Port>, peer: Peer, request: Publish) -> Result<Published> {
+async fn publish_ssh_keys(port: Arc<Port>, peer: Peer, mut request: Publish) -> Result<Published> {
     let (key, source) = (port.enrolled_key(&peer, &request.id)?, peer.address);
-    let work = move |guardian: &mut Guardian| guardian.transact(|tx| ssh::publish(tx, key, source, request));
-    port.within_rate(&peer, port.act_for(&peer, |()| false, work)).await.map(|()| Published {})
+    ssh::check_and_trim(&mut request, source)?;
+    let who = request.id.to_string();
+    let allowances = port.allowances.clone();
+    let work = move |guardian: &mut Guardian| {
+        let now = guardian.context().now.listened;
+        let publish = || guardian.transact(|tx| ssh::publish(tx, key, source, request));
+        allowances.ssh_publications.spend(&who, now, |&has_changed| has_changed, publish)
+    };
+    port.within_rate(&peer, port.act_for(&peer, |_| false, work)).await.map(|_| Published {})
 }
 
 /// A key that is no longer enrolled can learn that it has left its pool, but cannot wait.
@@ -207,6 +242,11 @@ async fn bind_tokens(port: Arc<Port>, peer: Peer, request: BindTokens) -> Result
     let key = port.enrolled_key(&peer, &id)?;
     let tokens = port.within_rate(&peer, port.consul_tokens.identify(&port.server, &secrets)).await?;
     let bound = tokens.len();
-    let work = move |guardian: &mut Guardian| guardian.transact(|tx| consul::bind(tx, &id, key, &tokens));
-    port.act_for(&peer, |()| false, work).await.map(|()| BoundTokens { bound })
+    let allowances = port.allowances.clone();
+    let work = move |guardian: &mut Guardian| {
+        let now = guardian.context().now.listened;
+        let bind = || guardian.transact(|tx| consul::bind(tx, &id, key, &tokens));
+        allowances.consul_bindings.spend(&id.to_string(), now, |&has_changed| has_changed, bind)
+    };
+    port.act_for(&peer, |_| false, work).await.map(|_| BoundTokens { bound })
 }

@@ -3,23 +3,28 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::Request;
 use axum::http::{HeaderMap, Method};
 use axum::response::Response;
 use axum::routing::{any, post};
 use axum::{Extension, Router};
-use saltward_base::{Kind, Result, text};
+use saltward_base::{Kind, Result};
+use saltward_proto::MOST_BODY_BYTES;
+use saltward_proto::inventory::MOST_REPORT_BYTES;
 use saltward_proto::messages::Request as _;
-use serde_json::{Map, Value};
 
 use crate::api::*;
 use crate::daemon::credentials;
-use crate::daemon::net::http::{Peer, bearer, no_such_route, read, refusal, unreadable};
+use crate::daemon::net::fields::parse_strictly;
+use crate::daemon::net::http::{Peer, bearer, discard, no_such_route, read_bytes, refusal};
+use crate::daemon::net::large_bodies;
 use crate::daemon::net::limiter::Limiter;
 use crate::daemon::operations::{Respond, response_to};
 use crate::daemon::parts::caller::Caller;
 use crate::daemon::server::Server;
 use crate::guardian::Guardian;
+use crate::policy::access;
 use crate::state_dir::StateDir;
 use crate::views::access::BAD_CREDENTIAL;
 
@@ -62,25 +67,24 @@ async fn respond<R: Respond>(server: &Arc<Server>, door: &Door, peer: Peer, requ
                 .because("wrong-method", "every route takes only POST")
                 .next("Post {} at least."));
         }
-        let (request, _unhurried) = (strictly::<R>(read(body, R::MOST_BYTES).await?)?, peer.take_time());
+        let _unhurried = peer.take_time();
+        if R::MAY_BE_LARGE {
+            return respond_to_large::<R>(server.clone(), caller, body).await;
+        }
+        let request: R = parse_strictly(&read_bytes(body, MOST_BODY_BYTES).await?)?;
         response_to(server, caller, request).await
     };
     reply.await.unwrap_or_else(refusal)
 }
 
-/// A misspelt `dry_run` must not go ahead. An unknown field that is off is let pass, so that a newer command works
-/// with this server until it asks for something new.
-fn strictly<R: Respond>(sent: Map<String, Value>) -> Result<R> {
-    let request = R::deserialize(&sent).map_err(unreadable)?;
-    let known = serde_json::to_value(&request).map_err(unreadable)?;
-    let is_off =
-        |value: &Value| value.is_null() || *value == false || value.as_array().is_some_and(Vec::is_empty);
-    match sent.iter().find(|(name, value)| known.get(name).is_none() && !is_off(value)) {
-        Some((name, _)) => {
-            Err(unreadable(format_args!("this route has no field {}", text::excerpt(name, 64))))
-        }
-        None => Ok(request),
+/// Only a caller who has the role gets room for the body.
+async fn respond_to_large<R: Respond>(server: Arc<Server>, caller: Caller, body: Body) -> Result<Response> {
+    if let Err(denial) = access::check(&caller.access, R::NEED) {
+        discard(body, MOST_REPORT_BYTES).await;
+        return Err(denial.into());
     }
+    let work = move |request: R| async move { response_to(&server, caller, request).await };
+    large_bodies::work_on(body, parse_strictly, work).await
 }
 
 impl Door {

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use saltward_base::{Kind, Result};
 use saltward_proto::pace::Backoff;
-use saltward_proto::{KeyId, MinionId};
+use saltward_proto::{KeyId, MinionId, Secret};
 use saltward_salt::KeyText;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 
 use crate::commands::read_back;
+use crate::daemon::net::allowance::Allowance;
+use crate::daemon::net::fields;
 use crate::daemon::net::http::Peer;
 use crate::daemon::net::limiter::Limiter;
 use crate::daemon::net::queue::RequestQueue;
@@ -22,11 +24,44 @@ use crate::guardian::{CACHE_PATIENCE, Guardian, REPLICATION_PATIENCE, SETTLE_PAT
 use crate::roster::not_enrolled;
 use crate::ssh::TrustList;
 
+/// An honest machine makes a few in a year, or at each boot.
+const MAX_CHANGES_PER_HOUR: u32 = 100;
+
+const MAX_GRANTS_PER_HOUR: u32 = 10_000;
+
+/// No secret that a server has made comes near it.
+const MAX_SECRET_BYTES: usize = 256;
+
+/// For what each id or provisioner could otherwise add to the registry as fast as the server can write.
+pub struct Allowances {
+    pub rotations: Allowance,
+    pub ssh_publications: Allowance,
+    pub consul_bindings: Allowance,
+    pub grants: Allowance,
+}
+
+impl Default for Allowances {
+    fn default() -> Self {
+        Self {
+            rotations: Allowance::new("key rotations", MAX_CHANGES_PER_HOUR),
+            ssh_publications: Allowance::new("changes of SSH keys", MAX_CHANGES_PER_HOUR),
+            consul_bindings: Allowance::new("changes of Consul tokens", MAX_CHANGES_PER_HOUR),
+            grants: Allowance::new("grants", MAX_GRANTS_PER_HOUR),
+        }
+    }
+}
+
+/// A secret is hashed in the writer's turn, so a long one is refused before that.
+pub fn check_secret(secret: &Secret) -> Result<()> {
+    fields::check_length("the secret", secret.expose().len(), MAX_SECRET_BYTES)
+}
+
 /// What only the TLS port needs.
 pub struct Port {
     pub server: Arc<Server>,
     pub queue: RequestQueue,
     pub limiter: Limiter,
+    pub allowances: Arc<Allowances>,
     pub trust_list: Arc<TrustList>,
     /// For requests that wait for SSH keys.
     pub waiting_room: Semaphore,

@@ -6,7 +6,7 @@ use axum::extract::Request;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
 use saltward_base::{Kind, Result};
-use saltward_proto::inventory::{MOST_REPORT_BYTES, Report, Reported};
+use saltward_proto::inventory::{Report, Reported};
 use saltward_proto::messages::{
     Admit, Admitted, Grant, Granted, GrantedScript, Outcome, Request as _, Retire, RetireGranted, Retired,
     ScriptedGrant,
@@ -14,9 +14,10 @@ use saltward_proto::messages::{
 use saltward_proto::{MinionId, Secret, proof};
 use saltward_salt::PlainKey;
 
-use super::port::{Port, await_key, await_other_masters};
+use super::port::{Allowances, Port, await_key, await_other_masters, check_secret};
 use crate::commands::provisioner::{self, Credential, Provisioner};
-use crate::daemon::net::http::{Peer, Routes, bearer, read, refusal, unreadable};
+use crate::daemon::net::http::{Peer, Routes, bearer, parse, refusal, unreadable};
+use crate::daemon::net::large_bodies;
 use crate::daemon::proofs;
 use crate::daemon::tasks::inventory;
 use crate::guardian::Guardian;
@@ -39,8 +40,12 @@ pub fn routes(port: &Arc<Port>) -> Router {
 async fn grant(port: Arc<Port>, peer: Peer, request: ScriptedGrant) -> Result<GrantedScript> {
     let ScriptedGrant { grant: Grant { credential, id, ttl }, script } = request;
     let credential = checked(&port, &peer, credential, Some(&id)).await?;
-    let work =
-        move |guardian: &mut Guardian| guardian.transact(|tx| provisioner::grant(tx, &credential, id, ttl));
+    let allowances = port.allowances.clone();
+    let work = move |guardian: &mut Guardian| {
+        as_a_grant(guardian, &allowances, &credential, &id, |guardian| {
+            guardian.transact(|tx| provisioner::grant(tx, &credential, id.clone(), ttl))
+        })
+    };
     let made = port.within_rate(&peer, port.act_for(&peer, |_| true, work)).await?;
     let new = made.reveal(port.server.deployment().contact.clone(), &script, None);
     Ok(GrantedScript {
@@ -53,12 +58,27 @@ async fn admit(port: Arc<Port>, peer: Peer, Admit { credential, id, public_key }
     let (key, credential) =
         (PlainKey::pasted(&public_key)?, checked(&port, &peer, credential, Some(&id)).await?);
     let own = (id.clone(), key.clone().into());
-    let work = move |guardian: &mut Guardian| guardian.admit(&credential, &id, &key);
+    let allowances = port.allowances.clone();
+    let work = move |guardian: &mut Guardian| {
+        as_a_grant(guardian, &allowances, &credential, &id, |guardian| guardian.admit(&credential, &id, &key))
+    };
     let is_of_use = |it: &Admitted| it.outcome != Outcome::Unchanged;
     let mut admitted = port.within_rate(&peer, port.act_for(&peer, is_of_use, work)).await?;
     await_key(&port.server, own).await?;
     admitted.warnings.extend(await_other_masters(&port.server, admitted.id.clone()).await);
     Ok(admitted)
+}
+
+/// Counts `work` against the provisioner's allowance of grants.
+fn as_a_grant<T>(
+    guardian: &mut Guardian,
+    allowances: &Allowances,
+    credential: &Credential,
+    id: &MinionId,
+    work: impl FnOnce(&mut Guardian) -> Result<T>,
+) -> Result<T> {
+    let who = format!("the provisioner {}", Provisioner::of(guardian.context(), credential, Some(id))?.id);
+    allowances.grants.spend(&who, guardian.context().now.listened, |_| true, || work(guardian))
 }
 
 async fn retire_granted(port: Arc<Port>, peer: Peer, it: RetireGranted) -> Result<Retired> {
@@ -81,14 +101,17 @@ async fn report(port: &Arc<Port>, peer: &Peer, request: Request) -> Result<Repor
     let credential = checked(port, peer, credential.to_owned().into(), None).await?;
     let work = move |guardian: &mut Guardian| Provisioner::of(guardian.context(), &credential, None);
     let provisioner = port.within_rate(peer, port.act_for(peer, |_| true, work)).await?;
-    let (report, _unhurried) = (read(body, MOST_REPORT_BYTES).await?, peer.take_time());
-    inventory::take_in(port.server.clone(), provisioner.actor(&peer.name).into(), provisioner.remit(), report)
-        .await
+    let _unhurried = peer.take_time();
+    let server = port.server.clone();
+    let actor = provisioner.actor(&peer.name).into();
+    let work = move |report| inventory::take_in(server, actor, provisioner.remit(), report);
+    large_bodies::work_on(body, parse::<Report>, work).await
 }
 
 /// A proof is checked here. A secret is checked in its turn, against the registry.
 async fn checked(port: &Port, peer: &Peer, credential: Secret, id: Option<&MinionId>) -> Result<Credential> {
     if !proof::is_proof(&credential) {
+        check_secret(&credential)?;
         return Ok(Credential::Secret(credential));
     }
     let check = async {

@@ -18,13 +18,17 @@ pub async fn take_in(
     report: Report,
 ) -> Result<Reported> {
     let Report { name, report } = report;
-    let listing = spawn_blocking(|| Listing::read(report))
+    let listing = spawn_blocking(move || Listing::read(&report).map(Arc::new))
         .await
         .map_err(|error| Kind::Failed.because("internal", error))?;
     server.catch_up().await;
     let (own_name, own_actor) = (name.clone(), actor.clone());
+    // The writer gets a clone, so that it is not the one to free a long listing.
+    let own_listing = listing.clone();
     let receive = server.writer.turn(move |guardian| {
-        guardian.on_behalf_of(&own_actor).transact(|tx| inventory::receive(tx, &own_name, reporter, listing))
+        guardian
+            .on_behalf_of(&own_actor)
+            .transact(|tx| inventory::receive(tx, &own_name, reporter, own_listing))
     });
     let report = Arc::new(receive.await??);
 

@@ -150,7 +150,7 @@ impl World {
     /// As the daemon takes in an inventory's report.
     pub fn report(&mut self, machines: impl IntoIterator<Item = serde_json::Value>) {
         let report = serde_json::json!({ "scope": "lab", "machines": Vec::from_iter(machines) });
-        let (name, listing) = ("lab".parse().unwrap(), Listing::read(report));
+        let (name, listing) = ("lab".parse().unwrap(), Listing::read(&report.to_string()).map(Arc::new));
         let received =
             self.guardian().transact(|tx| inventory::receive(tx, &name, Default::default(), listing));
         let report = received.unwrap().unwrap();

@@ -23,7 +23,7 @@ fn listing(machines: &[&str], more: Value) -> Listing {
     let machine = |text: &&str| Value::from_iter(["id", "name", "state"].into_iter().zip(text.split(' ')));
     let mut report = json!({ "scope": "lab", "machines": Value::from_iter(machines.iter().map(machine)) });
     report.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
-    Listing::read(report).unwrap()
+    Listing::read(&report.to_string()).unwrap()
 }
 
 /// What the inventory says of `web1` after these reports, each with its second.

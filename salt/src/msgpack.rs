@@ -1,7 +1,7 @@
 //! Picking a few values out of a stream of msgpack, and passing over the rest.
 //!
-//! The libraries build or recurse into every value. This keeps nothing that it skips, so neither a long grain nor
-//! a deep one costs memory, or the grains after it.
+//! The libraries build or recurse into every value. This keeps nothing that it skips, so neither a long value nor
+//! a deep one costs memory, or the values after it.
 
 use std::io::{self, BufRead, ErrorKind, Read};
 
@@ -39,14 +39,19 @@ impl<R: BufRead> Reader<R> {
     /// The first `most` bytes of the next value. If it is no text, it is skipped and is empty.
     pub fn text(&mut self, most: u64) -> io::Result<String> {
         let mut bytes = Vec::new();
-        match self.head()? {
-            Head::Text(length) => {
-                let kept = self.0.by_ref().take(length.min(most)).read_to_end(&mut bytes)?;
-                self.skip_bytes(length - kept as u64)?;
-            }
-            other => self.skip_rest(other)?,
+        if let Some(length) = self.text_length()? {
+            let kept = self.0.by_ref().take(length.min(most)).read_to_end(&mut bytes)?;
+            self.skip_bytes(length - kept as u64)?;
         }
         Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// The length of the next value, whose bytes then follow. If it is no text, it is skipped and has none.
+    pub fn text_length(&mut self) -> io::Result<Option<u64>> {
+        match self.head()? {
+            Head::Text(length) => Ok(Some(length)),
+            other => self.skip_rest(other).map(|()| None),
+        }
     }
 
     pub fn skip(&mut self) -> io::Result<()> {
