@@ -62,9 +62,14 @@ fn a_ban_of_one_key_holds_beside_autosign_and_gives_way_to_a_grant(salt: Salt) {
     assert!(!gets_pillar(&stolen, "stolen"));
     assert!(gets_pillar(&successor, "stolen"));
 
-    // With the id free again, only a rejected file keeps autosign from taking the banned key.
+    // With the id free again, autosign may take the banned key once. That brings the rejected file back.
     site.server.run("retire stolen --yes").succeeds();
+    stolen.minion.pillar();
+    wait_until("the rejected file to be back", || has_file(site, Folder::Rejected, "stolen"));
     assert!(!gets_pillar(&stolen, "stolen"), "the ban ended with the successor");
+
+    site.server.run(&format!("unban stolen --fingerprint {}", stolen.fingerprint())).succeeds();
+    assert!(gets_pillar(&stolen, "stolen"));
 }
 
 on_salt!(a_rejection_by_salt_key_does_not_give_way_to_a_grant: V3006, V3008);
