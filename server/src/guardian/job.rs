@@ -14,7 +14,7 @@ use super::{Guardian, Next, Task};
 use crate::api::{Changes, Note, Order};
 use crate::commands::orders::{Consent, HolderPing, Preview};
 use crate::commands::read_back::Promise;
-use crate::commands::{backup, orders, prune};
+use crate::commands::{backup, orders};
 use crate::keys::{self, UNSETTLED};
 use crate::model::Now;
 use crate::registry::{Context, Transaction};
@@ -36,6 +36,8 @@ pub struct Job {
     confirmed: Option<Preview>,
     consent: Consent,
     catch_up: Option<CatchUp>,
+    /// Whether the ids can be chosen: all that bears on the choice has been judged.
+    is_prepared: bool,
     /// `None` until they have been chosen.
     ids: Option<VecDeque<MinionId>>,
     done: usize,
@@ -58,6 +60,7 @@ impl Job {
             rehearsed: None,
             confirmed: None,
             consent: Consent::default(),
+            is_prepared: false,
             ids: None,
             done: 0,
             is_concluded: false,
@@ -121,6 +124,16 @@ impl Job {
         }
     }
 
+    /// The task whose [ids](Task::ids) the job is ready for. A caller that [gives](Self::set_ids) them keeps that work
+    /// out of the writer's turn.
+    pub fn awaits_ids(&self) -> Option<&Task> {
+        (self.is_prepared && self.ids.is_none()).then_some(&self.task)
+    }
+
+    pub fn set_ids(&mut self, ids: BTreeSet<MinionId>) {
+        self.ids = Some(ids.into_iter().collect());
+    }
+
     /// Takes one turn, for at most `batch` ids.
     pub fn advance(&mut self, guardian: &mut Guardian, batch: usize) -> Result<Next> {
         match self.catch_up.as_mut().map_or(Ok(Next::Nothing), |it| it.advance(guardian, batch))? {
@@ -128,9 +141,8 @@ impl Job {
             next => return Ok(next),
         }
         let attempt = match &self.ids {
-            None => self.choose_ids(guardian).map(|ids| {
-                self.ids = Some(ids.into_iter().filter(|id| guardian.context().may_see(id)).collect());
-            }),
+            None if !self.is_prepared => self.prepare(guardian),
+            None => self.task.ids(guardian.context()).map(|ids| self.set_ids(ids)),
             Some(ids) if !ids.is_empty() => self.work_on(guardian, batch),
             Some(_) => return self.finish(guardian, batch),
         };
@@ -149,26 +161,26 @@ impl Job {
         !cx.now.has_waited(*self.waiting_since.get_or_insert(cx.now), patience)
     }
 
-    fn choose_ids(&self, guardian: &mut Guardian) -> Result<BTreeSet<MinionId>> {
+    fn prepare(&mut self, guardian: &mut Guardian) -> Result<()> {
         let cx = guardian.synced()?;
         match &self.task {
-            Task::Order(order @ Order::RestoreSince(_)) => {
+            Task::Order(Order::RestoreSince(order)) => {
                 guardian.parts.observer.look_for_unreported_losses(&guardian.cx)?;
-                orders::ids_for(&guardian.cx, order)
-            }
-            Task::Order(order) => orders::ids_for(cx, order),
-            Task::PruneFiles(it) => {
-                Ok(prune::unseen_files(cx, it)?.into_iter().map(|file| file.minion).collect())
-            }
-            Task::FinishPrune(it) => {
-                Ok(orders::unfinished(cx, false)?.into_iter().filter(|id| it.covers(id)).collect())
+                orders::check_deletions_have_stopped(&guardian.cx, order)?;
             }
             Task::Prune(_, ping) | Task::Expire(ping) => {
                 ping.answered.iter().for_each(|id| cx.roster.note_seen(id, true, cx.now));
                 guardian.protect_syndics()?;
-                guardian.check_brakes().map(|()| ping.asked.clone())
+                guardian.check_brakes()?;
             }
+            Task::Order(_) | Task::PruneFiles(_) | Task::FinishPrune(_) => {}
         }
+        self.is_prepared = true;
+        // One named id takes no matching, and so no turn of its own.
+        if self.task.named().is_some() {
+            self.set_ids(self.task.ids(guardian.context())?);
+        }
+        Ok(())
     }
 
     fn work_on(&mut self, guardian: &mut Guardian, batch: usize) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The kinds of work that a [`Job`](super::Job) does.
 
+use std::collections::BTreeSet;
+
 use saltward_base::Result;
 use saltward_proto::MinionId;
 
@@ -8,8 +10,9 @@ use crate::commands::orders::{Consent, Stakes};
 use crate::commands::prune::Pruning;
 use crate::commands::silence::{LastPing, PingState};
 use crate::commands::{orders, prune};
-use crate::registry::Transaction;
+use crate::registry::{Context, Transaction};
 
+#[derive(Clone)]
 pub enum Task {
     Order(Order),
     Prune(Pruning, LastPing),
@@ -22,6 +25,22 @@ pub enum Task {
 }
 
 impl Task {
+    /// The ids that it concerns. This only reads, so the caller's globs can be matched outside the writer's turn.
+    pub fn ids(&self, cx: &Context) -> Result<BTreeSet<MinionId>> {
+        let mut ids = match self {
+            Self::Order(order) => orders::ids_for(cx, order)?,
+            Self::PruneFiles(it) => {
+                prune::unseen_files(cx, it)?.into_iter().map(|file| file.minion).collect()
+            }
+            Self::FinishPrune(it) => {
+                orders::unfinished(cx, false)?.into_iter().filter(|id| it.covers(id)).collect()
+            }
+            Self::Prune(_, ping) | Self::Expire(ping) => ping.asked.clone(),
+        };
+        ids.retain(|id| cx.may_see(id));
+        Ok(ids)
+    }
+
     /// The one id that an order names.
     pub(super) fn named(&self) -> Option<&MinionId> {
         if let Self::Order(order) = self { order.named() } else { None }

@@ -6,7 +6,7 @@ use saltward_base::{Result, text};
 use saltward_proto::MinionId;
 
 use crate::api::Problem;
-use crate::model::KeyRotation;
+use crate::model::{KeyRotation, Reach};
 use crate::policy::key_rotation::{self, Unfit};
 use crate::policy::silence::Record;
 use crate::registry::Context;
@@ -47,10 +47,13 @@ pub fn stage(cx: &Context, rotation: &KeyRotation) -> Stage {
 
 /// Why no agent is asked just now.
 pub fn hold_up(cx: &Context) -> Result<Option<&'static str>> {
-    let (is_halted, members) = (cx.halt()?.is_some(), cx.roster.members());
-    let failed = members.values().filter(|member| member.recent.restart_fault.is_some());
-    let is_braked = key_rotation::is_braked(failed.map(|member| cx.now.listened - member.record.since));
-    Ok(match (is_halted, is_braked) {
+    let mut failed_for = Vec::new();
+    cx.roster.each(&Reach::default(), |_, member| {
+        if member.recent.restart_fault.is_some() {
+            failed_for.push(cx.now.listened - member.record.since);
+        }
+    });
+    Ok(match (cx.halt()?.is_some(), key_rotation::is_braked(failed_for.into_iter())) {
         (true, _) => Some("saltward is paused, so it rotates after: saltward resume"),
         (_, true) => {
             Some("several minions could not be restarted, so it rotates once they are; see: saltward status")

@@ -4,7 +4,7 @@ use saltward_base::Result;
 use saltward_proto::KeyId;
 
 use crate::api::TlsKeyUsers;
-use crate::model::TokenState;
+use crate::model::{Reach, TokenState};
 use crate::policy::tokens;
 use crate::registry::Context;
 
@@ -19,10 +19,12 @@ pub fn without(cx: &Context, newest: KeyId) -> Result<TlsKeyUsers> {
     let earlier = cx.tokens()?.into_iter().filter(|token| token.made <= seq);
     let tokens =
         earlier.filter(|it| tokens::state(it, cx.now) == TokenState::Valid).map(|it| it.id).collect();
-    let members = cx.roster.members();
-    let unheard = members.iter().filter(|(_, it)| it.record.managed && it.record.life.beat_at <= Some(at));
-    let mut agents: Vec<_> =
-        unheard.map(|(id, _)| id.clone()).chain(may_return.map(|old| old.minion)).collect();
+    let mut agents: Vec<_> = may_return.map(|old| old.minion).collect();
+    cx.roster.each(&Reach::default(), |id, member| {
+        if member.record.managed && member.record.life.beat_at <= Some(at) {
+            agents.push(id.clone());
+        }
+    });
     agents.sort();
     Ok(TlsKeyUsers { masters: lacking.map(|master| master.name.clone()).collect(), agents, tokens })
 }

@@ -13,6 +13,7 @@ mod tpm;
 use std::collections::BTreeSet;
 
 pub use consent::{Consent, HolderPing, Preview, Stakes, agentless_holder};
+pub use restore::check_deletions_have_stopped;
 use saltward_base::{Kind, Result};
 use saltward_proto::{MinionId, PoolName};
 use target::selected;

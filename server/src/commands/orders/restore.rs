@@ -55,15 +55,19 @@ fn was_restored(cx: &Context, holder: &Incarnation) -> Result<bool> {
     Ok(log.iter().any(|it| matches!(it.event, Event::Restored | Event::Repaired) && it.actor != SALTWARD))
 }
 
-/// The ids that may have lost a key in that time.
-pub fn lost_since(cx: &Context, order: &RestoreSince) -> Result<Vec<MinionId>> {
-    // Those would be left out, though the operator saw them go.
+/// Keys that are still going would be left out, though the operator saw them go.
+pub fn check_deletions_have_stopped(cx: &Context, order: &RestoreSince) -> Result<()> {
     let covers = |id| cx.may_see(id) && order.glob.as_ref().is_none_or(|glob| glob.matches(id));
     let findings = cx.findings();
     if findings.missing.iter().any(covers) {
         let cause = "keys are still being deleted from the master";
         return Err(Kind::Unreachable.because(UNSETTLED, cause).next("Try again when that has stopped."));
     }
+    Ok(())
+}
+
+/// The ids that may have lost a key in that time.
+pub fn lost_since(cx: &Context, order: &RestoreSince) -> Result<Vec<MinionId>> {
     let ended = cx.ids_ended_since(cx.now.before(order.since.0).wall)?;
     Ok(ended.into_iter().chain(cx.findings().vanished.iter().cloned()).collect())
 }

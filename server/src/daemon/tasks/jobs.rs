@@ -15,7 +15,7 @@ use crate::commands::prune::{self, Pruning};
 use crate::commands::silence::LastPing;
 use crate::daemon::parts::caller::Caller;
 use crate::daemon::server::Server;
-use crate::guardian::{Guardian, Job, Task};
+use crate::guardian::{Guardian, Job, Next, Task};
 use crate::model::{MasterState, Role};
 use crate::policy::access;
 use crate::registry::Context;
@@ -130,7 +130,7 @@ pub async fn prune(server: Arc<Server>, caller: Caller, instruction: Instruction
 
 async fn prune_accepted(server: &Arc<Server>, asker: Asker, pruning: Pruning) -> Result<Changes> {
     let filter = pruning.clone();
-    let mut plan = server.writer.look(move |cx| prune::plan(cx, &filter)).await?;
+    let mut plan = server.clone().view(move |cx| prune::plan(cx, &filter)).await?;
     let ids: Vec<_> = plan.changed.iter().filter_map(|note| note.id.clone()).collect();
     // By its history alone, an idle minion looks as dead as any, so that preview waits for the ping.
     let will_ping = || match server.master_state() {
@@ -198,12 +198,18 @@ async fn drive(
     job: Job,
     shows_progress: bool,
 ) -> Result<(Job, Result<()>)> {
-    let (watched, Asker(caller, reason)) = (shows_progress.then(|| server.clone()), asker);
+    let Asker(caller, reason) = asker;
+    let access = caller.access.clone();
+    let watched = shows_progress.then(|| server.clone());
     let step = move |job: &mut Job, guardian: &mut Guardian, batch| {
         if let (Some(server), (done, all @ 1000..)) = (&watched, job.progress()) {
             server.progress.show(&format!("working on {all} ids; {}% done", done * 10 / all * 10));
         }
-        job.advance(caller.acting(guardian, reason.as_ref()), batch)
+        let next = job.advance(caller.acting(guardian, reason.as_ref()), batch)?;
+        Ok(if job.awaits_ids().is_some() { Next::Nothing } else { next })
     };
+    let (mut job, ended) = server.writer.in_turns(job, step.clone()).await?;
+    let Some(task) = job.awaits_ids().cloned() else { return Ok((job, ended)) };
+    job.set_ids(server.clone().view_as(access, move |cx| task.ids(cx)).await?);
     server.writer.in_turns(job, step).await
 }

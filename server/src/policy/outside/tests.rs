@@ -15,6 +15,9 @@ fn each_kind_of_outside_write_has_its_verdict() {
     let (banned, unwatched) =
         (Facts { key_is_banned: true, ..overwritten }, Facts { unwatched: true, ..overwritten });
     let stands = Stands { unexplained: false };
+    let two_keys = KeyText::found(&[live.key.as_str(), other.as_str()].concat()).unwrap();
+    let misread = Incarnation { key: KeyText::stored(live.key.id(), two_keys.as_str()), ..live.clone() };
+    let ambiguous = Facts { key: Some(&two_keys), chosen: true, ..blank };
     for (case, facts, expected) in [
         ("no holder and no file", Facts::default(), Leave),
         ("a new id", Facts { holder: None, ..overwritten }, stands),
@@ -35,6 +38,18 @@ fn each_kind_of_outside_write_has_its_verdict() {
         ("blanked, and the holder is silent", Facts { now: NOW + Duration::from_secs(90), ..blank }, Revoked),
         ("while no server ran", unwatched, Stands { unexplained: true }),
         ("the same on one of several masters", Facts { has_other_stores: true, ..unwatched }, Diverges),
+        ("text that could be two keys", ambiguous, stands),
+        ("the same on one of several masters", Facts { has_other_stores: true, ..ambiguous }, Diverges),
+        (
+            "such text that was taken for one key",
+            Facts { holder: Some(&misread), chosen: false, ..ambiguous },
+            stands,
+        ),
+        (
+            "written over by autosign just afterwards",
+            Facts { raced_a_sign_in: true, chosen: true, ..overwritten },
+            Repair,
+        ),
         ("undone by a sign-in", raced, Repair),
         ("the same with repair off", Facts { repair_is_off: true, ..raced }, Repair),
         ("the same in a dry run", Facts { dry_run: true, ..raced }, Disputed),
@@ -51,13 +66,18 @@ fn each_kind_of_outside_write_has_its_verdict() {
 }
 
 #[test]
-fn a_pending_key_is_touched_only_if_it_is_banned_or_known() {
+fn a_pending_key_is_touched_only_if_it_is_banned_known_or_in_the_way() {
     let new = Pending::default();
     let (shadow, back) =
         (Pending { id_is_held: true, is_known: true, ..new }, Pending { may_return: true, ..new });
     for (pending, expected) in [
         (new, PendingVerdict::Leave),
         (Pending { id_is_held: true, ..new }, PendingVerdict::Leave),
+        (
+            Pending { id_is_held: true, follows_own_write: true, is_halted: true, ..new },
+            PendingVerdict::Unshadow,
+        ),
+        (Pending { is_banned: true, ..back }, PendingVerdict::Reinstate),
         (Pending { dry_run: true, ..new }, PendingVerdict::Leave),
         (Pending { is_banned: true, is_halted: true, ..shadow }, PendingVerdict::Expel),
         (shadow, PendingVerdict::Unshadow),

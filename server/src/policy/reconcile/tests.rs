@@ -133,3 +133,40 @@ fn a_cache_that_cannot_be_cleared_keeps_a_key_out_only_if_it_serves_pillar() {
         assert_eq!(clearance(cache, serves_pillar), expected);
     }
 }
+
+#[test]
+fn a_file_that_has_just_been_emptied_is_left_to_its_writer() {
+    let mut blank = KeyFiles::default();
+    blank.insert(Accepted, None);
+    for (work, wanted) in [(REMOVAL, None), (REBUILD, Some(1))] {
+        let emptied = Facts { files: blank.clone(), ..facts(work, [Some(0), wanted, None]) };
+        assert_eq!(plan(&emptied), dropped());
+        assert!(!plan(&Facts { seen: blank.clone(), ..emptied }).is_overtaken);
+    }
+}
+
+#[test]
+fn a_bans_file_lasts_as_long_as_the_ban_and_spares_an_operators_rejection() {
+    let [of_id, of_key] = BanFile::ALL.map(|file| Some(file.text()));
+    let operators = Some(key(2));
+    let write = |text: &Option<KeyText>| Plan { reject: text.clone(), ..Plan::default() };
+    let ban_file = |is_wanted| Work { ban_file: Some(is_wanted), ..Work::NOTHING };
+    for (case, work, id_is_banned, holder, rejected, expected) in [
+        ("an id is banned", ban_file(true), true, None, &None, write(&of_id)),
+        ("one of its keys was before", ban_file(true), true, None, &of_key, write(&of_id)),
+        ("it was rejected before", ban_file(true), true, None, &operators, Plan::default()),
+        ("another master lost the file", Work::reject(false), true, None, &of_id, Plan::default()),
+        ("the rejection is lifted", Work::reject(false), true, None, &operators, write(&of_id)),
+        ("a key is banned", ban_file(true), false, None, &None, write(&of_key)),
+        ("another key has the id", ban_file(true), false, Some(0), &None, Plan::default()),
+        ("another key gets the id", Work::ACCEPT, false, Some(0), &of_key, remove(&[Rejected])),
+        ("unban", ban_file(false), false, None, &of_id, remove(&[Rejected])),
+        ("unban of a rejected id", ban_file(false), false, None, &operators, Plan::default()),
+    ] {
+        let mut facts = Facts { id_is_banned, ..facts(work, [holder; 3]) };
+        if rejected.is_some() {
+            facts.files.insert(Rejected, rejected.clone());
+        }
+        assert_eq!(plan(&facts), expected, "{case}");
+    }
+}

@@ -166,6 +166,17 @@ fn row_4_needs_the_latest_key_a_token_not_revoked_and_a_free_id() {
 }
 
 #[test]
+fn row_9a_what_only_a_backup_knows_gives_a_hold() {
+    let pruned_in_backup = with_past(Past { is_from_backup: true, ..ended(Ending::Pruned) });
+    assert_eq!(decide(&claim(Authority::None), &pruned_in_backup), Hold(HoldReason::FromBackup));
+    assert_eq!(decide(&grant(9), &pruned_in_backup), Accept);
+    for facts in [free(), alive()] {
+        assert_eq!(decide(&claim(Authority::FromBackup), &facts), Hold(HoldReason::FromBackup));
+    }
+    assert_eq!(decide(&Claim { key: old_key(), ..claim(Authority::FromBackup) }, &alive()), Adopt);
+}
+
+#[test]
 fn row_5_another_ids_key_is_never_accepted() {
     assert_eq!(decide(&grant(9), &Facts { key_of_another_id: true, ..free() }), NeedNewKey);
 }
