@@ -29,9 +29,6 @@ struct Sent {
 
 pub async fn keep_bound(machine: &Machine) -> Infallible {
     let files = &machine.settings.consul_token_files;
-    if files.is_empty() {
-        return std::future::pending().await;
-    }
     let (mut watcher, mut backoff) = (FileWatcher::new(), Backoff::default());
     let (mut session, mut sent, mut last_logged): (_, _, Option<Failure>) = (None, None, None);
     loop {

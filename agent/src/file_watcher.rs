@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{Config, Event, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -22,10 +22,20 @@ pub struct FileWatcher {
 
 impl FileWatcher {
     pub fn new() -> Self {
+        Self::ignoring(|_| false)
+    }
+
+    pub fn ignoring(is_ignored: fn(&Path) -> bool) -> Self {
         let changed = Arc::new(Notify::new());
         let wake = changed.clone();
         let watcher = RecommendedWatcher::new(
-            move |_| wake.notify_one(),
+            move |event: notify::Result<Event>| {
+                // An event with no path says that others were lost.
+                let paths = event.map(|event| event.paths).unwrap_or_default();
+                if paths.is_empty() || !paths.iter().all(|path| is_ignored(path)) {
+                    wake.notify_one();
+                }
+            },
             Config::default().with_event_kinds(EventKindMask::CORE),
         );
         Self {

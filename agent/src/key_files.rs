@@ -14,6 +14,7 @@ use saltward_salt::{KeyPair, KeyText, MinionConfig};
 
 pub const PRIVATE: &str = "minion.pem";
 pub const PUBLIC: &str = "minion.pub";
+pub const PREVIOUS: &str = "minion.pem.previous";
 pub const MASTER: &str = "minion_master.pub";
 pub const SYNDIC_MASTER: &str = "syndic_master.pub";
 
@@ -80,17 +81,23 @@ impl KeyFiles<'_> {
 
     /// The pem goes first: from it the pub can be made again.
     pub fn install(&self, key: &KeyPair) -> Result<()> {
-        self.write(PRIVATE, 0o400, key.private_pem()?.expose())?;
+        self.put(PRIVATE, key.private_pem()?.expose())?;
         self.write_public(key)
     }
 
     pub fn write_public(&self, key: &KeyPair) -> Result<()> {
-        self.write(PUBLIC, 0o644, key.public().as_str())
+        self.put(PUBLIC, key.public().as_str())
     }
 
-    /// Only one is kept: an old private key is a risk as well as a safeguard.
-    pub fn keep_as_previous(&self, key: &KeyPair) -> Result<()> {
-        self.write(&format!("{PRIVATE}.previous"), 0o400, key.private_pem()?.expose())
+    pub fn previous(&self) -> Option<KeyPair> {
+        KeyPair::from_pem(&self.contents(PREVIOUS).ok()??).ok()?
+    }
+
+    /// Salt does not sync a pair that it makes. Some read-only file systems cannot sync, and have no need to.
+    pub fn sync(&self) {
+        for path in [self.path(PRIVATE), self.path(PUBLIC), self.0.pki_dir.clone()] {
+            fs::File::open(path).and_then(|file| file.sync_all()).ok();
+        }
     }
 
     pub fn set_aside(&self, name: &str, reason: &str) -> Result<()> {
@@ -106,7 +113,7 @@ impl KeyFiles<'_> {
             return Ok(());
         }
         config_dirs.push(self.0.config_dir.clone());
-        serde_json::to_string(&config_dirs).map_or(Ok(()), |json| self.write(CONFIG_DIRS_FILE, 0o644, &json))
+        serde_json::to_string(&config_dirs).map_or(Ok(()), |json| self.write(CONFIG_DIRS_FILE, &json))
     }
 
     /// Only a hint of where to look: each may have moved to another key folder since.
@@ -151,11 +158,12 @@ impl KeyFiles<'_> {
         if old.is_some() {
             self.set_aside(MASTER, "stale")?;
         }
-        self.write(MASTER, 0o644, key.as_str()).map(|()| old.is_some())
+        self.write(MASTER, key.as_str()).map(|()| old.is_some())
     }
 
     /// Whoever could read the old key can read the new, since a syndic may run as another user than its minion.
-    fn write(&self, name: &str, mode: u32, contents: &str) -> Result<()> {
+    pub fn write(&self, name: &str, contents: &str) -> Result<()> {
+        let mode = if name.starts_with(PRIVATE) { 0o400 } else { 0o644 };
         let old = self.path(PRIVATE).metadata().ok().filter(|_| Uid::effective().is_root());
         let file = match &old {
             Some(old) if old.mode() & GROUP_READS != 0 => {

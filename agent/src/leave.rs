@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use saltward_base::Result;
+use saltward_base::{Result, cli};
 use saltward_proto::MinionId;
 use saltward_proto::messages::Leave;
 
 use crate::client::Client;
+use crate::key_files::KeyFiles;
 use crate::machine::Machine;
 use crate::retry::Retry;
 use crate::state::{State, not_enrolled};
@@ -24,9 +25,22 @@ pub async fn leave(machine: &Machine, wait: Duration) -> Result<(MinionId, bool)
         let request = Leave { id: id.clone(), run: run_id::latest(&machine.state_dir) };
         let reply = Client::new(&contact, Some(&key.load()?))?.send(&request).await?;
         locked.state.left = true;
+        // If the enrolled key was not the accepted one, the candidate may be.
+        if reply.retired {
+            locked.state.candidate = None;
+        }
+        locked.release_space();
         locked.save()?;
         gate::close(machine)?;
+        discard_staged_key(machine).await.unwrap_or_else(cli::warn);
         ssh::forget_pool(machine).map(|()| (id, reply.retired))
     };
     Retry::new(wait).repeat(try_once).await
+}
+
+async fn discard_staged_key(machine: &Machine) -> Result<()> {
+    let salt = machine.salt()?;
+    // Taking the lock removes half-written files too.
+    let _keys = machine.lock_keys(&salt).await?;
+    KeyFiles(&salt).discard_staged()
 }

@@ -31,6 +31,8 @@ mod shutdown;
 mod sign_in;
 mod sign_in_monitor;
 mod ssh;
+mod staged_key;
+mod standby;
 mod state;
 mod status;
 mod tokens;

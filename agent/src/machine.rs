@@ -77,4 +77,22 @@ impl LockedState<'_> {
         }
         Ok(())
     }
+
+    pub fn reserve_space(&self) -> Result<()> {
+        self.state.reserve_space(&self.machine.state_dir)
+    }
+
+    pub fn release_space(&self) {
+        State::release_space(&self.machine.state_dir);
+    }
+
+    /// Writes the state if it has changed, in the space that was reserved if there is any.
+    pub fn save_in_reserved_space(&mut self) -> Result<()> {
+        if self.state != self.saved {
+            self.state.save_in_reserved_space(&self.machine.state_dir)?;
+            self.saved = self.state.clone();
+        }
+        self.release_space();
+        Ok(())
+    }
 }

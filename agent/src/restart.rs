@@ -1,6 +1,7 @@
 //! Restarting the minion, which reads its private key and its id only when it starts.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -13,30 +14,45 @@ use crate::key_files::{Found, KeyFiles};
 use crate::machine::Machine;
 use crate::salt_daemons::SaltDaemons;
 use crate::salt_processes::MinionProcess;
+use crate::state::State;
 
 const RESTART_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// `restart_owed` is in the state, so that a kill between changing a key and restarting does not lose the
 /// restart.
 pub async fn if_owed(machine: &Machine) -> Result<()> {
+    if_still_owed(machine, &mut None).await
+}
+
+/// For a caller that tries again. `restarted_for` is the state for which the last restart was made, so that a
+/// disk too full to record a restart does not cause one at every try.
+pub async fn if_still_owed(machine: &Machine, restarted_for: &mut Option<State>) -> Result<()> {
     if !machine.state()?.restart_owed {
         return Ok(());
     }
     // Not the state's lock: the minion's start runs the boot gate, which takes that one.
-    let path = machine.state_dir.join("restart.lock");
-    File::options().append(true).create(true).open(&path).or_cannot("open", &path)?;
-    let _only_restarter = Lock::wait_for(&path).await?;
+    let _only_restarter = Lock::wait_for(&make_lock_file(machine)?).await?;
     loop {
         let before = machine.state()?;
         if !before.restart_owed {
             return Ok(());
         }
-        restart_all(machine).await?;
+        if restarted_for.as_ref() != Some(&before) {
+            restart_all(machine).await?;
+            *restarted_for = Some(before.clone());
+        }
         let mut locked = machine.lock().await?;
         // A key that changed again meanwhile needs another restart.
         locked.state.restart_owed &= locked.state.enrolled != before.enrolled;
         locked.save()?;
+        *restarted_for = None;
     }
+}
+
+pub fn make_lock_file(machine: &Machine) -> Result<PathBuf> {
+    let path = machine.state_dir.join("restart.lock");
+    File::options().append(true).create(true).open(&path).or_cannot("open", &path)?;
+    Ok(path)
 }
 
 pub async fn mark_owed(machine: &Machine) -> Result<()> {

@@ -28,7 +28,8 @@ impl Restarter {
         }
         let (machine, news, last) = (machine.clone(), news.clone(), self.failure.clone());
         self.task = Some(tokio::spawn(async move {
-            while let Err(failure) = restart::if_owed(&machine).await {
+            let mut restarted_for = None;
+            while let Err(failure) = restart::if_still_owed(&machine, &mut restarted_for).await {
                 tracing::error!(code = failure.code, "{failure}");
                 *lock(&last) = Some(failure);
                 news.notify_one();

@@ -1,5 +1,7 @@
 //! `saltward-agent run`: sends heartbeats, and fixes the minion's files when they change.
 
+use std::convert::Infallible;
+use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +13,8 @@ use saltward_proto::{KeyId, MinionId};
 use saltward_salt::MinionConfig;
 use sd_notify::NotifyState;
 use tokio::runtime::Builder;
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::asked_rotation::AskedRotation;
 use crate::enrol::{self, EnrolRequest, Purpose};
@@ -24,13 +26,17 @@ use crate::restarter::Restarter;
 use crate::salt_processes::MinionProcess;
 use crate::session::Session;
 use crate::sign_in_monitor::SignInMonitor;
+use crate::standby::Standby;
 use crate::state::{SavedKey, State, not_enrolled};
-use crate::{consul, restart, run_id, shutdown, ssh, status};
+use crate::{consul, restart, run_id, shutdown, ssh, staged_key, status};
 
 /// The interval until a server has named one, and the bounds of what it may name.
-const FIRST_INTERVAL: Duration = Duration::from_secs(5);
+pub const FIRST_INTERVAL: Duration = Duration::from_secs(5);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(86_400);
+
+/// How long a start waits for another command's lock, and a stop for the agent's work. Either may be stuck.
+const MAX_WAIT: Duration = Duration::from_secs(2);
 
 struct Agent {
     machine: Machine,
@@ -49,23 +55,24 @@ struct Agent {
     /// Work in the background has ended, and the server should hear of it now.
     news: Arc<Notify>,
     condition: String,
+    standby: Arc<Standby>,
+    /// The server has asked for a restart, and the state does not say so yet.
+    was_locked_out: bool,
 }
 
 pub async fn run(machine: Machine) -> Result<ExitCode> {
     let stop = cli::stop_requested()?;
-    // On a thread of its own: a home folder on a dead file server must not stop the heartbeats.
     if machine.settings.ssh.is_some() {
-        let machine = machine.clone();
-        std::thread::spawn(move || {
-            let Err(failure) =
-                cli::block_on(Builder::new_current_thread(), async { Ok(ssh::share(&machine).await) });
-            tracing::error!(code = failure.code, "SSH keys are not shared: {failure}");
-        });
+        on_its_own_thread(&machine, "SSH keys are not shared", ssh::share);
+    }
+    if !machine.settings.consul_token_files.is_empty() {
+        on_its_own_thread(&machine, "Consul tokens are not bound", consul::keep_bound);
     }
     // Under the lock, because whoever takes it deletes half-written files.
-    let lock = machine.lock().await;
+    let lock = timeout(MAX_WAIT, machine.lock()).await;
     let run = run_id::begin(&machine.state_dir);
     drop(lock);
+    let standby = Arc::new(Standby::new());
     let agent = Agent {
         machine: machine.clone(),
         run,
@@ -80,20 +87,63 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
         restarter: Restarter::default(),
         news: Arc::default(),
         condition: String::new(),
+        standby: standby.clone(),
+        was_locked_out: false,
     };
+    let (stop_agent, agent_must_stop) = oneshot::channel::<()>();
+    let (report_end, mut agent_ended) = oneshot::channel();
+    std::thread::spawn(move || {
+        let work = async {
+            tokio::select! {
+                _ = agent_must_stop => Ok(()),
+                never = agent.run_forever() => match never {},
+            }
+        };
+        report_end.send(cli::block_on(Builder::new_current_thread(), work)).ok();
+    });
     sd_notify::notify(&[NotifyState::Ready]).ok();
+    // From here until it is told to stop, this thread touches no file.
     tokio::select! {
         () = stop => {}
-        never = agent.run_forever() => match never {},
-        never = consul::keep_bound(&machine) => match never {},
+        never = standby.watch(&machine, run) => match never {},
+        ended = &mut agent_ended => {
+            let failure = ended.ok().and_then(Result::err);
+            return Err(failure.unwrap_or_else(|| Kind::Failed.because("internal", "the agent has crashed")));
+        }
     }
+    // A heartbeat after the notice of a shutdown would take it back.
+    drop(stop_agent);
+    timeout(MAX_WAIT, agent_ended).await.ok();
     shutdown::announce_if_so(&machine).await;
     Ok(ExitCode::SUCCESS)
 }
 
+/// For work on files that are not Salt's. A home folder on a dead file server must hold up nothing else.
+fn on_its_own_thread(
+    machine: &Machine,
+    loss: &'static str,
+    work: impl AsyncFnOnce(&Machine) -> Infallible + Send + 'static,
+) {
+    let machine = machine.clone();
+    std::thread::spawn(move || {
+        let Err(failure) = cli::block_on(Builder::new_current_thread(), async { Ok(work(&machine).await) });
+        tracing::error!(code = failure.code, "{loss}: {failure}");
+    });
+}
+
+pub fn interval_of(pulse: &Pulse) -> Duration {
+    Duration::from_millis(pulse.interval_ms).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL)
+}
+
+/// If such files woke the agent, a try that fails would cause the next one at once.
+fn is_temporary(path: &Path) -> bool {
+    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    is_hidden || staged_key::is_staged(path)
+}
+
 impl Agent {
-    async fn run_forever(mut self) -> std::convert::Infallible {
-        let mut watcher = FileWatcher::new();
+    async fn run_forever(mut self) -> Infallible {
+        let mut watcher = FileWatcher::ignoring(is_temporary);
         loop {
             let (began, salt) = (Instant::now(), self.machine.salt());
             watcher.watch(&self.machine.state_dir);
@@ -108,6 +158,7 @@ impl Agent {
                 _ => self.backoff.reset(),
             }
             self.log_condition(result);
+            self.standby.expect_heartbeat(Instant::now() + pause, self.interval);
             tokio::select! {
                 () = sleep(pause) => {}
                 () = watcher.changed() => {}
@@ -147,7 +198,8 @@ impl Agent {
             Err(_) => false,
         };
         let fixed = if keys_changed || needs_enrolling { self.fix().await } else { Ok(()) };
-        let was_locked_out = matches!(&pulse, Ok(Some(pulse)) if pulse.restart_minion);
+        let was_locked_out = std::mem::take(&mut self.was_locked_out)
+            || matches!(&pulse, Ok(Some(pulse)) if pulse.restart_minion);
         if was_locked_out {
             restart::mark_owed(&self.machine).await?;
         }
@@ -193,9 +245,21 @@ impl Agent {
             rotation_fault: self.rotation.fault.as_ref().map(ToString::to_string),
             restart_fault,
         };
-        let pulse = self.leasing.heartbeat(client, heartbeat, self.interval).await?;
-        self.rotation.fault = None;
-        self.interval = Duration::from_millis(pulse.interval_ms).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+        self.standby.stand_down(state, heartbeat.restart_fault.clone());
+        if let Some(takeover) = self.standby.take_report() {
+            self.was_locked_out |= takeover.restart_minion;
+            // A datagram only repeats what the server heard last, which was the standby's heartbeat.
+            self.leasing = Leasing::default();
+            self.condition.clear();
+        }
+        let sent = Instant::now();
+        let pulse = self.leasing.heartbeat(client, heartbeat, self.interval).await;
+        if let Ok(pulse) = &pulse {
+            self.rotation.fault = None;
+            self.interval = interval_of(pulse);
+        }
+        self.standby.expect_heartbeat(sent + self.interval, self.interval);
+        let pulse = pulse?;
 
         let updated = client.updated_contact(pulse.contact.clone());
         if updated != *contact {

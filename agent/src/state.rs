@@ -1,9 +1,11 @@
 //! What the agent remembers. It is one file, so that every change to it is atomic.
 
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
 
 use saltward_base::durable::{self, NewFile};
-use saltward_base::{Failure, Kind, Result, text};
+use saltward_base::{Failure, IoContext, Kind, Result, text};
 use saltward_proto::{Contact, KeyId, MinionId, Secret, Token};
 use saltward_salt::{KeyPair, KeyText, MasterAddress};
 use serde::{Deserialize, Serialize};
@@ -11,6 +13,12 @@ use serde::{Deserialize, Serialize};
 use crate::proof::ProofSource;
 
 pub const FILE_NAME: &str = "state.json";
+
+/// Holds space for a save that must not fail. `seal` removes every file whose name begins like this.
+const RESERVE_FILE: &str = "state.json.next";
+
+/// An enrolment can add a key of 8192 bits, a token and some addresses to the state.
+const MAX_GROWTH_BYTES: usize = 16 * 1024;
 
 /// Raised only for a change that an older agent could not safely ignore.
 const VERSION: u32 = 1;
@@ -110,8 +118,40 @@ impl State {
 
     pub fn save(&mut self, state_dir: &Path) -> Result<()> {
         self.version = VERSION;
-        let json = serde_json::to_string_pretty(self).expect("the state is plain data");
-        NewFile::with_mode(0o600).write(&state_dir.join(FILE_NAME), json + "\n")
+        NewFile::with_mode(0o600).write(&state_dir.join(FILE_NAME), self.to_json())
+    }
+
+    /// Lets [`Self::save_in_reserved_space`] succeed on a disk that has filled up since.
+    pub fn reserve_space(&self, state_dir: &Path) -> Result<()> {
+        let path = state_dir.join(RESERVE_FILE);
+        let size = self.to_json().len() + MAX_GROWTH_BYTES;
+        if path.metadata().is_ok_and(|file| file.len() >= size as u64) {
+            return Ok(());
+        }
+        NewFile::with_mode(0o600).write(&path, " ".repeat(size))
+    }
+
+    pub fn release_space(state_dir: &Path) {
+        fs::remove_file(state_dir.join(RESERVE_FILE)).ok();
+    }
+
+    /// Overwrites the reserved file, which takes no new block and no inode, and renames it into place.
+    pub fn save_in_reserved_space(&mut self, state_dir: &Path) -> Result<()> {
+        let reserved = state_dir.join(RESERVE_FILE);
+        let Ok(mut file) = File::options().write(true).open(&reserved) else { return self.save(state_dir) };
+        self.version = VERSION;
+        let json = self.to_json();
+        let path = state_dir.join(FILE_NAME);
+        file.write_all(json.as_bytes())
+            .and_then(|()| file.set_len(json.len() as u64))
+            .and_then(|()| file.sync_all())
+            .and_then(|()| fs::rename(&reserved, &path))
+            .or_cannot("write", &path)?;
+        durable::sync_folder(state_dir)
+    }
+
+    fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("the state is plain data") + "\n"
     }
 
     /// The id and key of a machine that has enrolled, and has not left.

@@ -3,6 +3,7 @@
 #[macro_use]
 extern crate saltward_tests;
 
+mod agent_hangs;
 mod agentless;
 mod backup;
 mod bans;
@@ -23,6 +24,7 @@ mod holds;
 mod ids;
 mod key_files;
 mod key_rotation;
+mod key_safety;
 mod layers;
 mod lifecycle;
 mod limits;

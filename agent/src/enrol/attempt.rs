@@ -1,11 +1,11 @@
 //! One try at enrolling, under the lock.
 //!
-//! A key is always saved before it is sent, and a working key is replaced only after the new one is accepted.
-//! So wherever this is killed, running it again finishes the job.
+//! A key is always in Salt's folder before it is sent, and a working key is replaced only after the new one is
+//! accepted. So wherever this is killed, running it again finishes the job.
 
 use std::time::Duration;
 
-use saltward_base::durable::{self, Lock};
+use saltward_base::durable::Lock;
 use saltward_base::{Kind, Result, cli, text};
 use saltward_proto::messages::{Enroll, Enrolment, Heartbeat, Outcome, Terms};
 use saltward_proto::{Contact, MinionId, Token};
@@ -37,6 +37,8 @@ pub struct Attempt<'a> {
     pub(super) enrolled: Option<KeyPair>,
     pub(super) contact: Contact,
     pub(super) locked: LockedState<'a>,
+    /// The server has said yes in this attempt.
+    pub(super) is_accepted_now: bool,
     has_short_timeout: bool,
     is_forced: bool,
     _keys: Option<Lock>,
@@ -109,6 +111,7 @@ impl<'a> Attempt<'a> {
             enrolled,
             contact,
             locked,
+            is_accepted_now: false,
             has_short_timeout,
             is_forced,
             _keys,
@@ -133,8 +136,10 @@ impl<'a> Attempt<'a> {
             Ok(report) => !report.outcome.is_enrolled(),
             Err(failure) => failure.kind == Kind::Unreachable,
         };
-        let may_fall_back =
-            self.purpose == Purpose::Gate && self.new_token.is_none() && !self.locked.state.left;
+        let may_fall_back = self.purpose == Purpose::Gate
+            && self.new_token.is_none()
+            && !self.locked.state.left
+            && !self.has_replaced_enrolled(&on_disk);
         match self.enrolled.clone().filter(|_| has_failed && may_fall_back && !self.may_work_elsewhere()) {
             Some(enrolled) => self.put_back(&enrolled, &on_disk).map(|()| self.let_minion_start(&enrolled)),
             None => result,
@@ -151,13 +156,20 @@ impl<'a> Attempt<'a> {
         // A key folder that cannot be written must not keep a working minion from being adopted.
         KeyFiles(&self.salt).record_config_dir().ok();
 
+        // An older agent that was killed in a rotation could leave the enrolled key as the candidate too.
+        let enrolled_id = self.enrolled.as_ref().map(KeyPair::id);
+        self.locked.state.candidate.take_if(|candidate| candidate.id() == enrolled_id);
+
         let mut key = match self.locked.state.candidate.as_ref().map(SavedKey::load).transpose()? {
             Some(candidate) if self.is_accepted(&candidate).await? => candidate,
             _ if self.purpose == Purpose::Rotate => {
                 self.check_key_rotation().await?;
-                self.candidate()?
+                self.staged_candidate(on_disk)?
             }
-            _ => on_disk.clone(),
+            _ => {
+                self.stage(on_disk, on_disk)?;
+                on_disk.clone()
+            }
         };
         let (mut reply, mut client) = self.send_request(&key).await?;
         // A copied disk has the original's key, and may have its candidate too.
@@ -170,7 +182,7 @@ impl<'a> Attempt<'a> {
                 }
                 SaltDaemons::of(&self.salt).check_all_can_use_new_key(self.machine, &Terms::default())?;
                 self.locked.state.candidate.take_if(|candidate| candidate.id() == Some(key.id()));
-                key = self.candidate()?;
+                key = self.staged_candidate(on_disk)?;
                 (reply, client) = self.send_request(&key).await?;
             }
         }
@@ -191,6 +203,10 @@ impl<'a> Attempt<'a> {
         } else {
             if reply.outcome != Outcome::Waiting {
                 self.fall_back(on_disk).await?;
+            }
+            // After any other answer, the master may yet come to accept the key.
+            if reply.outcome == Outcome::Refused {
+                self.discard_staged();
             }
             let unknown = || {
                 Kind::Failed
@@ -305,14 +321,19 @@ impl<'a> Attempt<'a> {
         state.token = self.new_token.clone().or(state.token.take());
     }
 
-    fn candidate(&mut self) -> Result<KeyPair> {
-        durable::check_writable(&self.salt.pki_dir)?;
-        if let Some(candidate) = &self.locked.state.candidate {
-            return candidate.load();
-        }
-        let key = KeyPair::generate(self.salt.key_bits)?;
-        self.locked.state.candidate = Some(SavedKey::of(&key)?);
-        self.locked.save().map(|()| key)
+    /// The candidate is in the state before it is staged, so that no staged key is ever unknown to the agent.
+    fn staged_candidate(&mut self, on_disk: &KeyPair) -> Result<KeyPair> {
+        let key = match &self.locked.state.candidate {
+            Some(candidate) => candidate.load()?,
+            None => {
+                let key = KeyPair::generate(self.salt.key_bits)?;
+                self.locked.state.candidate = Some(SavedKey::of(&key)?);
+                self.locked.save()?;
+                key
+            }
+        };
+        self.stage(&key, on_disk)?;
+        Ok(key)
     }
 
     /// Uses a heartbeat, because an enrolment request could create a hold.
@@ -361,13 +382,18 @@ impl<'a> Attempt<'a> {
         if !matches!(KeyFiles(&self.salt).inspect()?, Found::Valid(key) if key.id() != enrolled.id()) {
             return Ok(());
         }
-        if self.locked.state.candidate.is_none() {
+        let becomes_candidate = self.locked.state.candidate.is_none();
+        if becomes_candidate {
             self.locked.state.candidate = Some(SavedKey::of(on_disk)?);
         }
         self.locked.state.restart_owed = true;
         self.locked.save()?;
         let files = KeyFiles(&self.salt);
-        files.set_aside(PRIVATE, "unaccepted").and_then(|()| files.install(enrolled))
+        files.set_aside(PRIVATE, "unaccepted").and_then(|()| files.install(enrolled))?;
+        if becomes_candidate {
+            self.stage(on_disk, enrolled).unwrap_or_else(cli::warn);
+        }
+        Ok(())
     }
 
     fn report(&self, outcome: Outcome, key: &KeyPair) -> Report {

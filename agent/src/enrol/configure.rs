@@ -1,13 +1,13 @@
 //! Giving the minion all that it needs to sign in with a key that the master now accepts.
 
-use saltward_base::{Failure, Result};
+use saltward_base::{Failure, Result, cli};
 use saltward_proto::messages::{Enrolment, Outcome, Terms};
 use saltward_salt::{KeyPair, KeyText, MasterAddress, PlainKey};
 
 use super::Purpose;
 use super::attempt::Attempt;
 use crate::client::Client;
-use crate::key_files::{Found, KeyFiles, MASTER, SYNDIC_MASTER};
+use crate::key_files::{KeyFiles, MASTER, SYNDIC_MASTER};
 use crate::sign_in::{self, SignInCheck};
 use crate::state::SavedKey;
 use crate::{gate, tokens};
@@ -21,21 +21,33 @@ impl Attempt<'_> {
         reply: Enrolment,
         client: &Client,
     ) -> Result<Vec<Failure>> {
-        let terms = self.terms(&reply, client).await?;
-        let masters = self.masters_to_write(&terms, reply.outcome, client).await;
-        let needs_restart = reply.restart_minion
-            || key.id() != on_disk.id()
-            || (self.enrolled.is_some() && !self.is_enrolled_key(key))
-            || self.salt.current_id()?.is_some_and(|id| id != self.id.as_str())
-            || (self.has_run() && masters.is_some() && !self.salt.has_master());
-        // Saved first: once the files are right, nothing would show that a restart is owed.
-        self.locked.state.restart_owed |= needs_restart;
-        self.locked.save()?;
-
+        // Found out first, since a new key has never signed in.
+        let has_signed_in = KeyFiles(&self.salt).has_signed_in();
         self.install(key, on_disk)?;
+
+        let terms = self.terms(&reply, client).await?;
+        let masters = self.masters_to_write(&terms, reply.outcome, has_signed_in, client).await;
+        let current_id = self.salt.current_id()?;
+        let needs_restart = reply.restart_minion
+            || current_id.as_ref().is_some_and(|id| id != self.id.as_str())
+            || (self.has_run() && masters.is_some() && !self.salt.has_master());
+        if needs_restart && !self.locked.state.restart_owed {
+            // Saved first: once the files are right, nothing would show that a restart is owed.
+            self.locked.state.restart_owed = true;
+            self.locked.save()?;
+        }
+
         let hosts: Vec<_> = masters.iter().flatten().map(String::as_str).collect();
-        self.salt
-            .write_own_for(&self.id, masters.as_ref().and(terms.port).map(|port| (hosts.as_slice(), port)))?;
+        let written = self
+            .salt
+            .write_own_for(&self.id, masters.as_ref().and(terms.port).map(|port| (hosts.as_slice(), port)));
+        let is_only_a_new_key =
+            key.id() != on_disk.id() && masters.is_none() && current_id.as_deref() == Some(self.id.as_str());
+        match written {
+            // The minion needs its restart, and can do without that file.
+            Err(failure) if is_only_a_new_key => cli::warn(failure),
+            written => written?,
+        }
         let (old_masters, salt) = (self.salt.sign_in.masters.clone(), self.machine.salt()?);
         let has_moved = self.has_run() && salt.sign_in.masters != old_masters;
         self.salt = salt;
@@ -57,14 +69,20 @@ impl Attempt<'_> {
         state.enrolled = Some(SavedKey::of(key)?);
         state.master = known_master.or(state.master.take());
         // Another candidate may be held, and an operator may yet approve it.
-        state.candidate.take_if(|_| key.id() != on_disk.id() || reply.outcome != Outcome::Unchanged);
+        let has_changed = key.id() != on_disk.id() || reply.outcome != Outcome::Unchanged;
+        state.candidate.take_if(|candidate| has_changed || candidate.id() == Some(key.id()));
         state.left = false;
         state.restart_owed =
             (state.restart_owed || has_moved || was_stale == Some(true)) && self.purpose != Purpose::Gate;
         if matches!(self.purpose, Purpose::Enrol | Purpose::Gate) {
             state.token_file_used = tokens::file_hash(self.machine);
         }
-        self.locked.save()?;
+        if state.candidate.is_some() {
+            self.locked.save()?;
+        } else {
+            KeyFiles(&self.salt).discard_staged().unwrap_or_else(cli::warn);
+            self.locked.save_in_reserved_space()?;
+        }
         if !findings.faults.is_empty() || reply.outcome == Outcome::Unchanged {
             sign_in::request_terms(client, &self.id, Some(&findings.faults)).await.ok();
         }
@@ -100,6 +118,7 @@ impl Attempt<'_> {
         &self,
         terms: &Terms,
         outcome: Outcome,
+        has_signed_in: bool,
         client: &Client,
     ) -> Option<Vec<String>> {
         let may_set_master =
@@ -110,7 +129,7 @@ impl Attempt<'_> {
             self.salt.has_own_master() && (has_moved || !terms.hosts.is_empty())
         } else {
             // A minion that has signed in finds a master somehow, perhaps by Salt's default name.
-            let has_signed_in = KeyFiles(&self.salt).has_signed_in() || outcome == Outcome::Unchanged;
+            let has_signed_in = has_signed_in || outcome == Outcome::Unchanged;
             let finds_one = self.has_run()
                 && (outcome == Outcome::Adopted
                     || (has_signed_in && sign_in::default_name_resolves(&self.salt).await));
@@ -124,20 +143,5 @@ impl Attempt<'_> {
         // The server's address may belong to a load balancer that does not forward Salt's ports.
         let master = MasterAddress { host: client.server()?.host().to_owned(), port: terms.port? };
         (!terms.is_up || sign_in::port_answers(&master).await).then(|| vec![master.host])
-    }
-
-    fn install(&self, key: &KeyPair, on_disk: &KeyPair) -> Result<()> {
-        let files = KeyFiles(&self.salt);
-        // The master archives the old public key. Restoring it there helps only if the private key still
-        // exists.
-        let old = self.enrolled.as_ref().unwrap_or(on_disk);
-        if old.id() != key.id() {
-            files.keep_as_previous(old)?;
-        }
-        match files.inspect()? {
-            _ if key.id() != on_disk.id() => files.install(key),
-            Found::AmongOtherText(_) => files.write_public(key),
-            _ => Ok(()),
-        }
     }
 }

@@ -3,6 +3,7 @@
 mod attempt;
 mod configure;
 mod credentials;
+mod new_key;
 
 use std::time::Duration;
 
