@@ -12,6 +12,8 @@ use saltward_proto::KeyId;
 use saltward_proto::messages::Terms;
 use saltward_salt::{KeyPair, KeyText, MinionConfig};
 
+use crate::private_pem::PrivatePem;
+
 pub const PRIVATE: &str = "minion.pem";
 pub const PUBLIC: &str = "minion.pub";
 pub const PREVIOUS: &str = "minion.pem.previous";
@@ -28,13 +30,14 @@ pub struct KeyFiles<'a>(pub &'a MinionConfig);
 /// What is in `minion.pem` and `minion.pub`.
 pub enum Found {
     Nothing,
-    /// A pem that holds no key.
+    /// A pem that holds no key, or several of which none is known to be the minion's.
     Damaged,
-    /// A key that Salt cannot sign in with, since it cannot load a file, or the pub is missing or another key's.
+    /// A key that Salt cannot be relied on to sign in with: it may not load it from the pem, or the pub is
+    /// missing or plainly another key's.
     Unusable(KeyPair),
-    /// A key whose pub has more in it, such as a comment. Salt signs in with that text, but the server
-    /// refuses it.
-    AmongOtherText(KeyPair),
+    /// A key whose pub is not a plain key, such as one with a comment. Salt may well sign in with that text,
+    /// but the server refuses it.
+    OddPublic(KeyPair),
     Valid(KeyPair),
 }
 
@@ -51,32 +54,50 @@ impl KeyFiles<'_> {
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
+    /// With the line ends that Salt gives a public key before it compares or sends it.
+    pub fn public_text(&self, name: &str) -> Result<Option<String>> {
+        Ok(self.contents(name)?.map(|text| text.replace("\r\n", "\n").replace('\r', "\n")))
+    }
+
     pub fn inspect(&self) -> Result<Found> {
         let Some(pem) = text::read(&self.path(PRIVATE))? else { return Ok(Found::Nothing) };
-        let Some(key) = KeyPair::from_pem(&pem)? else { return Ok(Found::Damaged) };
         let public = self.contents(PUBLIC)?.unwrap_or_default();
+        let Some(key) = PrivatePem::new(&pem).key(&public)? else { return Ok(Found::Damaged) };
         let key = key.written_as(&public);
-        let is_in_pub =
-            KeyText::found(&public).is_some_and(|found| found.id() == key.id() && found.is_loadable());
-        Ok(match key {
-            _ if !is_in_pub || !self.has_loadable_pem() => Found::Unusable(key),
-            _ if key.public().as_str() == public => Found::Valid(key),
-            _ => Found::AmongOtherText(key),
+        Ok(if !self.has_loadable_pem() {
+            Found::Unusable(key)
+        } else if key.public().as_str() == public {
+            Found::Valid(key)
+        } else if self.has_odd_public() {
+            Found::OddPublic(key)
+        } else {
+            Found::Unusable(key)
         })
     }
 
     fn has_loadable_pem(&self) -> bool {
-        fs::read(self.path(PRIVATE)).is_ok_and(|pem| KeyPair::is_loadable(&pem))
+        fs::read_to_string(self.path(PRIVATE)).is_ok_and(|pem| PrivatePem::new(&pem).is_loadable())
     }
 
-    /// Rewrites the file that Salt cannot use, for a key that is [`Found::Unusable`].
+    fn has_odd_public(&self) -> bool {
+        let public = self.contents(PUBLIC).ok().flatten();
+        public.as_deref().and_then(KeyText::found).is_some_and(|text| !text.is_plain())
+    }
+
+    /// Rewrites the files that Salt cannot use, for a key that is [`Found::Unusable`] or [`Found::OddPublic`].
     pub fn rewrite(&self, key: &KeyPair) -> Result<()> {
         if self.has_loadable_pem() {
-            self.write_public(key).inspect(|()| tracing::warn!("made minion.pub again from minion.pem"))
-        } else {
-            self.install(key)
-                .inspect(|()| tracing::warn!("wrote minion.pem again, in a form that Salt can load"))
+            self.write_public(key)?;
+            tracing::warn!("made minion.pub again from minion.pem");
+            return Ok(());
         }
+        if self.contents(PRIVATE)?.is_some_and(|pem| !PrivatePem::new(&pem).is_clear()) {
+            self.set_aside(PRIVATE, "ambiguous")?;
+        }
+        self.put(PRIVATE, key.private_pem()?.expose())?;
+        tracing::warn!("wrote minion.pem again, in a form that Salt can load");
+        // The master may accept exactly that text.
+        if self.has_odd_public() { Ok(()) } else { self.write_public(key) }
     }
 
     /// The pem goes first: from it the pub can be made again.
@@ -151,7 +172,7 @@ impl KeyFiles<'_> {
 
     /// Says whether another key was there, with which a running minion cannot have signed in.
     pub fn install_master_key(&self, key: &KeyText) -> Result<bool> {
-        let old = self.contents(MASTER)?.map(|text| KeyText::found(&text));
+        let old = self.public_text(MASTER)?.map(|text| KeyText::found(&text));
         if old.iter().flatten().any(|old| old.reads_the_same(key)) {
             return Ok(false);
         }

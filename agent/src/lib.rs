@@ -15,6 +15,7 @@ mod leave;
 mod machine;
 mod master_key;
 mod naming;
+mod private_pem;
 mod proof;
 mod provisioner;
 mod restart;

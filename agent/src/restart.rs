@@ -111,7 +111,7 @@ async fn restart_all(machine: &Machine) -> Result<()> {
 fn check_would_start(salt: &MinionConfig) -> Result<()> {
     salt.sign_in.fault("bad-salt-config").cloned().map_or(Ok(()), Err)?;
     match KeyFiles(salt).inspect()? {
-        Found::Valid(_) | Found::AmongOtherText(_) => Ok(()),
+        Found::Valid(_) | Found::OddPublic(_) => Ok(()),
         Found::Nothing | Found::Damaged | Found::Unusable(_) => Err(Kind::Failed
             .because("restart-failed", "the minion is not restarted, since its key is missing or damaged")
             .next("Run saltward-agent enroll, which fixes it or says why it cannot.")),

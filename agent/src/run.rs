@@ -179,7 +179,9 @@ impl Agent {
         let minion_runs = if let Some(salt) = salt { self.minion.runs(salt).await } else { None };
         let pulse = self.heartbeat(&state, key_on_disk, minion_runs).await;
 
-        let keys_changed = salt.is_some() && key_on_disk != state.enrolled.as_ref().and_then(SavedKey::id);
+        let enrolled = state.enrolled.as_ref();
+        let keys_changed = salt.is_some()
+            && (key_on_disk != enrolled.and_then(SavedKey::id) || enrolled.is_some_and(SavedKey::is_odd));
         if let Some(salt) = salt.filter(|_| state.enrolment().is_some()) {
             // The gate does the same, but it may not be able to run.
             salt.give_way_to_operator().ok();

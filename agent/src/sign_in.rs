@@ -66,7 +66,7 @@ impl SignInCheck<'_> {
 
     async fn facts(&self) -> Result<Facts> {
         let (options, known) = (&self.salt.sign_in, self.state.master.as_ref());
-        let text = KeyFiles(self.salt).contents(MASTER)?;
+        let text = KeyFiles(self.salt).public_text(MASTER)?;
         let found = text.as_deref().and_then(KeyText::found);
         let current = self.terms.public_key.as_deref().and_then(KeyText::found);
         let cached = match &found {
@@ -82,7 +82,7 @@ impl SignInCheck<'_> {
         };
         let finger_matches = match &options.master_finger {
             MasterFinger::Is(finger) => current
-                .or(found.filter(|_| cached == Cached::Current))
+                .or(found.filter(|found| cached == Cached::Current && found.is_plain()))
                 .map(|key| key.fingerprint(self.salt.hash_type).to_string() == *finger),
             MasterFinger::Unset | MasterFinger::Unknown => None,
         };

@@ -81,6 +81,11 @@ impl SavedKey {
         KeyText::found(&self.public)
     }
 
+    /// Whether the public half is not a plain key.
+    pub fn is_odd(&self) -> bool {
+        self.public().is_some_and(|key| !key.is_plain())
+    }
+
     pub fn id(&self) -> Option<KeyId> {
         self.public().map(|key| key.id())
     }

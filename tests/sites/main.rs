@@ -10,6 +10,7 @@ mod generator;
 mod key_readers;
 mod key_text;
 mod master_key;
+mod minion_files;
 mod shared_keys;
 
 use saltward_tests::{Machine, Site};

@@ -226,15 +226,18 @@ impl<'a> Attempt<'a> {
         let enrolled_text = self.enrolled.as_ref().map_or("", |enrolled| enrolled.public().as_str());
         let key = match &found {
             Found::Valid(key) => return Ok(key.clone()),
-            // The master may accept exactly that text, so it stays until the master has the key without the
-            // other text.
-            Found::AmongOtherText(key) if !self.is_enrolled_key(key) => {
+            // The master may accept exactly that text, so it stays until the master has the plain key.
+            Found::OddPublic(key) if !self.is_enrolled_key(key) => {
                 if files.has_signed_in() {
                     self.check_key_may_change(&Terms::assumed(None, &self.contact)).await?;
                 }
                 return Ok(key.clone());
             }
-            Found::Unusable(key) | Found::AmongOtherText(key) => key.clone().written_as(enrolled_text),
+            // An older agent enrolled some texts that are not plain keys, and the master has those.
+            Found::OddPublic(key) if self.locked.state.enrolled.as_ref().is_some_and(SavedKey::is_odd) => {
+                return Ok(key.clone());
+            }
+            Found::Unusable(key) | Found::OddPublic(key) => key.clone().written_as(enrolled_text),
             Found::Damaged if self.enrolled.is_none() && files.has_signed_in() => {
                 return Err(Kind::Config
                     .because(
@@ -257,7 +260,7 @@ impl<'a> Attempt<'a> {
         self.locked.state.restart_owed |= self.enrolled.is_some() || !matches!(found, Found::Nothing);
         self.locked.save()?;
         match found {
-            Found::Unusable(_) | Found::AmongOtherText(_) => files.rewrite(&key)?,
+            Found::Unusable(_) | Found::OddPublic(_) => files.rewrite(&key)?,
             Found::Damaged => files.set_aside(PRIVATE, "damaged").and_then(|()| files.install(&key))?,
             _ => files.install(&key)?,
         }
