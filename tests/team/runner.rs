@@ -56,6 +56,26 @@ fn salt_run_approves_in_its_callers_name(salt: Salt) {
     salt_run(&["saltward.admit", "win1", &folded, "reason=4711"]).succeeds();
     assert_eq!(files::read(&site.master.folder(Folder::Accepted).join("win1")), public_key(2));
 
+    site.server.run("protect 007").succeeds();
+    site.master.place(Folder::Denied, "007", &public_key(3));
+    let other = fingerprint(&public_key(3));
+    for (call, left) in
+        [(vec!["saltward.approve", "'007'", &other], Some(&other)), (vec!["saltward.retire", "'007'"], None)]
+    {
+        let before = site.master.accepted("007");
+        let refused = salt_run(&call).exits(77).json();
+        assert_eq!(refused["error"]["code"], "needs-yes");
+        assert_eq!(refused["error"]["next"], "To go ahead all the same, add yes=True.");
+        assert_eq!(site.master.accepted("007"), before);
+        salt_run(&[&call[..], &["yes=True"]].concat()).succeeds();
+        assert_eq!(site.master.accepted("007").as_ref(), left);
+    }
+    salt_run(&["saltward.restore", "'007'", "yes='False'"]).exits(2).says("must be True or False");
+    salt_run(&["saltward.restore", "'007'", "yes=True"]).succeeds();
+    salt_run(&["saltward.retire", "'007'", "yes=False"]).exits(77);
+    salt_run(&["saltward.ban", "'007'"]).succeeds();
+    assert_eq!(site.master.accepted("007"), None);
+
     let grant = salt_run(&["saltward.grant", "web1", "pool=web"]).succeeds().json();
     site.machine().with_key().enroll(grant["token"].as_str().unwrap(), "").outcome("accepted");
     assert_eq!(salt_run(&["saltward.show", "web1"]).succeeds().json()["keys"][0]["pool"], "web");
@@ -71,7 +91,7 @@ fn salt_apis_users_an_orchestration_and_a_reactor_call_it() {
         files::write(&states.join("bad.sls"), "bad: {salt.runner: [{name: saltward.retire}, {arg: [7]}]}");
         files::write(
             &states.join("react.sls"),
-            "gone:\n  runner.saltward.retire:\n    - args:\n      - id: win1\n",
+            "gone:\n  runner.saltward.retire:\n    - args:\n      - id: win1\n      - 'yes': True\n",
         );
         master.configure(&format!(
             "file_roots: {{base: [{states:?}]}}\nreactor: [{{machine/gone: [{:?}]}}]\nnetapi_enable_clients: [runner]\n\
@@ -106,6 +126,7 @@ fn salt_apis_users_an_orchestration_and_a_reactor_call_it() {
     site.master.run("salt-run state.orchestrate admit").succeeds();
     assert_eq!(site.master.accepted("win1"), Some(fingerprint(&public_key(2))));
     assert_eq!(actor(&site, "win1"), format!("operator {} through Salt", site.master.user.name));
+    site.server.run("protect win1").succeeds();
     site.master.run("salt-run event.send machine/gone").succeeds();
     site.server.wait_for_event("win1", "retired");
     assert_eq!(actor(&site, "win1"), "operator Reactor through Salt");

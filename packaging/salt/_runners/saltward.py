@@ -51,6 +51,11 @@ def _run(
         flag = "--" + name.replace("_", "-")
         if name == "dry_run":
             options += [flag] if value else []
+        elif name == "yes":
+            # The text "False" would count as true.
+            if not isinstance(value, bool):
+                return _usage(f"yes arrived as {value!r}. It must be True or False")
+            options += [flag] if value else []
         # Salt reads arguments as YAML, so the id 007 arrives as 7, which is another id.
         elif not isinstance(value, str) and name != "reason":
             return _usage(f"{name} arrived as {value!r}. Quote it twice: '\"...\"'")
@@ -72,7 +77,11 @@ def _run(
     if not done.stdout:
         return _usage(done.stderr.strip())
     reply = json.loads(done.stdout)
-    return _fail(reply, done.returncode) if done.returncode else reply
+    if not done.returncode:
+        return reply
+    if reply.get("error", {}).get("code") == "needs-yes":
+        reply["error"]["next"] = "To go ahead all the same, add yes=True."
+    return _fail(reply, done.returncode)
 
 
 def status(**flags: object) -> Any:
@@ -105,15 +114,16 @@ def log(id: str | None = None, since: str = "1d", **flags: object) -> Any:
 def approve(id: str, fingerprint: str, **flags: object) -> Any:
     """
     Accept the held, pending or denied key with that fingerprint, in place of any other.
-    Also takes reason and dry_run, like every function that changes keys.
+    Also takes reason and dry_run, like every function that changes keys. To replace a
+    live or protected machine, it needs yes=True.
 
     .. code-block:: bash
 
         salt-run saltward.approve web1 e8:26:f7:ef:02:aa:4c:19 reason='ticket 4711'
     """
     return _run(
-        ["approve", "--yes"],
-        "reason dry_run",
+        ["approve"],
+        "yes reason dry_run",
         flags,
         minion=id,
         fingerprint=fingerprint,
@@ -123,7 +133,7 @@ def approve(id: str, fingerprint: str, **flags: object) -> Any:
 def decline(id: str, fingerprint: str, **flags: object) -> Any:
     """Refuse the held, pending or denied key with that fingerprint from now on."""
     return _run(
-        ["decline", "--yes"],
+        ["decline"],
         "reason dry_run",
         flags,
         minion=id,
@@ -139,23 +149,26 @@ def admit(id: str, public_key: str, **flags: object) -> Any:
 
         salt-run saltward.admit win1 public_key="$(xargs <minion.pub)"
     """
-    verb = ["admit", "--yes", "--public-key=-"]
+    verb = ["admit", "--public-key=-"]
     return _run(verb, "pool reason dry_run", flags, str(public_key), minion=id)
 
 
 def retire(id: str, **flags: object) -> Any:
-    """Remove an id's key for good, and archive it. Also takes fingerprint."""
-    return _run(["retire", "--yes"], "fingerprint reason dry_run", flags, minion=id)
+    """
+    Remove an id's key for good, and archive it. Also takes fingerprint. For a protected
+    key, it needs yes=True.
+    """
+    return _run(["retire"], "fingerprint yes reason dry_run", flags, minion=id)
 
 
 def ban(id: str, **flags: object) -> Any:
     """Remove and refuse an id with its key, or with a fingerprint only that key."""
-    return _run(["ban", "--yes"], "fingerprint reason dry_run", flags, minion=id)
+    return _run(["ban"], "fingerprint reason dry_run", flags, minion=id)
 
 
 def restore(id: str, **flags: object) -> Any:
-    """Put an archived key back. Also takes fingerprint."""
-    return _run(["restore", "--yes"], "fingerprint reason dry_run", flags, minion=id)
+    """Put an archived key back. Also takes fingerprint and yes."""
+    return _run(["restore"], "fingerprint yes reason dry_run", flags, minion=id)
 
 
 def grant(id: str, **flags: object) -> Any:
