@@ -103,6 +103,8 @@ def present() -> None:
     """Keys that wait, and the facts of the agents that have no minion."""
     place("minions_pre", "laptop-17", 0.1)
     place("minions_pre", "localhost", 12)
+    place("minions_pre", "scanner", 2)
+    saltward("decline", "scanner", "--reason=it is not ours")
     place("minions_denied", "win-04", 0.01)
     place("minions_rejected", "test-vm", 60)
     for minion in [

@@ -164,7 +164,9 @@ fn hostile_ids_and_grains_stay_text_and_fit_a_phone() {
         check();
         browser.until_next_screen(|| browser.click(Locator::Css(".contest h2 a")));
         check();
-        browser.fill("reason", MARKUP).follow("Approve and replace").shows("approved");
+        browser.fill("reason", MARKUP).follow("Approve and replace").shows("perhaps alive");
+        check();
+        browser.follow("Approve").shows("approved");
         check();
     }
     browser.follow("Ban");

@@ -7,6 +7,7 @@ mod admit;
 mod approver;
 mod browser;
 mod buttons;
+mod confirmations;
 mod credentials;
 mod flows;
 mod roles;

@@ -41,7 +41,7 @@ fn salt_run_approves_in_its_callers_name(salt: Salt) {
     );
     salt_run(&["saltward.approve", "7", &key]).exits(2).says("Quote it twice");
     salt_run(&["saltward.approve", "'007'", &key, "test=True"]).exits(2).says("no argument test");
-    let refused = salt_run(&["saltward.approve", "'007'", "ab:cd:ef"]).exits(1);
+    let refused = salt_run(&["saltward.approve", "'007'", "ab:cd:ef:01:23:45:67:89"]).exits(1);
     assert_eq!(
         (&refused.json()["error"]["code"], site.master.ids(Folder::Accepted)),
         (&json!("not-found"), vec![])

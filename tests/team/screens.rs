@@ -99,7 +99,12 @@ fn tokens_come_in_pages_and_a_declined_key_that_asks_again_does_not_wait() {
 
     site.master.place(Folder::Pending, "stray", &public_key(1));
     site.server.run("decline stray").succeeds();
+    // It is declined whether or not it asks again.
+    let approve = format!("/order?verb=approve&id=stray&fingerprint={}", fingerprint(&public_key(1)));
+    assert!(page.post(&approve, &[]).text.contains("This key has been declined"));
+    assert_eq!(page.get("/machines?state=declined").ids(), ["stray"]);
     site.master.place(Folder::Pending, "stray", &public_key(1));
-    site.server.wait_for_state("stray", "pending");
+    site.server.wait_for_state("stray", "declined");
     assert!(page.get("/approvals").ids().is_empty());
+    assert_eq!(page.get("/machines?state=declined").ids(), ["stray"]);
 }

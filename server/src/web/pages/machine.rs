@@ -28,8 +28,8 @@ const OF_WAITING_KEYS: [&str; 2] = ["held", "pending"];
 struct Machine {
     frame: Frame,
     name: String,
-    /// The holder's first. An archived one has the link that restores it.
-    keys: Vec<(Key, Option<String>)>,
+    /// The holder's first. One that is out has the button that undoes that.
+    keys: Vec<(Key, Option<Link>)>,
     problems: Vec<Trouble>,
     contest: Option<Contest>,
     actions: Vec<Link>,
@@ -67,14 +67,18 @@ pub async fn show(visit: Visit) -> Result<Response> {
     };
     let button =
         |verb: Verb, fingerprint: &str| Link { text: verb.label().into(), href: order(verb, fingerprint) };
-    let with_restore = |mut key: Key, state| {
+    let with_undo = |mut key: Key, state| {
         if key.is_accepted {
             key.tpm = explanation.tpm.map(|tpm| tpm.to_string()).unwrap_or_default();
         }
         let is_gone =
             state == State::Retired || key.flags.iter().any(|it| it == "vanished" || it == "overwritten");
-        let restore = is_gone.then(|| order(Verb::Restore, &key.fingerprint));
-        (key, restore)
+        let undo = if state == State::Declined {
+            Some(Link { text: "Lift the decline".into(), href: order(Verb::Unban, &key.fingerprint) })
+        } else {
+            is_gone.then(|| button(Verb::Restore, &key.fingerprint))
+        };
+        (key, undo)
     };
     let newcomers =
         Vec::from_iter(waiting.iter().flat_map(|it| &it.newcomers).map(|it| &it.key.row.fingerprint));
@@ -84,7 +88,7 @@ pub async fn show(visit: Visit) -> Result<Response> {
         .keys
         .iter()
         .filter(|key| !is_waiting(key))
-        .map(|key| with_restore(key.into(), key.row.state))
+        .map(|key| with_undo(key.into(), key.row.state))
         .collect();
     let holder = accepted.as_ref();
     let has_agent = holder.is_some_and(|holder| holder.state != "unmanaged");

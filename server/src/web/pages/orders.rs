@@ -1,7 +1,7 @@
 //! What the buttons do. An order that takes a key away is shown first, and then does no more than was shown.
 
 use axum::response::Response;
-use saltward_base::{Kind, Result, text};
+use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::MinionId;
 use serde::{Deserialize, Serialize};
 
@@ -92,7 +92,7 @@ pub async fn give(visit: Visit) -> Result<Response> {
             Ok(Keys { id: Some(id), fingerprint: Some(fields.required("fingerprint")?), glob: None })
         })
     };
-    match verb {
+    let response = match verb {
         Verb::Approve => carry_out(&visit, verb, api::Approve { keys: shown()?, missing: false }).await,
         Verb::Decline => carry_out(&visit, verb, api::Decline(shown()?)).await,
         Verb::Retire => carry_out(&visit, verb, api::Retire(shown()?)).await,
@@ -121,7 +121,17 @@ pub async fn give(visit: Visit) -> Result<Response> {
         }
         Verb::Pause => carry_out(&visit, verb, api::Pause {}).await,
         Verb::Resume => carry_out(&visit, verb, api::Resume { pool: None }).await,
+    };
+    response.map_err(in_the_pages_words)
+}
+
+/// The server's own advice is a command.
+fn in_the_pages_words(failure: Failure) -> Failure {
+    if failure.code != "declined" {
+        return failure;
     }
+    Failure { message: "this key has been declined, so it was not let in".into(), ..failure }
+        .next("If that was a mistake, an admin can lift the decline on the machine's own screen.")
 }
 
 async fn carry_out<T: Clone>(visit: &Visit, verb: Verb, request: T) -> Result<Response>
