@@ -18,6 +18,7 @@ fn one_file_brings_back_the_registry_the_tokens_and_the_pinned_key() {
 
     site.server.wait_for_heartbeats("web1", 2);
     assert_eq!(site.server.ids("--pool web"), ["web1"]);
+    site.server.run("resume").succeeds();
     site.machine().with_key().enroll(&grant, "").outcome("accepted");
     assert_eq!(site.server.logged("accepted"), ["web1", "web2"]);
 }
@@ -31,6 +32,7 @@ fn a_grant_that_a_backup_has_as_unspent_does_not_let_its_old_machine_evict_the_s
     new.enroll(&site.server.grant("web1"), "").outcome("replaced");
 
     restore(&mut site);
+    site.server.run("resume").succeeds();
     old.run("enroll").fails(75);
     site.assert_accepts("web1", &new);
 }
@@ -49,7 +51,7 @@ fn a_backup_beside_an_empty_key_folder_is_called_that_and_its_advice_revives_no_
     let mut site = Site::offline("");
     let (web1, _web2) = (site.enrolled("web1", "default"), site.heartbeating("web2", "default"));
     site.server.run("backup backup.db").succeeds();
-    site.server.run("ban web2").succeeds();
+    site.server.run("retire web2").succeeds();
     site.server.kill();
     files::remove(&site.master.folder(Folder::Accepted).join("web1"));
     restore(&mut site);
@@ -76,7 +78,8 @@ fn a_registry_of_zero_bytes_is_refused_as_damaged_and_one_that_was_moved_away_is
 
     files::remove(&registry);
     site.server.start();
-    assert_eq!(site.server.ids(""), [""; 0]);
+    assert_eq!(site.server.ids("--state banned"), [""; 0]);
+    assert_eq!(site.server.ids("--state rejected"), ["web1"], "the ban's file keeps the id out");
 }
 
 #[test]

@@ -31,12 +31,32 @@ fn on_a_terminal_displacing_a_live_machine_asks_first() {
 }
 
 #[test]
-fn with_no_terminal_it_goes_ahead_and_warns() {
-    let (site, _db1) = contested();
-    let approved = site.server.run("approve db1 --json").succeeds();
-    assert!(approved.stderr.contains("db1 is alive") && approved.stderr.contains("without asking"));
-    assert_eq!(strings(&approved.json()["warnings"], "id"), ["db1"]);
-    assert_eq!(site.master.accepted("db1"), Some(fingerprint(&public_key(1))));
+fn with_no_terminal_retiring_a_live_key_goes_ahead_and_warns() {
+    let site = Site::offline("");
+    let _db1 = site.heartbeating("db1", "default");
+    let retired = site.server.run("retire db1 --json").succeeds();
+    assert!(retired.stderr.contains("db1 is alive") && retired.stderr.contains("without asking"));
+    assert_eq!(strings(&retired.json()["warnings"], "id"), ["db1"]);
+    assert_eq!(site.master.accepted("db1"), None);
+}
+
+#[test]
+fn a_yes_does_not_count_for_a_machine_that_has_been_protected_since_the_question() {
+    let site = Site::offline("");
+    let db1 = site.heartbeating("db1", "default");
+    let go = site.master.sandbox.path("go");
+    let answers = format!("until [ -e {} ]; do sleep 0.05; done; echo y; echo n", go.display());
+    let asking = site.server.start_on_terminal("retire db1", &answers);
+    wait_until("the question", || asking.stdout().contains("[y/N]"));
+    site.server.run("protect db1").succeeds();
+    files::write(&go, "");
+
+    let asked = asking.finish().exits(1);
+    asked
+        .says("it has been protected since you were asked")
+        .says("and protected, and this takes its key away");
+    assert_eq!(asked.stdout.matches("[y/N]").count(), 2);
+    site.assert_accepts("db1", &db1);
 }
 
 #[test]

@@ -35,8 +35,11 @@ fn a_machines_token_does_not_undo_a_move_to_another_pool() {
 }
 
 #[test]
-fn a_grant_that_would_take_an_id_out_of_its_pool_says_so() {
+fn a_grant_that_names_no_pool_follows_its_id_to_another() {
     let site = Site::offline("");
     site.enrolled("web1", "web");
-    site.server.run("token create --id web1").succeeds().says("--pool web");
+    let grant = site.server.token("--id web1");
+    site.server.run("pool set shop web1").succeeds();
+    site.machine().with_key().enroll(&grant, "").outcome("replaced");
+    assert_eq!(site.server.row("web1")["pool"], "shop");
 }

@@ -43,7 +43,7 @@ fn approve_never_picks_between_two_keys() {
 
     assert_ne!(site.server.run("approve web1").says("--fingerprint").code, Some(0));
     assert_eq!(site.master.accepted("web1"), None);
-    site.server.run(&format!("approve web1 --fingerprint {}", &first.fingerprint()[..11])).succeeds();
+    site.server.run(&format!("approve web1 --fingerprint {}", &first.fingerprint()[..23])).succeeds();
     site.assert_accepts("web1", &first);
 }
 

@@ -43,7 +43,7 @@ pub(super) fn join(tx: &mut Transaction, host: &str) -> Result<bool> {
 fn compare_new_store(tx: &Transaction) -> Result<()> {
     let mut ids = tx.key_store.ids_in(&[Folder::Accepted])?;
     let is_empty = ids.is_empty();
-    ids.extend(tx.roster.members().keys().cloned());
+    ids.extend(tx.roster.ids());
     for id in &ids {
         let files = tx.key_store.read(id).unwrap_or_default();
         let (key, holder) =

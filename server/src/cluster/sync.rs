@@ -60,8 +60,7 @@ impl Cluster {
             load_roster(cx)?;
             if went_back {
                 // A row that is lost would not be written again while its machine has no news.
-                let ids = cx.roster.members().keys().cloned().collect();
-                cx.roster.put_back(ids, &[]);
+                cx.roster.put_back(cx.roster.ids(), &[]);
             }
             tell(cx, News { ids: None, went_back })?;
         } else if revision > self.revision {
@@ -89,7 +88,7 @@ impl Cluster {
 
 fn load_roster(cx: &Context) -> Result<()> {
     let protected = BTreeSet::from_iter(cx.protected_ids()?);
-    let mut gone: BTreeSet<MinionId> = cx.roster.members().keys().cloned().collect();
+    let mut gone: BTreeSet<MinionId> = cx.roster.ids().into_iter().collect();
     cx.each_holder(|holder| {
         gone.remove(&holder.minion);
         cx.roster.update(&holder.minion, Some(&holder), protected.contains(&holder.minion));

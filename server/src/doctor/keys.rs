@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use saltward_base::text::{first_few, shell_path, shell_word};
+use saltward_base::text::{first_few, shell_path};
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::{Folder, KeyFiles, KeyText};
 
-use super::Examination;
+use super::{Examination, delete};
 use crate::policy::sharing::{self, Machine};
 
 type Owners<'a> = BTreeMap<KeyId, Vec<&'a MinionId>>;
@@ -167,9 +167,4 @@ fn owners(keys: &BTreeMap<MinionId, KeyFiles>, folder: Folder) -> Owners<'_> {
         }
     }
     owners
-}
-
-/// `salt-key`'s command for exactly this id.
-pub(super) fn delete(id: &MinionId) -> String {
-    format!("salt-key --delete={}", shell_word(&glob::Pattern::escape(id.as_str())))
 }

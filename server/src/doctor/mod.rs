@@ -172,7 +172,7 @@ impl Examination<'_> {
                             remove,
                         ),
                         Some(key) if folder == Folder::Accepted && key.form() == Form::Ambiguous => {
-                            let fix = wording::after_ambiguous_key(&keys::delete(id));
+                            let fix = wording::after_ambiguous_key(&delete(id));
                             self.find("ambiguous-key", [id], wording::ambiguous_key(id), fix);
                         }
                         Some(key) if folder == Folder::Pending && !key.is_plain() => {
@@ -211,4 +211,9 @@ impl Examination<'_> {
         }
         files
     }
+}
+
+/// `salt-key`'s command for exactly this id.
+fn delete(id: &MinionId) -> String {
+    format!("salt-key --delete={}", shell_word(&glob::Pattern::escape(id.as_str())))
 }

@@ -58,7 +58,7 @@ fn decline_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
 /// The ids that match, and have something that `retire` removes.
 pub fn retirable(cx: &Context, glob: &IdGlob) -> Result<BTreeSet<MinionId>> {
     let mut ids: BTreeSet<_> = cx.waiting_ids()?.into_iter().chain(unfinished(cx, false)?).collect();
-    ids.extend(cx.roster.members().keys().cloned());
+    ids.extend(cx.roster.ids());
     ids.extend(cx.tpms()?.into_iter().map(|binding| binding.minion));
     ids.retain(|id| glob.matches(id));
     Ok(ids)

@@ -72,7 +72,7 @@ pub fn unfinished(cx: &Context, has_holder: bool) -> Result<Vec<MinionId>> {
 pub fn selected(cx: &Context, selection: &Selection, or_protected: bool) -> Result<BTreeSet<MinionId>> {
     let covers = |id: &&MinionId| selection.covers(id) && cx.may_see(id);
     let protected = if or_protected { cx.protected_ids()? } else { Vec::new() };
-    let ids: BTreeSet<_> = cx.roster.members().keys().chain(&protected).filter(covers).cloned().collect();
+    let ids: BTreeSet<_> = cx.roster.ids().iter().chain(&protected).filter(covers).cloned().collect();
     let cause = match selection {
         _ if !ids.is_empty() => return Ok(ids),
         Selection::Id(id) => format!("{id} has no accepted key"),

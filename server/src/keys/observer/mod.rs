@@ -277,7 +277,8 @@ impl Observer {
 /// Every id that is `listed` in the store, or was.
 pub fn all_ids(cx: &Context, mut listed: BTreeSet<MinionId>) -> Result<Vec<MinionId>> {
     listed.extend(cx.seen_ids()?);
-    listed.extend(cx.roster.members().keys().chain(cx.findings().faults.keys()).cloned());
+    listed.extend(cx.roster.ids());
+    listed.extend(cx.findings().faults.keys().cloned());
     Ok(listed.into_iter().collect())
 }
 

@@ -18,7 +18,7 @@ impl Observer {
     /// The keys that a wipe took. It is asked before any owed key is written, since those would hide it.
     pub fn wiped_at_start(&self, cx: &Context) -> Result<Vec<MinionId>> {
         let (present, exempt) = (cx.key_store.accepted_ids()?, expected_to_differ(cx)?);
-        let holders: Vec<_> = cx.roster.members().keys().filter(|id| !exempt.contains(id)).cloned().collect();
+        let holders: Vec<_> = cx.roster.ids().into_iter().filter(|id| !exempt.contains(id)).collect();
         let gone = holders.iter().filter(|id| !present.contains(id)).count();
         let start = AtStart {
             store_is_empty: present.is_empty(),
@@ -37,10 +37,9 @@ impl Observer {
             return Ok(None);
         }
         let (exempt, findings) = (self.look_for_unreported_losses(cx)?, cx.findings());
-        let members = cx.roster.members();
-        let accepted =
-            members.len() - exempt.union(&findings.vanished).filter(|id| members.contains_key(id)).count();
-        drop(members);
+        let left_out =
+            exempt.union(&findings.vanished).filter(|id| cx.roster.members().contains_key(id)).count();
+        let accepted = cx.roster.members().len() - left_out;
         let gone = || findings.missing.difference(&exempt);
         let is_wipe = wipes::is_wipe(losses(cx, gone().count(), accepted));
         Ok((!self.mass_deletion_in_progress(cx)).then(|| gone().filter(|_| is_wipe).cloned().collect()))
@@ -58,10 +57,10 @@ impl Observer {
     /// Reads a few keys, and asks for a scan only if they show that the watcher misses things.
     /// Returns the ids whose files are expected to differ from the registry.
     pub fn look_for_unreported_losses(&mut self, cx: &Context) -> Result<BTreeSet<MinionId>> {
-        let (exempt, members) = (expected_to_differ(cx)?, cx.roster.members());
+        let exempt = expected_to_differ(cx)?;
+        let members = cx.roster.ids();
         let is_whole_store = members.len() <= SAMPLE;
-        let sample: Vec<_> = members.keys().sample(&mut rand::rng(), SAMPLE).into_iter().cloned().collect();
-        drop(members);
+        let sample = members.into_iter().sample(&mut rand::rng(), SAMPLE);
         let is_missing = |id| cx.findings().missing.contains(id);
         for id in sample.iter().filter(|id| !exempt.contains(id) && !cx.findings().vanished.contains(id)) {
             let files = (!is_missing(id)).then(|| cx.key_store.read(id).ok()).flatten();
