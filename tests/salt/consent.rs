@@ -52,10 +52,10 @@ fn a_yes_does_not_count_for_a_machine_that_has_been_protected_since_the_question
     files::write(&go, "");
 
     let asked = asking.finish().exits(1);
+    assert_eq!(asked.stdout.matches("[y/N]").count(), 2);
     asked
         .says("it has been protected since you were asked")
         .says("and protected, and this takes its key away");
-    assert_eq!(asked.stdout.matches("[y/N]").count(), 2);
     site.assert_accepts("db1", &db1);
 }
 

@@ -46,9 +46,9 @@ fn a_displaced_key_is_restored_over_its_successor_only_on_request() {
 
     assert_ne!(restore(old.fingerprint(), "").says("--replace").code, Some(0));
     site.assert_accepts("web1", &new);
-    restore(old.fingerprint(), "--replace").succeeds();
+    restore(old.fingerprint(), "--replace --yes").succeeds();
     site.assert_accepts("web1", &old);
-    restore(new.fingerprint(), "--replace").succeeds();
+    restore(new.fingerprint(), "--replace --yes").succeeds();
     site.assert_accepts("web1", &new);
 }
 

@@ -78,7 +78,10 @@ fn a_button_replaces_only_the_holder_that_was_shown_and_keeps_the_search() {
         site.server.run("retire web1").succeeds();
     }
     site.server.run("restore web1").succeeds();
-    assert_eq!(admin.post(&button(Folder::Denied), &[]).headers["location"], "/approvals?q=web");
+    // The master is down, so the holder cannot be pinged, and the page asks.
+    let review = admin.post(&button(Folder::Denied), &[]);
+    let confirm = review.after(r#"verdict" method="post" action=""#).unwrap();
+    assert_eq!(admin.post(&confirm, &[]).headers["location"], "/approvals?q=web");
     assert_eq!(site.master.accepted("web1"), Some(fingerprint(&public_key(1))));
 }
 

@@ -206,7 +206,8 @@ pub fn unban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()>
         format!("unbanned; to bring its key back too, run: {}", id.command("restore", ""))
     };
     out.did(Some(id), message);
-    tx.log(Event::Unbanned, Some(id), key.as_ref(), "an operator lifted the ban").map(drop)
+    let lifted = if is_only_declined { "decline" } else { "ban" };
+    tx.log(Event::Unbanned, Some(id), key.as_ref(), format!("an operator lifted the {lifted}")).map(drop)
 }
 
 /// Clears the holds, and the files that the registry does not accept, of one key or of all.
