@@ -50,7 +50,10 @@ fn a_registry_is_migrated_whole_and_a_backup_brings_it_back() {
     site.server.run("migrate").succeeds();
     site.server.start();
     assert_eq!(everything(&site), before);
-    site.machine().with_key().enroll(&grant, "").outcome("accepted");
+    let machine = site.machine().with_key();
+    machine.enroll(&grant, "").fails(75);
+    site.server.run("resume").succeeds();
+    machine.enroll(&grant, "").outcome("accepted");
 }
 
 #[test]

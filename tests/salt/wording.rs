@@ -32,7 +32,7 @@ fn approving_a_key_that_was_just_displaced_names_the_restore_that_works() {
     let refused =
         site.server.run(&format!("approve web1 --fingerprint {} --json", old.fingerprint())).fails(1).json();
     let (_, restore) = refused["error"]["next"].as_str().unwrap().split_once("run: saltward ").unwrap();
-    site.server.run(restore).succeeds();
+    site.server.run(&format!("{restore} --yes")).succeeds();
     site.assert_accepts("web1", &old);
 }
 
@@ -118,7 +118,8 @@ fn show_fits_a_small_screen_and_speaks_of_3008_only_beside_it(salt: Salt) {
 
     site.master.place(Folder::Denied, id, &public_key(1));
     let shown = fits(40).replace("\\\r\n", "");
-    site.server.run(shown.lines().find_map(|line| line.strip_prefix("  saltward ")).unwrap()).succeeds();
+    let fix = shown.lines().find_map(|line| line.strip_prefix("  saltward ")).unwrap();
+    site.server.run(&format!("{fix} --yes")).succeeds();
     assert_eq!(site.master.accepted(id), Some(fingerprint(&public_key(1))));
 }
 

@@ -23,9 +23,13 @@ pub fn has_file(tx: &Transaction, id: &MinionId) -> Result<bool> {
     Ok(false)
 }
 
-/// Puts back the file of a banned id, and removes that of a banned key once another has the id.
+/// Puts back the file of a banned id or of its banned last key, and removes that of a key once another has the id.
 pub(super) fn mend_file(tx: &Transaction, id: &MinionId, files: &KeyFiles) -> Result<()> {
-    let is_wanted = if tx.rules(id)?.contains(&Rule::BanId) {
+    let rules = tx.rules(id)?;
+    let is_last_key_banned = tx
+        .latest_incarnation(id)?
+        .is_some_and(|latest| latest.end.is_some() && rules.contains(&Rule::BanKey(latest.key.id())));
+    let is_wanted = if rules.contains(&Rule::BanId) || is_last_key_banned {
         if files.has(Folder::Rejected) {
             return Ok(());
         }
