@@ -1,5 +1,6 @@
 //! The guardian with a real registry and real files, on a clock that the test turns.
 
+mod contested;
 mod growth;
 mod histories;
 mod key_rotation;

@@ -1,5 +1,6 @@
 use std::collections::HashSet;
 use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,7 @@ const BATCH: usize = 2;
 pub struct World {
     /// `None` only while it restarts.
     guardian: Option<Guardian>,
+    master: u64,
     pub store: KeyStore,
     pub now: Now,
     settings: Arc<Settings>,
@@ -43,10 +45,24 @@ impl World {
 
     /// One of the masters that share the database in `settings`.
     pub fn numbered(master: u64, settings: &str) -> Self {
+        Self::configured(master, settings, |_| String::new())
+    }
+
+    /// The two masters of a Salt cluster, which share the first one's key store.
+    pub fn cluster(settings: &str) -> [Self; 2] {
+        let config = |store: &Path| format!("cluster_id: salt\ncluster_pki_dir: {}", store.display());
+        let first = Self::configured(1, settings, config);
+        let second = Self::configured(2, settings, |_| config(first.store.root()));
+        [first, second]
+    }
+
+    /// `more_config` makes further lines for Salt's config from the path of `pki_dir`.
+    fn configured(master: u64, settings: &str, more_config: impl Fn(&Path) -> String) -> Self {
         // In memory where possible, since these tests sync thousands of times.
         let root = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
-        fs::write(root.path().join("master"), format!("root_dir: {}\npki_dir: pki", root.path().display()))
-            .unwrap();
+        let more_config = more_config(&root.path().join("pki"));
+        let config = format!("root_dir: {}\npki_dir: pki\n{more_config}", root.path().display());
+        fs::write(root.path().join("master"), config).unwrap();
         Folder::ALL
             .iter()
             .for_each(|folder| fs::create_dir_all(root.path().join("pki").join(folder.name())).unwrap());
@@ -54,7 +70,14 @@ impl World {
             Arc::new(saltward_base::settings::parse(settings, root.path()).unwrap());
         let now = Now { wall: "2030-01-01T00:00:00Z".parse().unwrap(), ..Now::default() };
         let guardian = Self::boot(&root, &settings, master, now);
-        Self { store: guardian.context().key_store.clone(), guardian: Some(guardian), now, settings, root }
+        Self {
+            store: guardian.context().key_store.clone(),
+            guardian: Some(guardian),
+            master,
+            now,
+            settings,
+            root,
+        }
     }
 
     fn boot(root: &TempDir, settings: &Arc<Settings>, master: u64, now: Now) -> Guardian {
@@ -78,8 +101,8 @@ impl World {
     /// As after a kill: whatever was only in memory is lost.
     pub fn restart(&mut self) {
         // A shared registry takes no second connection for one master.
-        let master = self.guardian.take().unwrap().context().master;
-        let guardian = self.guardian.insert(Self::boot(&self.root, &self.settings, master, self.now));
+        self.guardian = None;
+        let guardian = self.guardian.insert(Self::boot(&self.root, &self.settings, self.master, self.now));
         self.now = guardian.context().now;
     }
 
@@ -93,7 +116,7 @@ impl World {
         self.guardian().context()
     }
 
-    pub fn hints(&mut self) -> &Hints {
+    pub fn hints(&mut self) -> &Arc<Hints> {
         self.guardian().observer().hints()
     }
 
@@ -115,8 +138,9 @@ impl World {
         while self.guardian().observe(BATCH).unwrap() == Next::Turn {}
     }
 
+    /// As an operator does who passes `--yes`.
     pub fn run(&mut self, task: Task) -> Result<Changes> {
-        let mut job = Job::new(task);
+        let mut job = Job::new(task).with_yes(true);
         loop {
             match job.advance(self.guardian().on_behalf_of("operator root"), BATCH) {
                 Ok(Next::Turn) => {}
@@ -128,19 +152,24 @@ impl World {
 
     /// Prunes all that is silent. `ping` says who of them answers, or `None` if the master is down.
     pub fn prune(&mut self, ping: impl FnOnce(&[MinionId]) -> Option<HashSet<MinionId>>) -> Result<Changes> {
+        let prune = Self::pruning(Vec::new());
+        let plan = prune::plan(self.cx(), &prune)?;
+        let asked: Vec<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
+        let Some(answered) = ping(&asked) else { return Ok(Changes::default()) };
+        self.run(Task::Prune(prune, self.pinged(asked, answered)))
+    }
+
+    /// A prune of the keys in `folders`, or of accepted ones, however briefly they have been unseen.
+    pub fn pruning(folders: Vec<Folder>) -> prune::Pruning {
         let request = Prune {
             unseen_for: Span(Duration::ZERO),
             glob: None,
             exclude: Vec::new(),
             pool: None,
             history: false,
-            folders: Vec::new(),
+            folders,
         };
-        let prune = prune::Pruning { request, yes: true, reach: Default::default(), confirmed: None };
-        let plan = prune::plan(self.cx(), &prune)?;
-        let asked: Vec<_> = plan.changed.into_iter().filter_map(|note| note.id).collect();
-        let Some(answered) = ping(&asked) else { return Ok(Changes::default()) };
-        self.run(Task::Prune(prune, self.pinged(asked, answered)))
+        prune::Pruning { request, yes: true, reach: Default::default(), confirmed: None }
     }
 
     pub fn pinged(&self, asked: Vec<MinionId>, answered: HashSet<MinionId>) -> LastPing {
