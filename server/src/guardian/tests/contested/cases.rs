@@ -151,8 +151,10 @@ fn a_ban_holds_beside_autosign() {
 
 #[test]
 fn a_ban_outlasts_a_sign_in_that_was_in_flight() {
-    for autosign in [false, true] {
-        race_at_each_place(&[], FIRST, Command::BanId, Act::LateSignIn { is_new: false, autosign }, &[None]);
+    for ban in [Command::BanId, Command::BanKey] {
+        for autosign in [false, true] {
+            race_at_each_place(&[], FIRST, ban, Act::LateSignIn { is_new: false, autosign }, &[None]);
+        }
     }
 }
 
