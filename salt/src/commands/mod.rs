@@ -215,7 +215,8 @@ struct PingAnswers<'a> {
 }
 
 impl PingAnswers<'_> {
-    /// The return of any job will do as an answer, since only a minion that is signed in can send one.
+    /// The return of any job that was published meanwhile will do as an answer. `salt-call` sends returns too, of jobs
+    /// that nobody published, and those do not show that a minion listens.
     fn note(&mut self, event: &Event) {
         let Some((job, what)) = event.tag.strip_prefix("salt/job/").and_then(|rest| rest.split_once('/'))
         else {
@@ -223,7 +224,10 @@ impl PingAnswers<'_> {
         };
         if what == "new" {
             self.announced.insert(job.to_owned());
-        } else if let Some(id) = event.field("id").filter(|_| what.starts_with("ret/")) {
+        } else if let Some(id) = event.field("id")
+            && what.starts_with("ret/")
+            && self.announced.contains(job)
+        {
             self.unanswered.remove(id);
         }
     }
