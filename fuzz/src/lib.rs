@@ -15,7 +15,9 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
 use saltward_proto::datagram::{Beat, Head, Leased, MOST_BYTES, Sealer, Verdict};
 use saltward_proto::{KeyId, Token};
 use saltward_salt::bus::Decoder;
-use saltward_salt::{FingerprintPrefix, Form, Grains, HashType, KeyText, PlainKey, UnambiguousKey};
+use saltward_salt::{
+    FingerprintPrefix, Form, Grains, HashType, KeyText, MAX_PLAIN_BYTES, PlainKey, UnambiguousKey,
+};
 use sha2::{Digest, Sha256};
 
 /// A token that is read can be written and read again. The input is also tried as a token's
@@ -50,7 +52,7 @@ pub fn key_text(input: &[u8]) {
         assert!(unix.id() == key.id() && unix.reads_the_same(&key));
         assert_eq!(unix.fingerprint(HashType::Sha256), key.fingerprint(HashType::Sha256));
     } else {
-        assert!(shown.as_str().len() < 1024 && PlainKey::parse(&text).is_err());
+        assert!(shown.as_str().len() <= MAX_PLAIN_BYTES && PlainKey::parse(&text).is_err());
     }
     if let Ok(key) = PlainKey::pasted(&text) {
         assert_eq!(PlainKey::pasted(&key.as_str().replace('\n', " ")), Ok(key));

@@ -16,6 +16,9 @@ pub enum BanFile {
 impl BanFile {
     pub const ALL: [Self; 2] = [Self::OfId, Self::OfKey];
 
+    /// Anyone can send the words as a key, and an operator may reject that. But Salt's own files are writable.
+    pub(crate) const MODE: u32 = 0o444;
+
     /// Stores hold these words, so they never change.
     fn words(self) -> &'static str {
         match self {

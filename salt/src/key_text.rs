@@ -17,7 +17,10 @@ pub(crate) const MAX_FILE_BYTES: usize = 16 * 1024;
 /// The most bytes of a plain key. One of 8,192 bits takes 1,500.
 pub const MAX_PLAIN_BYTES: usize = 4096;
 
-/// How much is kept of a stranger's text that is not a plain key.
+/// A key that Salt can encrypt its AES key to takes more digits of base64 than this.
+const FEWEST_KEY_DIGITS: usize = 150;
+
+/// How much is kept of a stranger's text that is longer than any plain key.
 const EXCERPT_CHARS: usize = 80;
 
 /// The contents of a key file, with an identity.
@@ -38,8 +41,8 @@ pub enum Form {
 }
 
 impl KeyText {
-    /// Text that a machine has shown to the master. Unless it is a plain key it is known by its bytes, and only its
-    /// start is kept. `None` if it is blank.
+    /// Text that a machine has shown to the master. Unless it is a plain key it is known by its bytes, and of a
+    /// long one only the start is kept. `None` if it is blank.
     pub fn shown(text: &str) -> Option<Self> {
         if let Some(spki) = plain_key_in(text) {
             return Some(Self::stored(KeyId::of(&spki), text));
@@ -48,7 +51,7 @@ impl KeyText {
             return None;
         }
         let whole = Self::by_bytes(text);
-        if text.len() <= EXCERPT_CHARS {
+        if text.len() <= MAX_PLAIN_BYTES {
             return Some(whole);
         }
         // The prefix keeps the excerpt from being a plain key, and the identity keeps two excerpts apart.
@@ -141,22 +144,39 @@ pub(crate) fn fingerprinted_lines(text: &str) -> String {
     middle.iter().flat_map(|line| [line, "\n"]).collect()
 }
 
-/// For each BEGIN line, the SPKI of the key that follows it, if saltward can read one.
-fn blocks(text: &str) -> impl Iterator<Item = Option<Vec<u8>>> {
+/// The text from each BEGIN line to its END line, or else to the next BEGIN line.
+fn block_texts(text: &str) -> impl Iterator<Item = &str> {
     let starts: Vec<usize> = text.match_indices(pem::BEGIN).map(|(start, _)| start).collect();
     (0..starts.len()).map(move |place| {
         let end = starts.get(place + 1).copied().unwrap_or(text.len());
-        pem::first_block(&text[starts[place]..end]).and_then(pem::public_key_in)
+        let stretch = &text[starts[place]..end];
+        pem::first_block(stretch).unwrap_or(stretch)
     })
 }
 
-/// A block that saltward cannot read counts as another key, since some version of Salt's loader may read it.
+/// For each block, the SPKI of its key, if saltward can read one.
+fn blocks(text: &str) -> impl Iterator<Item = Option<Vec<u8>>> {
+    block_texts(text).map(pem::public_key_in)
+}
+
+/// Older releases of Salt also load OpenSSH's form, and their decoders skip whatever is not a digit of base64.
+fn has_room_for_a_key_outside_blocks(text: &str) -> bool {
+    let digits =
+        |text: &str| text.bytes().filter(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte)).count();
+    digits(text) - block_texts(text).map(digits).sum::<usize>() >= FEWEST_KEY_DIGITS
+}
+
+/// What saltward cannot read counts as another key, since some version of Salt's loader may read it.
 fn is_ambiguous(text: &str) -> bool {
     if text.len() >= MAX_FILE_BYTES {
         return true;
     }
     let by_fingerprint = pem::public_key_in_base64(&fingerprinted_lines(text));
-    let mut readings = blocks(text).chain(by_fingerprint.map(Some));
+    let mut readings: Vec<_> = blocks(text).chain(by_fingerprint.map(Some)).collect();
+    if has_room_for_a_key_outside_blocks(text) {
+        readings.push(None);
+    }
+    let mut readings = readings.into_iter();
     let Some(first) = readings.next() else { return false };
     readings.any(|other| other.is_none() || other != first)
 }

@@ -81,3 +81,37 @@ fn a_backups_tpm_binding_gives_a_hold_until_resume() {
     site.server.run("resume").succeeds().says("rack1");
     machine.enroll(&public, "").outcome("accepted");
 }
+
+#[test]
+fn a_backups_credentials_can_keep_machines_out_but_change_nothing_else_until_resume() {
+    let mut site = Site::offline("");
+    let admin = site.server.operator("alice", "admin");
+    let provisioner = site.master.sandbox.path("provisioner.credential");
+    files::write(&provisioner, &site.server.token("--match web* --provisioner"));
+    let report = site.master.sandbox.path("report.json");
+    files::write(&report, r#"{"scope": "lab", "machines": []}"#);
+    site.master.place(Folder::Pending, "web1", &site.key().public);
+    site.server.run("backup backup.db").succeeds();
+    restore_backup(&mut site);
+
+    let report = report.display();
+    let as_admin = ["approve web1", "token create --id web2", &format!("inventory report a {report}")];
+    let as_provisioner = ["grant web3", &format!("inventory b {report}")]
+        .map(|line| format!("{line} --wait 0s --credential-file {}", provisioner.display()));
+    for line in as_admin.iter().chain(&["resume"]) {
+        site.server.run_with(&admin, line).fails(75).says("from-backup");
+    }
+    for line in &as_provisioner {
+        site.machine().run(line).fails(75).says("from-backup");
+    }
+    assert_eq!(site.master.accepted("web1"), None);
+    site.server.run_with(&admin, "ban web9").succeeds();
+
+    site.server.run("resume").succeeds();
+    for line in as_admin {
+        site.server.run_with(&admin, line).succeeds();
+    }
+    for line in &as_provisioner {
+        site.machine().run(line).succeeds();
+    }
+}

@@ -141,3 +141,17 @@ fn a_holder_with_no_agent_is_pinged_and_needs_a_yes_only_if_it_answers() {
     site.server.wait_for_no_rotation_owed();
     assert!(gets_pillar(&live_rival, "live"));
 }
+
+#[test]
+fn a_holder_whose_agent_has_stopped_is_pinged_too() {
+    let site = Site::live(Salt::V3006, "ping-interval = 'never'\nping-timeout = '10s'");
+    let mut holder = site.working("db1", "default");
+    site.master.wait_for_ping("db1");
+    site.server.wait_for_master_up();
+    holder.kill_agent();
+    site.server.wait_for_state("db1", "silent");
+    deny_rival(&site, "db1");
+
+    site.server.run("approve db1").fails(77).says("it answers Salt's ping");
+    site.assert_accepts("db1", &holder);
+}

@@ -16,12 +16,15 @@ fn honest() -> PlainKey {
     PlainKey::parse(KEY).unwrap()
 }
 
-/// Each is a stranger's key to Salt's loader, and [`KEY`] to some other reader.
-fn disguises() -> [String; 4] {
+/// Each is a stranger's key to the loader of some release of Salt, and [`KEY`] to some other reader.
+fn disguises() -> [String; 7] {
     let stranger = key_of_bytes(256);
     let lines = fingerprinted_lines(KEY);
     [
         format!("-{KEY}{stranger}"),
+        format!("ssh-rsa {} x\n{KEY}", fingerprinted_lines(&stranger).replace('\n', ".")),
+        format!("ssh-rsa {} x\n{lines}x", fingerprinted_lines(&stranger).replace('\n', "")),
+        stranger.replace("BEGIN", "BEGRSA IN").replace("END", "ENRSA D") + KEY,
         format!("-{}{}\n{lines}x", KEY.replace('\n', ""), stranger.replace('\n', "")),
         format!("{}\n{lines}x", stranger.replace('\n', "")),
         format!("-{KEY}{}{stranger}", " ".repeat(MAX_FILE_BYTES))[..MAX_FILE_BYTES].to_owned(),
@@ -96,6 +99,21 @@ fn little_is_kept_of_a_strangers_text() {
     let [one, other] = ["x", "y"].map(|end| KeyText::shown(&format!("{KEY}{end:>15000}")).unwrap());
     assert!(one.as_str().len() < 200);
     assert!(one.id() != other.id() && !one.reads_the_same(&other));
+}
+
+#[test]
+fn a_strangers_text_is_kept_whole_up_to_4_kib() {
+    let is_whole = |size: usize| KeyText::shown(&"x".repeat(size)).unwrap().as_str().len() == size;
+    assert!(is_whole(MAX_PLAIN_BYTES) && !is_whole(MAX_PLAIN_BYTES + 1));
+}
+
+#[test]
+fn a_comment_is_harmless_while_it_is_too_short_to_hold_a_key() {
+    let commented =
+        |digits: usize| KeyText::found(&format!("# {}\n{KEY}", "x ".repeat(digits))).unwrap().form();
+    assert_eq!(commented(FEWEST_KEY_DIGITS - 1), Form::Odd);
+    assert_eq!(commented(FEWEST_KEY_DIGITS), Form::Ambiguous);
+    assert_eq!(KeyText::found(&KEY[..300]).unwrap().form(), Form::Odd);
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod writes;
 use std::collections::BTreeSet;
 use std::fs::{self, DirEntry, File};
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -210,7 +210,13 @@ fn each_file_in(folder: &Path, mut visit: impl FnMut(MinionId, DirEntry)) -> Res
 /// Reads a file that is in `folder`, or came from there. `None` for no file, and `Some(None)` for a blank one.
 fn read_key_file(path: &Path, folder: Folder) -> Result<Option<Option<KeyText>>> {
     let identify = if folder == Folder::Accepted { KeyText::found } else { KeyText::shown };
-    Ok(read_file(path).if_present("read", path)?.map(|text| identify(&text)))
+    let Some((text, mode)) = read_file(path).if_present("read", path)? else { return Ok(None) };
+    Ok(Some(match identify(&text) {
+        Some(key) if mode != BanFile::MODE && BanFile::of(&key).is_some() => {
+            identify(&format!("imitation: {text}"))
+        }
+        key => key,
+    }))
 }
 
 fn id_named(name: &str) -> Option<MinionId> {
@@ -221,16 +227,18 @@ pub(crate) fn written(path: &Path) -> Option<Timestamp> {
     fs::metadata(path).ok()?.modified().ok()?.try_into().ok()
 }
 
-fn read_file(path: &Path) -> io::Result<String> {
+/// The file's text and its mode.
+fn read_file(path: &Path) -> io::Result<(String, u32)> {
     // Without this flag, a named pipe in the store would stop the server for ever.
     let file = File::options().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?;
-    if !file.metadata()?.is_file() {
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
         return Err(io::ErrorKind::NotFound.into());
     }
     let mut bytes = Vec::with_capacity(1024);
     file.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes)?;
     // No database stores a NUL in text.
-    Ok(String::from_utf8_lossy(&bytes).replace('\0', "\u{fffd}"))
+    Ok((String::from_utf8_lossy(&bytes).replace('\0', "\u{fffd}"), metadata.mode() & 0o777))
 }
 
 #[cfg(test)]
@@ -277,6 +285,17 @@ mod tests {
         assert_eq!(changed(), ["edited", "gone", "linked", "moved"]);
         fs::write(path("edited"), "six").unwrap();
         assert!(changed().contains(&"edited".into()));
+    }
+
+    #[test]
+    fn the_words_of_a_ban_that_a_stranger_has_sent_are_an_ordinary_rejection() {
+        let root = tempfile::tempdir().unwrap();
+        let store = store(root.path());
+        let [banned, rejected] = ["banned", "rejected"].map(|id| id.parse().unwrap());
+        store.reject(&banned, &BanFile::OfKey.text()).unwrap();
+        fs::write(store.path(Folder::Rejected, &rejected), BanFile::OfKey.text().as_str()).unwrap();
+        assert_eq!(store.read(&banned).unwrap().ban_file(), Some(BanFile::OfKey));
+        assert!(store.read(&rejected).unwrap().is_rejected());
     }
 
     #[test]

@@ -16,7 +16,7 @@ use saltward_base::{IoContext, Result, failpoint};
 use saltward_proto::MinionId;
 
 use super::{Folder, KEY_CACHE, KeyFiles, KeyStore, each_file_in, read_key_file};
-use crate::{KeyText, UnambiguousKey};
+use crate::{BanFile, KeyText, UnambiguousKey};
 
 const DISPLACED: &str = "saltward-displaced";
 
@@ -93,7 +93,12 @@ impl KeyStore {
         let path = self.path(folder, id);
         let aside = self.prepare_aside(folder, id)?;
         failpoint::pass();
-        let was_there = fs::rename(&path, &aside).if_present("remove", &path)?.is_some();
+        let was_there = match fs::rename(&path, &aside) {
+            Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+                return remove_by_copy(&path, &aside, folder, expected);
+            }
+            moved => moved.if_present("remove", &path)?.is_some(),
+        };
         if !was_there || folder != Folder::Accepted || is_as_expected(&aside, expected) {
             return Ok(Written::Done);
         }
@@ -158,7 +163,7 @@ impl KeyStore {
         let previous = fs::metadata(self.path(folder, id)).and_then(|file| file.modified());
         let earliest = previous.map_or(SystemTime::UNIX_EPOCH, |time| time + Duration::from_secs(1));
         let aside = self.prepare_aside(folder, id)?;
-        NewFile::with_mode(0o644)
+        NewFile::with_mode(if BanFile::of(text).is_some() { BanFile::MODE } else { 0o644 })
             .owned_by(self.owner)
             .staged_in(&self.root)
             .modified_at(SystemTime::now().max(earliest))
@@ -179,12 +184,12 @@ impl KeyStore {
         Ok(swapped.if_present("write", path)?.is_some())
     }
 
-    /// For a network file system. The id is free for an instant, which is better than a write that nobody has seen.
+    /// For a network file system. The id is never free, but a file that is renamed in between the last two steps is lost.
     fn swap_in_steps(&self, aside: &Path, path: &Path) -> io::Result<()> {
         let spare = durable::staging_path(&self.root);
         fs::rename(aside, &spare)?;
-        let swapped = fs::rename(path, aside).and_then(|()| fs::hard_link(&spare, path));
-        fs::remove_file(&spare).and(swapped)
+        let kept = fs::hard_link(path, aside).or_else(|_| fs::copy(path, aside).map(drop));
+        kept.and_then(|()| fs::rename(&spare, path)).inspect_err(|_| _ = fs::remove_file(&spare))
     }
 }
 
@@ -194,13 +199,27 @@ fn is_as_expected(aside: &Path, expected: &KeyFiles) -> bool {
     aside.is_symlink() || found.is_ok_and(|found| found == expected.0[Folder::Accepted as usize])
 }
 
+/// For a folder that is a mount of its own, out of which nothing can be renamed.
+fn remove_by_copy(path: &Path, aside: &Path, folder: Folder, expected: &KeyFiles) -> Result<Written> {
+    if fs::copy(path, aside).if_present("remove", path)?.is_none() {
+        return Ok(Written::Done);
+    }
+    if folder == Folder::Accepted && !is_as_expected(aside, expected) {
+        return fs::remove_file(aside).or_cannot("remove", aside).map(|()| Written::Overtaken);
+    }
+    fs::remove_file(path).if_present("remove", path).map(|_| Written::Done)
+}
+
 /// Moves a file to `path`, unless there is one. Says whether it did.
 fn place(aside: &Path, path: &Path) -> Result<bool> {
     failpoint::pass();
     let placed = match rename_with(aside, path, RenameFlags::NOREPLACE) {
-        Err(error) if error.kind() == ErrorKind::Unsupported => {
-            fs::hard_link(aside, path).and_then(|()| fs::remove_file(aside))
-        }
+        Err(error) if error.kind() == ErrorKind::Unsupported => match fs::hard_link(aside, path) {
+            Ok(()) => fs::remove_file(aside),
+            Err(_) if fs::symlink_metadata(path).is_ok() => Err(ErrorKind::AlreadyExists.into()),
+            // It has no hard links either.
+            Err(_) => fs::rename(aside, path),
+        },
         placed => placed,
     };
     match placed {
@@ -274,6 +293,18 @@ mod tests {
         store.displaced(Folder::Accepted, &id).unwrap().unwrap().discard().unwrap();
         io::Write::write_all(&mut emptied, b"theirs").unwrap();
         assert_eq!(displaced_text(&store, &id), "theirs");
+    }
+
+    #[test]
+    fn removing_by_copy_has_the_same_results() {
+        let root = tempfile::tempdir().unwrap();
+        let (store, id, path, read) = with_web1(root.path());
+        let aside = store.prepare_aside(Folder::Accepted, &id).unwrap();
+        let remove = |expected| remove_by_copy(&path, &aside, Folder::Accepted, expected).unwrap();
+        let nothing = KeyFiles::default();
+        assert_eq!((remove(&nothing), path.exists()), (Written::Overtaken, true));
+        assert_eq!((remove(&read), path.exists()), (Written::Done, false));
+        assert_eq!(displaced_text(&store, &id), "old");
     }
 
     #[test]

@@ -48,6 +48,7 @@ impl Provisioner {
         let next = "Make a credential on the master: saltward token create --match GLOB --provisioner";
         let token = tokens::credential(token.as_ref(), id, cx.now);
         let token = token.map_err(|fault| wording::token_fault(fault, id).next(next))?;
+        super::backup::check_credential(cx, Some(&token.id))?;
         Ok(Self { id: token.id.clone(), glob: token.glob.clone(), pool: token.pool.clone() })
     }
 
@@ -64,7 +65,7 @@ impl Provisioner {
 /// Checks that `credential` is one for `id`, and acts in its name from then on.
 pub fn act_as(cx: &mut Context, credential: &Credential, id: &MinionId) -> Result<Provisioner> {
     let provisioner = Provisioner::of(cx, credential, Some(id))?;
-    super::backup::check_credential(cx, Some(&provisioner.id))?;
+
     cx.actor = provisioner.actor(&cx.actor);
     Ok(provisioner)
 }

@@ -17,7 +17,7 @@ use super::routes::downloads;
 use super::server::Server;
 use super::tasks::{inventory, jobs, key_rotation, peers, survey};
 use crate::api::*;
-use crate::commands::tokens;
+use crate::commands::{backup, tokens};
 use crate::guardian::{Guardian, SETTLE_PATIENCE};
 use crate::model::{Access, Remit};
 use crate::policy::access;
@@ -133,6 +133,8 @@ impl Respond for ReportInventory {
     const MAY_BE_LARGE: bool = true;
 
     async fn respond(self, server: Arc<Server>, caller: Caller, _: Checked) -> Result<Response> {
+        let credential = caller.access.credential.clone();
+        server.clone().view(move |cx| backup::check_credential(cx, credential.as_deref())).await?;
         let reported = inventory::take_in(server, caller.actor, Remit::of(&caller.access), self.0).await?;
         Ok(Json(reported).into_response())
     }

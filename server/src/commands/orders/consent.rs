@@ -39,11 +39,11 @@ pub struct Consent {
     pub ping: HolderPing,
 }
 
-/// The id whose holder has no agent, and would lose it. Only a ping can tell whether that machine is alive.
-pub fn agentless_holder(cx: &Context, order: &Order) -> Result<Option<MinionId>> {
+/// The id whose holder would lose it, and has no agent that heartbeats. Only a ping can tell whether that machine is alive.
+pub fn holder_to_ping(cx: &Context, order: &Order) -> Result<Option<MinionId>> {
     let (Order::Approve(target) | Order::Restore { target, replace: true }) = order else { return Ok(None) };
     let id = &target.id;
-    let Some(holder) = cx.stored_holder(id)? else { return Ok(None) };
+    let Some(holder) = cx.holder(id)? else { return Ok(None) };
     let has_successor = match order {
         Order::Approve(_) => {
             let would_replace = |key: &KeyText| key.is_plain() && !key.reads_the_same(&holder.key);
@@ -51,7 +51,8 @@ pub fn agentless_holder(cx: &Context, order: &Order) -> Result<Option<MinionId>>
         }
         _ => target.fingerprint.is_none() || !names(cx, target, &holder.key),
     };
-    let needs_ping = has_successor && !holder.managed && cx.findings().file(id) != File::Vanished;
+    let is_known = holder.life.is_beating(cx.now.listened) || holder.life.has_shut_down();
+    let needs_ping = has_successor && !is_known && cx.findings().file(id) != File::Vanished;
     Ok(needs_ping.then(|| id.clone()))
 }
 
@@ -214,6 +215,8 @@ fn sign_of_life(
         _ if life.is_alive(now) => {
             Some(format!("alive (Salt heard from it {} ago)", roughly(life.silence(now))))
         }
+        // With no word from Salt, the silence of an agent is the best evidence.
+        _ if member.record.managed => None,
         HolderPing::Sent(_) => {
             Some("perhaps alive (it has no agent, and could not have answered a ping)".into())
         }

@@ -12,7 +12,7 @@ mod tpm;
 
 use std::collections::BTreeSet;
 
-pub use consent::{Consent, HolderPing, Preview, Stakes, agentless_holder};
+pub use consent::{Consent, HolderPing, Preview, Stakes, holder_to_ping};
 pub use restore::check_deletions_have_stopped;
 use saltward_base::{Kind, Result};
 use saltward_proto::{MinionId, PoolName};

@@ -10,7 +10,7 @@ use saltward_proto::MinionId;
 use super::pinger::{self, MOST_AT_ONCE};
 use super::{key_rotation, survey};
 use crate::api::{Changes, Instruction, Manner, Mode, Order, Prune, Reason};
-use crate::commands::orders::{HolderPing, Preview, agentless_holder, approver};
+use crate::commands::orders::{HolderPing, Preview, approver, holder_to_ping};
 use crate::commands::prune::{self, Pruning};
 use crate::commands::silence::LastPing;
 use crate::daemon::parts::caller::Caller;
@@ -40,7 +40,7 @@ pub async fn order(server: Arc<Server>, caller: Caller, order: Order, manner: Ma
         (Role::Approver, _) => ping_for_approver(&server, order.clone()).await?,
         (_, Mode::Confirm(_)) => HolderPing::NotNeeded,
         (_, Mode::Act) if manner.yes => HolderPing::NotNeeded,
-        _ => ping_agentless_holder(&server, order.clone()).await?,
+        _ => ping_for_admin(&server, order.clone()).await?,
     };
     let is_rotation = matches!(order, Order::Rotate(_) | Order::CancelRotation(_));
     let job = Job::new(Task::Order(order)).after_ping(ping);
@@ -70,7 +70,7 @@ async fn ping_for_approver(server: &Arc<Server>, order: Order) -> Result<HolderP
 }
 
 /// An admin may take the key of a live machine, but has to be told that it is one.
-async fn ping_agentless_holder(server: &Arc<Server>, order: Order) -> Result<HolderPing> {
+async fn ping_for_admin(server: &Arc<Server>, order: Order) -> Result<HolderPing> {
     if !matches!(order, Order::Approve(_) | Order::Restore { .. }) {
         return Ok(HolderPing::NotNeeded);
     }
@@ -79,7 +79,7 @@ async fn ping_agentless_holder(server: &Arc<Server>, order: Order) -> Result<Hol
         // The job settles the id again, and reports what goes wrong.
         server.writer.turn(move |guardian| guardian.settle(&id, false)).await.ok();
     }
-    let Some(id) = server.writer.look(move |cx| agentless_holder(cx, &order)).await? else {
+    let Some(id) = server.writer.look(move |cx| holder_to_ping(cx, &order)).await? else {
         return Ok(HolderPing::NotNeeded);
     };
     Ok(match ping_holder(server, id).await {

@@ -88,6 +88,12 @@ impl Observer {
             tx.note(Change::LetIn(id.clone()));
         }
         record(tx, verdict, id, holder, files)?;
+        // Autosign has let that key in, so it has the AES key, and Salt has cached its data.
+        if verdict == Verdict::Repair && key.is_some() && raced_a_sign_in(files, hint) {
+            let rotation = lifecycle::limit_repeats(tx, Urgency::AtOnce)?;
+            tx.set_mark(Mark::MinionCausedAesRotation)?;
+            tx.owe(id, Work { forget_cache: true, rotation, ..Work::NOTHING })?;
+        }
         other_files::judge(tx, id, files, &change.hint).map(done)
     }
 
