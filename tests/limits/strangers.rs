@@ -1,10 +1,12 @@
 //! What anyone can send who reaches the port.
 
+use std::io::{Read, Write};
+
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
-use saltward_tests::Wire;
+use saltward_tests::{Bare, Wire};
 use serde_json::json;
 
-use crate::{capped_site, code, padded, post_text};
+use crate::{capped_site, code, padded, post_claiming, post_text};
 
 const HEADER: &str = r#"{"alg":"RS256"}"#;
 
@@ -24,6 +26,27 @@ fn a_body_may_have_64_kib() {
     let site = capped_site("");
     let send = |length| code(post_text(&site, "/v1/heartbeat", "none", &padded(r#"{"id":"web1"}"#, length)));
     assert_eq!([65_536, 65_537].map(send), ["ok", "too-large"]);
+}
+
+#[test]
+fn a_head_may_have_16_kib() {
+    let site = capped_site("");
+    let status = |length: usize| {
+        let start = "GET /v1/health HTTP/1.1\r\nPadding: ";
+        let head = format!("{start}{}\r\n\r\n", "x".repeat(length - start.len() - 4));
+        let mut stream = Bare::to(&site.server, &site.key()).connect();
+        stream.write_all(head.as_bytes()).unwrap();
+        let mut line = [0; 12];
+        stream.read_exact(&mut line).unwrap();
+        String::from_utf8_lossy(&line).into_owned()
+    };
+    assert_eq!([16_384, 16_385].map(status), ["HTTP/1.1 200", "HTTP/1.1 431"]);
+}
+
+#[test]
+fn a_body_that_stops_short_is_given_up() {
+    let site = capped_site("");
+    assert_eq!(code(post_claiming(&site, "/v1/heartbeat", "none", 100, "{")), "too-slow");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod contested;
 mod growth;
 mod histories;
+mod inventory_limit;
 mod key_rotation;
 mod limits;
 mod listing;
