@@ -3,6 +3,7 @@
 mod events;
 mod machines;
 mod operators;
+mod registry;
 mod reports;
 mod strangers;
 
