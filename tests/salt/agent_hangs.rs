@@ -23,7 +23,8 @@ fn wait_for_warning(machine: &Machine) {
 #[test]
 fn heartbeats_go_on_whichever_file_hangs() {
     let site = Site::offline("");
-    let paths: [(&str, fn(&Machine) -> PathBuf); 5] = [
+    type FileOf = fn(&Machine) -> PathBuf;
+    let paths: [(&str, FileOf); 5] = [
         ("config", |machine| machine.minion.config_dir().join("minion")),
         ("drop-in", |machine| machine.minion.config_dir().join("minion.d/saltward.conf")),
         ("key", |machine| machine.minion.pem_file()),

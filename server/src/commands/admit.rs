@@ -44,7 +44,7 @@ pub fn decide(
         run: None,
         is_repeat: false,
     };
-    let (facts, _) = enrol::facts(tx, pings, id, key.id())?;
+    let (facts, _) = enrol::facts(tx, pings, id, key.id(), None)?;
     let holder = facts.holder.as_ref().map(|it| &it.incarnation);
     let (outcome, event) = match (admission::decide(&claim, &facts), holder) {
         (Admission::Unchanged, Some(holder)) => return keep(tx, request, holder.clone(), out),

@@ -39,6 +39,8 @@ pub struct Request {
     pub endorsed_by: Option<KeyId>,
     pub run: Option<u64>,
     pub is_repeat: bool,
+    /// Whether the id matches `autoreject_file`, if the caller has found that out before its turn.
+    pub autorejected: Option<bool>,
     /// The address or network whose allowance of holds this counts against.
     pub source: Option<IpAddr>,
     pub address: Option<IpAddr>,
@@ -123,7 +125,7 @@ fn gather_facts<'a>(cx: &Context, pings: &PingState, request: &'a Request) -> Re
         request.tpm,
     )?;
     let token = token.flatten().filter(|_| authority.is_a_token());
-    let (hold, (facts, earlier)) = (cx.hold(id, key)?, facts(cx, pings, id, key)?);
+    let (hold, (facts, earlier)) = (cx.hold(id, key)?, facts(cx, pings, id, key, request.autorejected)?);
     let first_asked = hold.as_ref().map_or(cx.now.listened, |hold| hold.first_asked);
     let claim = Claim { key, authority, endorsed_by, first_asked, run, is_repeat };
     Ok(Case { request, claim, facts, token, earlier, hold })
@@ -135,12 +137,13 @@ pub(super) fn facts(
     pings: &PingState,
     id: &MinionId,
     key: KeyId,
+    autorejected: Option<bool>,
 ) -> Result<(Facts, Option<Incarnation>)> {
     let (past, earlier) = cx.past(id, key)?.unzip();
     let holder = cx.holder(id)?.map(|incarnation| holder_facts(cx, pings, incarnation)).transpose()?;
     let facts = Facts {
         bar: cx.bar(id, key)?,
-        autorejected: holder.is_none() && cx.is_autorejected(id)?,
+        autorejected: holder.is_none() && autorejected.map_or_else(|| cx.is_autorejected(id), Ok)?,
         holder,
         past,
         key_of_another_id: cx.is_key_of_another_id(id, key)?,

@@ -36,6 +36,7 @@ pub struct SaltMaster {
     pings: AtomicU64,
     pki_folder: Errands,
     key_store: Errands,
+    autoreject_file: Errands,
     cache_folder: Errands,
     minion_cache: Errands,
     job_cache: Errands,
@@ -56,6 +57,7 @@ impl SaltMaster {
             pings: AtomicU64::default(),
             pki_folder: Errands::new("the master's pki_dir", FILE_PATIENCE),
             key_store: Errands::new("Salt's key store", 6 * FILE_PATIENCE),
+            autoreject_file: Errands::new("the master's autoreject_file", FILE_PATIENCE),
             cache_folder: Errands::new("Salt's cache folder", FILE_PATIENCE),
             minion_cache: Errands::new("Salt's cache folder", 6 * FILE_PATIENCE),
             job_cache: Errands::new("Salt's job cache", 60 * FILE_PATIENCE),
@@ -113,6 +115,15 @@ impl SaltMaster {
     pub async fn read_pki<T: Send + 'static>(&self, read: fn(&MasterConfig) -> Result<T>) -> Result<T> {
         let config = self.config.clone();
         self.pki_folder.run(move || read(&config)).await
+    }
+
+    pub async fn is_autorejected(&self, id: &MinionId) -> Result<bool> {
+        if self.config.autoreject_file.is_none() {
+            return Ok(false);
+        }
+        let config = self.config.clone();
+        let id = id.clone();
+        self.autoreject_file.run(move || saltward_salt::is_autorejected(&config, &id)).await
     }
 
     pub async fn ids_in_store(&self) -> Result<BTreeSet<MinionId>> {

@@ -117,9 +117,22 @@ async fn decide_enrolment(port: &Port, peer: &Peer, request: ProvenEnroll) -> Re
         Some(jwt) => Some(proofs::of_minion(&port.server, &jwt, &id, proved).await),
         None => None,
     };
+    let is_free = !port.server.roster.members().contains_key(&id);
+    let autorejected = if is_free { Some(port.server.master.is_autorejected(&id).await?) } else { None };
     let (source, own) = (peer.address.map(network_of), (id.clone(), key.clone().into()));
-    let request =
-        Request { id, key, secret, proof, tpm, endorsed_by, run, is_repeat, source, address: peer.address };
+    let request = Request {
+        id,
+        key,
+        secret,
+        proof,
+        tpm,
+        endorsed_by,
+        run,
+        is_repeat,
+        autorejected,
+        source,
+        address: peer.address,
+    };
     // A machine can rotate its key, or ask again, as often as it likes.
     let is_of_use = |it: &Answer| {
         it.outcome.is_enrolled() && !matches!(it.outcome, Outcome::Unchanged | Outcome::Rotated)

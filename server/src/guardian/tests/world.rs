@@ -255,6 +255,7 @@ impl World {
             endorsed_by: None,
             run: Some(1),
             is_repeat: false,
+            autorejected: None,
             source: None,
             address: None,
         }
