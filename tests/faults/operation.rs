@@ -57,7 +57,9 @@ impl Operation {
             Kind::Enrol | Kind::Replace => self.machine.command("enroll --wait 0s"),
             Kind::Rotate => self.machine.command("rotate --wait 0s"),
             Kind::Leave => self.machine.command("leave --wait 0s"),
-            order => site.server.command(&format!("{} {}", format!("{order:?}").to_lowercase(), self.id)),
+            order => {
+                site.server.command(&format!("{} {} --yes", format!("{order:?}").to_lowercase(), self.id))
+            }
         };
         command.envs(self.grant.iter().map(|grant| ("SALTWARD_TOKEN", grant)));
         command
