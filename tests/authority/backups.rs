@@ -4,15 +4,6 @@ use saltward_tests::{Folder, Salt, Site, Tpm, files, wait_until};
 
 use crate::fleet::{assert_stays_out, claimant, gets_pillar, own_site, prune};
 
-fn restore_backup(site: &mut Site) {
-    site.server.kill();
-    let state = site.server.state_dir();
-    files::remove(&state);
-    files::make_dir(&state);
-    std::fs::copy(site.master.sandbox.path("backup.db"), state.join("registry.db")).unwrap();
-    site.server.start();
-}
-
 #[test]
 fn a_backup_reinstates_no_pruned_key_until_resume() {
     let mut site = own_site(Salt::V3008, "ping-interval = 'never'");
@@ -24,7 +15,7 @@ fn a_backup_reinstates_no_pruned_key_until_resume() {
     site.master.run("salt-key -y -d laptop-deleted").succeeds();
     site.server.wait_for_event("laptop-deleted", "revoked");
 
-    restore_backup(&mut site);
+    site.restore_backup();
     assert_stays_out(&site, &deleted, "laptop-deleted");
     assert_stays_out(&site, &kept, "laptop-kept");
     site.server.run("status").exits(1).says("backup").says("saltward resume");
@@ -42,7 +33,7 @@ fn a_backups_tokens_give_a_hold_until_resume_and_newer_ones_work_at_once() {
     let grant = site.server.json("token create --id db1");
     let pool_token = site.server.json("token create --match web* --pool web");
     site.server.run("backup backup.db").succeeds();
-    restore_backup(&mut site);
+    site.restore_backup();
 
     let old = [("db1", &grant), ("web1", &pool_token)].map(|(id, token)| (claimant(&site, id), token));
     for (machine, token) in &old {
@@ -73,7 +64,7 @@ fn a_backups_tpm_binding_gives_a_hold_until_resume() {
     let hash = machine.run("tpm-id").succeeds().stdout;
     site.server.run(&format!("tpm register rack1 {hash}")).succeeds();
     site.server.run("backup backup.db").succeeds();
-    restore_backup(&mut site);
+    site.restore_backup();
 
     let public = site.server.token("--public");
     machine.enroll(&public, "").fails(75).says("backup");
@@ -92,7 +83,7 @@ fn a_backups_credentials_can_keep_machines_out_but_change_nothing_else_until_res
     files::write(&report, r#"{"scope": "lab", "machines": []}"#);
     site.master.place(Folder::Pending, "web1", &site.key().public);
     site.server.run("backup backup.db").succeeds();
-    restore_backup(&mut site);
+    site.restore_backup();
 
     let report = report.display();
     let as_admin = ["approve web1", "token create --id web2", &format!("inventory report a {report}")];

@@ -14,7 +14,7 @@ fn one_file_brings_back_the_registry_the_tokens_and_the_pinned_key() {
     site.server.run("backup backup.db").succeeds();
     assert_eq!(backup.metadata().unwrap().permissions().mode() & 0o077, 0, "it holds a private key");
 
-    restore(&mut site);
+    site.restore_backup();
 
     site.server.wait_for_heartbeats("web1", 2);
     assert_eq!(site.server.ids("--pool web"), ["web1"]);
@@ -31,19 +31,10 @@ fn a_grant_that_a_backup_has_as_unspent_does_not_let_its_old_machine_evict_the_s
     old.enroll(&grant, "").outcome("accepted");
     new.enroll(&site.server.grant("web1"), "").outcome("replaced");
 
-    restore(&mut site);
+    site.restore_backup();
     site.server.run("resume").succeeds();
     old.run("enroll").fails(75);
     site.assert_accepts("web1", &new);
-}
-
-fn restore(site: &mut Site) {
-    site.server.kill();
-    let state = site.server.state_dir();
-    files::remove(&state);
-    files::make_dir(&state);
-    std::fs::copy(site.master.sandbox.path("backup.db"), state.join("registry.db")).unwrap();
-    site.server.start();
 }
 
 #[test]
@@ -54,7 +45,7 @@ fn a_backup_beside_an_empty_key_folder_is_called_that_and_its_advice_revives_no_
     site.server.run("retire web2").succeeds();
     site.server.kill();
     files::remove(&site.master.folder(Folder::Accepted).join("web1"));
-    restore(&mut site);
+    site.restore_backup();
 
     site.server.run("status").exits(1).says("the registry is a backup").says("lacks 2 accepted keys");
     let advice = site.server.problem("keys-vanished").unwrap()["fix"].to_string();

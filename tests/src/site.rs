@@ -1,6 +1,6 @@
 //! A master with its saltward server: where most tests start.
 
-use crate::{Folder, Key, Machine, Master, Salt, Sandbox, Server};
+use crate::{Folder, Key, Machine, Master, Salt, Sandbox, Server, files};
 
 pub struct Site {
     pub server: Server,
@@ -22,6 +22,16 @@ impl Site {
         let mut server = Server::new(&master, settings);
         server.start();
         Self { server, master }
+    }
+
+    /// Starts the server afresh on the file that `saltward backup backup.db` has made.
+    pub fn restore_backup(&mut self) {
+        self.server.kill();
+        let state = self.server.state_dir();
+        files::remove(&state);
+        files::make_dir(&state);
+        std::fs::copy(self.master.sandbox.path("backup.db"), state.join("registry.db")).unwrap();
+        self.server.start();
     }
 
     pub fn key(&self) -> Key {
