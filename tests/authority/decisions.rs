@@ -25,7 +25,7 @@ fn a_declined_minion_that_keeps_asking_stays_out_until_unban(salt: Salt) {
     assert_eq!(site.master.accepted("declined"), None, "approve --match let it in");
     let reply = page.post(&button, &[]);
     assert_eq!(site.master.accepted("declined"), None, "the open page let it in");
-    assert!(reply.text.contains("unban"), "{}", reply.text);
+    assert!(reply.text.contains("has been declined"), "{}", reply.text);
     for command in ["approve", "restore"] {
         let line = format!("{command} declined --yes --fingerprint {}", machine.fingerprint());
         site.server.run(&line).fails(77).says("error[declined]");
