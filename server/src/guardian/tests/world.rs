@@ -29,7 +29,7 @@ pub const SECOND: Duration = Duration::from_secs(1);
 const BATCH: usize = 2;
 
 pub struct World {
-    /// `None` only while it restarts.
+    /// `None` from a kill until the restart.
     guardian: Option<Guardian>,
     master: u64,
     pub store: KeyStore,
@@ -98,10 +98,14 @@ impl World {
         .unwrap()
     }
 
-    /// As after a kill: whatever was only in memory is lost.
+    /// Whatever was only in memory is lost, and a transaction that was open ends with its connection.
+    pub fn kill(&mut self) {
+        self.guardian = None;
+    }
+
     pub fn restart(&mut self) {
         // A shared registry takes no second connection for one master.
-        self.guardian = None;
+        self.kill();
         let guardian = self.guardian.insert(Self::boot(&self.root, &self.settings, self.master, self.now));
         self.now = guardian.context().now;
     }

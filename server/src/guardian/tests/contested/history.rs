@@ -98,6 +98,7 @@ impl History {
             let result = failpoint::unwind_at(kill, || self.give(master, command, &id, &key));
             if result.is_none() {
                 self.site.borrow_mut().note("killed");
+                self.worlds[master].kill();
                 self.go_on_without(master);
                 self.restart(master);
             }

@@ -55,7 +55,7 @@ fn no_stranger_gets_in_and_no_key_is_lost_in_any_history() {
 /// `masters` makes two masters from the settings that give them one registry.
 fn try_with_two_masters(masters: impl Fn(&str) -> [World; 2]) {
     let Some(server) = saltward_tests::Postgres::start(&Default::default()) else { return };
-    let seen = try_histories(4, || {
+    let seen = try_histories(6, || {
         let database = server.create(&format!("d{}", saltward_proto::random_name::<4>()));
         masters(&format!("database = '{database}'\n{SETTINGS}")).into()
     });
