@@ -294,12 +294,14 @@ impl History {
                 if let Some(text) = accepted {
                     let is_banned = site.decisions_against(id, &text).iter().any(|it| it.is_ban());
                     assert!(!is_banned, "the banned {id} is accepted");
+                    // Salt denies a banned key while it accepts another, even one that only this master has.
+                    continue;
                 }
                 let last_key = world.cx().latest_incarnation(id).unwrap().map(|latest| latest.key);
                 let last_text = last_key.as_ref().map_or("", KeyText::as_str);
                 if site.decisions_against(id, last_text).iter().any(|it| it.is_ban()) {
                     let is_rejected = outsiders.read(Folder::Rejected, id).is_some();
-                    assert!(is_rejected, "nothing keeps autosign from the banned {id}");
+                    assert!(is_rejected, "nothing keeps autosign from the banned {id} at master {master}");
                 }
             }
         }
