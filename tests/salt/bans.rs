@@ -69,3 +69,10 @@ fn a_banned_key_is_removed_wherever_it_appears() {
         wait_until("the banned key to go", || site.master.ids(Folder::Accepted) == ["web2"]);
     }
 }
+
+#[test]
+fn a_glob_is_not_taken_for_an_id_to_ban() {
+    let site = Site::offline("");
+    site.server.run("ban web*").fails(2).says("glob");
+    assert_eq!(site.master.ids(Folder::Rejected), [""; 0]);
+}

@@ -2,7 +2,7 @@
 //! knew until an operator resumes.
 
 use jiff::Timestamp;
-use saltward_base::{Kind, Result, text};
+use saltward_base::{Kind, Result};
 
 use crate::api::{Changes, Note};
 use crate::model::TokenState;
@@ -49,12 +49,9 @@ pub fn trust(tx: &Transaction, out: &mut Changes) -> Result<bool> {
             out.did(Some(&old.minion), message);
         }
     }
-    let listed = out.changed.len() - listed_before;
-    if listed > 0 {
-        let message = format!(
-            "this trusts {} from a backup; revoke, retire or ban again whatever was since it was made",
-            text::count(listed, "token, binding or key")
-        );
+    if out.changed.len() > listed_before {
+        let message =
+            "this trusts a backup; revoke, retire or ban again whatever was since it was made".into();
         out.warnings.push(Note { id: None, message });
     }
     Ok(true)

@@ -279,7 +279,7 @@ impl Past {
     }
 
     /// Whether it could return, but for the backup.
-    fn waits_for_resume(self) -> bool {
+    pub fn waits_for_resume(self) -> bool {
         self.is_from_backup && Self { is_from_backup: false, ..self }.may_return()
     }
 

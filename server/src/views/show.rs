@@ -126,9 +126,15 @@ fn all_problems(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
         Some(BanFile::OfKey) => {
             let message =
                 format!("a key of {id} is banned, so Salt refuses every key for it until another is let in");
-            add("banned", message, format!("saltward token create --id {}", text::shell_word(id.as_str())));
+            let admit = id.command("admit", "--public-key FILE");
+            let word = text::shell_word(id.as_str());
+            add("banned", message, format!("saltward token create --id {word}, or with no agent: {admit}"));
         }
-        _ if files.has(Rejected) => {
+        Some(BanFile::OfId) => {
+            let message = format!("{id} was banned, which only its file in minions_rejected still shows");
+            add("rejected", message, id.command("unban", ""))
+        }
+        None if files.has(Rejected) => {
             add("rejected", format!("Salt refuses every key for {id}, which is rejected"), remove(Rejected))
         }
         _ => {}
@@ -138,6 +144,7 @@ fn all_problems(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
     }
     if let Some(key) = files.key(Denied)
         && let Some((past, _)) = cx.past(id, key.id())?
+        && !cx.is_banned(id, key)?
     {
         let (short, ended) = (cx.short(key), past.end.how.phrase());
         let fix = format!("Stop that minion, or if it is the right one: {}", approve(key));
@@ -159,10 +166,14 @@ fn all_problems(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
             let Failure { message, next, .. } = wording::malformed_key(cx, id, key);
             add("malformed", message, next.unwrap_or_default())
         }
+        (None, Some(key), _) if cx.past(id, key.id())?.is_some_and(|(past, _)| past.waits_for_resume()) => {
+            let message = format!("{id} is not reinstated, since the registry is a backup");
+            add("from-backup", message, format!("saltward resume, or for this one: {}", approve(key)))
+        }
         (None, Some(key), _) => {
             add("pending", format!("{id} waits for its key to be accepted"), approve(key))
         }
-        (None, None, Some(end)) if !is_banned => {
+        (None, None, Some(end)) if !is_banned && files.ban_file().is_none() => {
             add("retired", format!("the last key of {id} {}", end.how.phrase()), restore)
         }
         _ => {}

@@ -85,7 +85,7 @@ pub fn malformed_key(cx: &Context, id: &MinionId, key: &KeyText) -> Failure {
     let cause = format!("the text {} is malformed: it is not exactly one public key", cx.short(key));
     let decline = cx.command_for("decline", id, key);
     Kind::Refused.because("bad-key", cause).next(format_args!(
-        "If it is your machine's, leave only the key in its minion.pub, and start its minion again. If not, run: {decline}"
+        "If it is your machine's, leave only the key in its minion.pub, start its minion again, and approve the key that it then shows. If not, run: {decline}"
     ))
 }
 

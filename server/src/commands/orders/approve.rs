@@ -51,8 +51,8 @@ fn split_off_declined(
 fn nothing_to_approve(cx: &Context, target: &Target, is_taken: bool) -> Result<Failure> {
     let (id, missing) = (&target.id, not_found(target, "held, pending or denied key"));
     let Some(key) = kept_keys(cx, target)?.into_iter().next() else { return Ok(missing) };
-    if cx.bar(id, key.id())? == Some(Bar::Declined) {
-        return wording::refusal(cx, Refusal::Barred(Bar::Declined), id, &key);
+    if let Some(bar) = cx.bar(id, key.id())? {
+        return wording::refusal(cx, Refusal::Barred(bar), id, &key);
     }
     let replace = if is_taken { " --replace" } else { "" };
     let restore = id.command("restore", &format!("--fingerprint {}{replace}", cx.short(&key)));

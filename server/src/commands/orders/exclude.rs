@@ -116,6 +116,10 @@ pub fn ban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<Vec<M
     tx.check_may_write()?;
     let (id, named) = (&target.id, named_key(tx, target)?);
     let key = named.clone().or(tx.latest_incarnation(id)?.map(|latest| latest.key));
+    // A glob would ban nobody, and its file would be a danger to whoever removes it with salt-key.
+    if key.is_none() && tx.seen(id)?.is_empty() {
+        id.check_new()?;
+    }
     if let Some(key) = &key
         && !tx.access.reach.is_whole()
         && !tx.sharing_ids(id, key.id())?.iter().all(|other| tx.may_see(other))
@@ -202,6 +206,8 @@ pub fn unban(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()>
     }
     let message = if is_only_declined {
         "no longer declined; its key can be approved when it asks again".into()
+    } else if tx.latest_incarnation(id)?.is_none_or(|latest| latest.end.is_none()) {
+        "unbanned".into()
     } else {
         format!("unbanned; to bring its key back too, run: {}", id.command("restore", ""))
     };

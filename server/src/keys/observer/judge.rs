@@ -209,13 +209,19 @@ fn let_stand(tx: &Transaction, id: &MinionId, key: &KeyText, unexplained: bool) 
         None => lifecycle::pool_for_found_key(tx, id)?,
     };
     let accident = "it was written over a live minion's key while saltward was down, and is left as it is";
-    let (event, why) = match unexplained {
-        true => (Event::Overwritten, accident),
-        false => (Event::Noticed, "accepted in Salt; unmanaged until an agent proves it"),
+    let is_same_text = tx.stored_holder(id)?.is_some_and(|holder| holder.key.reads_the_same(key));
+    let (event, why) = if unexplained {
+        (Event::Overwritten, accident)
+    } else if is_same_text {
+        (
+            Event::Noticed,
+            "its file has not changed, but can be read as two keys, and is now known by its bytes",
+        )
+    } else {
+        (Event::Noticed, "accepted in Salt; unmanaged until an agent proves it")
     };
     let mut newcomer = Newcomer::found(id, key, pool);
     newcomer.unexplained = unexplained;
-    let is_same_text = tx.stored_holder(id)?.is_some_and(|holder| holder.key.reads_the_same(key));
     let (_, work) = lifecycle::begin(tx, newcomer, event, why)?;
     if unexplained || is_same_text { Ok(()) } else { lifecycle::owe_aes_rotation(tx, work.rotation) }
 }

@@ -99,6 +99,10 @@ impl Observer {
             // Whatever is wrong with the files is reported when they are judged.
             if let Ok(files) = cx.key_store.read(&id) {
                 self.note_files(cx, &id, &files);
+                // Autosign may let the banned machine in for as long as that file is gone.
+                if !files.has(Folder::Rejected) && cx.seen(&id).is_ok_and(|seen| seen.ban_file().is_some()) {
+                    self.pending_change(&id, now).due = now;
+                }
             }
         }
         self.own_writes.retain(|_, &mut written| now - written < OWN_WRITE_LASTS);
