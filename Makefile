@@ -1,4 +1,5 @@
 SALT ?= 3008
+TESTED_SALT = 3006 3007 3008 3006.0 3006.9 3006.30 3007.0 3007.1 3007.17 3008.0 3008.7
 # Tests mostly wait for Salt, so more of them than cores can run at once.
 JOBS ?= $(shell echo $$(($$(nproc) + 3)))
 TARGET = $(or $(CARGO_TARGET_DIR),target)
@@ -26,7 +27,7 @@ demo-web:
 
 # `make test ONLY=retirement` runs the tests whose names contain that.
 test: build
-	tests/bin/install-salt 3006 3007 3008
+	tests/bin/install-salt $(TESTED_SALT)
 	tests/bin/install-conda consul opentofu
 	cargo test --locked --workspace --no-fail-fast -- --test-threads $(JOBS) $(ONLY)
 

@@ -44,7 +44,7 @@ pub fn shared_site(salt: Salt) -> &'static Site {
     let site = match salt {
         Salt::V3006 => &V3006,
         Salt::V3007 => &V3007,
-        Salt::V3008 => &V3008,
+        _ => &V3008,
     };
     site.get_or_init(|| start_shared_site(salt))
 }

@@ -34,24 +34,38 @@ pub fn tool(package: &str, name: &str) -> PathBuf {
     target_dir().join(package).join("bin").join(name)
 }
 
-/// A series of Salt that `tests/bin/install-salt` installs.
+/// A series or a release of Salt, by the name that `tests/bin/install-salt` was given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Salt {
-    V3006 = 3006,
-    V3007 = 3007,
-    V3008 = 3008,
-}
+pub struct Salt(pub &'static str);
 
 impl Salt {
+    pub const V3006: Self = Self("3006");
+    pub const V3007: Self = Self("3007");
+    pub const V3008: Self = Self("3008");
+
+    pub const V3006_0: Self = Self("3006.0");
+    pub const V3006_9: Self = Self("3006.9");
+    pub const V3006_30: Self = Self("3006.30");
+    pub const V3007_0: Self = Self("3007.0");
+    pub const V3007_1: Self = Self("3007.1");
+    pub const V3007_17: Self = Self("3007.17");
+    pub const V3008_0: Self = Self("3008.0");
+    pub const V3008_7: Self = Self("3008.7");
+
+    /// Such as 3008.
+    pub fn series(self) -> u16 {
+        self.0[..4].parse().unwrap()
+    }
+
     pub fn venv(self) -> PathBuf {
-        let series = self as u16;
-        let venv = target_dir().join(format!("salt/{series}"));
-        assert!(venv.join("bin/salt").exists(), "Salt is missing; run tests/bin/install-salt {series}");
+        let name = self.0;
+        let venv = target_dir().join("salt").join(name);
+        assert!(venv.join("bin/salt").exists(), "Salt is missing; run tests/bin/install-salt {name}");
         venv
     }
 }
 
-/// Makes a test of `fn name(salt: Salt)` for each series named.
+/// Makes a test of `fn name(salt: Salt)` for each series or release named.
 #[macro_export]
 macro_rules! on_salt {
     ($name:ident: $($series:ident),+) => {

@@ -112,6 +112,11 @@ impl SaltMaster {
         self.aes_rotations.load(Ordering::Relaxed)
     }
 
+    /// The public key that the running master is known to use, or was when it last ran.
+    pub async fn key(&self) -> Result<Option<saltward_salt::PlainKey>> {
+        self.read_pki(MasterConfig::public_key).await
+    }
+
     pub async fn read_pki<T: Send + 'static>(&self, read: fn(&MasterConfig) -> Result<T>) -> Result<T> {
         let config = self.config.clone();
         self.pki_folder.run(move || read(&config)).await

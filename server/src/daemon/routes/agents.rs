@@ -11,7 +11,7 @@ use saltward_proto::messages::{
 };
 use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
 use saltward_proto::tpm::{AskChallenge, Challenge};
-use saltward_salt::{MasterConfig, PlainKey};
+use saltward_salt::PlainKey;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
@@ -80,7 +80,7 @@ async fn enroll(port: Arc<Port>, peer: Peer, request: ProvenEnroll) -> Result<En
     let mut master = None;
     if answer.outcome.is_enrolled() {
         warnings.extend(await_other_masters(server, id).await);
-        let key = server.master.read_pki(MasterConfig::public_key).await;
+        let key = server.master.key().await;
         let failure = key.as_ref().err().map(|failure| &failure.message);
         warnings.extend(failure.map(|cause| format!("the master's public key is not installed: {cause}")));
         let key = key.unwrap_or_default().filter(|_| !deployment.master_keys_differ);
@@ -178,10 +178,8 @@ async fn sign_in(port: Arc<Port>, peer: Peer, SignIn { id, faults }: SignIn) -> 
         server.roster.note_faults(&id, &faults);
     }
     let (salt, settings, deployment) = (&server.master.config, server.settings(), server.deployment());
-    let (own, signing_key) = server
-        .master
-        .read_pki(|salt| Ok((salt.public_key().unwrap_or_default(), salt.signing_key())))
-        .await?;
+    let own = server.master.key().await.unwrap_or_default();
+    let signing_key = server.master.read_pki(|salt| Ok(salt.signing_key())).await?;
     let common = own.as_ref().filter(|_| !deployment.master_keys_differ);
     Ok(Terms {
         key: common.map(|key| key.id()),

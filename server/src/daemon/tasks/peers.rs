@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use saltward_base::Result;
-use saltward_salt::MasterConfig;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
@@ -24,8 +23,7 @@ const LISTEN_FOR: Duration = Duration::from_secs(300);
 
 pub async fn refresh(server: Arc<Server>) -> Result<()> {
     server.troubles.report("bad-identity", server.identity.reread().await);
-    let master_key =
-        server.troubles.report("master-key", server.master.read_pki(MasterConfig::public_key).await);
+    let master_key = server.troubles.report("master-key", server.master.key().await);
     let own = Presence {
         addresses: server.addresses(),
         pins: server.identity.keyring.pins(),
