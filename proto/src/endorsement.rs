@@ -1,12 +1,30 @@
 //! The signature with which an enrolled key approves the key that replaces it.
 
-use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{RSA_PSS_2048_8192_SHA256, RSA_PSS_SHA256, RsaKeyPair, UnparsedPublicKey};
+use aws_lc_rs::signature::{
+    ED25519, ML_DSA_44, ML_DSA_65, ML_DSA_87, RSA_PSS_2048_8192_SHA256, UnparsedPublicKey,
+    VerificationAlgorithm,
+};
 use base64::prelude::{BASE64_STANDARD as BASE64, Engine};
+use rustls::SignatureScheme;
+use rustls::crypto::aws_lc_rs::sign::any_supported_type;
+use rustls::pki_types::PrivatePkcs8KeyDer;
 use saltward_base::{Kind, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{KeyId, MinionId};
+
+/// One for each kind of key, so the key says which was used.
+const SCHEMES: [SignatureScheme; 5] = [
+    SignatureScheme::RSA_PSS_SHA256,
+    SignatureScheme::ED25519,
+    SignatureScheme::ML_DSA_44,
+    SignatureScheme::ML_DSA_65,
+    SignatureScheme::ML_DSA_87,
+];
+
+/// What verifies each of [`SCHEMES`]. Each refuses a key of another kind.
+const VERIFIERS: [&dyn VerificationAlgorithm; 5] =
+    [&RSA_PSS_2048_8192_SHA256, &ED25519, &ML_DSA_44, &ML_DSA_65, &ML_DSA_87];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Endorsement {
@@ -32,32 +50,29 @@ impl Endorsement {
         let unusable = |cause: &dyn std::fmt::Display| {
             Kind::Failed.because("bad-key", format_args!("the enrolled key cannot sign: {cause}"))
         };
-        let key = RsaKeyPair::from_pkcs8(old_pkcs8).map_err(|error| unusable(&error))?;
-        let mut signature = vec![0; key.public_modulus_len()];
-        key.sign(
-            &RSA_PSS_SHA256,
-            &SystemRandom::new(),
-            statement(id, successor, pin).as_bytes(),
-            &mut signature,
-        )
-        .map_err(|error| unusable(&error))?;
+        let key = any_supported_type(&PrivatePkcs8KeyDer::from(old_pkcs8).into())
+            .map_err(|error| unusable(&error))?;
+        let signer = key.choose_scheme(&SCHEMES).ok_or_else(|| unusable(&"it is of an unknown kind"))?;
+        let signature =
+            signer.sign(statement(id, successor, pin).as_bytes()).map_err(|error| unusable(&error))?;
         Ok(Self { key: BASE64.encode(old_spki), pin, signature: BASE64.encode(signature) })
     }
 
     /// The key that signed, if it really signed this id, this successor and one of `pins`.
     pub fn signer(&self, id: &MinionId, successor: KeyId, pins: &[KeyId]) -> Option<KeyId> {
         let (spki, signature) = (BASE64.decode(&self.key).ok()?, BASE64.decode(&self.signature).ok()?);
-        UnparsedPublicKey::new(&RSA_PSS_2048_8192_SHA256, &spki)
-            .verify(statement(id, successor, self.pin).as_bytes(), &signature)
-            .ok()?;
-        pins.contains(&self.pin).then(|| KeyId::of(&spki))
+        let statement = statement(id, successor, self.pin);
+        let is_signed = VERIFIERS.into_iter().any(|verifier| {
+            UnparsedPublicKey::new(verifier, &spki).verify(statement.as_bytes(), &signature).is_ok()
+        });
+        (is_signed && pins.contains(&self.pin)).then(|| KeyId::of(&spki))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use aws_lc_rs::encoding::AsDer;
-    use aws_lc_rs::signature::KeyPair;
+    use aws_lc_rs::signature::{KeyPair, RsaKeyPair};
 
     use super::*;
 

@@ -9,15 +9,16 @@ use std::sync::Arc;
 use saltward_base::text;
 use saltward_proto::KeyId;
 
-use crate::pem;
+use crate::{KeyKind, pem};
 
 /// The most bytes that are read from a key file. Salt reads on, so a file of this size may hide anything.
 pub(crate) const MAX_FILE_BYTES: usize = 16 * 1024;
 
-/// The most bytes of a plain key. One of 8,192 bits takes 1,500.
+/// The most bytes of a plain key. The largest kind, ML-DSA-87, takes 3,652 with CRLF.
 pub const MAX_PLAIN_BYTES: usize = 4096;
 
-/// A key that Salt can encrypt its AES key to takes more digits of base64 than this.
+/// An RSA key that Salt can encrypt its AES key to takes more digits of base64 than this. An Ed25519 key takes fewer,
+/// but no release of Salt that loads one looks outside PEM blocks.
 const FEWEST_KEY_DIGITS: usize = 150;
 
 /// How much is kept of a stranger's text that is longer than any plain key.
@@ -111,9 +112,19 @@ impl KeyText {
         blocks(&self.text).flatten().any(|spki| pem::modulus_bits(&spki).is_some())
     }
 
-    /// Whether Salt can load an RSA key from it. saltward finds keys in some texts that Salt cannot load.
+    /// Whether there is a public key of any kind somewhere in it, which tells an odd file from a damaged one.
+    pub fn has_key(&self) -> bool {
+        blocks(&self.text).any(|spki| spki.is_some())
+    }
+
+    /// The kind of the first key in it. `None` if it has no key, or one of a kind that saltward does not know.
+    pub fn kind(&self) -> Option<KeyKind> {
+        pem::kind_of(&blocks(&self.text).flatten().next()?)
+    }
+
+    /// Whether a Salt that knows its kind can load a key from it. saltward finds keys in some texts that Salt cannot load.
     pub fn is_loadable(&self) -> bool {
-        pem::first_block(&self.text).is_some_and(|block| !pem::has_blank_line(block)) && self.has_rsa_key()
+        pem::first_block(&self.text).is_some_and(|block| !pem::has_blank_line(block)) && self.has_key()
     }
 
     /// Whether Salt takes the two for the same. One key in another encoding or line width is not.

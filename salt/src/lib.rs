@@ -8,11 +8,13 @@ mod commands;
 mod config;
 mod dropfile;
 mod fingerprint;
+mod key_kind;
 mod key_pair;
 mod key_text;
 mod msgpack;
 mod pem;
 mod plain_key;
+mod signature;
 mod stamps;
 mod store;
 
@@ -28,6 +30,7 @@ pub use config::{
 };
 pub use dropfile::Dropfile;
 pub use fingerprint::{Fingerprint, FingerprintPrefix, HashType};
+pub use key_kind::KeyKind;
 pub use key_pair::KeyPair;
 pub use key_text::{Form, KeyText, MAX_PLAIN_BYTES};
 pub use plain_key::{KEY_BITS, PlainKey, UnambiguousKey};

@@ -6,6 +6,8 @@ use rsa::pkcs8::SubjectPublicKeyInfoRef;
 use rsa::pkcs8::der::asn1::BitStringRef;
 use rsa::pkcs8::der::{Decode, Encode};
 
+use crate::KeyKind;
+
 pub const BEGIN: &str = "-----BEGIN ";
 
 /// The labels of a public key as SPKI, and as PKCS #1.
@@ -54,16 +56,20 @@ pub fn public_key_in_base64(text: &str) -> Option<Vec<u8>> {
     PUBLIC_LABELS.iter().find_map(|label| spki_of(label, der.clone()))
 }
 
-/// One RSA key has one SPKI, so that it has one identity.
+/// A key of a known kind has one SPKI, so that it has one identity.
 fn spki_of(label: &str, der: Vec<u8>) -> Option<Vec<u8>> {
     match label {
         "PUBLIC KEY" => {
             let info = SubjectPublicKeyInfoRef::from_der(&der).ok()?;
-            if info.algorithm.oid == ALGORITHM_OID {
-                rsa_spki(info.subject_public_key.as_bytes()?).filter(|spki| *spki == der)
-            } else {
-                Some(der)
-            }
+            let is_well_formed = match KeyKind::with_oid(info.algorithm.oid) {
+                Some(KeyKind::Rsa) => rsa_spki(info.subject_public_key.as_bytes()?)? == der,
+                Some(kind) => {
+                    info.algorithm.parameters.is_none()
+                        && Some(info.subject_public_key.as_bytes()?.len()) == kind.public_bytes()
+                }
+                None => true,
+            };
+            is_well_formed.then_some(der)
         }
         "RSA PUBLIC KEY" => rsa_spki(&der),
         _ => None,
@@ -74,6 +80,11 @@ fn rsa_spki(pkcs1: &[u8]) -> Option<Vec<u8>> {
     RsaPublicKeyRef::from_der(pkcs1).ok()?;
     let subject_public_key = BitStringRef::from_bytes(pkcs1).ok()?;
     SubjectPublicKeyInfoRef { algorithm: ALGORITHM_ID, subject_public_key }.to_der().ok()
+}
+
+/// `None` for a kind that saltward does not know.
+pub fn kind_of(spki: &[u8]) -> Option<KeyKind> {
+    KeyKind::with_oid(SubjectPublicKeyInfoRef::from_der(spki).ok()?.algorithm.oid)
 }
 
 /// `None` for another kind of key. It reads only the structure, so it works for sizes that the RSA library refuses.

@@ -24,21 +24,26 @@ pub struct PlainKey(KeyText);
 pub struct UnambiguousKey(KeyText);
 
 impl PlainKey {
-    /// Accepts an RSA key of a size that can be enrolled.
+    /// Accepts a key of a kind and size that can be enrolled. [`Self::of`] accepts any.
     pub fn parse(text: &str) -> Result<Self> {
         let Some(spki) = plain_key_in(text) else {
             let fault = if text.len() > MAX_PLAIN_BYTES {
                 "is longer than 4 KiB"
             } else {
-                "is not one RSA key in PEM form, with no blank line in it and no other text"
+                "is not one key in PEM form, with no blank line in it and no other text"
             };
             return Err(Kind::Refused.because("bad-key", format_args!("the public key {fault}")).next(
                 "On the minion, delete minion.pub and run saltward-agent enroll, which writes it again.",
             ));
         };
-        let bits =
-            pem::modulus_bits(&spki).ok_or_else(|| unfit("the public key is not an RSA key".into()))?;
-        check_bits(bits)?;
+        if pem::kind_of(&spki).is_none() {
+            return Err(Kind::Refused
+                .because("bad-key", "the public key is not an RSA, Ed25519 or ML-DSA key")
+                .next("If Salt takes this kind of key, start the minion and approve its pending key."));
+        }
+        if let Some(bits) = pem::modulus_bits(&spki) {
+            check_bits(bits)?;
+        }
         Ok(Self(KeyText::stored(KeyId::of(&spki), text)))
     }
 

@@ -84,8 +84,8 @@ fn admit_has_a_grants_limits_and_is_safe_to_repeat() {
         ("win1", public_key(1), 77, "another id's"),
         ("'win*'", public_key(3), 2, "glob"),
         ("win1", site.key().private, 2, "private key"),
-        ("win1", "ssh-ed25519 AAAA".into(), 77, "not one RSA key"),
-        ("win1", public_key(3) + &public_key(4), 77, "not one RSA key"),
+        ("win1", "ssh-ed25519 AAAA".into(), 77, "not one key"),
+        ("win1", public_key(3) + &public_key(4), 77, "not one key"),
     ] {
         provisioner.admit(id, &key).fails(code).says(cause);
     }

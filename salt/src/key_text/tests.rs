@@ -143,6 +143,6 @@ fn a_key_has_2048_to_8192_bits() {
 fn only_a_blank_file_holds_no_key() {
     assert_eq!(KeyText::found(" \r\n"), None);
     assert_eq!(KeyText::shown(" \r\n"), None);
-    assert!(!KeyText::found("rubbish").unwrap().has_rsa_key());
+    assert!(!KeyText::found("rubbish").unwrap().has_key());
     assert!(KeyText::found(&" ".repeat(MAX_FILE_BYTES)).is_some());
 }

@@ -22,8 +22,8 @@ use crate::{BanFile, KeyText, MasterConfig};
 
 pub use writes::{Displaced, Written};
 
-/// A 2048-bit key has more, in any form.
-const FEWEST_KEY_BYTES: u64 = 256;
+/// The shortest key that Salt writes, an Ed25519 key with no final newline, has this many.
+const FEWEST_KEY_BYTES: u64 = 112;
 
 /// The list of accepted ids that 3006 and 3007 keep in `minions/` with `key_cache: sched`.
 const KEY_CACHE: &str = ".key_cache";

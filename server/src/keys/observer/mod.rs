@@ -289,7 +289,7 @@ pub fn all_ids(cx: &Context, mut listed: BTreeSet<MinionId>) -> Result<Vec<Minio
 /// Whether the accepted file is missing, blank, or damaged since it became the holder's.
 fn lacks_a_key(cx: &Context, id: &MinionId, files: &KeyFiles) -> bool {
     let is_new = |key: &KeyText| cx.roster.members().get(id).is_some_and(|member| member.key != key.id());
-    files.key(Folder::Accepted).is_none_or(|key| is_new(key) && !key.has_rsa_key())
+    files.key(Folder::Accepted).is_none_or(|key| is_new(key) && !key.has_key())
 }
 
 /// The usual case, which needs no transaction: the holder's key, and nothing else, as at the last look.
