@@ -10,6 +10,7 @@ mod file_watcher;
 mod gate;
 mod installation;
 mod key_files;
+mod key_kind;
 mod lease;
 mod leave;
 mod machine;

@@ -6,6 +6,8 @@
 use saltward_base::Result;
 use saltward_salt::{KeyPair, KeyText};
 
+use crate::key_kind::UNKNOWN_KIND;
+
 const BEGIN: &str = "-----BEGIN ";
 
 /// Checking a private key is costly.
@@ -36,8 +38,16 @@ impl<'a> PrivatePem<'a> {
             return self.keys.first().map_or(Ok(None), |block| KeyPair::from_pem(block));
         }
         let shown: Vec<_> = blocks(public).filter_map(KeyText::found).map(|key| key.id()).collect();
-        let mut keys = self.keys.iter().filter_map(|block| KeyPair::from_pem(block).ok().flatten());
-        Ok(keys.find(|key| shown.contains(&key.id())))
+        let mut unknown_kind = None;
+        for block in &self.keys {
+            match KeyPair::from_pem(block) {
+                Ok(Some(key)) if shown.contains(&key.id()) => return Ok(Some(key)),
+                Err(failure) if failure.code == UNKNOWN_KIND => unknown_kind = Some(failure),
+                _ => {}
+            }
+        }
+        // The minion may well sign in with that one, so the file must not count as damaged.
+        unknown_kind.map_or(Ok(None), Err)
     }
 
     pub fn is_loadable(&self) -> bool {

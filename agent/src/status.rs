@@ -5,16 +5,16 @@ use std::time::Duration;
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::{Heartbeat, Terms, Verify};
 use saltward_proto::{Address, MinionId};
-use saltward_salt::{Fingerprint, MinionConfig};
+use saltward_salt::{Fingerprint, KeyText, MinionConfig};
 use serde::Serialize;
 
 use crate::client::Client;
-use crate::key_files::{Found, KeyFiles, MASTER};
+use crate::key_files::{Found, KeyFiles, MASTER, PUBLIC};
 use crate::machine::Machine;
 use crate::retry::Retry;
 use crate::sign_in::{self, Findings, SignInCheck};
 use crate::state::{State, not_enrolled};
-use crate::{gate, naming};
+use crate::{gate, key_kind, naming};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
@@ -112,11 +112,19 @@ fn fault(code: &str, message: String) -> Failure {
 
 /// The fingerprint of the key in Salt's folder, and what can be seen to be wrong without a server.
 pub fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Fingerprint>, Vec<Failure>)> {
-    let key = match KeyFiles(salt).inspect()? {
-        Found::Valid(key) => Some(key),
-        _ => None,
+    let key = match KeyFiles(salt).inspect() {
+        Ok(Found::Valid(key)) => Some(key),
+        Ok(_) => None,
+        Err(failure) if failure.code == key_kind::UNKNOWN_KIND => {
+            let public = KeyFiles(salt).contents(PUBLIC)?.as_deref().and_then(KeyText::found);
+            return Ok((public.map(|key| key.fingerprint(salt.hash_type)), vec![failure]));
+        }
+        Err(failure) => return Err(failure),
     };
     let mut faults = Vec::new();
+    if key.is_none() {
+        faults.extend(key_kind::unknown(salt));
+    }
     match (state.enrolment(), &key) {
         (None, _) if state.left => faults.push(
             Kind::Failed
@@ -151,7 +159,7 @@ pub fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Finger
                     .unwrap_or_else(|| fault("id-mismatch", format!("Salt's config no longer names {id}"))),
             );
         }
-        (Some(_), Some(_)) => {}
+        (Some(_), Some(key)) => faults.extend(key_kind::fault(salt, key.kind())),
     }
     Ok((key.map(|key| key.public().fingerprint(salt.hash_type)), faults))
 }

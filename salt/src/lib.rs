@@ -25,8 +25,8 @@ pub use cache::{
 };
 pub use commands::Commands;
 pub use config::{
-    Build, CacheOptions, MasterAddress, MasterConfig, MasterFinger, MinionConfig, OwnSettings, ProxyConfig,
-    SignInOptions, user_name,
+    Build, CacheOptions, CryptoOptions, CryptoSupport, MasterAddress, MasterConfig, MasterFinger,
+    MinionConfig, OwnSettings, ProxyConfig, SignInOptions, user_name,
 };
 pub use dropfile::Dropfile;
 pub use fingerprint::{Fingerprint, FingerprintPrefix, HashType};

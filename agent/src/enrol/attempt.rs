@@ -9,7 +9,7 @@ use saltward_base::durable::Lock;
 use saltward_base::{Kind, Result, cli, text};
 use saltward_proto::messages::{Enroll, Enrolment, Heartbeat, Outcome, Terms};
 use saltward_proto::{Contact, MinionId, Token};
-use saltward_salt::{KeyPair, MinionConfig};
+use saltward_salt::{KeyKind, KeyPair, MinionConfig};
 
 use super::{EnrolRequest, Purpose, Report};
 use crate::client::Client;
@@ -17,9 +17,9 @@ use crate::key_files::{Found, KeyFiles, MASTER, PRIVATE};
 use crate::machine::{LockedState, Machine};
 use crate::proof::ProofSource;
 use crate::salt_daemons::SaltDaemons;
-use crate::sign_in::{self, SignInCheck};
+use crate::sign_in::SignInCheck;
 use crate::state::{SavedKey, not_enrolled};
-use crate::{gate, naming, restart, run_id, tokens};
+use crate::{gate, key_kind, naming, run_id, tokens};
 
 /// How long the server has while a minion waits to start. It leaves the gate time to put the working key
 /// back.
@@ -120,7 +120,11 @@ impl<'a> Attempt<'a> {
 
     pub async fn run(mut self) -> Result<Report> {
         let on_disk = self.fix_key_files().await?;
-        if self.purpose == Purpose::Gate && self.is_enrolled_key(&on_disk) && !self.locked.state.left {
+        if self.purpose == Purpose::Gate
+            && self.is_enrolled_key(&on_disk)
+            && !self.locked.state.left
+            && key_kind::suits(&self.salt, on_disk.kind())
+        {
             return Ok(self.let_minion_start(&on_disk));
         }
         let result = if self.has_short_timeout {
@@ -140,7 +144,7 @@ impl<'a> Attempt<'a> {
             && self.new_token.is_none()
             && !self.locked.state.left
             && !self.has_replaced_enrolled(&on_disk);
-        match self.enrolled.clone().filter(|_| has_failed && may_fall_back && !self.may_work_elsewhere()) {
+        match self.enrolled.clone().filter(|_| has_failed && may_fall_back && !self.must_stay(&on_disk)) {
             Some(enrolled) => self.put_back(&enrolled, &on_disk).map(|()| self.let_minion_start(&enrolled)),
             None => result,
         }
@@ -162,14 +166,13 @@ impl<'a> Attempt<'a> {
 
         let mut key = match self.locked.state.candidate.as_ref().map(SavedKey::load).transpose()? {
             Some(candidate) if self.is_accepted(&candidate).await? => candidate,
-            _ if self.purpose == Purpose::Rotate => {
-                self.check_key_rotation().await?;
-                self.staged_candidate(on_disk)?
-            }
-            _ => {
-                self.stage(on_disk, on_disk)?;
-                on_disk.clone()
-            }
+            _ => match self.next_kind(on_disk).await? {
+                Some(kind) => self.staged_candidate(kind, on_disk)?,
+                None => {
+                    self.stage(on_disk, on_disk)?;
+                    on_disk.clone()
+                }
+            },
         };
         let (mut reply, mut client) = self.send_request(&key).await?;
         // A copied disk has the original's key, and may have its candidate too.
@@ -182,7 +185,7 @@ impl<'a> Attempt<'a> {
                 }
                 SaltDaemons::of(&self.salt).check_all_can_use_new_key(self.machine, &Terms::default())?;
                 self.locked.state.candidate.take_if(|candidate| candidate.id() == Some(key.id()));
-                key = self.staged_candidate(on_disk)?;
+                key = self.staged_candidate(self.wanted_kind()?, on_disk)?;
                 (reply, client) = self.send_request(&key).await?;
             }
         }
@@ -242,13 +245,11 @@ impl<'a> Attempt<'a> {
                 return Err(Kind::Config
                     .because(
                         "bad-key",
-                        "Salt has signed in with minion.pem, but it is not an RSA key that saltward can read",
+                        "Salt has signed in with minion.pem, but it is not a key that saltward can read",
                     )
                     .next("To have a new one made, move it away."));
             }
-            Found::Nothing | Found::Damaged => {
-                self.enrolled.clone().map_or_else(|| KeyPair::generate(self.salt.key_bits), Ok)?
-            }
+            Found::Nothing | Found::Damaged => self.key_for_empty_folder()?,
         };
         // Once the key exists, the minion would send it to the master, even if the server refuses it.
         if matches!(found, Found::Nothing)
@@ -264,7 +265,7 @@ impl<'a> Attempt<'a> {
             Found::Damaged => files.set_aside(PRIVATE, "damaged").and_then(|()| files.install(&key))?,
             _ => files.install(&key)?,
         }
-        if matches!(found, Found::Nothing) && self.enrolled.is_some() {
+        if matches!(found, Found::Nothing) && self.is_enrolled_key(&key) {
             tracing::warn!(
                 "minion.pem was missing, so the enrolled key is back; for a new key, use rotate or seal"
             );
@@ -272,22 +273,19 @@ impl<'a> Attempt<'a> {
         Ok(key)
     }
 
-    async fn check_key_rotation(&self) -> Result<()> {
-        restart::check_possible(self.machine)?;
-        let client = Client::new(&self.contact, self.enrolled.as_ref())?;
-        let terms = match sign_in::request_terms(&client, &self.id, None).await {
-            // Continue: the enrolment request that follows gets the server's decision, and its reason.
-            Err(failure) if failure.code == "not-enrolled" => None,
-            terms => terms?,
-        };
-        self.check_key_may_change(&terms.unwrap_or_else(|| Terms::assumed(None, &self.contact))).await
-    }
-
-    async fn check_key_may_change(&self, terms: &Terms) -> Result<()> {
+    pub(super) async fn check_key_may_change(&self, terms: &Terms) -> Result<()> {
         SaltDaemons::of(&self.salt).check_all_can_use_new_key(self.machine, terms)?;
         let check =
             SignInCheck { salt: &self.salt, state: &self.locked.state, contact: &self.contact, terms };
         if self.is_forced { Ok(()) } else { check.check_key_may_change().await }
+    }
+
+    /// Whether putting the enrolled key back could undo what an operator has done.
+    fn must_stay(&self, on_disk: &KeyPair) -> bool {
+        let has_changed_kind = self.enrolled.as_ref().is_some_and(|enrolled| {
+            enrolled.kind() != on_disk.kind() && !key_kind::suits(&self.salt, enrolled.kind())
+        });
+        has_changed_kind || self.may_work_elsewhere()
     }
 
     /// Whether an operator may have accepted the key in Salt's folder on some master.
@@ -325,11 +323,11 @@ impl<'a> Attempt<'a> {
     }
 
     /// The candidate is in the state before it is staged, so that no staged key is ever unknown to the agent.
-    fn staged_candidate(&mut self, on_disk: &KeyPair) -> Result<KeyPair> {
-        let key = match &self.locked.state.candidate {
-            Some(candidate) => candidate.load()?,
-            None => {
-                let key = KeyPair::generate(self.salt.key_bits)?;
+    fn staged_candidate(&mut self, kind: KeyKind, on_disk: &KeyPair) -> Result<KeyPair> {
+        let key = match self.locked.state.candidate.as_ref().map(SavedKey::load).transpose()? {
+            Some(candidate) if candidate.kind() == kind => candidate,
+            _ => {
+                let key = KeyPair::generate_kind(kind, self.salt.key_bits)?;
                 self.locked.state.candidate = Some(SavedKey::of(&key)?);
                 self.locked.save()?;
                 key
@@ -373,7 +371,7 @@ impl<'a> Attempt<'a> {
         let Some(enrolled) = self
             .enrolled
             .as_ref()
-            .filter(|enrolled| enrolled.id() != on_disk.id() && !self.may_work_elsewhere())
+            .filter(|enrolled| enrolled.id() != on_disk.id() && !self.must_stay(on_disk))
         else {
             return Ok(());
         };

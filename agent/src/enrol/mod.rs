@@ -4,6 +4,7 @@ mod attempt;
 mod configure;
 mod credentials;
 mod new_key;
+mod next_kind;
 
 use std::time::Duration;
 

@@ -63,10 +63,10 @@ pub struct MinionConfig {
     /// Which of the options in saltward's file an operator has set.
     pub(super) set_by_operator: Vec<&'static str>,
     operators_id: Option<String>,
-    own_id: Option<String>,
+    pub(super) own_id: Option<String>,
     has_own_master: bool,
     domain: Domain,
-    caches_id: bool,
+    pub(super) caches_id: bool,
     reads_own_file: bool,
     /// `append_minionid_config_dirs` gives each id a key folder of its own.
     pki_dir_has_id: bool,
@@ -158,7 +158,7 @@ impl MinionConfig {
     }
 
     /// Salt keeps a byte-order mark as part of the id, so this does too.
-    pub(super) fn cached_id(&self) -> Result<Option<String>> {
+    pub fn cached_id(&self) -> Result<Option<String>> {
         let bytes =
             std::fs::read(&self.id_cache).if_present("read", &self.id_cache)?.filter(|_| self.caches_id);
         let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());

@@ -1,6 +1,7 @@
 //! Salt's configuration, read the way Salt reads it.
 
 mod cache;
+mod crypto;
 mod files;
 mod master;
 mod minion;
@@ -11,6 +12,7 @@ mod sign_in;
 mod yaml;
 
 pub use cache::CacheOptions;
+pub use crypto::{CryptoOptions, CryptoSupport};
 pub use master::{MasterConfig, user_name};
 pub use minion::{Build, MinionConfig};
 pub use own_file::OwnSettings;

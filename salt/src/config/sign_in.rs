@@ -3,17 +3,11 @@
 use saltward_base::{Failure, Kind, Result};
 use serde::{Deserialize, Serialize};
 
+use super::crypto::CryptoOptions;
 use super::options::{Options, is_looked_up, unusable};
 use super::yaml::Value;
 
 pub(super) const USUAL_PORT: u16 = 4506;
-
-/// The options that take one of a few words. With any other value the minion does not start.
-const CHOICES: [(&str, &[&str]); 3] = [
-    ("encryption_algorithm", &["OAEP-SHA1", "OAEP-SHA224"]),
-    ("signing_algorithm", &["PKCS1v15-SHA1", "PKCS1v15-SHA224"]),
-    ("master_type", &["str", "failover", "distributed", "func", "disable"]),
-];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MasterAddress {
@@ -65,6 +59,7 @@ pub struct SignInOptions {
     pub signing_key_file: String,
     pub transport: Option<String>,
     pub uses_tls: bool,
+    pub crypto: CryptoOptions,
     /// Why this minion would not start, or would not try to sign in.
     pub faults: Vec<Failure>,
 }
@@ -82,16 +77,6 @@ impl SignInOptions {
             .into_iter()
             .map(|failure| failure.next("Fix that file: salt-minion does not start with it."))
             .collect();
-        for (name, choices) in
-            CHOICES.iter().filter(|(name, choices)| word(name).is_some_and(|word| !choices.contains(&word)))
-        {
-            let cause = format!("salt-minion does not start with the {name} in its config");
-            faults.push(
-                Kind::Config
-                    .because("bad-salt-config", cause)
-                    .next(format_args!("Use one of: {}.", choices.join(", "))),
-            );
-        }
         let masterless = match (word("master_type"), word("file_client")) {
             (Some("disable"), _) => Some("master_type: disable"),
             (_, Some("local")) if !is_on("use_master_when_local") => Some("file_client: local"),
@@ -106,7 +91,10 @@ impl SignInOptions {
                 .next("Take that option out, or remove saltward-agent.")
         }));
 
-        let is_found_at_start = word("master_type") == Some("func") || is_on("discovery");
+        // With `func`, or a type from a later release, `master` need not hold addresses.
+        let has_addresses =
+            matches!(word("master_type"), None | Some("str" | "failover" | "distributed" | "disable"));
+        let is_found_at_start = !has_addresses || is_on("discovery");
         let finger = if is_on("syndic_master") && options.has("syndic_finger") {
             "syndic_finger"
         } else {
@@ -126,6 +114,7 @@ impl SignInOptions {
             signing_key_file: format!("{}.pub", word("master_sign_key_name").unwrap_or("master_sign")),
             transport: transport(options).ok(),
             uses_tls: is_on("ssl"),
+            crypto: CryptoOptions::of(options),
             faults,
         }
     }
