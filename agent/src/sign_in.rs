@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use saltward_base::{Failure, Kind, Result};
-use saltward_proto::messages::{SignIn, Terms};
+use saltward_proto::messages::{Readiness, ReportingSignIn, SignIn, Terms};
 use saltward_proto::{Contact, MinionId};
 use saltward_salt::{KeyText, MasterAddress, MasterFinger, MinionConfig};
 use tokio::time::timeout;
@@ -24,7 +24,18 @@ pub async fn request_terms(
     id: &MinionId,
     faults: Option<&[Failure]>,
 ) -> Result<Option<Terms>> {
-    match client.send(&SignIn { id: id.clone(), faults: faults.map(<[_]>::to_vec) }).await {
+    report_and_request_terms(client, id, faults, None).await
+}
+
+/// Like [`request_terms`], and also tells the server whether the minion would follow a new key of the master's.
+pub async fn report_and_request_terms(
+    client: &Client,
+    id: &MinionId,
+    faults: Option<&[Failure]>,
+    readiness: Option<Readiness>,
+) -> Result<Option<Terms>> {
+    let sign_in = SignIn { id: id.clone(), faults: faults.map(<[_]>::to_vec) };
+    match client.send(&ReportingSignIn { sign_in, readiness }).await {
         Err(failure) if failure.code == "no-such-route" => Ok(None),
         reply => reply.map(Some),
     }
@@ -54,6 +65,7 @@ impl SignInCheck<'_> {
         // On a syndic's host it may be the syndic alone that signs in here.
         if !files.syndic_trusts(self.terms) || files.minion_trusts(self.terms) {
             faults.clone_from(&self.salt.sign_in.faults);
+            faults.extend(crate::key_kind::config_fault(self.salt));
             if let Verdict::Conflict(conflict) = &verdict {
                 faults.push(conflict.explain());
             }
@@ -62,6 +74,20 @@ impl SignInCheck<'_> {
             }
         }
         Ok(Findings { should_install_master_key: verdict == Verdict::Install, faults })
+    }
+
+    /// For `status`. It is no fault to report to the server, which is itself the cause.
+    pub fn wait_for_master_key(&self) -> Option<Failure> {
+        let files = KeyFiles(self.salt);
+        let is_locked_out = self.terms.is_key_withheld
+            && self.salt.sign_in.verifies_signature != Some(true)
+            && files.key_in(MASTER).is_some()
+            && !files.minion_trusts(self.terms);
+        is_locked_out.then(|| {
+            Kind::Failed
+                .because("master-key-changed", "the master has a new key, and this machine has not had its turn for it")
+                .next("The running agent installs it then, and so does saltward-agent enroll. On the master, see: saltward master key")
+        })
     }
 
     async fn facts(&self) -> Result<Facts> {
@@ -75,7 +101,7 @@ impl SignInCheck<'_> {
                 Some(current) if !current.reads_the_same(found) => Cached::Former,
                 _ => Cached::Current,
             },
-            Some(found) if found.has_rsa_key() && Some(found.id()) != known.and_then(|known| known.key) => {
+            Some(found) if found.has_key() && Some(found.id()) != known.and_then(|known| known.key) => {
                 Cached::Other
             }
             _ => Cached::Former,
@@ -221,8 +247,10 @@ impl SignInCheck<'_> {
     pub fn known_master(&self) -> Option<KnownMaster> {
         let options = &self.salt.sign_in;
         let is_signed = options.verifies_signature == Some(true);
-        (is_signed || KeyFiles(self.salt).minion_trusts(self.terms)).then(|| KnownMaster {
-            key: self.terms.key.filter(|_| !is_signed),
+        let files = KeyFiles(self.salt);
+        (is_signed || files.minion_trusts(self.terms)).then(|| KnownMaster {
+            // Not the key of the terms: they name none while several masters change theirs one after another.
+            key: if is_signed { None } else { files.key_in(MASTER) },
             addresses: options.masters.clone(),
         })
     }

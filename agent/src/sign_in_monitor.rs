@@ -3,11 +3,12 @@
 
 use saltward_base::{Failure, Result};
 use saltward_proto::KeyId;
-use saltward_proto::messages::{Pulse, Terms};
-use saltward_salt::{MinionConfig, SignInOptions};
+use saltward_proto::messages::{Pulse, Readiness, Terms};
+use saltward_salt::{MasterFinger, MinionConfig, SignInOptions};
 
 use crate::key_files::{KeyFiles, MASTER};
 use crate::machine::Machine;
+use crate::restart;
 use crate::session::Session;
 use crate::sign_in::{self, Findings, SignInCheck};
 use crate::state::State;
@@ -41,7 +42,9 @@ impl SignInMonitor {
         if situation == self.in_order {
             return Ok(Findings { should_install_master_key: false, faults: Vec::new() });
         }
-        let terms = sign_in::request_terms(client, id, Some(&self.faults)).await?;
+        let readiness = readiness(machine, salt).await;
+        let terms =
+            sign_in::report_and_request_terms(client, id, Some(&self.faults), Some(readiness)).await?;
         let terms = terms.unwrap_or_else(|| Terms::assumed(pulse.master_key, contact));
         let check = SignInCheck { salt, state, contact, terms: &terms };
         let findings = check.findings().await?;
@@ -61,5 +64,19 @@ impl SignInMonitor {
         self.in_order =
             situation.filter(|_| findings.faults.is_empty() && !findings.should_install_master_key);
         Ok(findings)
+    }
+}
+
+async fn readiness(machine: &Machine, salt: &MinionConfig) -> Readiness {
+    if salt.sign_in.master_finger != MasterFinger::Unset {
+        return Readiness::MasterFinger;
+    }
+    // With signed keys, Salt takes the new one by itself.
+    if salt.sign_in.verifies_signature == Some(true) {
+        return Readiness::Ready;
+    }
+    match restart::check_unattended(machine).await.and_then(|()| restart::check_possible(machine)) {
+        Ok(()) => Readiness::Ready,
+        Err(_) => Readiness::CannotRestart,
     }
 }

@@ -37,6 +37,7 @@ routes! {
     "/v1/heartbeat": FullHeartbeat => Pulse;
     "/v1/heartbeat": LeasingHeartbeat => LeasingPulse;
     "/v1/sign-in": SignIn => Terms;
+    "/v1/sign-in": ReportingSignIn => Terms;
     "/v1/shutdown": Shutdown => Noted;
     "/v1/leave": Leave => Retired;
     "/v1/verify": Verify => Verified;
@@ -222,6 +223,26 @@ pub struct SignIn {
     pub faults: Option<Vec<Failure>>,
 }
 
+/// A [`SignIn`] from a running agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReportingSignIn {
+    #[serde(flatten)]
+    pub sign_in: SignIn,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub readiness: Option<Readiness>,
+}
+
+/// Whether a minion would follow a change of the master's key with no operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Readiness {
+    Ready,
+    MasterFinger,
+    CannotRestart,
+    #[serde(other)]
+    Unknown,
+}
+
 /// Each `Option` is `None` where that is not known.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -229,6 +250,9 @@ pub struct Terms {
     /// The master's key, and `master.pub` verbatim, unless the deployment's masters have different ones.
     pub key: Option<KeyId>,
     pub public_key: Option<String>,
+    /// Those two are left out, since the key has changed and this agent has not had its turn.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_key_withheld: bool,
     /// The keys of all the masters.
     pub keys: Vec<KeyId>,
     /// How many masters get a minion's key from this deployment. A Salt cluster has any number.

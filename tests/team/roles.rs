@@ -58,7 +58,7 @@ pub fn requests(token_id: &str) -> Vec<(&'static str, &'static str, Value)> {
         ("identity", "------", json!({})),
         ("consul/claimed", "------", json!({})),
     ];
-    let reads = "whoami web openapi status list log history progress pools/list ssh/list tokens/list tpms/list inventories/list";
+    let reads = "whoami web openapi status list log history progress masters/key pools/list ssh/list tokens/list tpms/list inventories/list";
     all.extend(reads.split(' ').map(|name| (name, ALL, json!({}))));
     all.extend(
         ["retire", "ban", "unban", "protect", "unprotect"]

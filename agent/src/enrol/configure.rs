@@ -1,6 +1,6 @@
 //! Giving the minion all that it needs to sign in with a key that the master now accepts.
 
-use saltward_base::{Failure, Result, cli};
+use saltward_base::{Failure, Kind, Result, cli};
 use saltward_proto::messages::{Enrolment, Outcome, Terms};
 use saltward_salt::{KeyPair, KeyText, MasterAddress, PlainKey};
 
@@ -56,10 +56,10 @@ impl Attempt<'_> {
         let check =
             SignInCheck { salt: &self.salt, state: &self.locked.state, contact: &contact, terms: &terms };
         let findings = check.findings().await?;
-        let master_key = terms.public_key.as_deref().filter(|_| findings.should_install_master_key);
-        let was_stale = master_key
-            .map(|key| KeyFiles(&self.salt).install_master_key(&PlainKey::parse(key)?.into()))
-            .transpose()?;
+        let was_stale = match &terms.public_key {
+            Some(text) if findings.should_install_master_key => self.install_master_key(text)?,
+            _ => false,
+        };
         let known_master = check.known_master();
 
         gate::open(self.machine)?;
@@ -72,8 +72,7 @@ impl Attempt<'_> {
         let has_changed = key.id() != on_disk.id() || reply.outcome != Outcome::Unchanged;
         state.candidate.take_if(|candidate| has_changed || candidate.id() == Some(key.id()));
         state.left = false;
-        state.restart_owed =
-            (state.restart_owed || has_moved || was_stale == Some(true)) && self.purpose != Purpose::Gate;
+        state.restart_owed = (state.restart_owed || has_moved || was_stale) && self.purpose != Purpose::Gate;
         if matches!(self.purpose, Purpose::Enrol | Purpose::Gate) {
             state.token_file_used = tokens::file_hash(self.machine);
         }
@@ -87,6 +86,16 @@ impl Attempt<'_> {
             sign_in::request_terms(client, &self.id, Some(&findings.faults)).await.ok();
         }
         Ok(findings.faults)
+    }
+
+    /// Says whether it took the place of another. A master's key may be of any kind and size.
+    fn install_master_key(&self, text: &str) -> Result<bool> {
+        let Some(key) = KeyText::found(text).as_ref().and_then(PlainKey::of) else {
+            return Err(
+                Kind::Failed.because("bad-key", "what the server sent as the master's key is no plain key")
+            );
+        };
+        KeyFiles(&self.salt).install_master_key(&key)
     }
 
     /// The key is already accepted, so a failed request matters only to a minion that does not know its

@@ -5,6 +5,7 @@
 
 mod changes;
 mod instruction;
+mod master_key;
 pub mod openapi;
 mod orders;
 mod proofs;
@@ -17,6 +18,7 @@ mod views;
 
 pub use changes::*;
 pub use instruction::*;
+pub use master_key::*;
 pub use orders::*;
 pub use proofs::*;
 pub use requests::*;

@@ -7,6 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::instruction::Instruction;
+use super::master_key::*;
 use super::proofs::*;
 use super::requests::*;
 use super::rotations::*;

@@ -8,6 +8,7 @@ use saltward_proto::messages::Request;
 
 use super::changes::Changes;
 use super::instruction::Instruction;
+use super::master_key::*;
 use super::proofs::*;
 use super::requests::*;
 use super::rotations::*;
@@ -45,6 +46,7 @@ macro_rules! with_routes {
             "tpms/list": ListTpms => Vec<TpmRow>, Role(Viewer), "List the TPMs that are bound to ids";
             "inventories/list": ListInventories => Vec<InventoryRow>, Role(Viewer), "List inventories";
             "masters/list": ListMasters => Vec<MasterRow>, WholeFleet(Viewer), "List the masters";
+            "masters/key": ShowMasterKey => MasterKey, Role(Viewer), "Show the master's key, and the minions that do not follow a change of it";
 
             "approve": Instruction<Approve> => Changes, Role(Approver), "Accept a held, pending or denied key";
             "decline": Instruction<Decline> => Changes, Role(Approver), "Refuse such a key from now on";

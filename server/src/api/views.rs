@@ -265,6 +265,12 @@ pub struct Status {
     pub servers: Vec<Address>,
     pub pins: Vec<KeyId>,
     pub salt_master: MasterState,
+    /// The release that the running master last said it is, such as `3008.7`.
+    #[serde(default)]
+    pub salt_version: Option<String>,
+    /// Whether that is newer than any release that this saltward was tested with.
+    #[serde(default)]
+    pub salt_untested: bool,
     pub paused: bool,
     pub dry_run: bool,
     pub aes_rotation_owed: bool,

@@ -177,7 +177,7 @@ pub enum Command {
         /// The file to write
         file: PathBuf,
     },
-    /// List and forget the masters that share a registry
+    /// Show the master's key; list and forget the masters that share a registry
     #[command(subcommand)]
     Master(MasterCommand),
     /// Copy the registry to an empty PostgreSQL database; stop the server first

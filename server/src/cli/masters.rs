@@ -13,6 +13,8 @@ use crate::state_dir::StateDir;
 
 #[derive(Clone, Debug, Subcommand)]
 pub enum MasterCommand {
+    /// Show the master's key, and the minions that do not follow a change of it
+    Key,
     /// List the masters that share this registry
     List,
     /// Stop waiting for a master that is gone for good

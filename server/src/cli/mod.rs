@@ -7,6 +7,7 @@ mod identity;
 mod inventory;
 mod join;
 mod list;
+mod master_key;
 mod masters;
 mod orders;
 mod parsers;
@@ -111,6 +112,7 @@ async fn run(session: &Session, command: Command) -> Result<ExitCode> {
         Command::Show { id } => done(session.print_reply(api::Show { id }).await),
         Command::Pool(PoolCommand::List) => done(session.print_reply(api::ListPools {}).await),
         Command::Master(MasterCommand::List) => done(session.print_reply(api::ListMasters {}).await),
+        Command::Master(MasterCommand::Key) => done(session.print_reply(api::ShowMasterKey {}).await),
         Command::Log { id, since, event, actor, follow } => {
             done(log(session, api::ReadLog { id, since, event, actor, ..Default::default() }, follow).await)
         }

@@ -48,6 +48,20 @@ fn problem_lines(problems: &[Problem]) -> String {
     problems.iter().map(line).collect()
 }
 
+fn salt_master(status: &Status) -> String {
+    let state = name_of(&status.salt_master);
+    match &status.salt_version {
+        Some(version) if status.salt_untested => {
+            format!(
+                "{state}, {}, which is newer than any Salt that this saltward was tested with",
+                printable(version)
+            )
+        }
+        Some(version) => format!("{state}, {}", printable(version)),
+        None => state,
+    }
+}
+
 impl Render for Status {
     fn render(&self) -> String {
         let servers: Vec<_> = self.servers.iter().map(ToString::to_string).collect();
@@ -64,7 +78,7 @@ impl Render for Status {
             "saltward      {} at {}{mode}\nSalt master   {}\nkeys          {}\nAES rotation  {}\n{rotations}{consul}\n",
             self.version,
             servers.join(", "),
-            name_of(&self.salt_master),
+            salt_master(self),
             match counts.join(", ") {
                 _ if self.counts.is_empty() => "not known".into(),
                 counts if counts.is_empty() => "none".into(),

@@ -9,6 +9,7 @@ pub mod inventory;
 pub mod key_rotation;
 pub mod leave;
 pub mod machines;
+pub mod master_key;
 pub mod orders;
 pub mod provisioner;
 pub mod prune;

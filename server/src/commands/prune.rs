@@ -11,7 +11,7 @@ use super::orders::Preview;
 use super::silence::LastPing;
 use crate::api::{Changes, Prune};
 use crate::keys::lifecycle;
-use crate::model::{Ending, Event, ListenTime, Reach, SeenFile, Work};
+use crate::model::{Ending, Event, ListenTime, MasterKeyChange, Reach, SeenFile, Work};
 use crate::policy::history::Evidence;
 use crate::policy::inventories::Word;
 use crate::policy::silence::{self, Spared};
@@ -41,10 +41,11 @@ impl Pruning {
 pub fn plan(cx: &Context, prune: &Pruning) -> Result<Changes> {
     check_nothing_vanished(cx)?;
     let inventories = cx.inventories()?;
+    let key_change = cx.last_master_key_change()?;
     let mut plan = Changes { dry_run: true, ..Changes::default() };
     each_unseen(cx, prune, |id, member| {
         let unseen = format!("unseen for {}", roughly(evidence_of(cx, prune, member).unseen_for()));
-        match spared(cx, member, member.word_in(&inventories)) {
+        match spared(cx, prune, member, member.word_in(&inventories), key_change.as_ref()) {
             Some(why) => plan.left(Some(id), why),
             None => {
                 plan.did(Some(id), evidence::with_machine(cx, &unseen, &member.record.life, &member.machine))
@@ -79,9 +80,10 @@ pub fn caveat(cx: &Context, prune: &Pruning) -> Result<Option<String>> {
 
 fn count_prunable(cx: &Context, prune: &Pruning) -> Result<usize> {
     let inventories = cx.inventories()?;
+    let key_change = cx.last_master_key_change()?;
     let mut count = 0;
     each_unseen(cx, prune, |_, member| {
-        if spared(cx, member, member.word_in(&inventories)).is_none() {
+        if spared(cx, prune, member, member.word_in(&inventories), key_change.as_ref()).is_none() {
             count += 1;
         }
     });
@@ -104,7 +106,7 @@ pub fn decide(
     out: &mut Changes,
 ) -> Result<()> {
     check_nothing_vanished(tx)?;
-    let member = ping.failed(tx, id)?.filter(|member| is_unseen(tx, prune, id, member));
+    let member = ping.unanswered(tx, id)?.filter(|member| is_unseen(tx, prune, id, member));
     let Some((member, holder)) = member.zip(tx.holder(id)?) else {
         let answered = ping.answered.contains(id);
         out.left(
@@ -116,7 +118,7 @@ pub fn decide(
     let by_history = evidence_of(tx, prune, &member).unseen_for() > holder.life.silence(tx.now.listened);
     let silence = if by_history { "did not answer a ping".into() } else { wording::silence(tx, &holder) };
     let why = evidence::with_machine(tx, &silence, &holder.life, &holder.machine);
-    match spared(tx, &member, tx.word_on(&member)?) {
+    match spared(tx, prune, &member, tx.word_on(&member)?, tx.last_master_key_change()?.as_ref()) {
         Some(why) => out.left(Some(id), why),
         None if !prune.yes => out.did(Some(id), why),
         None => {
@@ -177,7 +179,24 @@ fn is_unseen(cx: &Context, prune: &Pruning, id: &MinionId, member: &Member) -> b
         && prune.covers(id)
 }
 
-fn spared(cx: &Context, member: &Member, word: Option<Word>) -> Option<&'static str> {
+/// Whether it has been unseen for long enough only if the time since the master's key changed is counted.
+fn is_excused(cx: &Context, prune: &Pruning, member: &Member, change: &MasterKeyChange) -> bool {
+    let unseen_before =
+        evidence_of(cx, prune, member).unseen_for().checked_sub(cx.now.age_of(change.noticed_at));
+    member.record.may_be_locked_out(change.seq)
+        && unseen_before.is_none_or(|unseen| unseen < prune.request.unseen_for.0)
+}
+
+fn spared(
+    cx: &Context,
+    prune: &Pruning,
+    member: &Member,
+    word: Option<Word>,
+    key_change: Option<&MasterKeyChange>,
+) -> Option<&'static str> {
+    if key_change.is_some_and(|change| is_excused(cx, prune, member, change)) {
+        return Some("it may be silent only because the master's key has changed");
+    }
     silence::spared_from_prune(&member.record, word, cx.listening()).map(|why| match why {
         Spared::Protected => "it is protected",
         Spared::Heartbeats => "its agent heartbeats",

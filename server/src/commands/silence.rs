@@ -7,7 +7,7 @@ use saltward_base::Result;
 use saltward_proto::{MinionId, PoolName};
 
 use crate::keys::lifecycle;
-use crate::model::{Ending, Event, File, Incarnation, ListenTime};
+use crate::model::{Ending, Event, File, Incarnation, ListenTime, Seq};
 use crate::policy::enrolment::{Halt, Ping};
 use crate::policy::inventories::Word;
 use crate::policy::silence;
@@ -46,7 +46,7 @@ struct PingRecord {
     incarnation: String,
     started: ListenTime,
     ended: ListenTime,
-    /// A master lacked the key, so its minion could not have answered.
+    /// A master lacked the key or has changed its own, so its minion could not have answered.
     is_inconclusive: bool,
 }
 
@@ -104,8 +104,9 @@ impl PingState {
         let mut ids: Vec<_> = requested.iter().filter(is_wanted).cloned().collect();
         if cx.leads()? {
             let inventories = cx.inventories()?;
+            let key_change = cx.last_master_key_change_seq()?;
             cx.roster.each_under_lock(|id, member| {
-                let is_due = self.due(cx, member, member.word_in(&inventories)).is_some();
+                let is_due = self.due(cx, member, member.word_in(&inventories), key_change).is_some();
                 ids.extend(
                     (is_due && !requested.contains(id) && is_worth_a_ping(id, member)).then(|| id.clone()),
                 );
@@ -123,10 +124,13 @@ impl PingState {
         let Some(member) = tx.roster.get(id).filter(|member| member.record.since < started) else {
             return Ok(());
         };
-        let (incarnation, is_inconclusive) = (member.incarnation, !could_answer(tx, id)?);
+        let key_change = tx.last_master_key_change_seq()?;
+        let is_inconclusive = member.record.may_be_locked_out(key_change) || !could_answer(tx, id)?;
+        let incarnation = member.incarnation;
         self.pings.insert(id.clone(), PingRecord { incarnation, started, ended, is_inconclusive });
-        let Some(member) = ping.failed(tx, id)? else { return Ok(()) };
-        let how = if tx.halt()?.is_none() { self.due(tx, &member, tx.word_on(&member)?) } else { None };
+        let Some(member) = ping.unanswered(tx, id)? else { return Ok(()) };
+        let how =
+            if tx.halt()?.is_none() { self.due(tx, &member, tx.word_on(&member)?, key_change) } else { None };
         let Some((how, holder)) = how.zip(tx.holder(id)?) else { return Ok(()) };
         let gone = if how == Ending::Gone { "its platform says that it is gone; it was " } else { "" };
         let why = gone.to_owned() + &wording::silence(tx, &holder);
@@ -138,16 +142,27 @@ impl PingState {
         Ok(())
     }
 
-    fn due(&self, cx: &Context, member: &Member, word: Option<Word>) -> Option<Ending> {
-        silence::due(&member.record, word, &cx.settings.pool(&member.pool), cx.listening()).filter(|_| {
-            !self.brakes.contains_key(&member.pool) && !self.reported.contains(&member.incarnation)
-        })
+    fn due(&self, cx: &Context, member: &Member, word: Option<Word>, key_change: Seq) -> Option<Ending> {
+        let how = silence::due(&member.record, word, &cx.settings.pool(&member.pool), cx.listening())?;
+        // A platform's word that the machine is gone stands, whatever has happened to the master's key.
+        let is_excused = how == Ending::Silent && member.record.may_be_locked_out(key_change);
+        if is_excused || self.brakes.contains_key(&member.pool) || self.reported.contains(&member.incarnation)
+        {
+            return None;
+        }
+        Some(how)
     }
 }
 
 impl LastPing {
     /// The holder of `id`, if it could have answered and has given no sign of life of any kind since.
     pub(super) fn failed(&self, tx: &Transaction, id: &MinionId) -> Result<Option<Member>> {
+        let key_change = tx.last_master_key_change_seq()?;
+        Ok(self.unanswered(tx, id)?.filter(|member| !member.record.may_be_locked_out(key_change)))
+    }
+
+    /// Like [`Self::failed`], for a caller that judges for itself whether a change of the master's key is to blame.
+    pub(super) fn unanswered(&self, tx: &Transaction, id: &MinionId) -> Result<Option<Member>> {
         let member =
             tx.roster.get(id).filter(|it| it.record.since.max(it.record.life.seen_at) < self.started);
         Ok(if member.is_some() && could_answer(tx, id)? { member } else { None })

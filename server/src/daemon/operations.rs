@@ -108,6 +108,7 @@ answers! {
     |_: ListTpms, server, caller| server.fresh_view(caller.access, views::origin::tpms).await;
     |_: ListInventories, server, caller| server.fresh_view(caller.access, views::inventories::list).await;
     |_: ListMasters, server, _| server.view(views::masters::list).await;
+    |_: ShowMasterKey, server, caller| server.fresh_view(caller.access, views::master_key::report).await;
     |it: Instruction<Prune>, server, caller| jobs::prune(server, caller, it).await;
     |it: FollowRotation, server, caller| key_rotation::progress(server, caller.access, it).await;
     |it: CreateToken, server, caller| create_token(server, caller, it).await;
@@ -145,7 +146,14 @@ where
     Self: Operation + Request<Reply = Changes>,
 {
     async fn answer(self, server: Arc<Server>, caller: Caller, _: Checked) -> Result<Changes> {
-        jobs::order(server, caller, self.request.into_order()?, self.manner).await
+        let order = self.request.into_order()?;
+        let is_pause = matches!(order, Order::Pause);
+        let changes = jobs::order(server.clone(), caller, order, self.manner).await?;
+        if is_pause {
+            // So that no agent gets its turn at a new key of the master's after the reply. The duty reports a failure.
+            peers::refresh(server).await.ok();
+        }
+        Ok(changes)
     }
 }
 

@@ -8,7 +8,9 @@ use saltward_salt::{KeyText, PlainKey, UnambiguousKey};
 
 use super::tpms::NewKey;
 use super::{caches, origin, tpms};
-use crate::model::{End, Ending, Event, Hold, Incarnation, Liveness, Rule, Seq, Shown, Urgency, Way, Work};
+use crate::model::{
+    End, Ending, Event, Following, Hold, Incarnation, Liveness, Rule, Seq, Shown, Urgency, Way, Work,
+};
 use crate::policy::{self, aes, history, orders, work};
 use crate::registry::{Change, Context, Mark, Transaction};
 
@@ -119,6 +121,11 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     let machine =
         history::for_new_holder(earlier.as_ref(), latest.as_ref(), is_same_machine, was_found, tx.now);
     let same_machine = earlier.as_ref().or(latest.as_ref().filter(|_| is_same_machine));
+    // A machine does not get round a pause or the pace by making a new key.
+    let following = match same_machine {
+        Some(same) => same.life.following,
+        None => Following::new_since(tx.last_master_key_change_seq()?),
+    };
     let grant = tx.token(token.as_deref())?.and_then(|token| token.id_if_grant());
     let grant = grant.or(same_machine.and_then(|it| it.grant.clone()));
     let shown = origin::with_held(tx, &id, key.id(), way, shown)?;
@@ -130,7 +137,15 @@ pub fn begin(tx: &Transaction, newcomer: Newcomer, event: Event, why: &str) -> R
     let token = if way == Some(Way::Tpm) { tx.tpm(&id)?.and_then(|binding| binding.token) } else { token };
     let minion_check = latest.filter(|_| is_same_machine).and_then(|it| it.life.minion_check);
     let interval = if managed { tx.settings.heartbeat.0 } else { Duration::ZERO };
-    let life = Liveness { interval, seen_at: now, last_seen, address, minion_check, ..Liveness::default() };
+    let life = Liveness {
+        interval,
+        seen_at: now,
+        last_seen,
+        address,
+        minion_check,
+        following,
+        ..Liveness::default()
+    };
     tx.set_rule(&id, Rule::Decline(key.id()), false)?;
     tx.drop_holds(&id)?;
     let (minion, id, since) = (id, earlier.map_or_else(random_name::<16>, |earlier| earlier.id), now);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use saltward_proto::{KeyId, MinionId};
 use serde::{Deserialize, Serialize};
 
-use super::{ListenTime, Now};
+use super::{Following, ListenTime, Now};
 
 /// When an incarnation was last heard of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,6 +33,7 @@ pub struct Liveness {
     pub minion_check: Option<(ListenTime, bool)>,
     /// When the agent last said that its machine was shutting down, and in which run.
     pub shutdown: Option<(ListenTime, u64)>,
+    pub following: Following,
 }
 
 impl Liveness {
@@ -74,6 +75,7 @@ impl Liveness {
         self.sound_at = self.sound_at.max(other.sound_at);
         self.minion_check = self.minion_check.max(other.minion_check);
         self.shutdown = self.shutdown.max(other.shutdown);
+        self.following.merge(&other.following);
     }
 }
 

@@ -7,6 +7,7 @@ mod join_rules;
 mod listing;
 mod liveness;
 mod machines;
+mod master_key;
 mod masters;
 mod origin;
 mod time;
@@ -25,6 +26,7 @@ pub use join_rules::{JoinRole, JoinRule, KeySource, MinionClaims, is_loopback, i
 pub use listing::{Listed, Listing};
 pub use liveness::{Beat, Liveness};
 pub use machines::{KeyRotation, MachineRecord, SeenFile};
+pub use master_key::{Following, LagCause, MasterKeyChange, MasterKeyHold, MasterKeyRecord};
 pub use masters::{
     AesRotations, Master, MasterState, PingOutcome, PingRequest, Presence, StaleCache, Store, Urgency, Work,
 };
@@ -283,6 +285,7 @@ pub enum Event {
     AesRotated,
     MasterJoined,
     MasterForgotten,
+    MasterKeyChanged,
     Disagreed,
     DryRun,
     #[serde(other)]
@@ -297,7 +300,15 @@ impl Event {
 
     /// Unless an operator has asked for one of these, saltward has only found it done.
     pub fn is_found_done(self) -> bool {
-        matches!(self, Self::Noticed | Self::Revoked | Self::Declined | Self::Overwritten | Self::Disagreed)
+        matches!(
+            self,
+            Self::Noticed
+                | Self::Revoked
+                | Self::Declined
+                | Self::Overwritten
+                | Self::Disagreed
+                | Self::MasterKeyChanged
+        )
     }
 }
 

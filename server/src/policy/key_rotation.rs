@@ -1,6 +1,5 @@
 //! Having machines make new keys: who can, whose turn it is, and when to give up.
 
-use std::num::NonZeroU32;
 use std::time::Duration;
 
 use saltward_proto::messages::Rotation;
@@ -19,9 +18,6 @@ const LONGEST_WORK: Duration = Duration::from_secs(900);
 
 /// One that has failed gets another try this often.
 const RETRY_AFTER: Duration = Duration::from_secs(3600);
-
-/// Heartbeats come unevenly, so turns that nobody took are kept for this long.
-const BURST: Duration = Duration::from_secs(5);
 
 /// With this many new keys whose minions could not be restarted, nobody else is asked.
 const MOST_FAILED_RESTARTS: usize = 3;
@@ -90,23 +86,6 @@ impl Tries {
     }
 }
 
-/// Spaces rotations out, since each restarts a minion.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Pace {
-    next: ListenTime,
-}
-
-impl Pace {
-    /// Says whether there was one to take.
-    pub fn take_turn(&mut self, per_minute: NonZeroU32, now: ListenTime) -> bool {
-        let is_free = self.next <= now + BURST;
-        if is_free {
-            self.next = self.next.max(now) + Duration::from_secs(60) / per_minute.get();
-        }
-        is_free
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -148,16 +127,6 @@ mod tests {
         for (ages, expected) in [(vec![0, 0], false), (vec![0, 0, 86_399], true), (vec![0, 0, 86_400], false)]
         {
             assert_eq!(is_braked(ages.into_iter().map(Duration::from_secs)), expected);
-        }
-    }
-
-    #[test]
-    fn turns_keep_to_the_rate_after_a_short_burst() {
-        for (per_minute, expected) in [(60, [6, 1, 6]), (1, [1, 0, 1])] {
-            let (mut pace, rate) = (Pace::default(), NonZeroU32::new(per_minute).unwrap());
-            let turns =
-                [0, 1, 600].map(|second| (0..100).filter(|_| pace.take_turn(rate, at(second))).count());
-            assert_eq!(turns, expected);
         }
     }
 }

@@ -51,8 +51,12 @@ impl Liveness {
 
     /// Whether Salt has heard from the minion well after its agent stopped.
     pub fn outlives_its_agent(&self, now: ListenTime) -> bool {
-        let seen_later = self.beat_at.is_some_and(|beat| self.seen_at - beat >= 2 * self.interval);
-        seen_later && !self.is_beating(now) && self.silence(now) < SIGN_OF_LIFE_LASTS
+        self.was_seen_after_its_agent() && !self.is_beating(now) && self.silence(now) < SIGN_OF_LIFE_LASTS
+    }
+
+    /// Whether its last sign of life, however old, came through Salt and well after its last heartbeat.
+    pub fn was_seen_after_its_agent(&self) -> bool {
+        self.beat_at.is_some_and(|beat| self.seen_at - beat >= 2 * self.interval)
     }
 
     /// Whether the machine could still be reading Salt's broadcasts.

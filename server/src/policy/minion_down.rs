@@ -24,6 +24,10 @@ impl Watch {
         self.runs = runs.map(|runs| self.runs.filter(|known| known.0 == runs).unwrap_or((runs, now)));
     }
 
+    pub fn forget_process(&mut self) {
+        self.runs = None;
+    }
+
     pub fn note_stirring(&mut self, now: ListenTime) {
         self.stirred_at = now;
     }

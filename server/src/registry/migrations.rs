@@ -8,6 +8,7 @@ pub const MIGRATIONS: &[&str] = &[
     include_str!("005_proofs.sql"),
     include_str!("006_beats.sql"),
     include_str!("007_authority.sql"),
+    include_str!("008_master_key.sql"),
 ];
 
 /// The version that this program writes.

@@ -25,6 +25,7 @@ mod key_rotations;
 mod liveness;
 mod log;
 mod marks;
+mod master_keys;
 mod masters;
 mod migrations;
 mod postgres;

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use saltward_base::{Failure, Kind, Result, text};
 use saltward_consul::Accessor;
 use saltward_proto::inventory::InventoryName;
+use saltward_proto::messages::Readiness;
 use saltward_proto::{IdGlob, KeyId, MinionId, PoolName, TokenKind, ssh};
 use saltward_salt::{Fingerprint, Folder, Grains, KeyText};
 
@@ -118,7 +119,7 @@ stored_as!(Text, String: Clone::clone, Some);
 stored_as!(Text, MinionId: |id| id.as_str().to_owned(), |text| text.parse().ok());
 stored_as!(Text, KeyId, PoolName, IdGlob, IpAddr, Accessor, OperatorName, InventoryName: ToString::to_string, |text| text.parse().ok());
 stored_as!(Text, Fingerprint: ToString::to_string, |text| Some(text.into()));
-stored_as!(Text, Ending, Event, Folder, Role, TokenKind, Way: text::name_of, |name| text::named(&name).ok());
+stored_as!(Text, Ending, Event, Folder, Readiness, Role, TokenKind, Way: text::name_of, |name| text::named(&name).ok());
 stored_as!(Integer, u64: |&number| signed(number), |number| number.try_into().ok());
 stored_as!(Integer, bool: |&flag| flag.into(), |number| Some(number != 0));
 stored_as!(Integer, ListenTime: |time| signed(time.0), |number| number.try_into().ok().map(ListenTime));
@@ -163,6 +164,7 @@ record!(AesRotations: owed in "rotations_owed", urgent in "rotations_urgent", do
 record!(Attested: rule in "join_rule", machine in "machine_id");
 record!(End: how in "ending", seq in "ended", at in "ended_at");
 record!(Entry: seq, time, id in "minion", event, fingerprint, actor, message, reason);
+record!(Following: offered in "offered_change", answered in "answered_change", readiness in "readiness_at, readiness");
 record!(Freshness: heard_at, believed_at);
 record!(Hold: minion, key in "key_id, key_text", waiting, reason, source, token, first_asked, last_asked, asked_at,
     origin, shown in Shown::columns());
@@ -174,10 +176,12 @@ record!(Inventory: name, serial, remit in Remit::columns(), scope, freshness in 
 record!(KeyRotation: minion, incarnation, command, asked_at, obstacle);
 record!(Liveness: beat_at, interval in "beat_every", seen_at, last_seen, cloned_at, run in "run_at, run",
     other_run_at, sound_at, address, minion_check in "minion_checked_at, minion_answered",
-    shutdown in "shutdown_at, shutdown_run");
+    shutdown in "shutdown_at, shutdown_run", following in Following::columns());
 record!(MachineRecord: accepted_at, was_found, traced_at, grains_written, grains);
 record!(Master: number, name, store, cluster, listening_since, gained_key in "gained_key_at, gained_key", presence,
     server_schema);
+record!(MasterKeyChange: seq, noticed_at, former in "key_id, key_text");
+record!(MasterKeyRecord: master, key in "key_id, key_text", since);
 record!(Now: wall in "expires_at", listened in "expires_watch");
 record!(Operator: name in "operator", role);
 record!(Origin: way, proof in Attested::columns(), sightings);

@@ -10,7 +10,7 @@ use saltward_proto::messages::{FullHeartbeat, Rotation};
 use saltward_proto::{KeyId, MinionId};
 
 use super::{LONGEST_FAULT, Member, Roster, Unsaved, to_change};
-use crate::model::{ListenTime, Now};
+use crate::model::{ListenTime, Now, Seq};
 use crate::policy::liveness::{Listening, Turn};
 
 /// What an enrolled agent is told in answer to a heartbeat.
@@ -18,6 +18,8 @@ use crate::policy::liveness::{Listening, Turn};
 pub struct Heard {
     pub restart_minion: bool,
     pub minion_down: bool,
+    /// See [`Roster::note_terms_without_key`].
+    pub omit_master_key: bool,
 }
 
 impl Roster {
@@ -44,14 +46,31 @@ impl Roster {
         self.owe_saving(id, member, unsaved);
         // A datagram that someone has held back is of no use from now on.
         member.recent.turn.pass(now.listened);
-        Some(Heard { restart_minion: std::mem::take(&mut member.recent.restart_minion), ..heard })
+        Some(Heard {
+            restart_minion: std::mem::take(&mut member.recent.restart_minion),
+            omit_master_key: std::mem::take(&mut member.recent.omit_master_key),
+            ..heard
+        })
     }
 
     /// Counts a datagram that came in that `turn`, unless its agent has something to learn. Also returns the next turn.
-    pub fn repeat(&self, leased: &Leased, turn: Turn, interval: Duration, now: Now) -> (Verdict, Turn) {
+    ///
+    /// The leased reply named the key that the master has had since `known_change`. That needs no turn of its own,
+    /// as when a change is taken back before the agent has heard of it.
+    pub fn repeat(
+        &self,
+        leased: &Leased,
+        turn: Turn,
+        known_change: Seq,
+        interval: Duration,
+        now: Now,
+    ) -> (Verdict, Turn) {
         let mut members = self.members();
-        let has_no_news =
-            |member: &Member| !member.recent.restart_minion && !member.record.life.has_failed_check();
+        let has_no_news = |member: &Member| {
+            !member.recent.restart_minion
+                && !member.recent.omit_master_key
+                && !member.record.life.has_failed_check()
+        };
         let Some(member) = to_change(&mut members, &leased.id)
             .filter(|it| it.is_enrolled_with(leased.key) && has_no_news(it))
         else {
@@ -60,11 +79,18 @@ impl Roster {
         if !member.recent.turn.take(turn, interval, now.listened) {
             return (Verdict::Again, member.recent.turn);
         }
+        if member.record.needs_turn(known_change) {
+            self.note_offered(&leased.id, member, known_change);
+        }
         let unsaved =
             member.take_in(&leased.heartbeat(), None, leased.run, Some(leased.address), interval, now);
         member.recent.is_by_datagram = true;
         self.owe_saving(&leased.id, member, unsaved);
         (Verdict::Well, member.recent.turn)
+    }
+
+    pub fn is_enrolled(&self, id: &MinionId, key: KeyId) -> bool {
+        self.members().get(id).is_some_and(|member| member.is_enrolled_with(key))
     }
 
     /// Notes that the holder of `id` has just enrolled.

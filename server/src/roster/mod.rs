@@ -1,6 +1,7 @@
 //! The current incarnations, in memory, so that neither a heartbeat nor a listing waits for a disk.
 
 mod heartbeats;
+mod master_key;
 mod saving;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,9 @@ use saltward_salt::{Fingerprint, Form, HashType};
 use crate::model::{Incarnation, ListenTime, MachineRecord, Now, Origin, Reach};
 use crate::policy::inventories::{Inventories, Word};
 use crate::policy::liveness::{Runs, Turn};
+use crate::policy::master_key::UnansweredPings;
 use crate::policy::minion_down::Watch;
+use crate::policy::pace::Pace;
 use crate::policy::silence::Record;
 
 /// An agent chooses the words for its minion's faults, so only this many characters are kept.
@@ -58,9 +61,13 @@ pub struct Recent {
     /// Of the last heartbeat that this server heard.
     pub is_by_datagram: bool,
     pub minion: Watch,
+    /// Since the master's key last changed.
+    unanswered_pings: UnansweredPings,
     runs: Runs,
     /// Salt denied this key, that has been fixed, and the agent has yet to hear of it.
     restart_minion: bool,
+    /// The next reply to a heartbeat is to name no key of the master's.
+    omit_master_key: bool,
     turn: Turn,
     unsaved: Unsaved,
     /// The Unix second of the last heartbeat that the registry has, unless that is in its row.
@@ -94,6 +101,8 @@ pub struct Roster {
     pools: Mutex<BTreeMap<PoolName, PoolName>>,
     /// The members of which the registry lacks something.
     unsaved: Mutex<Vec<MinionId>>,
+    /// Under `restarts-per-minute`, whatever the cause of the restart.
+    restarts: Mutex<Pace>,
     hash_type: HashType,
     #[cfg(test)]
     pub times_locked: std::sync::atomic::AtomicUsize,
@@ -105,6 +114,7 @@ impl Roster {
             members: Mutex::default(),
             pools: Mutex::default(),
             unsaved: Mutex::default(),
+            restarts: Mutex::default(),
             hash_type,
             #[cfg(test)]
             times_locked: Default::default(),

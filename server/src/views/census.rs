@@ -9,6 +9,7 @@ use saltward_salt::Form;
 
 use super::charts::Age;
 use super::list::SharedKeys;
+use super::master_key::{self, Lagging};
 use super::pools::Brakes;
 use super::rows;
 use crate::api::State;
@@ -25,6 +26,8 @@ pub struct Census {
     pub troubled: BTreeSet<MinionId>,
     pub agent_silent: BTreeSet<MinionId>,
     pub minion_down: BTreeSet<MinionId>,
+    /// Those that have not signed in since the master's key changed.
+    pub lagging: Lagging,
     /// These two are of the whole fleet, since any id can bear on theirs.
     pub shared_keys: SharedKeys,
     pub brakes: Brakes,
@@ -33,6 +36,7 @@ pub struct Census {
 impl Census {
     pub fn take(cx: &Context) -> Result<Self> {
         let (mut census, now, inventories) = (Self::default(), cx.now.listened, cx.inventories()?);
+        let key_change = cx.last_master_key_change_seq()?;
         let count = |id: &MinionId, member: &Arc<Member>| {
             census.shared_keys.add(member);
             census.brakes.add(member, &inventories, now);
@@ -41,6 +45,9 @@ impl Census {
             }
             *census.states.entry(rows::state_of(cx, member)).or_default() += 1;
             census.ages[Age::of_member(cx, member) as usize] += 1;
+            if let Some(cause) = master_key::lag_of(cx, member, key_change) {
+                census.lagging.entry(cause).or_default().push(id.clone());
+            }
             let (life, recent) = (&member.record.life, &member.recent);
             let is_troubled = member.unexplained
                 || member.form == Form::Ambiguous

@@ -10,6 +10,7 @@ pub mod inventories;
 pub mod key_rotations;
 pub mod list;
 pub mod log;
+pub mod master_key;
 pub mod masters;
 pub mod origin;
 pub mod pools;

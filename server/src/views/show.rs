@@ -6,7 +6,7 @@ use saltward_proto::{KeyId, MinionId};
 use saltward_salt::Folder::{Accepted, Denied, Pending, Rejected};
 use saltward_salt::{BanFile, KeyText};
 
-use super::{evidence, key_rotations, problems, rows, wording};
+use super::{evidence, key_rotations, master_key, problems, rows, wording};
 use crate::api::{Explanation, KeyDetail, Problem, State};
 use crate::model::{File, Incarnation, Rule};
 use crate::policy::enrolment::Bar;
@@ -113,6 +113,7 @@ fn life(cx: &Context, Incarnation { minion, life, pool, .. }: &Incarnation) -> S
 /// Also what `status` leaves out, because it is in order but keeps this id from signing in.
 fn all_problems(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
     let mut found = problems::of(cx, id)?;
+    found.extend(master_key::problems_of(cx, id)?);
     let mut add =
         |code, message: String, fix: String| found.push(Problem::new(code, [id.clone()], message, fix));
     let (files, holder, is_banned) = (cx.seen(id)?, cx.holder(id)?, cx.rules(id)?.contains(&Rule::BanId));

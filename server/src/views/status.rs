@@ -8,7 +8,7 @@ use saltward_base::{Failure, Result, text};
 use saltward_proto::MinionId;
 
 use super::census::Census;
-use super::{inventories, key_rotations, list, masters, pools, problems};
+use super::{inventories, key_rotations, list, master_key, masters, pools, problems};
 use crate::api::{Problem, Status};
 use crate::model::{StaleCache, TokenRecord, TokenState};
 use crate::policy::{access, tokens};
@@ -46,7 +46,7 @@ pub fn overview(cx: &Context, depth: Depth) -> Result<Status> {
 }
 
 fn all_problems(cx: &Context, census: Census, depth: Depth) -> Result<Vec<Problem>> {
-    let Census { mut troubled, agent_silent, minion_down, shared_keys, brakes, .. } = census;
+    let Census { mut troubled, agent_silent, minion_down, lagging, shared_keys, brakes, .. } = census;
     troubled.extend(cx.findings().overwritten.keys().chain(cx.findings().faults.keys()).cloned());
     if depth == Depth::Full {
         troubled.extend(cx.waiting_ids()?);
@@ -56,6 +56,8 @@ fn all_problems(cx: &Context, census: Census, depth: Depth) -> Result<Vec<Proble
     let mut found = masters::problems(cx)?;
     found.extend(cx.check_key_dir().err().map(|cause| Problem::from_failure("store-unusable", [], &cause)));
     found.extend(halts(cx, brakes)?);
+    found.extend(master_key::masters_left_behind(cx)?);
+    found.extend(master_key::problems(cx, lagging)?);
     found.extend(
         cx.reusable_tokens()?
             .iter()

@@ -2,16 +2,27 @@
 
 use saltward_proto::{Contact, KeyId};
 
-use crate::model::Presence;
+use crate::model::{Presence, Seq};
 
 #[derive(Clone, Debug, Default)]
 pub struct Deployment {
     pub contact: Contact,
-    /// Heartbeat replies name it, so that agents notice a master that was rebuilt.
+    /// Heartbeat replies name it, so that agents notice a new one. The registry has it. It is `None` while the masters
+    /// have different keys, or agents would install one and the other by turns.
     pub master_key: Option<KeyId>,
-    /// Then none is handed out, or agents would install one and the other by turns.
-    pub master_keys_differ: bool,
+    /// What this server's master used when that was last known.
+    pub last_known_key: Option<KeyId>,
+    pub key_change: Option<KeyChange>,
     pub others: Vec<Presence>,
+}
+
+/// The last change of the master's key.
+#[derive(Clone, Copy, Debug)]
+pub struct KeyChange {
+    pub seq: Seq,
+    pub former: KeyId,
+    /// No agent gets its turn.
+    pub is_held: bool,
 }
 
 impl Deployment {
@@ -31,8 +42,9 @@ impl Deployment {
             others.iter().any(|other| other.master_key.is_some() && other.master_key != own.master_key);
         Self {
             contact,
-            master_key: own.master_key.filter(|_| !master_keys_differ),
-            master_keys_differ,
+            master_key: if master_keys_differ { None } else { own.master_key },
+            last_known_key: own.master_key,
+            key_change: None,
             others,
         }
     }

@@ -11,7 +11,8 @@ use saltward_proto::{KeyId, MinionId};
 
 use crate::commands::key_rotation::{Owed, Round};
 use crate::model::ListenTime;
-use crate::policy::key_rotation::{Pace, Step, Tries};
+use crate::policy::key_rotation::{Step, Tries};
+use crate::policy::pace::Pace;
 use crate::roster::LONGEST_FAULT;
 
 #[derive(Default)]

@@ -6,8 +6,8 @@ use std::time::Duration;
 use axum::Router;
 use saltward_base::{Kind, Result};
 use saltward_proto::messages::{
-    BindTokens, BoundTokens, Enroll, Enrolment, Leave, Master, Noted, Outcome, ProvenEnroll, Retired,
-    Shutdown, SignIn, Terms, Verified, Verify,
+    BindTokens, BoundTokens, Enroll, Enrolment, Leave, Master, Noted, Outcome, ProvenEnroll, ReportingSignIn,
+    Retired, Shutdown, SignIn, Terms, Verified, Verify,
 };
 use saltward_proto::ssh::{AwaitChanges, Changes, Publish, Published};
 use saltward_proto::tpm::{AskChallenge, Challenge};
@@ -15,6 +15,7 @@ use saltward_salt::PlainKey;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
+use super::master_key::{Asker, Offer};
 use super::port::{Allowances, Port, await_key, await_other_masters, check_secret, proved_key};
 use super::{heartbeats, provisioners};
 use crate::commands::enrol::{Answer, Request};
@@ -25,6 +26,7 @@ use crate::daemon::net::limiter::network_of;
 use crate::daemon::proofs;
 use crate::daemon::server::Server;
 use crate::daemon::tasks::consul_tokens::ConsulTokens;
+use crate::daemon::tasks::peers;
 use crate::daemon::tasks::pinger::Verifier;
 use crate::guardian::Guardian;
 use crate::model::{MasterState, millis};
@@ -79,12 +81,22 @@ async fn enroll(port: Arc<Port>, peer: Peer, request: ProvenEnroll) -> Result<En
     let mut warnings = answer.warnings;
     let mut master = None;
     if answer.outcome.is_enrolled() {
-        warnings.extend(await_other_masters(server, id).await);
+        warnings.extend(await_other_masters(server, id.clone()).await);
         let key = server.master.key().await;
         let failure = key.as_ref().err().map(|failure| &failure.message);
         warnings.extend(failure.map(|cause| format!("the master's public key is not installed: {cause}")));
-        let key = key.unwrap_or_default().filter(|_| !deployment.master_keys_differ);
-        let public_key = key.map(|key| key.as_str().to_owned());
+        let key = key.unwrap_or_default();
+        // A new machine should not go without a key that the server has only just learnt.
+        if key.is_some() && deployment.master_key.is_none() {
+            peers::refresh(server.clone()).await.ok();
+        }
+        let offer = Offer::to(server, &id, Asker::Agent, key);
+        if matches!(offer, Offer::NotYet) {
+            let warning =
+                "the master has a new key, and it is not this machine's turn for it: see saltward master key";
+            warnings.push(warning.to_owned());
+        }
+        let public_key = offer.key().map(|key| key.as_str().to_owned());
         master = Some(Master { public_key, port: server.master.config.port });
     }
     Ok(Enrolment {
@@ -171,20 +183,31 @@ async fn shutdown(port: Arc<Port>, peer: Peer, Shutdown { id, run }: Shutdown) -
     Ok(Noted { noted: port.server.roster.note_shutdown(&id, run, port.server.listening()) })
 }
 
-async fn sign_in(port: Arc<Port>, peer: Peer, SignIn { id, faults }: SignIn) -> Result<Terms> {
+async fn sign_in(port: Arc<Port>, peer: Peer, request: ReportingSignIn) -> Result<Terms> {
+    let ReportingSignIn { sign_in: SignIn { id, faults }, readiness } = request;
     let server = &port.server;
     port.enrolled_key(&peer, &id)?;
-    if let Some(faults) = faults {
-        server.roster.note_faults(&id, &faults);
+    if let Some(readiness) = readiness {
+        server.roster.note_readiness(&id, readiness, server.writer.now().listened);
+    }
+    if let Some(faults) = &faults {
+        server.roster.note_faults(&id, faults);
     }
     let (salt, settings, deployment) = (&server.master.config, server.settings(), server.deployment());
     let own = server.master.key().await.unwrap_or_default();
     let signing_key = server.master.read_pki(|salt| Ok(salt.signing_key())).await?;
-    let common = own.as_ref().filter(|_| !deployment.master_keys_differ);
+    // Whoever acts on these terms has just sent a heartbeat or enrolled, and has had the chance of a turn then.
+    let offer = Offer::to(server, &id, Asker::Query, own.clone());
+    let common = offer.key();
+    let is_key_in_doubt = own.as_ref().map(|key| key.id()) != deployment.last_known_key;
+    if is_key_in_doubt && faults.is_some() {
+        server.roster.note_terms_without_key(&id);
+    }
     Ok(Terms {
         key: common.map(|key| key.id()),
         public_key: common.map(|key| key.as_str().to_owned()),
         keys: own.iter().map(|key| key.id()).chain(deployment.other_master_keys().flatten()).collect(),
+        is_key_withheld: matches!(offer, Offer::NotYet),
         masters: salt.cluster_id.is_none().then(|| 1 + deployment.other_master_keys().count()),
         hosts: settings.minion_master.clone(),
         port: Some(salt.port),

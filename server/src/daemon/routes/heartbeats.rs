@@ -8,9 +8,11 @@ use saltward_base::Result;
 use saltward_proto::datagram::{Beat, Leased, Verdict};
 use saltward_proto::messages::{LeasingHeartbeat, LeasingPulse, Pulse};
 
+use super::master_key::{self, Asker};
 use super::port::{Port, proved_key};
 use crate::daemon::net::datagrams::Datagrams;
 use crate::daemon::net::http::Peer;
+use crate::daemon::parts::deployment::Deployment;
 use crate::daemon::server::Server;
 use crate::model::{ListenTime, millis};
 use crate::policy::liveness::Turn;
@@ -19,17 +21,19 @@ use crate::settings::Settings;
 pub async fn over_https(port: Arc<Port>, peer: Peer, request: LeasingHeartbeat) -> Result<LeasingPulse> {
     let (server, LeasingHeartbeat { full, wants_lease }) = (&port.server, request);
     let (key, settings, now) = (proved_key(&peer)?, server.settings(), server.writer.now());
-    let (heard, usual) = (
-        server.roster.heartbeat(key, peer.address, &full, settings.heartbeat.0, now),
-        usual_pulse(server, &settings),
-    );
+    let heard = server.roster.heartbeat(key, peer.address, &full, settings.heartbeat.0, now);
+    let deployment = server.deployment();
+    let usual = usual_pulse(&deployment, &settings);
+    let asker = if full.beat.run.is_some() { Asker::Agent } else { Asker::Query };
+    let may_tell_key = heard.is_some_and(|heard| !heard.omit_master_key)
+        && master_key::may_tell(server, &deployment, &full.beat.id, asker);
     let rotate = heard.and(full.beat.run).is_some()
         && server.invitations.is_turn_of(key, &full, settings.key_rotations_per_minute, now.listened);
     server.writer.counters.heartbeats.inc();
     let pulse = Pulse {
         enrolled: heard.is_some(),
         restart_minion: heard.is_some_and(|heard| heard.restart_minion),
-        master_key: heard.and(usual.master_key),
+        master_key: if may_tell_key { usual.master_key } else { None },
         minion_down: heard.is_some_and(|heard| heard.minion_down),
         rotate,
         ..usual
@@ -58,18 +62,33 @@ pub fn take_datagrams(server: &Arc<Server>, address: SocketAddr) {
 
 fn by_datagram(server: &Server, epoch: u64) -> impl Fn(&[u8], IpAddr) -> Option<Vec<u8>> {
     let (settings, sealer, now) = (server.settings(), server.identity.sealer(), server.writer.now());
-    let pulse = usual_pulse(server, &settings).digest();
+    let deployment = server.deployment();
+    let usual = usual_pulse(&deployment, &settings);
+    let pulse = usual.digest();
+    let change = deployment.master_key.and(deployment.key_change);
+    let older_pulses = older_pulses(&deployment, &usual);
     move |datagram, from| {
         // A server that is stopping would not save it.
         let beat =
             Beat::read(datagram, &sealer).filter(|_| server.takes_datagrams.load(Ordering::Relaxed))?;
         let (leased, turn) = (&beat.leased, Turn(ListenTime(beat.head.turn ^ epoch)));
-        let has_news = (leased.pulse, leased.address) != (pulse, from)
+        let is_current = leased.pulse == pulse;
+        let is_waiting = || {
+            older_pulses.contains(&leased.pulse)
+                && server.roster.is_enrolled(&leased.id, leased.key)
+                && !master_key::may_tell(server, &deployment, &leased.id, Asker::Agent)
+        };
+        let has_news = leased.address != from
+            || !(is_current || is_waiting())
             || server.invitations.has_news_for(leased, settings.key_rotations_per_minute, now.listened);
         let (verdict, Turn(next)) = if has_news {
             (Verdict::ComeByHttps, turn)
         } else {
-            server.roster.repeat(leased, turn, settings.heartbeat.0, now)
+            let known_change = match change {
+                Some(change) if is_current => change.seq,
+                _ => 0,
+            };
+            server.roster.repeat(leased, turn, known_change, settings.heartbeat.0, now)
         };
         if verdict == Verdict::Well {
             server.writer.counters.heartbeats.inc();
@@ -79,9 +98,18 @@ fn by_datagram(server: &Server, epoch: u64) -> impl Fn(&[u8], IpAddr) -> Option<
     }
 }
 
+/// The digests of the replies that an agent may keep while it is not told of the master's key. So neither a change
+/// of that key nor a start of the master sends a whole fleet to HTTPS at once.
+fn older_pulses(deployment: &Deployment, usual: &Pulse) -> Vec<u64> {
+    if deployment.master_key.is_some() && deployment.key_change.is_none() {
+        return Vec::new();
+    }
+    let keys = [None, deployment.last_known_key, deployment.key_change.map(|change| change.former)];
+    keys.map(|master_key| Pulse { master_key, ..usual.clone() }.digest()).into()
+}
+
 /// What an enrolled agent is told when nothing concerns it alone.
-fn usual_pulse(server: &Server, settings: &Settings) -> Pulse {
-    let deployment = server.deployment();
+fn usual_pulse(deployment: &Deployment, settings: &Settings) -> Pulse {
     Pulse {
         enrolled: true,
         interval_ms: millis(settings.heartbeat.0),

@@ -14,4 +14,5 @@ pub mod minion_check;
 pub mod peers;
 pub mod pinger;
 pub mod routine_ping;
+pub mod sign_in_check;
 pub mod survey;

@@ -27,11 +27,11 @@ fn earlier(engine: impl Engine + 'static, schema: u64) -> Registry {
 
 /// The last statement of the last migration fails while this table has its name.
 fn assert_migrates_whole_or_not_at_all(old: &Registry, schema: u64, open: impl Fn() -> Result<Registry>) {
-    old.engine.batch("CREATE TABLE tpms_by_token (other BIGINT)").unwrap();
-    assert!(open().err().unwrap().message.contains("tpms_by_token"));
+    old.engine.batch("CREATE TABLE master_key_changes (other BIGINT)").unwrap();
+    assert!(open().err().unwrap().message.contains("master_key_changes"));
     assert_eq!(old.stored_schema(), Ok(schema));
     assert_eq!(old.engine.batch("SELECT way FROM incarnations").is_ok(), schema >= 5);
-    old.engine.batch("DROP TABLE tpms_by_token").unwrap();
+    old.engine.batch("DROP TABLE master_key_changes").unwrap();
 
     let new = open().unwrap();
     let Incarnation { machine, origin, grant, .. } = new.stored_holder(&id("web1")).unwrap().unwrap();
