@@ -7,6 +7,7 @@ mod joining;
 mod link;
 mod liveness;
 mod machines;
+mod master_key;
 mod pair;
 mod proofs;
 mod sign_in;

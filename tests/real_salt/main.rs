@@ -1,3 +1,9 @@
 //! saltward beside Salt as sites really run it: other releases, other kinds of key, and operators' own habits.
 //!
 //! Where a set-up works with Salt alone, its test shows that first.
+
+#[macro_use]
+extern crate saltward_tests;
+
+mod guide;
+mod master_key;
