@@ -9,13 +9,13 @@ groups:
         annotations:
           summary: saltward on {{ $labels.instance }} is down. Enrolled minions work on, but no machine can be built.
       - alert: SaltwardHalted
-        expr: saltward_problems{code=~"keys-vanished|brake|store-unusable"} > 0
+        expr: saltward_problems{code=~"keys-vanished|brake|store-unusable|database-down|stuck"} > 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "saltward has stopped itself: {{ $labels.code }}. Run saltward status."
+          summary: "saltward has halted: {{ $labels.code }}. Run saltward status."
       - alert: SaltwardNeedsAnOperator
-        expr: saltward_problems{code!~"keys-vanished|brake|store-unusable|master-down|minion-down"} > 0
+        expr: saltward_problems{code!~"keys-vanished|brake|store-unusable|database-down|stuck|master-down|minion-down"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -27,14 +27,16 @@ groups:
         annotations:
           summary: "salt-minion has stopped on {{ $value }} machines that are up. Run saltward status."
       - alert: SaltwardCannotSeeTheMaster
-        expr: saltward_salt_master_up == 0
+        # master-down is also reported while the bus is connected: for a ping that fails, or for another master.
+        expr: saltward_salt_master_up == 0 or max without (code) (saltward_problems{code="master-down"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Salt's event bus is gone, so nothing is retired and no reactor hears of new keys.
+          summary: A Salt master cannot be reached, so nothing is retired. Run saltward status.
       - alert: SaltwardRotationOverdue
-        # Longer than aes-rotation-interval, since an AES rotation may wait that long.
-        expr: saltward_aes_rotation_owed == 1 unless increase(saltward_events_total{event="aes-rotated"}[2h]) > 0
+        # Both times must be longer than aes-rotation-interval, since an AES rotation may wait that long.
+        # On a busy fleet another is owed as soon as one is done, so it fires only when none is done.
+        expr: saltward_aes_rotation_owed == 1 unless ignoring (event) increase(saltward_events_total{event="aes-rotated"}[2h]) > 0
         for: 2h
         labels: {severity: warning}
         annotations:

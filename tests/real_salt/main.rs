@@ -7,3 +7,4 @@ extern crate saltward_tests;
 
 mod guide;
 mod master_key;
+mod alerts;

@@ -2,7 +2,6 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
-use std::path::Path;
 use std::process::Command;
 
 use saltward_tests::{Folder, Metrics, Process, Site, files, run, wait_until};
@@ -23,25 +22,6 @@ fn metrics_count_keys_by_state() {
     machine.kill_agent();
     wait_until("none alive and one silent", || (count("alive"), count("silent")) == (Some(0), Some(1)));
     port.get("/health");
-}
-
-#[test]
-fn the_example_alerts_use_only_metrics_that_exist() {
-    let (site, port) = site_with_metrics();
-    // A metric with labels appears only once it has a value.
-    site.enrolled("web1", "default");
-    site.server.run("pause").succeeds();
-    let metrics = port.get("/metrics");
-    assert!(metrics.lines().all(|line| line.starts_with('#') || line.starts_with("saltward_")), "{metrics}");
-
-    let rules =
-        files::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../packaging/prometheus/alerts.yml"));
-    let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let used: Vec<_> = words.filter(|word| word.starts_with("saltward_")).collect();
-    assert!(!used.is_empty());
-    for name in used {
-        assert!(metrics.contains(name.trim_end_matches("_total")), "no metric {name} in\n{metrics}");
-    }
 }
 
 #[test]
