@@ -11,7 +11,7 @@ mod tpm;
 
 use saltward_proto::{Token, proof};
 use saltward_salt::PlainKey;
-use saltward_tests::{Machine, Server};
+use saltward_tests::{Machine, Server, documented};
 
 /// What `machine`'s agent would ask its platform for.
 fn audience(server: &Server, id: &str, machine: &Machine) -> String {
@@ -31,10 +31,4 @@ fn command_flag(command: &str) -> String {
 #[track_caller]
 fn last_logged(server: &Server, filter: &str) -> String {
     saltward_tests::strings(&server.json(&format!("log {filter}")), "message").pop().unwrap_or_default()
-}
-
-/// The block of a page of the manual that follows `<!-- tested: NAME -->`.
-fn documented(page: &'static str, name: &str) -> &'static str {
-    let (_, rest) = page.split_once(&format!("<!-- tested: {name} -->\n```")).unwrap();
-    rest.split_once('\n').unwrap().1.split_once("```").unwrap().0
 }

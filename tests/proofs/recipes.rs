@@ -1,34 +1,10 @@
-//! The manual's rules and the jq recipes, against samples that follow each platform's documentation.
-//! No platform is asked, and no issuer's keys are fetched.
+//! The jq recipes, against samples that follow each platform's documentation.
+//! No platform is asked.
 
 use std::path::Path;
 
-use saltward_tests::{Issuer, Site, files, run};
+use saltward_tests::{Site, files, run};
 use serde_json::{Value, json};
-
-use crate::documented;
-
-#[test]
-fn each_rule_in_the_manual_takes_its_platforms_claims() {
-    let mut site = Site::offline("");
-    site.server.stop();
-    let issuer = Issuer::new(&site.master.sandbox);
-    let instance = json!({ "project_id": "shop-prod", "instance_name": "web-1", "instance_id": "4711" });
-    let arn = "arn:aws:ec2:eu-west-1:123456789012:instance/i-0abc";
-    let aws = json!({ "aws_account": "123456789012", "ec2_source_instance_arn": arn });
-    for (name, mut claims, id, machine) in [
-        ("gcp", json!({ "google": { "compute_engine": instance } }), json!("web-1"), json!("4711")),
-        ("aws", json!({ "https://sts.amazonaws.com/": aws }), json!("i-0abc"), json!("i-0abc")),
-        ("github", json!({ "repository_id": "123456", "ref": "refs/heads/main" }), Value::Null, Value::Null),
-    ] {
-        let rule = documented(include_str!("../../docs/proofs.md"), name);
-        site.server.configure(&format!("{rule}keys-file = '{}'", issuer.keys_file().display()));
-        claims["iss"] = rule.split('"').nth(1).into();
-        let tried =
-            site.server.json(&format!("join test {}", issuer.save(&issuer.command(claims), "any").display()));
-        assert_eq!((&tried["rules"][0]["id"], &tried["rules"][0]["machine"]), (&id, &machine), "{name}");
-    }
-}
 
 #[test]
 fn each_jq_recipe_makes_a_report_that_the_server_believes() {

@@ -8,3 +8,5 @@ extern crate saltward_tests;
 mod guide;
 mod master_key;
 mod alerts;
+mod join_recipes;
+mod proof_keys;

@@ -15,7 +15,7 @@ const COMMON_CLAIMS: [&str; 2] = ["/iss", "/aud"];
 #[serde(try_from = "Written")]
 pub struct JoinRule {
     pub keys: KeySource,
-    /// Each JSON pointer, with the texts that it may lead to.
+    /// Each selector, as [`select`] takes it, with the texts that it may lead to.
     pub claims: BTreeMap<String, Vec<String>>,
     /// `None` for a provisioner.
     pub minion: Option<MinionClaims>,
@@ -30,6 +30,7 @@ pub struct JoinRule {
 pub struct KeySource {
     pub issuer: String,
     pub keys_file: Option<PathBuf>,
+    pub keys_url: Option<url::Url>,
     pub ca_file: Option<PathBuf>,
 }
 
@@ -52,6 +53,7 @@ pub enum JoinRole {
 struct Written {
     issuer: String,
     keys_file: Option<PathBuf>,
+    keys_url: Option<String>,
     ca_file: Option<PathBuf>,
     claims: BTreeMap<String, Value>,
     id: Option<Template>,
@@ -71,15 +73,33 @@ impl JoinRule {
     }
 }
 
+impl Written {
+    fn key_source(&self) -> Result<KeySource, String> {
+        let safe_url = |text: &str| text.parse().ok().filter(is_safe_for_keys);
+        let keys_url = match (&self.keys_file, &self.keys_url) {
+            (Some(_), Some(_)) => return Err("a rule has keys-file or keys-url, and not both".into()),
+            (None, Some(url)) => Some(safe_url(url).ok_or("keys-url must be an https address")?),
+            (None, None) if safe_url(&self.issuer).is_none() => {
+                return Err("without keys-file or keys-url, issuer must be an https address".into());
+            }
+            (_, None) => None,
+        };
+        Ok(KeySource {
+            issuer: self.issuer.clone(),
+            keys_file: self.keys_file.clone(),
+            keys_url,
+            ca_file: self.ca_file.clone(),
+        })
+    }
+}
+
 impl TryFrom<Written> for JoinRule {
     type Error = String;
 
     fn try_from(written: Written) -> Result<Self, String> {
-        let Written { issuer, keys_file, ca_file, claims, id, machine, pool, glob, role, audience } = written;
-        if keys_file.is_none() && !issuer.parse().is_ok_and(|url| is_safe_for_keys(&url)) {
-            return Err("without keys-file, issuer must be an https address".into());
-        }
-        if claims.keys().all(|pointer| COMMON_CLAIMS.contains(&pointer.as_str())) {
+        let keys = written.key_source()?;
+        let Written { claims, id, machine, pool, glob, role, audience, .. } = written;
+        if claims.keys().all(|selector| COMMON_CLAIMS.contains(&split_selector(selector).0)) {
             return Err(
                 "claims must name your account or project, since anyone can get a token from a shared issuer"
                     .into(),
@@ -99,7 +119,7 @@ impl TryFrom<Written> for JoinRule {
         };
         let claims =
             claims.into_iter().map(|(pointer, value)| expected(pointer, &value)).collect::<Result<_, _>>()?;
-        Ok(Self { keys: KeySource { issuer, keys_file, ca_file }, claims, minion, pool, glob, audience })
+        Ok(Self { keys, claims, minion, pool, glob, audience })
     }
 }
 
@@ -135,8 +155,36 @@ pub fn is_loopback(url: &url::Url) -> bool {
     }
 }
 
+/// The part of a claim that a selector asks for.
+enum Cut {
+    Whole,
+    /// What follows the last slash.
+    Last,
+    /// What precedes the last slash. Unlike a prefix, it cannot fit a longer name or a deeper path.
+    Parent,
+}
+
+fn split_selector(selector: &str) -> (&str, Cut) {
+    match selector.rsplit_once('|') {
+        Some((pointer, "last")) => (pointer, Cut::Last),
+        Some((pointer, "parent")) => (pointer, Cut::Parent),
+        _ => (selector, Cut::Whole),
+    }
+}
+
+/// The text that `selector` leads to. That is a JSON pointer, which `|last` or `|parent` may follow.
+pub fn select(claims: &Value, selector: &str) -> Option<String> {
+    let (pointer, cut) = split_selector(selector);
+    let claim = scalar(claims.pointer(pointer)?)?;
+    match (cut, claim.rsplit_once('/')) {
+        (Cut::Whole, _) | (Cut::Last, None) => Some(claim),
+        (Cut::Last, Some((_, last))) => Some(last.to_owned()),
+        (Cut::Parent, parts) => parts.map(|(parent, _)| parent.to_owned()),
+    }
+}
+
 /// A claim as text. Platforms differ on whether a number is quoted.
-pub fn scalar(value: &Value) -> Option<String> {
+fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) if !text.is_empty() => Some(text.clone()),
         Value::Number(number) if !number.is_f64() => Some(number.to_string()),
@@ -145,7 +193,7 @@ pub fn scalar(value: &Value) -> Option<String> {
     }
 }
 
-/// Text with `{/pointer}` for a claim, or `{/pointer|last}` for what follows the claim's last slash.
+/// Text with `{SELECTOR}` for a claim. See [`select`].
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Template(Vec<Part>);
@@ -153,7 +201,7 @@ pub struct Template(Vec<Part>);
 #[derive(Clone, Debug)]
 enum Part {
     Text(String),
-    Claim { pointer: String, is_cut: bool },
+    Claim(String),
 }
 
 impl Template {
@@ -163,9 +211,8 @@ impl Template {
         for part in &self.0 {
             match part {
                 Part::Text(text) => filled += text,
-                Part::Claim { pointer, is_cut } => {
-                    let claim = claims.pointer(pointer).and_then(scalar).ok_or(pointer.as_str())?;
-                    filled += claim.rsplit_once('/').filter(|_| *is_cut).map_or(&claim, |(_, last)| last);
+                Part::Claim(selector) => {
+                    filled += &select(claims, selector).ok_or(split_selector(selector).0)?
                 }
             }
         }
@@ -173,7 +220,7 @@ impl Template {
     }
 
     fn has_claim(&self) -> bool {
-        self.0.iter().any(|part| matches!(part, Part::Claim { .. }))
+        self.0.iter().any(|part| matches!(part, Part::Claim(_)))
     }
 }
 
@@ -185,10 +232,8 @@ impl TryFrom<String> for Template {
         while let Some((before, after)) = rest.split_once('{') {
             let (claim, after) =
                 after.split_once('}').ok_or_else(|| format!("{text:?} has a {{ with no }}"))?;
-            let (pointer, is_cut) =
-                claim.strip_suffix("|last").map_or((claim, false), |pointer| (pointer, true));
-            check_pointer(pointer)?;
-            parts.extend([Part::Text(before.into()), Part::Claim { pointer: pointer.into(), is_cut }]);
+            check_pointer(claim)?;
+            parts.extend([Part::Text(before.into()), Part::Claim(claim.into())]);
             rest = after;
         }
         parts.push(Part::Text(rest.into()));

@@ -22,7 +22,7 @@ pub use access::{Access, Need, Operator, OperatorName, Reach, Role};
 pub use findings::{File, Findings};
 pub use inventories::{Freshness, Inventory, PlatformState, Remit, Sighting, Sightings};
 use jiff::Timestamp;
-pub use join_rules::{JoinRole, JoinRule, KeySource, MinionClaims, is_loopback, is_safe_for_keys, scalar};
+pub use join_rules::{JoinRole, JoinRule, KeySource, MinionClaims, is_loopback, is_safe_for_keys, select};
 pub use listing::{Listed, Listing};
 pub use liveness::{Beat, Liveness};
 pub use machines::{KeyRotation, MachineRecord, SeenFile};

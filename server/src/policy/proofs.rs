@@ -4,7 +4,7 @@ use saltward_base::text;
 use saltward_proto::MinionId;
 use serde_json::Value;
 
-use crate::model::{JoinRule, MinionClaims, scalar};
+use crate::model::{JoinRule, MinionClaims, select};
 
 /// In bytes. It goes into the registry and the log.
 const LONGEST_MACHINE: usize = 255;
@@ -41,7 +41,7 @@ pub enum Mismatch {
 /// Returns the minion that the proof is for, or `None` for a provisioner.
 pub fn check(rule: &JoinRule, claims: &Value, ask: Ask) -> Result<Option<Named>, Mismatch> {
     for (pointer, allowed) in &rule.claims {
-        let found = claims.pointer(pointer).and_then(scalar);
+        let found = select(claims, pointer);
         if !found.as_ref().is_some_and(|found| allowed.contains(found)) {
             return Err(Mismatch::Claim { pointer: pointer.clone(), found });
         }

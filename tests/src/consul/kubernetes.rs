@@ -57,8 +57,14 @@ pub struct Kubernetes {
 impl Kubernetes {
     /// A cluster with no pods. Its accounts are `consul`, `saltward` as the manual has it, and `web`.
     pub fn start(etcd: &Etcd) -> Self {
+        Self::start_with_issuer(etcd, None)
+    }
+
+    /// Its tokens name `issuer`, or else its own address.
+    pub fn start_with_issuer(etcd: &Etcd, issuer: Option<&str>) -> Self {
         let (sandbox, port, token) = (&etcd.sandbox, free_port(), random_uuid());
         let (dir, url) = (sandbox.new_dir("kubernetes"), format!("https://127.0.0.1:{port}"));
+        let issuer = issuer.unwrap_or(&url);
         files::write(&dir.join("tokens.csv"), &format!("{token},admin,admin,system:masters\n"));
         let key = sandbox.key();
         ["accounts.key", "signing.key"].iter().for_each(|name| files::write(&dir.join(name), &key.private));
@@ -67,7 +73,7 @@ impl Kubernetes {
         command.current_dir(&dir).args(words(&format!(
             "--etcd-servers {} --etcd-prefix /{port} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
              --secure-port {port} --cert-dir . --endpoint-reconciler-type none --token-auth-file tokens.csv \
-             --authorization-mode RBAC --service-account-issuer {url} --service-account-key-file accounts.key \
+             --authorization-mode RBAC --service-account-issuer {issuer} --service-account-key-file accounts.key \
              --service-account-signing-key-file signing.key --service-cluster-ip-range 10.96.0.0/24 \
              --disable-admission-plugins ServiceAccount --client-ca-file client.crt",
             etcd.url

@@ -1,20 +1,18 @@
-//! Issuers' public keys: from a file or by discovery, and kept for while an issuer is down.
+//! Issuers' public keys: from a file, from an address or by discovery, and kept for while an issuer is down.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
-use jsonwebtoken::{AlgorithmFamily, DecodingKey};
 use reqwest::Certificate;
 use saltward_base::{Errands, Failure, Kind, Result, lock, text};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
 
+use super::key_set::{KeySet, WrittenKeySet};
 use crate::model::{KeySource, is_loopback, is_safe_for_keys};
 
 /// Anyone can name an unknown key, so fetches for that are at least this far apart.
@@ -26,16 +24,13 @@ const KEPT_FOR: Duration = Duration::from_secs(600);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_BYTES: usize = 1 << 20;
 
-/// A proof that names no key is tried against each.
-const MOST_KEYS: usize = 100;
-
 #[derive(Default)]
 pub struct Issuers(Mutex<BTreeMap<KeySource, Arc<Issuer>>>);
 
 struct Issuer {
     source: KeySource,
-    /// The last that could be had, each with its `kid`.
-    keys: Mutex<Vec<(Option<String>, DecodingKey)>>,
+    /// The last that could be had.
+    keys: Mutex<Arc<KeySet>>,
     /// When the last fetch began, and how it went.
     last: Mutex<Option<(Instant, Result<()>)>>,
     turn: tokio::sync::Mutex<()>,
@@ -43,11 +38,11 @@ struct Issuer {
 }
 
 impl Issuers {
-    /// The keys called `kid`, or all for a proof that names none. There are none if the issuer has no such key.
-    pub(super) async fn keys(&self, source: &KeySource, kid: Option<&str>) -> Result<Vec<DecodingKey>> {
+    /// Fetches them again if none of them can have signed a proof with this `kid`.
+    pub(super) async fn keys(&self, source: &KeySource, kid: Option<&str>) -> Result<Arc<KeySet>> {
         let issuer = self.issuer(source);
-        let known = issuer.named(kid);
-        if !known.is_empty() {
+        let known = issuer.keys();
+        if !known.candidates(kid).is_empty() {
             return Ok(known);
         }
         // While it is down, no request waits for it. The refresh finds when it is back.
@@ -55,7 +50,7 @@ impl Issuers {
         // In a task of its own, so that a caller who hangs up during the fetch does not get round the gap.
         let (own, asked) = (issuer.clone(), Instant::now());
         let fetched = tokio::spawn(async move { own.fetch_unless_begun_since(asked).await }).await;
-        fetched.map_err(|error| Kind::Failed.because("internal", error))?.map(|()| issuer.named(kid))
+        fetched.map_err(|error| Kind::Failed.because("internal", error))?.map(|()| issuer.keys())
     }
 
     /// Fetches what is due, and forgets every issuer but those in `sources`. Returns the first failure.
@@ -84,11 +79,8 @@ impl Issuers {
 }
 
 impl Issuer {
-    fn named(&self, kid: Option<&str>) -> Vec<DecodingKey> {
-        let keys = lock(&self.keys);
-        let fitting =
-            keys.iter().filter(|(own, _)| kid.zip(own.as_deref()).is_none_or(|(kid, own)| kid == own));
-        fitting.map(|(_, key)| key.clone()).collect()
+    fn keys(&self) -> Arc<KeySet> {
+        lock(&self.keys).clone()
     }
 
     /// All who wait share one fetch.
@@ -101,7 +93,7 @@ impl Issuer {
             None => {}
         }
         let began = Instant::now();
-        let result = self.fetch().await.map(|keys| *lock(&self.keys) = keys).map_err(|cause| {
+        let result = self.fetch().await.map(|keys| *lock(&self.keys) = Arc::new(keys)).map_err(|cause| {
             let cause = format!("cannot get the keys of the issuer {}: {cause}", self.source.issuer);
             let next = "Check its join rule, and the way to it. Keys that were fetched earlier still count.";
             Kind::Unreachable.because("issuer-down", cause).next(next)
@@ -110,17 +102,17 @@ impl Issuer {
         result
     }
 
-    async fn fetch(&self) -> Result<Vec<(Option<String>, DecodingKey)>, String> {
-        #[derive(Deserialize)]
-        struct KeySet {
-            keys: Vec<Box<RawValue>>,
-        }
-        let KeySet { keys } = match &self.source.keys_file {
-            Some(path) => parse(self.read(path).await?.as_bytes(), path.display())?,
-            None => self.get(self.discover().await?).await?,
+    async fn fetch(&self) -> Result<KeySet, String> {
+        let written: WrittenKeySet = match (&self.source.keys_file, &self.source.keys_url) {
+            (Some(path), _) => parse(self.read(path).await?.as_bytes(), path.display())?,
+            (None, Some(url)) => self.get(url.clone()).await?,
+            (None, None) => {
+                let advice = "If its name does not lead to it from here, as with kubeadm, set keys-url";
+                let url = self.discover().await.map_err(|cause| format!("{cause}. {advice}"))?;
+                self.get(url).await?
+            }
         };
-        let keys: Vec<_> = keys.iter().filter_map(|key| signing_key(key.get())).take(MOST_KEYS).collect();
-        if keys.is_empty() { Err("its key set has no public key for signatures".into()) } else { Ok(keys) }
+        written.try_into()
     }
 
     /// Returns the address of its key set.
@@ -198,13 +190,4 @@ impl Issuer {
 fn parse<T: DeserializeOwned>(json: &[u8], source: impl std::fmt::Display) -> Result<T, String> {
     serde_json::from_slice(json)
         .map_err(|error| format!("{source} cannot be read: {}", text::excerpt(&error.to_string(), 200)))
-}
-
-/// A set may have keys of kinds that are of no use here, and they spoil no other.
-fn signing_key(written: &str) -> Option<(Option<String>, DecodingKey)> {
-    let jwk = serde_json::from_str::<Jwk>(written)
-        .ok()
-        .filter(|it| it.common.public_key_use != Some(PublicKeyUse::Encryption))?;
-    let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
-    Some((jwk.common.key_id, key))
 }

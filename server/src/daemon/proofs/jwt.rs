@@ -1,20 +1,16 @@
 //! Holding a JWT against join rules: first its signature and its times, then its claims.
 
 use jiff::Timestamp;
-use jsonwebtoken::errors::ErrorKind;
-use jsonwebtoken::{AlgorithmFamily, TokenData, Validation};
 use saltward_base::text;
-use saltward_proto::proof::MOST_PROOF_BYTES;
 use saltward_proto::{PoolName, Secret};
 use serde_json::Value;
 
 use super::Issuers;
+use super::key_set::KeySet;
+use super::signed::Unverified;
 use crate::model::JoinRule;
 use crate::policy::proofs::{self, Ask, Mismatch, Named};
 use crate::views::proofs::{MOST_QUOTED, mismatch};
-
-/// By how many seconds the issuer's clock and this server's may differ.
-const LEEWAY: u64 = 60;
 
 pub struct Trial {
     pub name: String,
@@ -48,11 +44,11 @@ pub async fn try_rules<'a>(
     jwt: &Secret,
     ask: Ask<'_>,
 ) -> Result<Vec<Trial>, Fault> {
-    let (unverified, issuer) = read(jwt)?;
+    let proof = Unverified::read(jwt.expose()).map_err(Fault::own)?;
     let mut trials = Vec::new();
-    for (name, rule) in Vec::from_iter(rules.filter(|(_, rule)| rule.keys.issuer == issuer)) {
-        let result = verified_claims(issuers, rule, jwt, &unverified).await.and_then(|claims| {
-            proofs::check(rule, &claims, ask).map_err(|found| {
+    for (name, rule) in Vec::from_iter(rules.filter(|(_, rule)| rule.keys.issuer == proof.issuer)) {
+        let result = verified_claims(issuers, rule, &proof).await.and_then(|claims| {
+            proofs::check(rule, claims, ask).map_err(|found| {
                 let is_own = matches!(found, Mismatch::OtherId(_) | Mismatch::Audience);
                 Fault { is_own, ..Fault::secret(mismatch(rule, &found)) }
             })
@@ -60,7 +56,7 @@ pub async fn try_rules<'a>(
         trials.push(Trial { name: name.to_string(), rule: rule.clone(), result });
     }
     if trials.is_empty() {
-        let issuer = text::excerpt(&issuer, MOST_QUOTED);
+        let issuer = text::excerpt(&proof.issuer, MOST_QUOTED);
         return Err(Fault::secret(format!(
             "the claim /iss is {issuer}, which no join rule for this request names"
         )));
@@ -68,54 +64,25 @@ pub async fn try_rules<'a>(
     Ok(trials)
 }
 
-/// Nothing of this is believed: it only chooses the rules and the key.
-fn read(jwt: &Secret) -> Result<(TokenData<Value>, String), Fault> {
-    if jwt.expose().len() > MOST_PROOF_BYTES {
-        return Err(Fault::own("it is larger than 12 KiB"));
-    }
-    if jwt.expose().ends_with('.') {
-        return Err(Fault::own("it is not signed"));
-    }
-    let token = jsonwebtoken::dangerous::insecure_decode::<Value>(jwt.expose())
-        .map_err(|_| Fault::own("it is not a JWT with a known algorithm"))?;
-    if token.header.alg.family() == AlgorithmFamily::Hmac {
-        return Err(Fault::own("it is signed with a shared secret, and only an issuer's private key counts"));
-    }
-    let issuer =
-        token.claims["iss"].as_str().ok_or_else(|| Fault::own("the claim /iss is missing"))?.to_owned();
-    Ok((token, issuer))
-}
-
-async fn verified_claims(
+async fn verified_claims<'a>(
     issuers: &Issuers,
     rule: &JoinRule,
-    jwt: &Secret,
-    TokenData { header, claims }: &TokenData<Value>,
-) -> Result<Value, Fault> {
-    let keys = issuers.keys(&rule.keys, header.kid.as_deref()).await;
+    proof: &'a Unverified<'_>,
+) -> Result<&'a Value, Fault> {
+    let kid = proof.kid.as_deref();
+    let keys = issuers.keys(&rule.keys, kid).await;
     let keys = keys.map_err(|failure| Fault { may_pass: true, ..Fault::secret(failure.message) })?;
-    let mut validation = Validation::new(header.alg);
-    validation.set_required_spec_claims(&["iss", "aud", "exp"]);
-    // The policy checks the audience, after the claims that say more of why a rule does not fit.
-    (validation.leeway, validation.validate_nbf, validation.validate_aud) = (LEEWAY, true, false);
-    let time_of = |claim: &str| {
-        let time = claims[claim].as_i64().and_then(|second| Timestamp::from_second(second).ok());
-        format!("by the claim /{claim}{}", time.map(|time| format!(", which is {time}")).unwrap_or_default())
-    };
-    for key in keys.iter().filter(|key| key.family() == header.alg.family()) {
-        let detail =
-            match jsonwebtoken::decode(jwt.expose(), key, &validation).map_err(|error| error.into_kind()) {
-                Ok(token) => return Ok(token.claims),
-                Err(ErrorKind::ExpiredSignature) => format!("it has expired, {}", time_of("exp")),
-                Err(ErrorKind::ImmatureSignature) => format!("it is not valid yet, {}", time_of("nbf")),
-                Err(ErrorKind::MissingRequiredClaim(claim) | ErrorKind::InvalidClaimFormat(claim)) => {
-                    format!("the claim /{claim} is missing, or of the wrong type")
-                }
-                Err(_) => continue,
-            };
-        return Err(Fault::own(detail));
+    let signed = proof.verify(&keys).ok_or_else(|| Fault::secret(why_unsigned(&keys, kid)))?;
+    signed.claims_at(Timestamp::now()).map_err(Fault::own)
+}
+
+fn why_unsigned(keys: &KeySet, kid: Option<&str>) -> String {
+    let unsigned = "no key of its issuer has signed it";
+    let Some(kid) = kid else { return unsigned.into() };
+    let name = text::excerpt(kid, MOST_QUOTED);
+    match keys.why_unusable(kid) {
+        Some(reason) => format!("its issuer's key {name} cannot be used: {reason}"),
+        None if keys.candidates(Some(kid)).is_empty() => format!("{unsigned}: it has none called {name}"),
+        None => unsigned.into(),
     }
-    let unknown = header.kid.as_ref().filter(|_| keys.is_empty());
-    let unknown = unknown.map(|kid| format!(": it has none called {}", text::excerpt(kid, MOST_QUOTED)));
-    Err(Fault::secret(format!("no key of its issuer has signed it{}", unknown.unwrap_or_default())))
 }

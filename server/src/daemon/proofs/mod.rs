@@ -1,7 +1,10 @@
 //! Checking what comes in place of a secret. It may need the network, so it is done before the writer's turn.
 
+mod algorithms;
 mod issuers;
 mod jwt;
+mod key_set;
+mod signed;
 pub mod tpm;
 
 use std::sync::Arc;

@@ -74,6 +74,16 @@ fn a_provisioner_is_kept_to_its_glob_and_a_fixed_audience_takes_the_place_of_the
 }
 
 #[test]
+fn a_parent_fits_only_what_is_directly_under_it() {
+    let rule = rule("role = 'provisioner'\nmatch = '*'\nclaims = { '/path|parent' = 'shop' }").unwrap();
+    let fits = |path: &str| check(&rule, &json!({ "path": path }), Ask::default()).is_ok();
+    assert!(fits("shop/web"));
+    for path in ["shop", "shop2/web", "shop/test/web", "other/shop/web", "Shop/web"] {
+        assert!(!fits(path), "{path}");
+    }
+}
+
+#[test]
 fn a_rule_that_would_let_anyone_in_or_nobody_is_refused_by_its_fault() {
     for (lines, fault) in [
         (format!("{MINION}claims = {{}}"), "must name your account"),
@@ -81,6 +91,10 @@ fn a_rule_that_would_let_anyone_in_or_nobody_is_refused_by_its_fault() {
         (format!("{MINION}claims = {{ project = 'shop' }}"), "not a JSON pointer"),
         (format!("{MINION}claims = {{ '/project' = [] }}"), "needs a text"),
         (format!("{MINION}issuer = 'http://issuer.invalid'"), "https"),
+        (format!("{MINION}claims = {{ '/iss|parent' = 'x' }}"), "must name your account"),
+        (format!("{MINION}keys-url = 'http://issuer.invalid/keys'"), "keys-url must be an https"),
+        (format!("{MINION}keys-url = 'keys.json'"), "keys-url must be an https"),
+        (format!("{MINION}keys-url = 'https://issuer.invalid/keys'\nkeys-file = '/keys'"), "not both"),
         (format!("{MINION}role = 'provisioner'"), "has no id"),
         ("role = 'provisioner'".into(), "needs match"),
         ("id = '{/name}'".into(), "needs id, and machine"),
