@@ -12,6 +12,7 @@ mod key_kind;
 mod key_pair;
 mod key_text;
 mod msgpack;
+pub mod obstacles;
 mod pem;
 mod plain_key;
 mod signature;

@@ -10,3 +10,4 @@ mod master_key;
 mod alerts;
 mod join_recipes;
 mod proof_keys;
+mod obstacles;

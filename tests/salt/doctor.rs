@@ -99,8 +99,9 @@ fn it_finds_a_key_that_salt_cannot_load_for_a_blank_line() {
 fn it_finds_more_accepted_minions_than_the_master_lets_in() {
     let master = master();
     master.configure("max_minions: 1");
-    Server::new(&master, "").run("doctor").succeeds();
     place_new(&master, Folder::Accepted, "web2");
+    Server::new(&master, "").run("doctor").succeeds();
+    place_new(&master, Folder::Accepted, "web3");
     Server::new(&master, "").run("doctor").exits(1).says("max_minions is 1");
 }
 

@@ -9,6 +9,7 @@ mod options;
 mod own_file;
 mod proxy;
 mod sign_in;
+mod sign_in_rules;
 mod yaml;
 
 pub use cache::CacheOptions;
@@ -18,3 +19,4 @@ pub use minion::{Build, MinionConfig};
 pub use own_file::OwnSettings;
 pub use proxy::ProxyConfig;
 pub use sign_in::{MasterAddress, MasterFinger, SignInOptions};
+pub(crate) use sign_in_rules::SignInRules;

@@ -142,7 +142,9 @@ fn examine(session: &Session) -> Result<ExitCode> {
     for failure in &salt.skipped {
         cli::warn(format_args!("Salt skips a file, and so does saltward: {failure}"));
     }
-    let findings = doctor::examine(&salt)?;
+    // Salt's files can be examined even if server.toml cannot be read.
+    let bin_dir = session.settings().ok().and_then(|settings| settings.salt_bin_dir);
+    let findings = doctor::examine(&salt, bin_dir.as_deref())?;
     session.print(&findings);
     let history = doctor::sum_up_history(&salt)?;
     if session.json {

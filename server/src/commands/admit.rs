@@ -6,7 +6,7 @@ use saltward_proto::{MinionId, PoolName};
 use saltward_salt::PlainKey;
 
 use super::silence::PingState;
-use super::{enrol, tokens};
+use super::{enrol, read_back, tokens};
 use crate::api::{Changes, Scope, TokenOrder};
 use crate::keys::lifecycle::{self, Newcomer};
 use crate::model::{Event, Incarnation, Seq, Way, Work};
@@ -64,6 +64,7 @@ pub fn decide(
         }
     };
     tx.check_may_write()?;
+    read_back::check_would_sign_in(tx, id, key)?;
     let replaces = holder.map(|old| format!(", which replaces {}", tx.short(&old.key))).unwrap_or_default();
     out.did(Some(id), format!("admitted {}{replaces}", tx.short(key)));
     let grant = spent_grant(tx, request, out)?;
@@ -86,7 +87,9 @@ fn keep(
     out: &mut Changes,
 ) -> Result<(Outcome, String)> {
     let Request { id, key, .. } = request;
+    read_back::check_would_sign_in(tx, id, key)?;
     if key.reads_the_same(&holder.key) {
+        read_back::check_signs_in(tx, id)?;
         out.left(Some(id), format!("{} is accepted already, in pool {}", tx.short(&holder.key), holder.pool));
     } else if holder.managed {
         // Salt compares text, so writing this form would lock out the minion that the agent speaks for.

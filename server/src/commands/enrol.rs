@@ -203,6 +203,8 @@ fn record(tx: &Transaction, decision: Decision, case: &Case) -> Result<Answer> {
         return hold(tx, case, (cause, obstacle), false);
     }
     tx.check_may_write()?;
+    // The agent asks again, and gets in once the master is mended.
+    read_back::check_would_sign_in(tx, id, key).map_err(|failure| failure.of_kind(Kind::Unreachable))?;
     // Spent even where the row needed none, so that a grant does not outlive its machine's enrolment.
     let token = spend(tx, case, same_machine)?;
     let pool = same_machine.map(|old| &old.pool).or(authority.pool()).cloned().unwrap_or_default();

@@ -1,14 +1,16 @@
-//! Finding out from Salt's store whether what was decided has been done.
+//! Finding out from Salt's store whether what was decided has been done, and whether it lets a minion in.
 
 use saltward_base::{Kind, Result};
 use saltward_proto::MinionId;
 use saltward_salt::Folder::{Accepted, Denied, Pending, Rejected};
 use saltward_salt::KeyText;
+use saltward_salt::obstacles::{Effect, Inspection, Obstacle};
 
 use crate::keys::{UNSETTLED, caches, unsettled};
 use crate::model::Work;
 use crate::registry::{Context, Transaction};
 use crate::views::masters::disagreement;
+use crate::views::obstacles;
 
 /// What an id's files should be once the work that is owed for it is done.
 pub struct Promise {
@@ -71,10 +73,44 @@ pub fn check_accepted(cx: &Context, id: &MinionId, key: &KeyText) -> Result<()> 
         && !files.has(Pending)
         && !files.has(Rejected);
     match disagreement(cx, id)? {
-        _ if is_in_place || cx.dry_run => Ok(()),
+        _ if cx.dry_run => Ok(()),
+        _ if is_in_place => check_signs_in(cx, id).map_err(|failure| failure.of_kind(Kind::Unreachable)),
         Some(problem) => Err(Kind::Unreachable.because(&problem.code, problem.message).next(problem.fix)),
         None => check_nothing_owed(cx, id).and(Err(unsettled(id))),
     }
+}
+
+/// Refuses, before anything is recorded, to accept a key that Salt would not let in. So no grant is spent on it, and a
+/// minion that is still connected keeps its key.
+pub fn check_would_sign_in(cx: &Context, id: &MinionId, key: &KeyText) -> Result<()> {
+    let id = id.clone();
+    let kind = key.kind();
+    check_unobstructed(cx, move |inspection| {
+        let mut found = inspection.sign_in(&id);
+        found.retain(|obstacle| obstacle.effect != Effect::RefusesThisFile);
+        found.extend(kind.and_then(|kind| inspection.new_key_kind(&id, kind)));
+        found
+    })
+}
+
+/// Fails if Salt would refuse the key that is accepted for `id` already.
+pub fn check_signs_in(cx: &Context, id: &MinionId) -> Result<()> {
+    let id = id.clone();
+    check_unobstructed(cx, move |inspection| inspection.sign_in(&id))
+}
+
+fn check_unobstructed(
+    cx: &Context,
+    look: impl FnOnce(&Inspection<'_>) -> Vec<Obstacle> + Send + 'static,
+) -> Result<()> {
+    // A slow disk is no proof that Salt refuses anyone, and `status` reports it.
+    let found = obstacles::find(cx, look).unwrap_or_default();
+    let Some(obstacle) = found.into_iter().find(|obstacle| obstacle.effect != Effect::Hinders) else {
+        return Ok(());
+    };
+    Err(Kind::Failed
+        .because(obstacle.code, obstacle.message)
+        .next(format_args!("On the master: {}", obstacle.fix)))
 }
 
 fn check_nothing_owed(cx: &Context, id: &MinionId) -> Result<()> {

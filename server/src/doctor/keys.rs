@@ -162,7 +162,7 @@ impl Examination<'_> {
 fn owners(keys: &BTreeMap<MinionId, KeyFiles>, folder: Folder) -> Owners<'_> {
     let mut owners = Owners::new();
     for (id, files) in keys {
-        if let Some(key) = files.key(folder).filter(|key| key.has_rsa_key()) {
+        if let Some(key) = files.key(folder).filter(|key| key.has_key()) {
             owners.entry(key.id()).or_default().push(id);
         }
     }

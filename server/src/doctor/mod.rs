@@ -3,7 +3,7 @@
 mod history;
 mod keys;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -15,10 +15,11 @@ use saltward_base::span::roughly;
 use saltward_base::text::{shell_path, shell_word};
 use saltward_base::{Result, text};
 use saltward_proto::MinionId;
-use saltward_salt::{Dropfile, Folder, Form, KeyFiles, KeyStore, KeyText, MasterConfig, user_name};
+use saltward_salt::obstacles::{self, Inspection, Release};
+use saltward_salt::{Dropfile, Folder, Form, KeyFiles, KeyStore, KeyText, MasterConfig};
 
 use crate::api::Problem;
-use crate::views::wording;
+use crate::views::{self, wording};
 
 /// How long a request for an AES rotation may wait, beyond two of the master's loops, before it counts as stuck.
 const DROPFILE_SLACK: Duration = Duration::from_secs(30);
@@ -28,18 +29,35 @@ struct Examination<'a> {
     store: KeyStore,
     owner: Owner,
     findings: Vec<Problem>,
+    /// The key files that this process could not read.
+    unread: Vec<Problem>,
 }
 
-pub fn examine(salt: &MasterConfig) -> Result<Vec<Problem>> {
+/// `bin_dir` holds Salt's commands, if they are not on `PATH`.
+pub fn examine(salt: &MasterConfig, bin_dir: Option<&Path>) -> Result<Vec<Problem>> {
     salt.check_key_dir()?;
-    let mut examination =
-        Examination { salt, store: KeyStore::of(salt)?, owner: salt.owner()?, findings: Vec::new() };
+    let mut examination = Examination {
+        salt,
+        store: KeyStore::of(salt)?,
+        owner: salt.owner()?,
+        findings: Vec::new(),
+        unread: Vec::new(),
+    };
     examination.settings();
     examination.dropfile();
     examination.folders();
-    let ids = examination.store.ids()?;
+    let ids = match examination.store.ids() {
+        Ok(ids) => ids,
+        Err(failure) => {
+            // If the master cannot use that folder either, that is the finding.
+            examination.obstacles(&BTreeMap::new(), bin_dir)?;
+            let is_explained = examination.findings.iter().any(|it| it.code.starts_with("wrong-"));
+            return if is_explained { Ok(examination.findings) } else { Err(failure) };
+        }
+    };
     let keys: BTreeMap<_, _> = ids.into_iter().map(|id| (id.clone(), examination.files_of(&id))).collect();
     examination.capacity(keys.values().filter(|files| files.has(Folder::Accepted)).count());
+    examination.obstacles(&keys, bin_dir)?;
     examination.compare(&keys);
     Ok(examination.findings)
 }
@@ -77,7 +95,8 @@ impl Examination<'_> {
     }
 
     fn capacity(&mut self, accepted: usize) {
-        if let Some(most) = self.salt.max_minions.filter(|&most| accepted > most) {
+        // Salt turns a minion away only when more than that many others are connected.
+        if let Some(most) = self.salt.max_minions.filter(|&most| accepted.saturating_sub(1) > most) {
             let message = format!(
                 "max_minions is {most}, so not all {accepted} accepted minions can be signed in at once"
             );
@@ -117,7 +136,6 @@ impl Examination<'_> {
 
     fn folders(&mut self) {
         for folder in Folder::ALL.map(|folder| self.store.folder(folder)) {
-            self.ownership(&folder, None);
             let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
             for entry in entries.filter(|entry| entry.file_name().to_str().is_none()) {
                 let message =
@@ -133,31 +151,28 @@ impl Examination<'_> {
         }
     }
 
-    /// Says whether `path` is in order. A master that runs as root can use anything.
-    fn ownership(&mut self, path: &Path, id: Option<&MinionId>) -> bool {
-        let stranger = fs::metadata(path)
-            .ok()
-            .map(|metadata| metadata.uid())
-            .filter(|&uid| self.owner.uid != 0 && uid != self.owner.uid);
-        if let Some(uid) = stranger {
-            let (shown, master) =
-                (text::printable(&path.to_string_lossy()).into_owned(), user_name(self.owner.uid));
-            let message = format!("{shown} belongs to {}, but the master runs as {master}", user_name(uid));
-            self.find(
-                "wrong-owner",
-                id,
-                message,
-                format!("chown {}: {}", shell_word(&master), shell_path(path)),
-            );
+    fn obstacles(&mut self, keys: &BTreeMap<MinionId, KeyFiles>, bin_dir: Option<&Path>) -> Result<()> {
+        let inspection = Inspection::of(self.salt)?;
+        let mut found = inspection.whole_master();
+        for (id, files) in keys {
+            found.extend(inspection.one_id(id));
+            let kind = files.key(Folder::Accepted).and_then(KeyText::kind);
+            found.extend(kind.and_then(|kind| inspection.key_kind(id, kind)));
         }
-        stranger.is_none()
+        let found = obstacles::on_release(found, || Release::installed(self.salt, bin_dir));
+        // An obstacle says better why a file cannot be read.
+        let explained: BTreeSet<_> =
+            found.iter().filter(|it| it.code.starts_with("wrong-")).filter_map(|it| it.id.as_ref()).collect();
+        self.unread.retain(|problem| !problem.ids.iter().any(|id| explained.contains(id)));
+        self.findings.append(&mut self.unread);
+        self.findings.extend(found.into_iter().map(views::obstacles::problem));
+        Ok(())
     }
 
     fn files_of(&mut self, id: &MinionId) -> KeyFiles {
         let mut files = KeyFiles::default();
         for folder in Folder::ALL {
             let (path, place) = (self.store.path(folder, id), format!("{}/{id}", folder.name()));
-            let is_owned = self.ownership(&path, Some(id));
             let (remove, matters) = (
                 self.store.command_to_remove(folder, id),
                 matches!(folder, Folder::Accepted | Folder::Pending),
@@ -179,13 +194,8 @@ impl Examination<'_> {
                             let message = format!("{place} is malformed: it is not exactly one public key");
                             self.find("unreadable-key", [id], message, remove);
                         }
-                        Some(key) if matters && !key.has_rsa_key() => {
-                            self.find(
-                                "unreadable-key",
-                                [id],
-                                format!("{place} holds no RSA public key"),
-                                remove,
-                            );
+                        Some(key) if matters && !key.has_key() => {
+                            self.find("unreadable-key", [id], format!("{place} holds no public key"), remove);
                         }
                         Some(key) if matters && !key.is_loadable() => {
                             let message =
@@ -200,13 +210,11 @@ impl Examination<'_> {
                     }
                     files.insert(folder, key);
                 }
-                Err(failure) if is_owned => self.find(
-                    "unreadable-key",
-                    [id],
-                    failure.message,
-                    format!("chmod 644 {}", shell_path(&path)),
-                ),
-                Ok(None) | Err(_) => {}
+                Err(failure) => {
+                    let fix = format!("chmod 644 {}", shell_path(&path));
+                    self.unread.push(Problem::new("unreadable-key", [id.clone()], failure.message, fix));
+                }
+                Ok(None) => {}
             }
         }
         files

@@ -12,6 +12,7 @@ pub mod list;
 pub mod log;
 pub mod master_key;
 pub mod masters;
+pub mod obstacles;
 pub mod origin;
 pub mod pools;
 pub mod problems;

@@ -61,7 +61,7 @@ pub(super) fn of(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
             wording::ambiguous_key(id),
             wording::after_ambiguous_key(&cx.command_for("retire", id, &holder.key)),
         );
-    } else if files.key(Folder::Accepted).is_some_and(|key| key.has_rsa_key() && !key.is_loadable()) {
+    } else if files.key(Folder::Accepted).is_some_and(|key| key.has_key() && !key.is_loadable()) {
         let message = format!("the accepted key of {id} has a blank line in it, so Salt cannot load it");
         add("locked-out", message, format!("On {id}, run: saltward-agent enroll"));
     }

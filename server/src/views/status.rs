@@ -55,6 +55,7 @@ fn all_problems(cx: &Context, census: Census, depth: Depth) -> Result<Vec<Proble
 
     let mut found = masters::problems(cx)?;
     found.extend(cx.check_key_dir().err().map(|cause| Problem::from_failure("store-unusable", [], &cause)));
+    found.extend(super::obstacles::problems(cx, depth == Depth::Full));
     found.extend(halts(cx, brakes)?);
     found.extend(master_key::masters_left_behind(cx)?);
     found.extend(master_key::problems(cx, lagging)?);

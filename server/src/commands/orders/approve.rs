@@ -6,6 +6,7 @@ use saltward_salt::{Folder, KeyText, PlainKey};
 
 use super::target::{applicants, kept_keys, names, not_found, pick};
 use crate::api::{Changes, Target};
+use crate::commands::read_back;
 use crate::keys::lifecycle::{self, Newcomer};
 use crate::model::{Event, File, Incarnation, Rule, Way, Work};
 use crate::policy::enrolment::{Bar, Refusal};
@@ -33,7 +34,13 @@ pub fn one(tx: &Transaction, target: &Target, out: &mut Changes) -> Result<()> {
     // Each form of a key has a fingerprint of its own.
     match problems::denied_form_of(tx, &holder)?.filter(|key| names(tx, target, key)) {
         Some(key) => approve_form(tx, holder, key, out),
-        None if names(tx, target, &holder.key) => confirm_holder(tx, holder, out),
+        None if names(tx, target, &holder.key) => {
+            read_back::check_would_sign_in(tx, id, &holder.key)?;
+            if tx.findings().file(id) == File::Intact {
+                read_back::check_signs_in(tx, id)?;
+            }
+            confirm_holder(tx, holder, out)
+        }
         None => Err(nothing_to_approve(tx, target, true)?),
     }
 }
@@ -128,6 +135,7 @@ fn approve_key(tx: &Transaction, id: &MinionId, key: &KeyText, out: &mut Changes
             "If it is a stray, run: {retire}. If two minions are meant to share it, accept it with salt-key."
         )));
     }
+    read_back::check_would_sign_in(tx, id, key)?;
     let (hold, latest) = (tx.hold(id, key.id())?, tx.latest_incarnation(id)?);
     let token = tx.token(hold.as_ref().and_then(|hold| hold.token.as_deref()))?;
     let token = token.filter(|token| !token.revoked);
@@ -165,6 +173,7 @@ fn approve_form(tx: &Transaction, mut holder: Incarnation, form: PlainKey, out: 
     holder.key = form.into();
     let (id, key) = (&holder.minion, tx.short(&holder.key));
     tx.check_may_write()?;
+    read_back::check_would_sign_in(tx, id, &holder.key)?;
     out.did(Some(id), format!("approved {key}, the form in which its minion sends its key"));
     tx.log_for(&holder, Event::Repaired, "an operator approved this form of its key")?;
     tx.save_incarnation(&holder)?;
