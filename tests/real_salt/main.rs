@@ -11,3 +11,4 @@ mod alerts;
 mod join_recipes;
 mod proof_keys;
 mod obstacles;
+mod key_kinds;

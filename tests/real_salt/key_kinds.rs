@@ -1,0 +1,363 @@
+//! Ed25519 and ML-DSA keys, and the algorithms of Salt 3008.7.
+
+use saltward_salt::{Form, HashType, KeyKind, KeyText};
+use saltward_tests::{Folder, Key, Machine, Master, Salt, Sandbox, Site, files, run, wait_until};
+use serde_json::json;
+
+const GUIDE: &str = include_str!("../../docs/key-kinds.md");
+
+const SALTS_KEYS: &str = "
+import json, sys, salt.crypt
+print(json.dumps([salt.crypt.gen_keys(2048, key_type=name) for name in sys.argv[1:]]))";
+
+/// The options of a minion with this kind of key.
+fn options(kind: KeyKind) -> String {
+    let encryption = if kind == KeyKind::Rsa { "OAEP-SHA256" } else { "X25519-HKDF-SHA256" };
+    let signing = kind.signing_algorithms()[0];
+    format!("key_type: {}\nsigning_algorithm: {signing}\nencryption_algorithm: {encryption}", kind.key_type())
+}
+
+/// One pair of each kind, made by Salt.
+fn salts_keys(master: &Master) -> Vec<(KeyKind, Key)> {
+    let pairs = master.python(SALTS_KEYS, &KeyKind::ALL.map(KeyKind::key_type)).succeeds().json();
+    let pairs: Vec<(String, String)> = serde_json::from_value(pairs).unwrap();
+    KeyKind::ALL.into_iter().zip(pairs.into_iter().map(|(private, public)| Key { private, public })).collect()
+}
+
+/// Well-formed, and of a kind that no release of Salt has yet.
+fn key_of_a_later_kind(sandbox: &Sandbox) -> Key {
+    let make = "openssl genpkey -algorithm ed448 -out later.pem && openssl pkey -pubout -in later.pem";
+    let public = run(sandbox.command("sh").args(["-c", make])).succeeds().stdout;
+    Key { private: files::read(&sandbox.path("later.pem")), public }
+}
+
+fn kind_of(machine: &Machine) -> Option<KeyKind> {
+    KeyText::found(&machine.minion.key().public)?.kind()
+}
+
+fn master_on(salt: Salt, yaml: &str) -> Master {
+    let master = Master::new(&Sandbox::default(), salt);
+    master.sandbox.put_on_path(salt);
+    master.configure(yaml);
+    master
+}
+
+/// A minion that makes its own key and is accepted by hand, with no saltward anywhere.
+#[track_caller]
+fn accepted_by_salt_alone(master: &Master, machine: &Machine, id: &str) {
+    assert_eq!(machine.minion.pillar(), None);
+    master.run(&format!("salt-key -y --include-denied -a {id}")).succeeds();
+    assert_eq!(machine.minion.pillar(), Some(json!({})));
+}
+
+fn remove_keys(machine: &Machine) {
+    for path in [machine.minion.pem_file(), machine.minion.pub_file(), machine.minion.master_key_file()] {
+        files::remove(&path);
+    }
+}
+
+/// Runs a step of the guide's recipe, with the test's folders and with the test as the service manager.
+#[track_caller]
+fn follow_the_guide(master: &mut Master, step: usize) {
+    let script = GUIDE.split("<!-- tested -->\n```sh\n").nth(step).unwrap().split_once("```").unwrap().0;
+    let config_dir = master.config_dir().display().to_string();
+    for part in script.split_inclusive("salt-master\n") {
+        let (commands, service) = part.split_once("systemctl ").unwrap_or((part, ""));
+        let commands = if commands.starts_with("salt ") {
+            let salt = format!("{}/bin/salt -t 60 -c {config_dir} ", master.venv.display());
+            commands.replace("/etc/salt", "$MACHINE_ROOT/etc/salt").replacen("salt ", &salt, 1)
+        } else {
+            commands.replace("/etc/salt", &config_dir)
+        };
+        run(master.sandbox.command("sh").args(["-ec", &commands])).succeeds();
+        match service {
+            "stop salt-master\n" => master.stop(),
+            "start salt-master\n" => master.start(),
+            other => assert_eq!(other, ""),
+        }
+    }
+}
+
+#[test]
+fn the_guides_recipe_moves_a_fleet_from_rsa_to_ed25519() {
+    let mut site = Site::around(master_on(Salt::V3008_7, "").started(), "minion-grace = '1h'");
+    let running = site.working("running", "default");
+    let mut off = site.working("off", "default");
+    follow_the_guide(&mut site.master, 1);
+    off.switch_off();
+    let missed = site.heartbeating("missed", "default");
+
+    // A restart now would cut the minion off, whichever key it had.
+    let rsa = running.minion.key();
+    assert_eq!(running.problems(), ["key-kind"]);
+    running.run("rotate").fails(78).says("Ed25519");
+    site.server.wait_for_heartbeats("running", 2);
+    assert_eq!(running.minion.key(), rsa);
+    assert!(site.master.answers_ping("running"));
+    let restarts = running.minion.restarts();
+
+    follow_the_guide(&mut site.master, 2);
+    wait_until("the running minion's new key", || kind_of(&running) == Some(KeyKind::Ed25519));
+    site.master.wait_for_ping("running");
+    assert_eq!(running.minion.restarts(), restarts + 1);
+    assert_eq!(files::read(&running.minion.pki_dir().join("minion.pem.previous")), rsa.private);
+
+    off.run("enroll --if-needed").succeeds();
+    off.minion.start();
+    off.start_agent();
+    site.master.wait_for_ping("off");
+
+    wait_until("the agent to name the minion that is left", || missed.problems() == ["key-kind"]);
+    assert_eq!(kind_of(&missed), Some(KeyKind::Rsa));
+    missed.minion.overrule(&options(KeyKind::Ed25519));
+    wait_until("its agent to do the rest", || missed.problems().is_empty());
+    assert_eq!(missed.minion.pillar(), Some(json!({})));
+
+    for (id, machine) in [("running", &running), ("off", &off), ("missed", &missed)] {
+        assert_eq!(kind_of(machine), Some(KeyKind::Ed25519));
+        site.assert_accepts(id, machine);
+        assert_eq!(machine.problems(), [""; 0]);
+    }
+    assert_eq!(site.master.ids(Folder::Denied), [""; 0]);
+}
+
+#[test]
+fn an_enrolled_minion_that_is_moved_to_ed25519_in_salts_own_way_goes_on_working() {
+    let mut site = Site::around(master_on(Salt::V3008_7, "").started(), "");
+    let alone = site.agentless("alone");
+    let [by_hand, by_gate, unaccepted] =
+        ["by-hand", "by-gate", "unaccepted"].map(|id| site.enrolled(id, "default"));
+    site.server.stop();
+    follow_the_guide(&mut site.master, 2);
+
+    // Salt alone: its master takes no RSA minion now, and takes the same minion with a new key.
+    let mut salt_call = site.master.sandbox.command(site.master.venv.join("bin/salt-call"));
+    run(salt_call.arg("-c").arg(alone.minion.config_dir()).arg("test.ping")).says("algorithm");
+    for machine in [&alone, &by_hand, &by_gate, &unaccepted] {
+        machine.minion.overrule(&options(KeyKind::Ed25519));
+        remove_keys(machine);
+    }
+    accepted_by_salt_alone(&site.master, &alone, "alone");
+    accepted_by_salt_alone(&site.master, &by_hand, "by-hand");
+    assert_eq!(unaccepted.minion.pillar(), None);
+
+    // With no server to ask, the gate brings no RSA key back.
+    let keys = [&by_hand, &unaccepted].map(|machine| machine.minion.key());
+    for machine in [&by_hand, &by_gate, &unaccepted] {
+        machine.run("enroll --if-needed").succeeds();
+        assert_eq!(kind_of(machine), Some(KeyKind::Ed25519));
+    }
+    site.server.start();
+    for (id, machine) in [("by-hand", &by_hand), ("by-gate", &by_gate), ("unaccepted", &unaccepted)] {
+        machine.run("enroll").succeeds();
+        site.assert_accepts(id, machine);
+        assert_eq!(machine.minion.pillar(), Some(json!({})));
+        assert_eq!(machine.problems(), [""; 0]);
+    }
+    assert_eq!([&by_hand, &unaccepted].map(|machine| machine.minion.key()), keys);
+    let doctor = site.server.run("doctor --json");
+    assert!(!doctor.mentions("unreadable-key") && !doctor.mentions("minions/"), "{doctor}");
+}
+
+/// Shows that these options work with Salt alone, and then that a new machine with them enrols and rotates.
+fn enrols_and_rotates(salt: Salt, masters: &str, minions: &str, kind: KeyKind) -> (Site, Machine) {
+    let master = master_on(salt, masters).started();
+    let alone = Machine::new(&master);
+    alone.minion.configure(&format!("id: alone\n{minions}"));
+    files::make_dir(&alone.minion.pki_dir());
+    accepted_by_salt_alone(&master, &alone, "alone");
+    assert_eq!(kind_of(&alone), Some(kind));
+
+    let site = Site::around(master, "");
+    let machine = site.machine();
+    machine.minion.configure(minions);
+    machine.enroll(&site.server.grant("web1"), "").outcome("accepted");
+    assert_eq!(machine.minion.pillar(), Some(json!({})));
+    let first = machine.fingerprint();
+    machine.run("rotate").succeeds();
+    assert_ne!(machine.fingerprint(), first);
+    assert_eq!(kind_of(&machine), Some(kind));
+    assert_eq!(machine.minion.pillar(), Some(json!({})));
+    assert_eq!(machine.problems(), [""; 0]);
+    (site, alone)
+}
+
+#[test]
+fn a_minion_with_oaep_sha256_and_pss_sha256_enrols_and_rotates() {
+    let yaml = "encryption_algorithm: OAEP-SHA256\nsigning_algorithm: PSS-SHA256";
+    enrols_and_rotates(Salt::V3008_7, yaml, yaml, KeyKind::Rsa);
+}
+
+#[test]
+fn a_salt_that_ignores_key_type_gets_an_rsa_key() {
+    enrols_and_rotates(Salt::V3007_1, "", &options(KeyKind::Ed25519), KeyKind::Rsa);
+}
+
+#[test]
+fn the_largest_kind_of_key_is_enrolled_rotated_approved_pruned_and_restored() {
+    let minions =
+        "key_type: mldsa87\nsigning_algorithm: MLDSA87-NONE\nencryption_algorithm: MLKEM1024-HKDF-SHA384";
+    let masters = format!("{minions}\npublish_signing_algorithm: MLDSA87-NONE");
+    let (site, alone) = enrols_and_rotates(Salt::V3008_7, &masters, minions, KeyKind::MlDsa87);
+    assert_eq!(site.server.row("alone")["fingerprint"], alone.minion.call("--local key.finger"));
+
+    remove_keys(&alone);
+    assert_eq!(alone.minion.pillar(), None);
+    wait_until("the server to see the denied key", || !site.server.logged("denied").is_empty());
+    site.server.run(&format!("approve alone --yes --fingerprint {}", alone.fingerprint())).succeeds();
+    assert_eq!(alone.minion.pillar(), Some(json!({})));
+
+    let mut others: Vec<_> = salts_keys(&site.master).into_iter().map(|(_, key)| key.public).collect();
+    others.push(key_of_a_later_kind(&site.master.sandbox).public);
+    let ids: Vec<_> = (0..others.len()).map(|number| format!("old{number}")).collect();
+    for (id, public) in ids.iter().zip(&others) {
+        site.master.place(Folder::Accepted, id, public);
+        site.server.wait_for_state(id, "unmanaged");
+    }
+    let doctor = site.server.run("doctor --json");
+    assert!(!doctor.mentions("unreadable-key") && !doctor.mentions("minions/old"), "{doctor}");
+    site.server.wait_for_master_up();
+    wait_until("the silent keys to be pruned", || {
+        site.server.run("prune --unseen-for 1s --match old* --yes");
+        ids.iter().all(|id| site.master.accepted(id).is_none())
+    });
+    site.server.run("restore --since 1h --only pruned").succeeds();
+    for (id, public) in ids.iter().zip(&others) {
+        assert_eq!(files::read(&site.master.folder(Folder::Accepted).join(id)).trim(), public.trim());
+    }
+}
+
+#[test]
+fn each_kind_of_key_is_adopted_repaired_rotated_and_admitted() {
+    let master = master_on(Salt::V3008_7, "");
+    for (kind, key) in salts_keys(&master).into_iter().filter(|(kind, _)| *kind != KeyKind::Rsa) {
+        let own = master_on(Salt::V3008_7, "").with_folders();
+        let [masters, admitted] = [(); 2].map(|()| saltward_salt::KeyPair::generate_kind(kind, 0).unwrap());
+        files::write(&own.pki_dir().join("master.pub"), masters.public().as_str());
+        own.place(Folder::Accepted, "web1", &key.public);
+        let site = Site::around(own, "");
+        let machine = site.machine();
+        machine.minion.configure(&format!("id: web1\n{}", options(kind)));
+        machine.minion.install_key(&key);
+        machine.enroll(&site.server.token("--public"), "").outcome("adopted");
+
+        remove_keys(&machine);
+        machine.run("enroll --if-needed").succeeds();
+        assert_eq!(machine.minion.key(), key);
+
+        machine.run("rotate").succeeds();
+        let new = machine.minion.key();
+        assert_ne!(new, key);
+        site.assert_accepts("web1", &machine);
+        let sign_and_verify = "
+import sys, salt.crypt as c
+private, public, algorithm = sys.argv[1:]
+assert c.PublicKey.from_file(public).verify('x', c.PrivateKey.from_file(private).sign('x', algorithm), algorithm)";
+        let paths =
+            [machine.minion.pem_file(), machine.minion.pub_file()].map(|path| path.display().to_string());
+        master.python(sign_and_verify, &[&paths[0], &paths[1], kind.signing_algorithms()[0]]).succeeds();
+
+        files::write(&site.master.sandbox.path("web2.pub"), admitted.public().as_str());
+        site.server.run("admit web2 --public-key web2.pub").succeeds();
+        assert_eq!(
+            site.master.accepted("web2"),
+            Some(saltward_tests::fingerprint(admitted.public().as_str()))
+        );
+    }
+}
+
+#[test]
+fn a_kind_that_the_agent_cannot_use_is_left_alone_and_named() {
+    let site = Site::offline("");
+    let machine = site.enrolled("web1", "default");
+    machine.minion.install_key(&key_of_a_later_kind(&site.master.sandbox));
+    let is_left_alone = |machine: &Machine| {
+        let before = files::snapshot(&machine.minion.pki_dir());
+        machine.run("enroll --if-needed").succeeds().says("the minion starts as it is");
+        machine.run("enroll").fails(78).says("cannot use");
+        machine.run("rotate").fails(78).says("cannot use");
+        assert_eq!(files::snapshot(&machine.minion.pki_dir()), before);
+        assert!(machine.problems().contains(&"unknown-key-kind".to_owned()));
+    };
+    is_left_alone(&machine);
+
+    // Salt is about to make such a key.
+    let later = "key_type: ed448\nsigning_algorithm: Ed448-NONE";
+    machine.minion.overrule(later);
+    remove_keys(&machine);
+    is_left_alone(&machine);
+
+    let new = site.machine();
+    new.minion.overrule(later);
+    new.enroll(&site.server.grant("web2"), "--if-needed").succeeds();
+    assert!(!new.minion.pem_file().exists());
+}
+
+#[test]
+fn a_key_type_that_an_older_salt_would_ignore_or_refuse_gives_no_other_key() {
+    let site = Site::offline("");
+    let mut ids = (1..).map(|number| format!("web{number}"));
+    let mut enrolled_with = |yaml: &str| {
+        let machine = site.machine();
+        machine.minion.overrule(yaml);
+        let output = machine.enroll(&site.server.grant(&ids.next().unwrap()), "");
+        assert_eq!(kind_of(&machine), Some(KeyKind::Rsa));
+        output
+    };
+    // At first there is no Salt to ask.
+    enrolled_with("key_type: ed25519").outcome("accepted");
+    site.master.sandbox.put_on_path(Salt::V3008);
+    enrolled_with("key_type: ed25519").outcome("accepted");
+    enrolled_with(&options(KeyKind::Ed25519)).fails(78).says("X25519-HKDF-SHA256' is not valid");
+}
+
+#[test]
+fn saltward_reads_no_other_key_from_a_text_than_salt_does() {
+    const LOAD: &str = "
+import json, sys, salt.crypt, salt.exceptions, salt.utils.crypt
+from cryptography.hazmat.primitives import serialization as s
+def load(text):
+    try:
+        key = salt.crypt.PublicKey.from_str(salt.crypt.clean_key(text)).key
+    except salt.exceptions.InvalidKeyError:
+        return None
+    public = key.public_bytes(s.Encoding.PEM, s.PublicFormat.SubjectPublicKeyInfo).decode()
+    return public, salt.utils.crypt.pem_finger(key=text)
+print(json.dumps([load(text) for text in json.load(open(sys.argv[1]))]))";
+    let master = master_on(Salt::V3008_7, "");
+    let stranger = salts_keys(&master).remove(1).1.public;
+    let body = |key: &str| key.lines().filter(|line| !line.starts_with('-')).collect::<Vec<_>>().join("\n");
+    let mut texts = Vec::new();
+    for (_, Key { public: key, .. }) in salts_keys(&master) {
+        texts.extend(["\n", "\r\n", "\r", " ", "", "\n\n"].map(|end| key.replace('\n', end)));
+        texts.extend([
+            format!("# web1\n{key}"),
+            format!("-{key}{stranger}"),
+            format!("{key}{stranger}"),
+            format!("{}\n{}\nx", stranger.replace('\n', ""), body(&key)),
+            // An Ed25519 key is short enough to pass for a comment.
+            format!("{}\n{key}", body(&stranger)),
+            format!("ssh-ed25519 {}\n{key}", body(&stranger)),
+            stranger.replace("BEGIN", "BEGRSA IN").replace("END", "ENRSA D") + &key,
+        ]);
+    }
+    let list = master.sandbox.path("texts.json");
+    files::write(&list, &json!(texts).to_string());
+    let salts = master.python(LOAD, &[list.to_str().unwrap()]).succeeds().json();
+    let salts: Vec<Option<(String, String)>> = serde_json::from_value(salts).unwrap();
+    let mut plain = 0;
+    for (text, salts) in texts.iter().zip(salts) {
+        let ours = KeyText::found(text).unwrap();
+        if ours.form() == Form::Ambiguous {
+            continue;
+        }
+        assert_eq!(ours.is_loadable(), salts.is_some(), "{text}");
+        let Some((public, fingerprint)) = salts else { continue };
+        assert_eq!(ours.id(), KeyText::found(&public).unwrap().id(), "{text}");
+        if ours.is_plain() {
+            assert_eq!(ours.fingerprint(HashType::Sha256).to_string(), fingerprint);
+            plain += 1;
+        }
+    }
+    assert_eq!(plain, 2 * KeyKind::ALL.len());
+}
