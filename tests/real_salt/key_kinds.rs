@@ -124,15 +124,17 @@ fn the_guides_recipe_moves_a_fleet_from_rsa_to_ed25519() {
 #[test]
 fn an_enrolled_minion_that_is_moved_to_ed25519_in_salts_own_way_goes_on_working() {
     let mut site = Site::around(master_on(Salt::V3008_7, "").started(), "");
-    let alone = site.agentless("alone");
+    let mut alone = site.agentless("alone");
     let [by_hand, by_gate, unaccepted] =
         ["by-hand", "by-gate", "unaccepted"].map(|id| site.enrolled(id, "default"));
     site.server.stop();
     follow_the_guide(&mut site.master, 2);
 
     // Salt alone: its master takes no RSA minion now, and takes the same minion with a new key.
-    let mut salt_call = site.master.sandbox.command(site.master.venv.join("bin/salt-call"));
-    run(salt_call.arg("-c").arg(alone.minion.config_dir()).arg("test.ping")).says("algorithm");
+    alone.minion.start();
+    let log = site.master.sandbox.log(&site.master.root, "salt-master");
+    wait_until("the master to refuse it", || files::count(&log, "unsupported signing algorithm") > 0);
+    alone.minion.stop();
     for machine in [&alone, &by_hand, &by_gate, &unaccepted] {
         machine.minion.overrule(&options(KeyKind::Ed25519));
         remove_keys(machine);

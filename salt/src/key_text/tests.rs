@@ -1,3 +1,4 @@
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rsa::pkcs1::EncodeRsaPublicKey;
 use rsa::pkcs8::{DecodePublicKey, EncodePublicKey, LineEnding};
 
@@ -145,4 +146,28 @@ fn only_a_blank_file_holds_no_key() {
     assert_eq!(KeyText::shown(" \r\n"), None);
     assert!(!KeyText::found("rubbish").unwrap().has_key());
     assert!(KeyText::found(&" ".repeat(MAX_FILE_BYTES)).is_some());
+}
+
+#[test]
+fn an_ed25519_key_has_one_encoding() {
+    let spki = |parameters: &[u8], key_bytes: u8| {
+        let algorithm = [&[0x30, 5 + parameters.len() as u8, 6, 3, 0x2b, 0x65, 0x70], parameters].concat();
+        let body = [algorithm, vec![3, key_bytes + 1, 0], vec![7; key_bytes.into()]].concat();
+        let der = [vec![0x30, body.len() as u8], body].concat();
+        format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", BASE64_STANDARD.encode(der))
+    };
+    assert_eq!(PlainKey::parse(&spki(&[], 32)).unwrap().kind(), Some(KeyKind::Ed25519));
+    for damaged in [spki(&[5, 0], 32), spki(&[], 31), spki(&[], 33)] {
+        assert!(PlainKey::parse(&damaged).is_err());
+        assert!(!KeyText::found(&damaged).unwrap().has_key());
+    }
+}
+
+#[test]
+fn a_key_of_an_unknown_kind_is_a_key_but_cannot_be_enrolled() {
+    let text = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().public_key_pem();
+    let key = KeyText::found(&text).unwrap();
+    assert!(key.has_key() && key.is_loadable() && PlainKey::of(&key).is_some());
+    assert_eq!(key.kind(), None);
+    assert!(PlainKey::parse(&text).unwrap_err().message.contains("not an RSA, Ed25519 or ML-DSA key"));
 }
