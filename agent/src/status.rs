@@ -85,6 +85,7 @@ pub async fn status(machine: &Machine) -> Result<Status> {
 
 async fn sign_in_faults(check: &SignInCheck<'_>) -> Result<Vec<Failure>> {
     let Findings { should_install_master_key, mut faults } = check.findings().await?;
+    faults.extend(check.wait_for_master_key());
     // With no file, Salt takes the key of whichever master answers.
     if should_install_master_key && KeyFiles(check.salt).path(MASTER).exists() {
         faults.push(fault(

@@ -107,11 +107,6 @@ impl KeyText {
         plain_key_in(&self.text).is_some()
     }
 
-    /// Whether there is an RSA key somewhere in it, which tells an odd file from a damaged one.
-    pub fn has_rsa_key(&self) -> bool {
-        blocks(&self.text).flatten().any(|spki| pem::modulus_bits(&spki).is_some())
-    }
-
     /// Whether there is a public key of any kind somewhere in it, which tells an odd file from a damaged one.
     pub fn has_key(&self) -> bool {
         blocks(&self.text).any(|spki| spki.is_some())
