@@ -51,9 +51,10 @@ fn accepted_by_salt_alone(master: &Master, machine: &Machine, id: &str) {
 }
 
 fn remove_keys(machine: &Machine) {
-    for path in [machine.minion.pem_file(), machine.minion.pub_file(), machine.minion.master_key_file()] {
-        files::remove(&path);
-    }
+    files::remove(&machine.minion.pem_file());
+    files::remove(&machine.minion.pub_file());
+    // A minion that has never signed in has none.
+    std::fs::remove_file(machine.minion.master_key_file()).ok();
 }
 
 /// Runs a step of the guide's recipe, with the test's folders and with the test as the service manager.
@@ -119,6 +120,16 @@ fn the_guides_recipe_moves_a_fleet_from_rsa_to_ed25519() {
         assert_eq!(machine.problems(), [""; 0]);
     }
     assert_eq!(site.master.ids(Folder::Denied), [""; 0]);
+
+    // The way back.
+    off.switch_off();
+    files::remove(&running.minion.config_dir().join("minion.d/key-type.conf"));
+    site.master.stop();
+    let back = "rm ../../master.d/key-type.conf $(realpath master.pub master.pem) && mv ../master-rsa/* .";
+    run(site.master.sandbox.command("sh").args(["-c", back]).current_dir(site.master.pki_dir())).succeeds();
+    site.master.start();
+    wait_until("an RSA key again", || kind_of(&running) == Some(KeyKind::Rsa));
+    site.master.wait_for_ping("running");
 }
 
 #[test]

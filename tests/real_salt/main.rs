@@ -5,10 +5,10 @@
 #[macro_use]
 extern crate saltward_tests;
 
-mod guide;
-mod master_key;
 mod alerts;
+mod guide;
 mod join_recipes;
-mod proof_keys;
-mod obstacles;
 mod key_kinds;
+mod master_key;
+mod obstacles;
+mod proof_keys;
