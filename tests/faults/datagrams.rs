@@ -166,14 +166,28 @@ fn news_sends_an_agent_to_https() {
         );
         site.server.reload();
     });
-    is_news("another key of the master's", &|| {
-        files::write(&site.master.pki_dir().join("master.pub"), &site.key().public)
-    });
     is_news("another pin", &|| drop(site.server.run("identity rotate").succeeds()));
 
     let mut sender = Sender::new(&site.server, &key, 1);
     let _waiting = Process::start(&mut site.server.command("rotate web1"));
     wait_until("its turn for a new key", || sender.verdict() == Verdict::ComeByHttps);
+}
+
+#[test]
+fn a_new_key_of_the_masters_is_news_only_in_the_agents_turn() {
+    let (mut site, _, key) = site_with_web1("heartbeat = '1h'");
+    let mut sender = Sender::new(&site.server, &key, 1);
+    site.server.run("pause").succeeds();
+    site.server.stop();
+    files::write(&site.master.pki_dir().join("master.pub"), &site.key().public);
+    site.server.start();
+    assert_eq!(site.server.json("master key")["not_signed_in"][0]["ids"], json!(["web1"]));
+    assert_eq!(sender.verdict(), Verdict::Well);
+    assert_eq!(Sender::new(&site.server, &key, 1).verdict(), Verdict::Well);
+
+    site.server.run("resume").succeeds();
+    wait_until("its turn", || sender.verdict() == Verdict::ComeByHttps);
+    assert_eq!(Sender::new(&site.server, &key, 1).verdict(), Verdict::Well);
 }
 
 #[test]

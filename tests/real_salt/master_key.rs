@@ -63,6 +63,8 @@ fn twenty_agents_follow_a_new_key_and_a_minion_with_no_agent_is_named(salt: Salt
     let mut site = Site::live(salt, SETTINGS);
     site.master.place(Folder::Accepted, "lone-dead", &public_key(1));
     let mut lone = site.agentless("lone");
+    // On Salt 3006 these go on arriving with the former key, and must not pass for a sign-in.
+    lone.minion.configure("beacons: {status: [{interval: 2}, {time: [all]}]}");
     lone.minion.sign_in();
     let former = wait_for("the master's key", || shown_key(&site));
     let ids: Vec<_> = (0..20).map(|number| format!("web{number:02}")).collect();
@@ -198,6 +200,31 @@ fn salt_3008s_own_pair_outlasts_other_files_in_place_of_its_links_and_a_move_to_
 }
 
 #[test]
+fn with_signed_keys_a_minion_follows_by_itself_and_is_left_alone() {
+    let mut master = Master::new(&Sandbox::default(), Salt::V3007);
+    master.configure("master_sign_pubkey: True");
+    master.start();
+    let mut site = Site::around(master, "");
+    let mut machine = site.machine().with_key();
+    machine.minion.configure("verify_master_pubkey_sign: True");
+    let signing_key = files::read(&site.master.pki_dir().join("master_sign.pub"));
+    files::write(&machine.minion.pki_dir().join("master_sign.pub"), &signing_key);
+    machine.enroll(&site.server.grant("web1"), "").outcome("accepted");
+    machine.start_agent();
+    machine.minion.sign_in();
+    wait_for("the master's key", || shown_key(&site));
+
+    guide::on_master(&mut site, &guide::block(GUIDE, "saltward pause"));
+    guide::on_master(&mut site, &guide::block(GUIDE, "mv master.pem"));
+    wait_until("the change to be logged", || changes(&site) == 1);
+    wait_until("the minion to answer", || not_signed_in(&site) == json!({}));
+    site.server.run("resume").succeeds();
+    site.server.wait_for_heartbeats("web1", 2);
+    assert_eq!((trusted(&machine), machine.minion.restarts()), (key_in_folder(&site.master), 0));
+    site.server.run("status").succeeds();
+}
+
+#[test]
 fn agents_take_turns_and_the_server_remembers_who_has_had_one() {
     let mut site = Site::offline("restarts-per-minute = 1");
     let ids = ["web1", "web2", "web3"];
@@ -274,6 +301,24 @@ fn during_a_pause_no_reply_names_the_new_key_except_to_a_new_machine() {
     wait_until("the pause to end", || told() == [true; 4]);
     machine.start_agent();
     wait_until("the new key", || trusted(&machine) == new);
+}
+
+#[test]
+fn a_change_that_is_taken_back_during_a_pause_restarts_nothing() {
+    let mut site = Site::offline("");
+    let machine = site.heartbeating("web1", "default");
+    let file = site.master.pki_dir().join("master.pub");
+    let former = files::read(&file);
+    site.server.run("pause").succeeds();
+    change_key_offline(&mut site);
+    site.server.stop();
+    files::write(&file, &former);
+    site.server.start();
+    site.server.run("resume").succeeds();
+    wait_until("its turn", || site.server.json("master key")["agents_with_key"] == 1);
+    site.server.wait_for_heartbeats("web1", 2);
+    assert_eq!((trusted(&machine), machine.minion.restarts()), (Some(fingerprint(&former)), 0));
+    assert_eq!(changes(&site), 2);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! After a change of the master's key: who has not followed, why, and when to ask again.
 //!
 //! Only the answer to one of saltward's own pings shows that a minion has followed. One with the former key causes
-//! `salt/auth` accept, and it can go on sending events with its old session key. But it cannot read a new job.
+//! `salt/auth` accept, and on Salt 3006 its beacons still arrive. But it cannot read a new job.
 
 use std::time::Duration;
 
@@ -93,8 +93,7 @@ impl UnansweredPings {
         *self = Self { change, count: self.count(change).saturating_add(1), last: now };
     }
 
-    /// Every minion is asked once, since with signed keys it follows by itself. Each job makes all minions that have
-    /// the former key try to sign in, so those whose agent is waiting are not asked again before its turn.
+    /// Minions whose agents wait are asked too, since with signed keys they follow by themselves.
     pub fn is_another_due(
         &self,
         member: &Record,
@@ -106,9 +105,8 @@ impl UnansweredPings {
             return false;
         }
         let Some(doublings) = self.count(change).checked_sub(1) else { return true };
-        let is_waiting = member.needs_turn(change) && member.life.is_beating(now);
         let pause = first_pause.saturating_mul(2_u32.saturating_pow(doublings.into())).min(LONGEST_PAUSE);
-        !is_waiting && now - self.last >= pause
+        now - self.last >= pause
     }
 }
 
@@ -175,12 +173,11 @@ mod tests {
     }
 
     /// The seconds after `NOW` in which `member` is pinged, within three hours.
-    fn pings(mut member: Record) -> Vec<u64> {
+    fn pings(member: Record) -> Vec<u64> {
         let mut unanswered = UnansweredPings::default();
         let mut seconds = Vec::new();
         for second in 0..3 * 3600 {
             let now = NOW + Duration::from_secs(second);
-            member.life.beat_at = Some(now);
             if unanswered.is_another_due(&member, CHANGE, Duration::from_secs(30), now) {
                 unanswered.add(CHANGE, now);
                 seconds.push(second);
@@ -190,9 +187,8 @@ mod tests {
     }
 
     #[test]
-    fn pings_become_rare_and_a_waiting_agents_minion_gets_only_one() {
+    fn pings_become_rare_and_end_with_an_answer() {
         assert_eq!(pings(no_agent()), [0, 30, 90, 210, 450, 930, 1890, 3810, 7410]);
-        assert_eq!(pings(agent(0, 0, Readiness::Ready)), [0]);
         assert_eq!(pings(agent(0, CHANGE, Readiness::Ready)), [0; 0]);
     }
 }
