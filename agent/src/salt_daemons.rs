@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use saltward_base::{Kind, Result};
-use saltward_proto::MinionId;
 use saltward_proto::messages::Terms;
-use saltward_salt::{MinionConfig, ProxyConfig};
+use saltward_proto::{MinionId, Token, TokenKind};
+use saltward_salt::{Build, BuildPaths, MinionConfig, PathSource, ProxyConfig};
 use tokio::time::{Instant, sleep};
 
 use crate::key_files::{KeyFiles, PRIVATE, SYNDIC_MASTER};
@@ -33,6 +33,26 @@ impl<'a> SaltDaemons<'a> {
         self.daemons.iter().filter(move |daemon| daemon.program == program)
     }
 
+    /// The paths of the Salt that uses `config_dir`, going by a daemon that runs with it.
+    fn build_for(&self, config_dir: &Path) -> BuildPaths {
+        let is_known = |daemon: &&Daemon| {
+            is_same(&daemon.config_dir, config_dir) && daemon.build.source != PathSource::NotFound
+        };
+        match (self.daemons.iter().find(is_known), Build::named_by(config_dir)) {
+            (Some(daemon), _) => daemon.build.clone(),
+            (None, Some(build)) if build != self.salt.build.build => build.into(),
+            (None, _) => self.salt.build.clone(),
+        }
+    }
+
+    fn minion_in(&self, config_dir: &Path) -> Result<MinionConfig> {
+        MinionConfig::load_for(self.build_for(config_dir), config_dir)
+    }
+
+    fn proxy_in(&self, config_dir: &Path) -> Result<ProxyConfig> {
+        ProxyConfig::load(&self.build_for(config_dir), config_dir)
+    }
+
     /// The config folder of another minion with this key file: one that runs, has an agent, or lies beside this one.
     pub fn minion_with_this_key(&self) -> Option<PathBuf> {
         let beside = self.salt.config_dir.parent().and_then(|parent| fs::read_dir(parent).ok());
@@ -44,18 +64,18 @@ impl<'a> SaltDaemons<'a> {
         folders.sort();
         folders
             .into_iter()
-            .find(|folder| MinionConfig::load(folder).is_ok_and(|minion| self.is_this_key(&minion.pki_dir)))
+            .find(|folder| self.minion_in(folder).is_ok_and(|minion| self.is_this_key(&minion.pki_dir)))
     }
 
     fn proxies(&self) -> impl Iterator<Item = ProxyConfig> {
         let folders =
             self.running("salt-proxy").map(|daemon| &daemon.config_dir).chain([&self.salt.config_dir]);
-        folders.filter_map(|folder| ProxyConfig::load(folder).ok())
+        folders.filter_map(|folder| self.proxy_in(folder).ok())
     }
 
     fn running_syndic(&self) -> Option<&Daemon> {
         let has_this_key = |daemon: &&Daemon| {
-            MinionConfig::load(&daemon.config_dir)
+            self.minion_in(&daemon.config_dir)
                 .is_ok_and(|config| is_same(&config.pki_dir, &self.salt.pki_dir))
         };
         self.running("salt-syndic").find(has_this_key)
@@ -96,6 +116,37 @@ impl<'a> SaltDaemons<'a> {
             .next("Its unit does not show which config folder it uses. Set salt-config-dir in agent.toml."))
     }
 
+    /// Refuses to enrol a key that this minion would not use, in place of the one that it does use.
+    pub fn check_key_is_not_elsewhere(&self, token: Option<&Token>) -> Result<()> {
+        let pki_dir = &self.salt.pki_dir;
+        let refuse = |cause: String| {
+            Err(Kind::Config
+                .because("bad-salt-config", cause)
+                .next("Set pki_dir in Salt's config to the folder that it uses."))
+        };
+        if let Ok(running) = self.minion_in(&self.salt.config_dir)
+            && !is_same(&running.pki_dir, pki_dir)
+        {
+            let (used, expected) = (running.pki_dir.display(), pki_dir.display());
+            return refuse(format!(
+                "the running Salt was built to keep its key in {used}, not in {expected}"
+            ));
+        }
+        // Salt makes its key folder at each start, and writes the schedule once it has signed in. Only a grant
+        // replaces a key that works.
+        let is_unseen = self.salt.build.source == PathSource::NotFound
+            && !self.salt.sets_pki_dir
+            && !pki_dir.exists()
+            && self.salt.own_file.with_file_name("_schedule.conf").exists();
+        if is_unseen && token.is_some_and(|token| token.kind == TokenKind::Grant) {
+            return refuse(format!(
+                "this minion has signed in before, but salt-minion is not in PATH, and {} does not exist",
+                pki_dir.display()
+            ));
+        }
+        Ok(())
+    }
+
     /// Refuses an id that a proxy of this machine has, since the master can accept only one key for it.
     pub fn check_no_proxy_has_id(&self, id: &MinionId) -> Result<()> {
         let runs_here = |daemon: &Daemon| {
@@ -103,7 +154,7 @@ impl<'a> SaltDaemons<'a> {
                 && is_same(&daemon.config_dir, &self.salt.config_dir)
         };
         let is_in_config =
-            ProxyConfig::load(&self.salt.config_dir).is_ok_and(|proxy| proxy.has_proxy(id.as_str()));
+            self.proxy_in(&self.salt.config_dir).is_ok_and(|proxy| proxy.has_proxy(id.as_str()));
         if is_in_config || self.running("salt-proxy").any(runs_here) {
             return Err(Kind::Config
                 .because(
@@ -131,9 +182,9 @@ impl<'a> SaltDaemons<'a> {
     /// stopped.
     pub fn check_none_runs_with_this_key(&self) -> Result<()> {
         let pki_dir = |daemon: &Daemon| match daemon.program.as_str() {
-            "salt-proxy" => ProxyConfig::load(&daemon.config_dir).ok().map(|proxy| proxy.pki_dir),
+            "salt-proxy" => self.proxy_in(&daemon.config_dir).ok().map(|proxy| proxy.pki_dir),
             _ if is_same(&daemon.config_dir, &self.salt.config_dir) => None,
-            _ => MinionConfig::load(&daemon.config_dir).ok().map(|minion| minion.pki_dir),
+            _ => self.minion_in(&daemon.config_dir).ok().map(|minion| minion.pki_dir),
         };
         match self.daemons.iter().find(|daemon| pki_dir(daemon).is_some_and(|dir| self.is_this_key(&dir))) {
             Some(Daemon { program, config_dir, .. }) => self.refuse_shared_key(

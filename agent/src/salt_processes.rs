@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use saltward_base::Errands;
-use saltward_salt::{Build, MinionConfig};
+use saltward_salt::{Build, BuildPaths, MinionConfig};
 
 use crate::installation::{config_dir_in, option_in};
 
@@ -13,6 +13,7 @@ use crate::installation::{config_dir_in, option_in};
 pub struct Daemon {
     process: PathBuf,
     pub program: String,
+    pub build: BuildPaths,
     pub config_dir: PathBuf,
     pub proxy_id: Option<String>,
     pub cgroups: String,
@@ -30,9 +31,14 @@ impl Daemon {
         let build = if path.contains(Build::Bundle.minion()) { Build::Bundle } else { Build::Usual };
         let depth = |process: &Path| status_of(process, "NSpid:").map(|pids| pids.split_whitespace().count());
         let is_salts = ["salt-minion", "salt-proxy", "salt-syndic"].contains(&program);
-        (is_salts && depth(&process) == depth(Path::new("/proc/self"))).then(|| Daemon {
+        if !is_salts || depth(&process) != depth(Path::new("/proc/self")) {
+            return None;
+        }
+        let build = BuildPaths::of_program(build, &process.join("cwd").join(path));
+        Some(Daemon {
             program: program.to_owned(),
-            config_dir: config_dir_in(&words).unwrap_or_else(|| build.config_dir()),
+            config_dir: config_dir_in(&words).unwrap_or_else(|| build.config_dir.clone()),
+            build,
             proxy_id: option_in(&words, "--proxyid").map(str::to_owned),
             cgroups: fs::read_to_string(process.join("cgroup")).unwrap_or_default(),
             process,

@@ -24,8 +24,8 @@ fail() {
     fail 'salt-cloud made a key on the master; the profile needs deploy: 1, pub_key: "" and priv_key: ""'
 [ -e $join ] || fail "the profile's file_map did not upload $join"
 
-if [ -e /etc/salt/pki/minion/minion.pem ]; then
-    (umask 077 && tar -C / --ignore-failed-read -cf "$before" etc/salt var/lib/saltward-agent 2>/dev/null)
+if [ -e /etc/salt/pki/minion/minion.pem ] || [ -e /var/lib/salt/pki/minion/minion.pem ]; then
+    (umask 077 && tar -C / --ignore-failed-read -cf "$before" etc/salt var/lib/salt/pki var/lib/saltward-agent 2>/dev/null)
 fi
 
 # saltify's destroy leaves the machine running, with a key that the master will never take back.

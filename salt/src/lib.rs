@@ -29,6 +29,7 @@ pub use config::{
     Build, CacheOptions, CryptoOptions, CryptoSupport, MasterAddress, MasterConfig, MasterFinger,
     MinionConfig, OwnSettings, ProxyConfig, SignInOptions, user_name,
 };
+pub use config::{BuildPaths, IdRules, PathSource};
 pub use dropfile::Dropfile;
 pub use fingerprint::{Fingerprint, FingerprintPrefix, HashType};
 pub use key_kind::KeyKind;

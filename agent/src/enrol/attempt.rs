@@ -94,6 +94,7 @@ impl<'a> Attempt<'a> {
         if enrolled.is_none() {
             let daemons = SaltDaemons::of(&salt);
             daemons.check_no_proxy_has_id(&id)?;
+            daemons.check_key_is_not_elsewhere(new_token.as_ref())?;
             daemons.let_minion_make_its_key().await;
             if !machine.installation().is_certain && !KeyFiles(&salt).path(PRIVATE).exists() {
                 daemons.check_no_minion_runs()?;

@@ -9,7 +9,7 @@ use super::files::{self, Loaded};
 use super::options::{Domain, Options, is_looked_up, unusable};
 use super::sign_in::{MasterAddress, SignInOptions};
 use super::yaml::Value;
-use super::{master, own_file};
+use super::{BuildPaths, master, own_file};
 use crate::HashType;
 
 /// Salt's default paths are fixed when it is built, and `-c` does not move them.
@@ -51,8 +51,10 @@ impl Build {
 #[derive(Debug)]
 pub struct MinionConfig {
     pub config_dir: PathBuf,
-    pub build: Build,
+    pub build: BuildPaths,
     pub pki_dir: PathBuf,
+    /// Whether `pki_dir` is from the config, and so does not depend on how Salt was built.
+    pub sets_pki_dir: bool,
     pub key_bits: usize,
     pub hash_type: HashType,
     /// Who must own the key files, where that is not whoever runs the agent.
@@ -77,7 +79,8 @@ impl MinionConfig {
         Self::load_for(Build::named_by(config_dir).unwrap_or_default(), config_dir)
     }
 
-    pub fn load_for(build: Build, config_dir: &Path) -> Result<Self> {
+    pub fn load_for(build: impl Into<BuildPaths>, config_dir: &Path) -> Result<Self> {
+        let build = build.into();
         let config_dir = std::path::absolute(config_dir).unwrap_or_else(|_| config_dir.to_owned());
         let own_file = config_dir.join(own_file::PATH);
         let Loaded { mut options, skipped, would_read_exception: reads_own_file } =
@@ -93,12 +96,13 @@ impl MinionConfig {
         let user = options.text("user")?.and_then(|name| User::from_name(name).ok().flatten());
         let mut config = Self {
             pki_dir: PathBuf::new(),
+            sets_pki_dir: options.has("pki_dir"),
             key_bits: options.number("keysize")?.unwrap_or(2048),
             hash_type: options.hash_type()?,
             owner: user
                 .filter(|_| Uid::effective().is_root())
                 .map(|user| Owner { uid: user.uid.into(), gid: user.gid.into() }),
-            id_cache: options.root_dir()?.join("etc").join(build.folder_name()).join("minion_id"),
+            id_cache: build.id_cache(&options)?,
             sign_in: SignInOptions::of(&options, skipped),
             own_id: own.id().unwrap_or_default(),
             has_own_master: own.has("master"),
@@ -117,23 +121,15 @@ impl MinionConfig {
     }
 
     fn find_pki_dir(&self, options: &Options) -> Result<PathBuf> {
-        let mut path = options.path("pki_dir")?.unwrap_or_else(|| self.build.config_dir().join("pki/minion"));
+        let mut path = options.path("pki_dir")?.unwrap_or(self.build.default_pki_dir(options, "minion")?);
         if self.pki_dir_has_id {
             let unknown =
                 || unusable("id", "is not known, though append_minionid_config_dirs puts it in pki_dir");
             path.push(self.current_id()?.ok_or_else(unknown)?);
         }
-        let path = options.under_root(&path)?;
-        // A Salt that was built for this folder would keep its key here.
-        let has_key = |folder: &Path| folder.join("minion.pem").exists();
-        let beside = self.config_dir.join("pki/minion");
-        if !options.has("pki_dir") && !self.pki_dir_has_id && has_key(&beside) && !has_key(&path) {
-            let fault = format!(
-                "is not set, so it should be {}, yet the key is in {}",
-                path.display(),
-                beside.display()
-            );
-            return Err(unusable("pki_dir", &fault));
+        let path = self.build.under_root(options, &path)?;
+        if !options.has("pki_dir") && !self.pki_dir_has_id {
+            self.build.check_default_pki_dir(options, &self.config_dir, &path)?;
         }
         Ok(path)
     }

@@ -1,8 +1,10 @@
 //! Salt's configuration, read the way Salt reads it.
 
+mod build_paths;
 mod cache;
 mod crypto;
 mod files;
+mod id_rules;
 mod master;
 mod minion;
 mod options;
@@ -12,8 +14,10 @@ mod sign_in;
 mod sign_in_rules;
 mod yaml;
 
+pub use build_paths::{BuildPaths, PathSource};
 pub use cache::CacheOptions;
 pub use crypto::{CryptoOptions, CryptoSupport};
+pub use id_rules::IdRules;
 pub use master::{MasterConfig, user_name};
 pub use minion::{Build, MinionConfig};
 pub use own_file::OwnSettings;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use saltward_base::Result;
 
-use super::files;
+use super::{BuildPaths, files};
 
 #[derive(Debug)]
 pub struct ProxyConfig {
@@ -16,13 +16,12 @@ pub struct ProxyConfig {
 }
 
 impl ProxyConfig {
-    pub fn load(config_dir: &Path) -> Result<Self> {
+    pub fn load(build: &BuildPaths, config_dir: &Path) -> Result<Self> {
         let options = files::load(config_dir, "proxy", None)?.options;
-        let folder =
-            |name, usual: &str| options.under_root(&options.path(name)?.unwrap_or_else(|| usual.into()));
+        let folder = |name, default| build.under_root(&options, &options.path(name)?.unwrap_or(default));
         Ok(Self {
-            pki_dir: folder("pki_dir", "/etc/salt/pki/proxy")?,
-            cache_dir: folder("cachedir", "/var/cache/salt/proxy")?,
+            pki_dir: folder("pki_dir", build.default_pki_dir(&options, "proxy")?)?,
+            cache_dir: folder("cachedir", build.cache_dir.join("proxy"))?,
             id: options.id()?,
         })
     }
