@@ -139,9 +139,12 @@ pub struct Enroll {
     /// The id to ask for [default: the grant's, then Salt's]
     #[arg(long, allow_hyphen_values = true)]
     pub id: Option<String>,
-    /// Ask for this machine's host name as the id
+    /// Ask for the id that Salt would choose: this machine's full name
     #[arg(long, conflicts_with = "id")]
     pub id_from_hostname: bool,
+    /// Ask for the id that this shell command prints
+    #[arg(long, value_name = "CMD", conflicts_with_all = ["id", "id_from_hostname"])]
+    pub id_command: Option<String>,
     /// How long to keep trying, also while held [default: 3m, and a hold returns at once]
     #[arg(long, value_name = "TIME")]
     pub wait: Option<Span>,

@@ -15,10 +15,11 @@ use serde_json::json;
 use crate::args::{Cli, Command, Enroll};
 use crate::enrol::{self, EnrolRequest, Purpose, Report, USUAL_WAIT};
 use crate::gate::{self, GateResult};
+use crate::id_source::IdSource;
 use crate::machine::Machine;
 use crate::settings::Settings;
 use crate::status::{self, Status};
-use crate::{leave, naming, restart, run, seal, shutdown, tokens, tpm};
+use crate::{leave, restart, run, seal, shutdown, tokens, tpm};
 
 const NOT_ACCEPTED: &str = "the master does not accept that key";
 
@@ -130,9 +131,14 @@ impl Cli {
     }
 
     async fn enroll(&self, options: &Enroll) -> Result<ExitCode> {
-        let machine = self.machine()?;
-        let (id, token, proof) = (options.id(&machine)?, options.token()?, options.proof.source());
-        let request = EnrolRequest { id, token, proof, ..EnrolRequest::default() };
+        let mut machine = self.machine()?;
+        machine.settings.id_flag = options.id_source();
+        let request = EnrolRequest {
+            id: options.id()?,
+            token: options.token()?,
+            proof: options.proof.source(),
+            ..EnrolRequest::default()
+        };
         let report = enrol_with_retries(&machine, &request, options.wait).await?;
         if report.outcome.is_enrolled() {
             restart::if_owed(&machine).await.unwrap_or_else(cli::warn);
@@ -205,11 +211,12 @@ async fn enrol_with_retries(machine: &Machine, request: &EnrolRequest, wait: Opt
 }
 
 impl Enroll {
-    fn id(&self, machine: &Machine) -> Result<Option<MinionId>> {
-        match &self.id {
-            Some(id) => MinionId::new_id(id).map(Some),
-            None => self.id_from_hostname.then(|| naming::from_host_name(&machine.salt()?)).transpose(),
-        }
+    fn id(&self) -> Result<Option<MinionId>> {
+        self.id.as_deref().map(MinionId::new_id).transpose()
+    }
+
+    fn id_source(&self) -> Option<IdSource> {
+        IdSource::of(self.id_from_hostname, self.id_command.clone())
     }
 
     fn token(&self) -> Result<Option<Token>> {
@@ -222,9 +229,16 @@ impl Enroll {
     /// Continues after each error, because the gate must always decide whether the minion may start.
     fn gate_input(&self, mut machine: Machine, config: Option<&Path>) -> gate::Input {
         let settings = Settings::load(config).map(|settings| machine.settings = settings);
-        let id = self.id(&machine);
+        machine.settings.id_flag = self.id_source();
+        let state = machine.state().unwrap_or_default();
+        let is_enrolled = state.enrolment().is_some();
+        // An enrolled minion starts even if this is slow. Any other machine looks its id up while it enrols,
+        // when the gate has decided whether to hold it back.
+        let id = match &machine.settings.id_flag {
+            Some(source) if is_enrolled => machine.salt().and_then(|salt| source.id(&salt, &state)).map(Some),
+            _ => self.id(),
+        };
         // A token is often deleted once it has been used.
-        let is_enrolled = machine.state().is_ok_and(|state| state.enrolment().is_some());
         let token = self.token().or_else(|failure| if is_enrolled { Ok(None) } else { Err(failure) });
         let request = EnrolRequest {
             id: id.clone().unwrap_or_default(),

@@ -2,12 +2,15 @@
 
 mod args;
 mod asked_rotation;
+mod child;
 mod cli;
 mod client;
 mod consul;
 mod enrol;
 mod file_watcher;
 mod gate;
+mod host_name;
+mod id_source;
 mod installation;
 mod key_files;
 mod key_kind;

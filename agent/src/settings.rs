@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use saltward_base::{Kind, Result};
+use saltward_base::{Failure, Kind, Result};
 use saltward_proto::ssh::UserName;
 use serde::Deserialize;
 
+use crate::id_source::IdSource;
 use crate::proof::ProofSource;
 
 #[derive(Clone, Debug, Deserialize)]
@@ -18,6 +19,10 @@ pub struct Settings {
     pub restart_syndic: Option<Vec<String>>,
     pub token_file: PathBuf,
     pub id_from_hostname: bool,
+    pub id_command: Option<String>,
+    /// From the flags of `enroll`. Unlike the two settings, it outranks a grant and Salt's config.
+    #[serde(skip)]
+    pub id_flag: Option<IdSource>,
     pub proof_command: Option<String>,
     pub proof_file: Option<PathBuf>,
     pub tpm: Option<PathBuf>,
@@ -66,6 +71,8 @@ impl Default for Settings {
             restart_syndic: None,
             token_file: "/etc/saltward/token".into(),
             id_from_hostname: false,
+            id_command: None,
+            id_flag: None,
             proof_command: None,
             proof_file: None,
             tpm: None,
@@ -79,13 +86,25 @@ impl Settings {
     pub fn load(named: Option<&Path>) -> Result<Self> {
         let settings: Self = saltward_base::settings::load(named, Path::new("/etc/saltward/agent.toml"))?;
         if settings.proof_command.is_some() && settings.proof_file.is_some() {
-            let cause = "agent.toml sets both proof-command and proof-file";
-            return Err(Kind::Config.because("bad-config", cause).next("Take one of them out."));
+            return Err(sets_both("proof-command and proof-file"));
+        }
+        if settings.id_from_hostname && settings.id_command.is_some() {
+            return Err(sets_both("id-from-hostname and id-command"));
         }
         Ok(settings)
+    }
+
+    pub fn id_source(&self) -> Option<IdSource> {
+        IdSource::of(self.id_from_hostname, self.id_command.clone())
     }
 
     pub fn proof(&self) -> Option<ProofSource> {
         ProofSource::of(self.proof_command.clone(), self.proof_file.clone())
     }
+}
+
+fn sets_both(names: &str) -> Failure {
+    Kind::Config
+        .because("bad-config", format_args!("agent.toml sets both {names}"))
+        .next("Take one of them out.")
 }

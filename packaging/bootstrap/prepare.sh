@@ -40,7 +40,7 @@ END_OF_FILE
     # There is no agent yet to close the gate. Salt writes these two files when it has signed in.
     state=/var/lib/saltward-agent
     if [ ! -e $state ] && ! systemctl --quiet is-active salt-minion.service venv-salt-minion.service &&
-        [ -z "$(find -L /etc/*salt* -name minion_master.pub -o -name _schedule.conf 2>/dev/null)" ]; then
+        [ -z "$(find -L /etc/*salt* /var/lib/salt -name minion_master.pub -o -name _schedule.conf 2>/dev/null)" ]; then
         install -d -m 700 $state $state/closed
         touch $state/closed/salt-minion.service $state/closed/venv-salt-minion.service
     fi
@@ -54,11 +54,18 @@ kind='@kind@'
 if [ "$kind" != grant ] && [ ! -e /etc/salt/minion_id ] && [ ! -e /etc/saltward/agent.toml ]; then
     echo 'id-from-hostname = true' | put 644 /etc/saltward/agent.toml
 fi
-read -r proof <<'END_OF_FILE'
+# setting PREFIX: a line on standard input takes the place of the settings whose names start so.
+setting() {
+    read -r line
+    [ -z "$line" ] ||
+        { printf '%s\n' "$line" && grep -sv "^ *$1" /etc/saltward/agent.toml; } | put 644 /etc/saltward/agent.toml
+}
+setting id- <<'END_OF_FILE'
+@id_setting@
+END_OF_FILE
+setting proof- <<'END_OF_FILE'
 @proof_setting@
 END_OF_FILE
-[ -z "$proof" ] ||
-    { printf '%s\n' "$proof" && grep -sv '^ *proof-' /etc/saltward/agent.toml; } | put 644 /etc/saltward/agent.toml
 put 600 /etc/saltward/token <<'END_OF_FILE'
 @token@
 END_OF_FILE

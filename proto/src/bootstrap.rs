@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use saltward_base::{Kind, Result, serde_as_text, text_schema};
+use saltward_base::{Kind, Result, serde_as_text, text, text_schema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,11 @@ pub struct Script {
     /// Where machines download that script [default: its latest release on GitHub]
     #[arg(long, value_name = "URL", requires = "install_salt")]
     pub salt_bootstrap_url: Option<PlainWord>,
+    /// With a script, for a pool token or a public one: the shell command that prints each machine's id.
+    // A provisioner's grant names the id, so only `token create` has a flag for this.
+    #[arg(skip)]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id_command: Option<String>,
 }
 
 impl Script {
@@ -26,8 +31,17 @@ impl Script {
             let next = "Add --format cloud-init or --format shell.";
             return Err(Kind::Usage.because("usage", "a token alone installs nothing").next(next));
         }
+        if self.id_command.as_deref().is_some_and(|command| !is_one_line(command)) {
+            let cause = "the id command is empty, or has a line break or a control character";
+            return Err(Kind::Usage.because("usage", cause).next("Give one line."));
+        }
         Ok(())
     }
+}
+
+/// Whether a shell command can go into a script.
+pub fn is_one_line(command: &str) -> bool {
+    !command.trim().is_empty() && !command.contains(text::is_treacherous)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]

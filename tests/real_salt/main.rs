@@ -6,7 +6,9 @@
 extern crate saltward_tests;
 
 mod alerts;
+mod build_paths;
 mod guide;
+mod ids;
 mod join_recipes;
 mod key_kinds;
 mod master_key;

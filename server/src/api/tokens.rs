@@ -1,10 +1,10 @@
 //! Requests about tokens.
 
 use jiff::Timestamp;
+use saltward_base::Result;
 use saltward_base::schema::Time;
 use saltward_base::span::Limit;
-use saltward_base::{Result, text};
-use saltward_proto::bootstrap::{Format, Script};
+use saltward_proto::bootstrap::{Format, Script, is_one_line};
 use saltward_proto::{IdGlob, MinionId, PoolName, Secret, TokenKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -77,12 +77,13 @@ impl CreateToken {
             _ if self.proof_command.is_some() && (!public || script.format == Format::Token) => {
                 Err(give("a proof command only for a public token, with the format cloud-init or shell"))
             }
-            _ if self
-                .proof_command
-                .as_ref()
-                .is_some_and(|it| it.trim().is_empty() || it.contains(text::is_treacherous)) =>
-            {
+            _ if self.proof_command.as_deref().is_some_and(|command| !is_one_line(command)) => {
                 Err(give("a proof command of one line, with no control character"))
+            }
+            _ if script.id_command.is_some() && (self.id.is_some() || script.format == Format::Token) => {
+                Err(give(
+                    "an id command only for a pool token or a public one, with the format cloud-init or shell",
+                ))
             }
             Scope::Public if pool.is_some() || ttl.is_some() => {
                 Err(give("no pool and no ttl for a public token"))

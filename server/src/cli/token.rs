@@ -74,6 +74,9 @@ pub struct NewTokenOptions {
     ttl: Option<Limit>,
     #[command(flatten)]
     script: Script,
+    /// With a script that many machines share: the shell command that prints a machine's id [default: its full name]
+    #[arg(long, value_name = "CMD", conflicts_with_all = ["id", "operator", "provisioner"])]
+    id_command: Option<String>,
     /// With --public and a script: the shell command that prints a machine's proof for $SALTWARD_AUDIENCE
     #[arg(long, value_name = "CMD", requires = "public")]
     proof_command: Option<String>,
@@ -107,6 +110,7 @@ async fn create_token(session: &Session, options: NewTokenOptions) -> Result<()>
         pool,
         ttl,
         script,
+        id_command,
         proof_command,
         reason,
     } = options;
@@ -121,7 +125,7 @@ async fn create_token(session: &Session, options: NewTokenOptions) -> Result<()>
         role,
         pool,
         ttl,
-        script,
+        script: Script { id_command, ..script },
         proof_command,
         reason,
     };

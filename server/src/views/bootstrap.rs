@@ -32,7 +32,7 @@ const SALT_BOOTSTRAP_URL: &str =
     "https://github.com/saltstack/salt-bootstrap/releases/latest/download/bootstrap-salt.sh";
 
 /// No value needs quoting: addresses and architectures are plain by construction, and an id
-/// travels only inside the token's base64. The proof's command is one line of a here-document.
+/// travels only inside the token's base64. Each command is one line of a here-document.
 pub fn script(token: &Token, options: &Script, proof_command: Option<&str>) -> Option<Secret> {
     let template = match options.format {
         Format::Token => return None,
@@ -44,18 +44,34 @@ pub fn script(token: &Token, options: &Script, proof_command: Option<&str>) -> O
     let servers: Vec<_> = token.contact.servers.iter().map(ToString::to_string).collect();
     let pins: Vec<_> =
         token.contact.pins.iter().map(|pin| format!("sha256//{}", BASE64.encode(pin.as_bytes()))).collect();
-    // JSON's quoting is TOML's too, for text with no control character.
-    let proof_setting =
-        proof_command.map(|command| format!("proof-command = {}", serde_json::Value::from(command)));
     let script = with_files(template, "", 0)
         .replace("@kind@", &text::name_of(&token.kind))
         .replace("@servers@", &servers.join(" "))
         .replace("@pins@", &pins.join(";"))
         .replace("@token@", token.encode().expose())
         .replace("@salt_version@", &version.unwrap_or_default())
-        .replace("@salt_bootstrap_url@", url.as_deref().unwrap_or(SALT_BOOTSTRAP_URL))
-        .replace("@proof_setting@", &proof_setting.unwrap_or_default());
-    Some(script.into())
+        .replace("@salt_bootstrap_url@", url.as_deref().unwrap_or(SALT_BOOTSTRAP_URL));
+    // These go in last and in one pass, so that a marker inside a command stays text.
+    let with_command = |line: &str| match line.trim() {
+        marker @ "@id_setting@" => {
+            line.replace(marker, &setting("id-command", options.id_command.as_deref()))
+        }
+        marker @ "@proof_setting@" => line.replace(marker, &setting("proof-command", proof_command)),
+        _ => line.to_owned(),
+    };
+    Some(script.split_inclusive('\n').map(with_command).collect::<String>().into())
+}
+
+/// A line of `agent.toml`. It is all printable ASCII, since YAML refuses some other characters.
+fn setting(name: &str, value: Option<&str>) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        ' '..='~' => c.to_string(),
+        _ => format!("\\U{:08X}", u32::from(c)),
+    };
+    value
+        .map(|value| format!("{name} = \"{}\"", value.chars().map(escape).collect::<String>()))
+        .unwrap_or_default()
 }
 
 /// `template` is first a marker, then the script that it names, whose comments alone are kept.

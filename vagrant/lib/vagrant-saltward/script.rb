@@ -13,6 +13,7 @@ module VagrantPlugins
             '@kind@' => 'grant',
             '@servers@' => credential.servers.join(' '),
             '@pins@' => credential.pins.map { |pin| curl_pin(pin) }.join(';'),
+            '@id_setting@' => '',
             '@proof_setting@' => '',
             '@salt_version@' => '',
             '@salt_bootstrap_url@' => ''

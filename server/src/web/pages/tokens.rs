@@ -84,7 +84,7 @@ pub async fn create(visit: Visit) -> Result<Response> {
     let kind = fields.chosen("kind")?.unwrap_or(TokenKind::Unknown);
     let format = fields.chosen("format")?.filter(|_| kind != TokenKind::Provisioner).unwrap_or_default();
     let install_salt = fields.typed("install-salt")?.filter(|_| format != Format::Token);
-    let script = Script { format, install_salt, salt_bootstrap_url: None };
+    let script = Script { format, install_salt, ..Script::default() };
     let public =
         CreateToken { public: true, script, reason: fields.typed("reason")?, ..CreateToken::default() };
     let secret = CreateToken {
