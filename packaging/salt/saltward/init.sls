@@ -11,6 +11,10 @@
 saltward-not-for-proxies:
   test.succeed_without_changes:
     - name: A proxy minion needs no agent.
+{%- elif grains['kernel'] != 'Linux' %}
+saltward-only-for-linux:
+  test.succeed_without_changes:
+    - name: The agent runs only on Linux. This minion keeps its key, and works as before.
 {%- else %}
 
 {%- if not salt['pkg.version']('saltward-agent') %}
@@ -119,7 +123,10 @@ saltward-enrolled:
     - env:
       - MINION_ID: {{ opts['id'] | string | yaml_encode }}
       - CONFIG_DIR: {{ opts['config_dir'] | yaml_encode }}
+{#- A new token may name a new server, also while the old one still answers. #}
+{%- if salt['file.file_exists'](token) and salt['file.read'](token) == salt['cp.get_file_str']('salt://saltward.token') %}
     - unless: saltward-agent status
+{%- endif %}
     - require:
       - file: saltward-public-token
 
