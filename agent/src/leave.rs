@@ -11,10 +11,12 @@ use crate::key_files::KeyFiles;
 use crate::machine::Machine;
 use crate::retry::Retry;
 use crate::state::{State, not_enrolled};
-use crate::{gate, run_id, ssh};
+use crate::{gate, identity, run_id, ssh};
 
 /// Retires this machine's key on the master. Says whether the master still accepted that key for the id.
 pub async fn leave(machine: &Machine, wait: Duration) -> Result<(MinionId, bool)> {
+    // A copy must not retire its original's key.
+    identity::review_for_command(machine).await?;
     let try_once = async || {
         // Under the lock, or a running agent would find itself unknown and ask to come back.
         let mut locked = machine.lock().await?;

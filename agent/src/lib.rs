@@ -11,6 +11,7 @@ mod file_watcher;
 mod gate;
 mod host_name;
 mod id_source;
+mod identity;
 mod installation;
 mod key_files;
 mod key_kind;

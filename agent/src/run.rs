@@ -9,7 +9,7 @@ use std::time::Duration;
 use saltward_base::{Failure, Kind, Result, cli, text};
 use saltward_proto::messages::{FullHeartbeat, Heartbeat, Outcome, Pulse, Rotation};
 use saltward_proto::pace::{Backoff, jittered};
-use saltward_proto::{KeyId, MinionId};
+use saltward_proto::{KeyId, MinionId, Token};
 use saltward_salt::MinionConfig;
 use sd_notify::NotifyState;
 use tokio::runtime::Builder;
@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::asked_rotation::AskedRotation;
 use crate::enrol::{self, EnrolRequest, Purpose};
 use crate::file_watcher::FileWatcher;
+use crate::identity::{self, Occasion, Review, Verdict};
 use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
 use crate::lease::Leasing;
 use crate::machine::Machine;
@@ -27,8 +28,8 @@ use crate::salt_processes::MinionProcess;
 use crate::session::Session;
 use crate::sign_in_monitor::SignInMonitor;
 use crate::standby::Standby;
-use crate::state::{SavedKey, State, not_enrolled};
-use crate::{consul, restart, run_id, shutdown, ssh, staged_key, status};
+use crate::state::{SavedKey, State};
+use crate::{consul, key_kind, restart, run_id, shutdown, ssh, staged_key, status, tokens};
 
 /// The interval until a server has named one, and the bounds of what it may name.
 pub const FIRST_INTERVAL: Duration = Duration::from_secs(5);
@@ -37,6 +38,9 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(86_400);
 
 /// How long a start waits for another command's lock, and a stop for the agent's work. Either may be stuck.
 const MAX_WAIT: Duration = Duration::from_secs(2);
+
+/// How long a key that has gone stays away. A script that prepares an image may be about to remove the id too.
+const RESTORE_DELAY: Duration = Duration::from_secs(10);
 
 struct Agent {
     machine: Machine,
@@ -58,6 +62,8 @@ struct Agent {
     standby: Arc<Standby>,
     /// The server has asked for a restart, and the state does not say so yet.
     was_locked_out: bool,
+    /// When the key, which is missing, is to be put back.
+    restore_at: Option<Instant>,
 }
 
 pub async fn run(machine: Machine) -> Result<ExitCode> {
@@ -89,15 +95,20 @@ pub async fn run(machine: Machine) -> Result<ExitCode> {
         condition: String::new(),
         standby: standby.clone(),
         was_locked_out: false,
+        restore_at: None,
     };
     let (stop_agent, agent_must_stop) = oneshot::channel::<()>();
     let (report_end, mut agent_ended) = oneshot::channel();
     std::thread::spawn(move || {
         let work = async {
+            let machine = agent.machine.clone();
             tokio::select! {
-                _ = agent_must_stop => Ok(()),
+                _ = agent_must_stop => {}
                 never = agent.run_forever() => match never {},
             }
+            // A script that prepares an image may have removed the key and the id just before it shut down.
+            identity::review_for_command(&machine).await.map(drop).unwrap_or_else(cli::warn);
+            Ok(())
         };
         report_end.send(cli::block_on(Builder::new_current_thread(), work)).ok();
     });
@@ -147,7 +158,10 @@ impl Agent {
         loop {
             let (began, salt) = (Instant::now(), self.machine.salt());
             watcher.watch(&self.machine.state_dir);
-            salt.iter().for_each(|salt| watcher.watch(&salt.pki_dir));
+            if let Ok(salt) = &salt {
+                watcher.watch(&salt.pki_dir);
+                watcher.watch(salt.id_cache.parent().unwrap_or(&salt.config_dir));
+            }
 
             let result = self.step(salt.as_ref().ok()).await.and_then(|id| salt.map(|_| id));
             let mut pause = jittered(self.interval, 0.1).saturating_sub(began.elapsed());
@@ -156,6 +170,9 @@ impl Agent {
                     pause = pause.min(self.backoff.next_pause())
                 }
                 _ => self.backoff.reset(),
+            }
+            if let Some(delay) = self.time_until_restore() {
+                pause = pause.min(delay);
             }
             self.log_condition(result);
             self.standby.expect_heartbeat(Instant::now() + pause, self.interval);
@@ -173,15 +190,41 @@ impl Agent {
         if self.rotation.collect() {
             self.restarter.begin(&self.machine, &self.news);
         }
-        let state = self.machine.state()?;
-        let id = state.id.clone().filter(|_| !state.left).ok_or_else(not_enrolled)?;
         let key_on_disk = salt.and_then(|salt| self.key_on_disk(salt));
+        let verdict = self.review(salt, key_on_disk).await?;
+        let mut state = self.machine.state()?;
+        if state.awaits_adoption() && state.id.is_none() {
+            identity::follow_salts_id(&self.machine).await?;
+            state = self.machine.state()?;
+        }
+        let id = state.id.clone().filter(|_| !state.left).ok_or_else(|| state.why_not_enrolled())?;
         let minion_runs = if let Some(salt) = salt { self.minion.runs(salt).await } else { None };
-        let pulse = self.heartbeat(&state, key_on_disk, minion_runs).await;
+        let mut pulse = self.heartbeat(&state, key_on_disk, minion_runs).await;
+        if self.time_until_restore().is_some() {
+            self.was_locked_out |= matches!(&pulse, Ok(Some(pulse)) if pulse.restart_minion);
+            return pulse.map(|_| id);
+        }
+        if pulse.is_err()
+            && let Some(token) = self.token_for_another_server(&state)
+        {
+            match self.fix(Some(token)).await {
+                Ok(()) => {
+                    self.restarter.begin(&self.machine, &self.news);
+                    self.news.notify_one();
+                    return Ok(id);
+                }
+                Err(failure) => pulse = Err(failure),
+            }
+        }
+        if verdict == Verdict::Renamed && pulse.is_ok() && self.follow_rename(&id).await {
+            return Ok(id);
+        }
 
         let enrolled = state.enrolled.as_ref();
         let keys_changed = salt.is_some()
-            && (key_on_disk != enrolled.and_then(SavedKey::id) || enrolled.is_some_and(SavedKey::is_odd));
+            && (key_on_disk != enrolled.and_then(SavedKey::id)
+                || enrolled.is_some_and(SavedKey::is_odd)
+                || salt.is_some_and(|salt| key_kind::is_change_due(salt, &state)));
         if let Some(salt) = salt.filter(|_| state.enrolment().is_some()) {
             // The gate does the same, but it may not be able to run.
             salt.give_way_to_operator().ok();
@@ -199,7 +242,7 @@ impl Agent {
             Ok(None) => true,
             Err(_) => false,
         };
-        let fixed = if keys_changed || needs_enrolling { self.fix().await } else { Ok(()) };
+        let fixed = if keys_changed || needs_enrolling { self.fix(None).await } else { Ok(()) };
         let was_locked_out = std::mem::take(&mut self.was_locked_out)
             || matches!(&pulse, Ok(Some(pulse)) if pulse.restart_minion);
         if was_locked_out {
@@ -223,6 +266,48 @@ impl Agent {
         }
         let fault = findings.transpose()?.and_then(|findings| findings.faults.into_iter().next());
         fault.or(pulse.filter(|pulse| pulse.minion_down).map(|_| status::minion_down())).map_or(Ok(id), Err)
+    }
+
+    /// Comes before the heartbeat, so that a copy never sends one as its original.
+    async fn review(&mut self, salt: Option<&MinionConfig>, key_on_disk: Option<KeyId>) -> Result<Verdict> {
+        let review = match salt {
+            Some(salt) => identity::review(&self.machine, salt, Occasion::Heartbeat { key_on_disk }).await,
+            None => Ok(Review::NO_CHANGE),
+        };
+        if !review.as_ref().is_ok_and(|review| review.verdict != Verdict::NewMinion) {
+            self.session = None;
+            self.standby.stand_down(&State::default(), None);
+        }
+        let review = review?;
+        if !review.is_key_missing {
+            self.restore_at = None;
+        } else if self.restore_at.is_none() {
+            self.restore_at = Some(Instant::now() + RESTORE_DELAY);
+        }
+        Ok(review.verdict)
+    }
+
+    fn time_until_restore(&self) -> Option<Duration> {
+        self.restore_at?.checked_duration_since(Instant::now())
+    }
+
+    /// Says whether the agent now has another id than `old_id`. Until it has, it heartbeats as before.
+    async fn follow_rename(&self, old_id: &MinionId) -> bool {
+        if let Err(failure) = identity::follow_salts_id(&self.machine).await {
+            tracing::debug!("the minion's new id is not followed: {failure}");
+        }
+        let has_followed = self.machine.state().is_ok_and(|state| state.id.as_ref() != Some(old_id));
+        if has_followed {
+            self.news.notify_one();
+        }
+        has_followed
+    }
+
+    /// A token in the usual file, which is for this id and for the server that replaces the known one.
+    fn token_for_another_server(&self, state: &State) -> Option<Token> {
+        let token = tokens::unused(&self.machine, state).ok()??;
+        let keeps_id = token.id.is_none() || token.id == state.id;
+        (keeps_id && tokens::is_for_another_server(&token, state)).then_some(token)
     }
 
     /// `None` if there is no enrolled key to heartbeat with.
@@ -294,10 +379,9 @@ impl Agent {
         self.known_files.as_ref().map(|&(_, key)| key)
     }
 
-    async fn fix(&mut self) -> Result<()> {
-        let report =
-            enrol::once(&self.machine, &EnrolRequest { purpose: Purpose::Fix, ..EnrolRequest::default() })
-                .await?;
+    async fn fix(&mut self, token: Option<Token>) -> Result<()> {
+        let request = EnrolRequest { purpose: Purpose::Fix, token, ..EnrolRequest::default() };
+        let report = enrol::once(&self.machine, &request).await?;
         match report.outcome {
             Outcome::Waiting => self.interval = self.interval.min(report.retry_after.max(SHORTEST_INTERVAL)),
             outcome if outcome.is_enrolled() => {

@@ -57,7 +57,7 @@ pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
 }
 
 /// Includes the copies that were set aside, which hold private keys too.
-fn files_named_like(folder: &Path, starts: &[&str]) -> Result<Vec<PathBuf>> {
+pub fn files_named_like(folder: &Path, starts: &[&str]) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder)
         .and_then(Iterator::collect::<std::io::Result<Vec<_>>>)
         .or_cannot("list", folder)?;

@@ -11,15 +11,15 @@ use tokio::time::timeout;
 
 use crate::client::Client;
 use crate::machine::Machine;
-use crate::run_id;
 use crate::state::not_enrolled;
+use crate::{identity, run_id};
 
 /// The longest that a stopping agent holds up its machine.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Says whether the server believed it, which it does not of a key that another machine may be using.
 pub async fn announce(machine: &Machine) -> Result<(MinionId, bool)> {
-    let state = machine.state()?;
+    let state = identity::reviewed_state(machine)?;
     let (id, key, contact) = state.enrolment().ok_or_else(not_enrolled)?;
     let notice = Shutdown { id: id.clone(), run: run_id::latest(&machine.state_dir) };
     let client = Client::new(contact, Some(&key.load()?))?;

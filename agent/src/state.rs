@@ -10,6 +10,7 @@ use saltward_proto::{Contact, KeyId, MinionId, Secret, Token};
 use saltward_salt::{KeyPair, KeyText, MasterAddress};
 use serde::{Deserialize, Serialize};
 
+use crate::identity::Baseline;
 use crate::proof::ProofSource;
 
 pub const FILE_NAME: &str = "state.json";
@@ -46,6 +47,18 @@ pub struct State {
     /// How the minion last trusted this deployment's master. It tells a master that was rebuilt from a move to another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub master: Option<KnownMaster>,
+    /// An older agent drops this when it saves, and the next newer one takes it from the machine again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
+    /// Set from when the agent forgets the minion that this disk was, until the machine enrols.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_minion: Option<NewMinion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewMinion {
+    /// The hash of the old minion's token, which is not this one's to use.
+    pub old_token: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,6 +170,21 @@ impl State {
 
     fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("the state is plain data") + "\n"
+    }
+
+    /// Whether this is a new minion that has been given no token, and so is left to Salt.
+    pub fn awaits_adoption(&self) -> bool {
+        self.new_minion.is_some() && self.enrolled.is_none() && self.token.is_none()
+    }
+
+    /// For a machine that has no enrolment.
+    pub fn why_not_enrolled(&self) -> Failure {
+        if !self.awaits_adoption() {
+            return not_enrolled();
+        }
+        Kind::Config
+            .because("not-enrolled", "this machine was copied, cleaned or renamed, so it is a new minion")
+            .next("Start salt-minion and accept its key on the master, or run saltward-agent enroll with a token.")
     }
 
     /// The id and key of a machine that has enrolled, and has not left.

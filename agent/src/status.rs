@@ -14,7 +14,7 @@ use crate::machine::Machine;
 use crate::retry::Retry;
 use crate::sign_in::{self, Findings, SignInCheck};
 use crate::state::{State, not_enrolled};
-use crate::{gate, key_kind, naming};
+use crate::{gate, identity, key_kind, naming};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Status {
@@ -44,7 +44,8 @@ impl From<Failure> for Problem {
 }
 
 pub async fn status(machine: &Machine) -> Result<Status> {
-    let (salt, state) = (machine.salt()?, machine.state()?);
+    let salt = machine.salt()?;
+    let state = identity::reviewed_state(machine)?;
     let (fingerprint, mut faults) = local_faults(&salt, &state)?;
     let mut enrolled = state.enrolment().is_some();
     if let Some((id, key, contact)) = state.enrolment() {
@@ -132,7 +133,7 @@ pub fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Finger
                 .because("left", "this machine has left")
                 .next("To come back, enrol with a new grant."),
         ),
-        (None, _) => faults.push(not_enrolled()),
+        (None, _) => faults.push(state.why_not_enrolled()),
         (Some(_), None) => faults.push(fault(
             "key-damaged",
             format!("the key in {} is missing or damaged", salt.pki_dir.display()),
@@ -167,7 +168,8 @@ pub fn local_faults(salt: &MinionConfig, state: &State) -> Result<(Option<Finger
 
 /// Succeeds once the minion has answered a ping from the master.
 pub async fn verify(machine: &Machine, wait: Duration) -> Result<MinionId> {
-    let (salt, state) = (machine.salt()?, machine.state()?);
+    let salt = machine.salt()?;
+    let state = identity::reviewed_state(machine)?;
     let (_, faults) = local_faults(&salt, &state)?;
     faults.into_iter().next().map_or(Ok(()), Err)?;
     let (id, key, contact) = state.enrolment().ok_or_else(not_enrolled)?;

@@ -27,6 +27,15 @@ pub fn unused(machine: &Machine, state: &State) -> Result<Option<Token>> {
     }
 }
 
+/// Whether `token` is new to an enrolled machine, and for a server that its enrolment could not reach or
+/// recognise, such as one that has lost its state.
+pub fn is_for_another_server(token: &Token, state: &State) -> bool {
+    let Some((_, _, known)) = state.enrolment() else { return false };
+    let has_known_pin = token.contact.pins.iter().any(|pin| known.pins.contains(pin));
+    let has_known_address = token.contact.servers.iter().any(|server| known.servers.contains(server));
+    state.token.as_ref() != Some(token) && !(has_known_pin && has_known_address)
+}
+
 pub fn file_hash(machine: &Machine) -> Option<String> {
     text::read(&machine.settings.token_file).ok().flatten().map(|text| Secret::from(text).hash())
 }

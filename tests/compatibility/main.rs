@@ -3,7 +3,7 @@
 mod stage;
 
 use saltward_proto::datagram::{Head, Lease, Verdict};
-use saltward_tests::{Postgres, Site, files};
+use saltward_tests::{Postgres, Site, files, is_root, skip};
 use serde_json::Value;
 use stage::{Stage, share_host_key};
 
@@ -90,6 +90,32 @@ fn every_release_still_works_on_both_engines_and_from_its_backup() {
         site.server.run("migrate").succeeds();
         site.server.start();
         check(&stage, &site);
+    }
+}
+
+/// The recorded port stays closed: none of this needs a server.
+#[test]
+fn an_upgraded_agent_takes_the_marks_of_the_machine_that_it_finds_itself_on() {
+    if !is_root() {
+        return skip("namespaces need root");
+    }
+    let site = Site::offline("");
+    for release in ["0.1.0", "0.2.0"] {
+        let machine = Stage::of(release).machine(&site).booted_as("web1", 1);
+        let key = machine.minion.key();
+        files::write(&machine.minion.id_file(), "image");
+        machine.run("--json enroll --if-needed").outcome("unchanged");
+        assert_eq!(files::read(&machine.minion.id_file()), "web1");
+        // An earlier agent opens only this version, and skips the fields that it does not know.
+        assert_eq!(files::count(&machine.state_dir().join("state.json"), r#""version": 1,"#), 1);
+
+        let copy = site.machine().copied_from(&machine).booted_as("web2", 2);
+        for machine in [&machine, &copy] {
+            files::remove(&machine.minion.pem_file());
+            machine.run("enroll --if-needed").succeeds();
+        }
+        assert_eq!(machine.minion.key(), key);
+        assert!(!files::snapshot(&copy.root).values().any(|text| text.contains("PRIVATE KEY")));
     }
 }
 

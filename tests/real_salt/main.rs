@@ -7,6 +7,7 @@ extern crate saltward_tests;
 
 mod alerts;
 mod build_paths;
+mod copies;
 mod guide;
 mod ids;
 mod join_recipes;

@@ -44,7 +44,7 @@ fn the_minions_includes_decide_its_id_folder_key_size_and_fingerprint() {
 }
 
 #[test]
-fn the_agent_adds_only_what_salt_lacks_and_only_in_its_own_file() {
+fn the_agent_adds_only_what_salt_lacks_and_leaves_the_operators_files_alone() {
     let site = Site::offline("");
     let machine = site.machine().with_key();
     let config = machine.minion.config_dir();
@@ -56,7 +56,8 @@ fn the_agent_adds_only_what_salt_lacks_and_only_in_its_own_file() {
     let added = files::read(&config.join("minion.d/saltward.conf"));
     let settings =
         added.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(':'));
-    assert_eq!(settings.map(|(name, _)| name).collect::<Vec<_>>(), ["id", "rejected_retry"]);
+    assert_eq!(settings.map(|(name, _)| name).collect::<Vec<_>>(), ["rejected_retry"]);
+    assert_eq!(files::read(&machine.minion.id_file()), "web1");
 }
 
 #[test]

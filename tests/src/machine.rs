@@ -37,8 +37,19 @@ impl Machine {
     /// Takes on another machine's keys, id and agent state, as a copied disk would.
     pub fn copied_from(self, original: &Self) -> Self {
         let mut copy = self.sandbox.command("cp");
-        copy.args(["-a", "--parents", "etc/salt/pki", "etc/salt/minion.d", "agent"]).arg(&self.root);
+        copy.args(["-a", "--parents", "etc/salt/pki", "etc/salt/minion.d"]);
+        let optional = ["etc/salt/minion_id", "agent"];
+        copy.args(optional.iter().filter(|path| original.root.join(path).exists())).arg(&self.root);
         run(copy.current_dir(&original.root)).succeeds();
+        self
+    }
+
+    /// Gives its programs a host name and a machine-id of their own from their next start. It needs root.
+    pub fn booted_as(self, host_name: &str, machine_id: u128) -> Self {
+        let host = self.root.join("host");
+        files::write(&host.join("hostname"), host_name);
+        files::write(&host.join("hosts"), &format!("127.0.0.1 localhost\n127.0.1.1 {host_name}\n"));
+        files::write(&host.join("machine-id"), &format!("{machine_id:032x}\n"));
         self
     }
 
@@ -61,7 +72,10 @@ impl Machine {
     }
 
     pub fn command(&self, line: &str) -> Command {
-        let mut command = self.sandbox.command(&self.program);
+        let mut command = self.minion.command_on_host(&self.program);
+        // As on a real machine, the agent can find the minion's Salt.
+        let salts = self.minion.venv.join("bin");
+        command.env("PATH", format!("/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:{}", salts.display()));
         command.env("SALTWARD_FAILPOINT", self.root.join("failpoint"));
         command.arg("--state-dir").arg(self.state_dir()).arg("--config").arg(self.config_file());
         command.arg("--salt-config-dir").arg(self.minion.config_dir()).args(words(line));

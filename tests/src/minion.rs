@@ -1,6 +1,6 @@
 //! A Salt minion, under a service manager that the agent can ask for a restart.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::sys::stat::Mode;
@@ -29,10 +29,17 @@ if [ -p minion.restart ]; then
 fi
 echo restart >>minion.restarts"#;
 
+/// Runs a command in new namespaces, with the marks that are in the folder `$0`.
+const ON_HOST: &str = r#"cat "$0/hostname" >/proc/sys/kernel/hostname
+mount --bind "$0/hosts" /etc/hosts
+mount --bind "$0/machine-id" /etc/machine-id
+[ ! -d "$0/dmi" ] || mount --bind "$0" /sys/class
+exec "$@""#;
+
 pub struct Minion {
     service: Option<Process>,
     root: PathBuf,
-    venv: PathBuf,
+    pub(crate) venv: PathBuf,
     sandbox: Sandbox,
 }
 
@@ -53,6 +60,17 @@ impl Minion {
         minion
     }
 
+    /// See [`crate::Machine::booted_as`].
+    pub(crate) fn command_on_host(&self, program: impl AsRef<Path>) -> Command {
+        let host = self.root.join("host");
+        if !host.exists() {
+            return self.sandbox.command(program);
+        }
+        let mut command = self.sandbox.command("unshare");
+        command.args(["--uts", "--mount", "sh", "-ec", ON_HOST]).arg(host).arg(program.as_ref());
+        command
+    }
+
     /// Adds settings to the main config file.
     pub fn configure(&self, yaml: &str) {
         files::append(&self.config_dir().join("minion"), &format!("{yaml}\n"));
@@ -65,6 +83,10 @@ impl Minion {
 
     pub fn config_dir(&self) -> PathBuf {
         self.root.join("etc/salt")
+    }
+
+    pub fn id_file(&self) -> PathBuf {
+        self.root.join("etc/salt/minion_id")
     }
 
     pub fn pki_dir(&self) -> PathBuf {
@@ -112,7 +134,7 @@ impl Minion {
     pub fn start(&mut self) {
         self.stop();
         mkfifo(&self.root.join("minion.restart"), Mode::S_IRWXU).unwrap();
-        let mut service = self.sandbox.command("sh");
+        let mut service = self.command_on_host("sh");
         service.args(["-c", SERVICE, "service"]).arg(self.venv.join("bin/salt-minion"));
         service.args(["--disable-keepalive", "-l", "info", "-c"]).arg(self.config_dir());
         self.service = Some(Process::daemon(service.env("MACHINE_ROOT", &self.root), &self.log()));
@@ -176,7 +198,7 @@ impl Minion {
     }
 
     fn salt_call(&self) -> Command {
-        let mut command = self.sandbox.command(self.venv.join("bin/salt-call"));
+        let mut command = self.command_on_host(self.venv.join("bin/salt-call"));
         command.arg("-c").arg(self.config_dir());
         command
     }

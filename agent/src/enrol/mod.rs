@@ -9,15 +9,17 @@ mod next_kind;
 use std::time::Duration;
 
 use attempt::Attempt;
-use saltward_base::{Failure, Kind, Result};
+use saltward_base::{Failure, Kind, Result, cli};
 use saltward_proto::messages::Outcome;
-use saltward_proto::{MinionId, Token};
+use saltward_proto::{MinionId, Token, TokenKind};
 use saltward_salt::Fingerprint;
 use serde::Serialize;
 
+use crate::identity::{self, Verdict};
 use crate::machine::Machine;
 use crate::proof::ProofSource;
 use crate::retry::Retry;
+use crate::tokens;
 
 /// How long to wait for a server, or for an id to become free, without `--wait`.
 pub const USUAL_WAIT: Duration = Duration::from_secs(180);
@@ -59,7 +61,43 @@ pub struct Report {
 }
 
 pub async fn once(machine: &Machine, request: &EnrolRequest) -> Result<Report> {
-    Attempt::begin(machine, request).await?.run().await
+    let mut request = request.clone();
+    if identity::review_for_command(machine).await?.verdict == Verdict::Renamed {
+        take_operators_id(machine, &mut request).await?;
+    }
+    if request.purpose == Purpose::Enrol && request.token.is_none() {
+        request.token = originals_pool_token(machine);
+    }
+    let report = Attempt::begin(machine, &request).await?.run().await?;
+    if report.outcome.is_enrolled() {
+        // This takes the marks for the new enrolment, before the disk can be copied.
+        identity::review_for_command(machine).await.map(drop).unwrap_or_else(cli::warn);
+    }
+    Ok(report)
+}
+
+/// Keeps an enrolment that names no id from writing the old one back.
+async fn take_operators_id(machine: &Machine, request: &mut EnrolRequest) -> Result<()> {
+    let state = machine.state()?;
+    let token = request.token.clone().or_else(|| tokens::unused(machine, &state).ok().flatten());
+    let has_new_token = token.is_some() && token != state.token;
+    let names_id = request.id.is_some() || token.is_some_and(|token| token.id.is_some());
+    match request.purpose {
+        Purpose::Rotate => identity::follow_salts_id(machine).await?,
+        Purpose::Fix => {}
+        Purpose::Gate if !has_new_token => {}
+        Purpose::Enrol | Purpose::Gate if names_id => {}
+        Purpose::Enrol | Purpose::Gate => request.id = identity::salts_id(&machine.salt()?)?,
+    }
+    Ok(())
+}
+
+/// A copy does not use the pool token in its token file by itself, but does when it is told to enrol.
+fn originals_pool_token(machine: &Machine) -> Option<Token> {
+    if !machine.state().ok()?.awaits_adoption() {
+        return None;
+    }
+    tokens::from_file(&machine.settings.token_file).ok()?.filter(|token| token.kind == TokenKind::Pool)
 }
 
 /// Keeps trying for as long as `wait`. A hold returns at once, unless `waits_while_held` is set.

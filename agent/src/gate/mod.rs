@@ -18,12 +18,14 @@ use saltward_proto::{MinionId, Token};
 use saltward_salt::{Fingerprint, MinionConfig};
 use sd_notify::NotifyState;
 use serde::Serialize;
+use tokio::runtime::Builder;
 
 use crate::enrol::{self, EnrolRequest, Purpose, Report, USUAL_WAIT};
+use crate::identity::{self, Occasion};
 use crate::key_files::{KeyFiles, PUBLIC};
 use crate::machine::Machine;
 use crate::state::State;
-use crate::{status, tokens};
+use crate::{key_kind, status, tokens};
 
 /// How long the gate takes at most, unless it has a token to try. Its unit allows a little more.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -162,15 +164,28 @@ fn work(
         decided(Some(UnchangedMinion::of(&state, None)), Duration::ZERO);
         open(&machine).unwrap_or_else(cli::warn);
     }
-    let salt = machine.salt();
+    let salt = match machine.salt() {
+        Ok(salt) if state.enrolled.is_some() => {
+            let review = identity::review(&machine, &salt, Occasion::MinionStarts);
+            cli::block_on(Builder::new_current_thread(), review)?;
+            // The review may have changed it.
+            machine.salt()
+        }
+        salt => salt,
+    };
+    let state = machine.state().unwrap_or(state);
     let token = request.token.clone().or_else(|| tokens::unused(&machine, &state).ok().flatten());
+    let token = token.filter(|token| !is_the_originals(&machine, &state, token));
     let evidence = salt.as_ref().ok().map(Evidence::of);
     // If the minion may use another config folder, a missing key here does not show that it never worked.
     let evidence = evidence.filter(|evidence| machine.installation().is_certain || evidence.has_key);
     let masterless = salt.as_ref().ok().and_then(|salt| salt.sign_in.fault("masterless")).cloned();
+    // A kind of key that this agent cannot use is left to Salt, so that minion starts too.
+    let masterless = masterless.or_else(|| key_kind::unknown(salt.as_ref().ok()?));
     let facts = Facts {
         has_left: state.left,
         is_enrolled: state.enrolment().is_some(),
+        is_left_to_salt: state.awaits_adoption() && token.is_none(),
         is_closed: is_closed(&machine),
         has_token: token.is_some() || state.token.is_some(),
         is_masterless: masterless.is_some(),
@@ -197,15 +212,31 @@ fn work(
     let salt = salt?;
     salt.give_way_to_operator().unwrap_or_else(cli::warn);
     fault.or(masterless).map_or(Ok(()), Err)?;
-    let is_as_enrolled =
-        request.id.as_ref().is_none_or(|id| Some(id) == state.id.as_ref()) && !state.restart_owed;
+    if facts.is_left_to_salt {
+        return Ok(None);
+    }
+    // The running agent retries a token that is in the usual file. Only the caller can retry any other.
+    let changes_server = (is_new || request.token.is_some())
+        && token.is_some_and(|token| tokens::is_for_another_server(&token, &state));
+    let is_as_enrolled = !changes_server
+        && request.id.as_ref().is_none_or(|id| Some(id) == state.id.as_ref())
+        && !state.restart_owed;
     if facts.is_enrolled && !is_new && is_as_enrolled && status::local_faults(&salt, &state)?.1.is_empty() {
         return Ok(None);
     }
-    request.purpose = Purpose::Gate;
+    // The gate's own kind of enrolment asks no server about a key that has enrolled before.
+    request.purpose = if changes_server { Purpose::Enrol } else { Purpose::Gate };
     request.has_short_timeout = may_start && !is_new;
     let enrolling = enrol::with_retries(&machine, &request, wait, waits_while_held);
-    cli::block_on(tokio::runtime::Builder::new_current_thread(), enrolling).map(Some)
+    cli::block_on(Builder::new_current_thread(), enrolling).map(Some)
+}
+
+/// Whether a new minion has `token` only because the machine that it was copied from had it.
+fn is_the_originals(machine: &Machine, state: &State, token: &Token) -> bool {
+    let Some(new_minion) = &state.new_minion else { return false };
+    let hash = Some(token.encode().hash());
+    let tried = text::read(&machine.state_dir.join(TRIED_TOKEN_FILE)).ok().flatten();
+    state.awaits_adoption() && token.secret.is_some() && (hash == new_minion.old_token || hash == tried)
 }
 
 /// A token that does not work stays in its file, and must not slow every start.

@@ -8,6 +8,8 @@ use crate::key_files::{KeyFiles, MASTER, PRIVATE};
 pub struct Facts {
     pub has_left: bool,
     pub is_enrolled: bool,
+    /// A copy or a cleaned machine with no token of its own. Salt does there as it would alone.
+    pub is_left_to_salt: bool,
     pub is_closed: bool,
     pub has_token: bool,
     /// Its config keeps it from sending any key.
@@ -43,6 +45,7 @@ pub fn may_start(facts: Facts) -> bool {
     match facts {
         Facts { has_left: true, .. } => false,
         Facts { is_enrolled: true, .. } | Facts { is_masterless: true, .. } => true,
+        Facts { is_left_to_salt: true, .. } => true,
         Facts { evidence: None, is_closed, .. } => !is_closed,
         // Salt's files may come from an image, and the agent may have made the key for a token that was
         // refused.
@@ -78,6 +81,11 @@ mod tests {
     fn an_image_with_its_keys_deleted_is_new_only_if_it_has_a_token() {
         assert!(may_start(with(false, true)));
         assert!(!may_start(Facts { has_token: true, ..with(false, true) }));
+    }
+
+    #[test]
+    fn a_copy_starts_though_it_has_never_worked() {
+        assert!(may_start(Facts { is_left_to_salt: true, is_closed: true, ..with(false, false) }));
     }
 
     #[test]

@@ -1,4 +1,5 @@
-//! `minion.d/saltward.conf`: the one file of Salt's config that saltward writes.
+//! `minion.d/saltward.conf`: the one file of Salt's config that saltward writes. The id goes into Salt's own
+//! `minion_id` where it can, since that is where operators change it and scripts remove it.
 
 use std::path::Path;
 
@@ -16,6 +17,9 @@ pub(super) const PATH: &str = "minion.d/saltward.conf";
 pub(super) const OPTIONS: [&str; 4] = ["id", "master", "master_port", "rejected_retry"];
 
 const HEADING: &str = "# Written by saltward-agent, which drops a line once another file has that setting.";
+
+/// Begins the comment that says which id saltward has written to `minion_id`.
+const ID_NOTE: &str = "# saltward-agent wrote this id to minion_id: ";
 
 /// What saltward would have the minion use, where Salt lacks it.
 #[derive(Debug)]
@@ -39,14 +43,18 @@ impl MinionConfig {
         let old = text::read(&self.own_file)?.unwrap_or_default();
         let mut lines = vec![HEADING.to_owned()];
         // Lines that someone added stay, since the minion may need them. Damaged lines are dropped.
-        let (own, added): (Vec<_>, Vec<_>) = entries(&old)
-            .into_iter()
-            .partition(|entry| entry.starts_with(HEADING) || OPTIONS.contains(&name_of(entry)));
+        let (own, added): (Vec<_>, Vec<_>) = entries(&old).into_iter().partition(|entry| {
+            entry.starts_with(HEADING) || entry.starts_with(ID_NOTE) || OPTIONS.contains(&name_of(entry))
+        });
         if files::parse(&format!("{}\nid: any", added.join("\n"))).is_ok() {
             lines.extend(added);
         }
-        // Where `minion_id` has it, the id stays there, so that an operator can still change it there.
-        if self.cached_id()?.as_deref() != Some(id.as_str()) {
+        let note = id_note(id.as_str());
+        if self.cached_id()?.as_deref() == Some(id.as_str()) {
+            lines.extend(own.iter().find(|entry| **entry == note).cloned());
+        } else if self.write_id_cache(id) {
+            lines.push(note);
+        } else {
             lines.push(format!("id: {}", quoted(id.as_str())));
         }
         match masters {
@@ -63,6 +71,45 @@ impl MinionConfig {
         }
         lines.push("rejected_retry: True".into());
         self.replace_own(&old, &lines)
+    }
+
+    /// Says whether Salt will now find `id` in `minion_id`.
+    fn write_id_cache(&self, id: &MinionId) -> bool {
+        // A master with no `id` is named after this file, and Salt 3008 makes a new key pair for a new name.
+        let has_master = ["master", "master.d", "pki/master"].iter().any(|name| {
+            let path = self.config_dir.join(name);
+            path.is_file() || path.read_dir().is_ok_and(|mut files| files.next().is_some())
+        });
+        let may_write = self.caches_id
+            && self.has_own_id_cache()
+            && !self.set_by_operator.contains(&"id")
+            && !self.id_cache.is_symlink()
+            && !has_master;
+        may_write
+            && NewFile::with_mode(0o644).write(&self.id_cache, id.as_str()).is_ok()
+            && self.cached_id().is_ok_and(|cached| cached.as_deref() == Some(id.as_str()))
+    }
+
+    /// A minion with another config folder shares `minion_id` with the usual one.
+    fn has_own_id_cache(&self) -> bool {
+        let folder = self.id_cache.parent().and_then(|folder| folder.canonicalize().ok());
+        folder.is_some() && folder == self.config_dir.canonicalize().ok()
+    }
+
+    /// Whether the id in saltward's file keeps Salt from using this minion's `minion_id`.
+    pub fn overrules_id_cache(&self) -> bool {
+        self.own_id.is_some() && self.has_own_id_cache()
+    }
+
+    /// Removes the id that saltward wrote, from wherever it wrote it. Salt's or an operator's stays.
+    pub fn forget_own_id(&self) -> Result<()> {
+        let Some(old) = text::read(&self.own_file)? else { return Ok(()) };
+        let mut entries = entries(&old);
+        if self.cached_id()?.is_some_and(|id| entries.contains(&id_note(&id))) {
+            durable::remove(&self.id_cache)?;
+        }
+        entries.retain(|entry| name_of(entry) != "id" && !entry.starts_with(ID_NOTE));
+        self.replace_own(&old, &entries)
     }
 
     /// Drops the lines that would override what an operator has since set in the main file.
@@ -100,6 +147,10 @@ pub(super) fn entries(text: &str) -> Vec<String> {
     }
     entries.extend(comments.into_iter().map(str::to_owned));
     entries
+}
+
+fn id_note(id: &str) -> String {
+    format!("{ID_NOTE}{}", quoted(id))
 }
 
 fn name_of(entry: &str) -> &str {
@@ -146,6 +197,43 @@ mod tests {
             let config = MinionConfig::load(folder.path()).unwrap();
             config.write_own(&OwnSettings { id: &"web1".parse().unwrap(), master: Some(("c", 1)) }).unwrap();
             assert_eq!(own_lines(&config), ["rejected_retry: True"]);
+        }
+    }
+
+    /// Writes the id web1 where `minion_id` has "image", and gives what that file then holds.
+    fn id_cache_after_grant(folder: &str, file: (&str, &str)) -> String {
+        let main = format!("{folder}/minion");
+        let root = folder_with(&[(&main, "root_dir: @"), ("etc/salt/minion_id", "image"), file]);
+        let load = || MinionConfig::load(&root.path().join(folder)).unwrap();
+        load().write_own_for(&"web1".parse().unwrap(), None).unwrap();
+        assert_eq!(load().current_id().unwrap().unwrap(), "web1");
+        std::fs::read_to_string(load().id_cache).unwrap()
+    }
+
+    #[test]
+    fn the_id_goes_into_minion_id_unless_another_daemon_reads_that_or_salt_does_not() {
+        assert_eq!(id_cache_after_grant("etc/salt", ("other", "")), "web1");
+        assert_eq!(id_cache_after_grant("etc/salt2", ("other", "")), "image");
+        for file in [
+            ("etc/salt/master", ""),
+            ("etc/salt/master.d/site.conf", ""),
+            ("etc/salt/pki/master/master.pub", ""),
+            ("etc/salt/minion.d/site.conf", "minion_id_caching: False"),
+        ] {
+            assert_eq!(id_cache_after_grant("etc/salt", file), "image", "{file:?}");
+        }
+    }
+
+    #[test]
+    fn only_an_id_that_saltward_wrote_is_forgotten() {
+        for (cached, left) in [("image", None), ("web1", Some("web1"))] {
+            let root = folder_with(&[("etc/salt/minion", "root_dir: @"), ("etc/salt/minion_id", cached)]);
+            let load = || MinionConfig::load(&root.path().join("etc/salt")).unwrap();
+            for _ in 0..2 {
+                load().write_own_for(&"web1".parse().unwrap(), None).unwrap();
+            }
+            load().forget_own_id().unwrap();
+            assert_eq!(load().current_id().unwrap().as_deref(), left);
         }
     }
 

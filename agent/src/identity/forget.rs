@@ -1,0 +1,60 @@
+//! Forgetting the key and the id of the minion that this disk used to be.
+
+use saltward_base::{Result, cli, durable};
+use saltward_salt::MinionConfig;
+
+use super::rules::Key;
+use crate::key_files::{KeyFiles, PRIVATE, PUBLIC};
+use crate::machine::{LockedState, Machine};
+use crate::seal::files_named_like;
+use crate::ssh;
+use crate::state::{self, NewMinion, State};
+
+/// How the names of the agent's own copies of a key begin. An operator's `minion.pem.bak` is not among them.
+const KEY_COPIES: [&str; 6] = [
+    "minion.pem.previous",
+    "minion.pem.next",
+    "minion.pub.next",
+    "minion.pem.damaged-",
+    "minion.pem.ambiguous-",
+    "minion.pem.unaccepted-",
+];
+
+/// The state goes last, so that after a kill the next review has the same verdict and finishes the job.
+pub fn forget(machine: &Machine, salt: &MinionConfig, locked: &mut LockedState<'_>, key: Key) -> Result<()> {
+    let mut paths = files_named_like(&machine.state_dir, &[&format!("{}.", state::FILE_NAME)])?;
+    if salt.pki_dir.is_dir() {
+        durable::sweep_staged(&salt.pki_dir);
+        paths.extend(files_named_like(&salt.pki_dir, &KEY_COPIES)?);
+    }
+    if key == Key::JustRestored {
+        paths.extend([PRIVATE, PUBLIC].map(|name| KeyFiles(salt).path(name)));
+    }
+    for path in paths {
+        durable::remove(&path)?;
+    }
+    salt.forget_own_id()?;
+    // A user's folder that cannot be changed must not leave the minion's key in the state.
+    ssh::remove_own_keys(machine).map(drop).unwrap_or_else(cli::warn);
+    ssh::forget_pool(machine).unwrap_or_else(cli::warn);
+
+    let old_id = locked.state.id.clone();
+    locked.state = what_is_kept(&locked.state);
+    locked.save()?;
+    if let Some(id) = old_id {
+        tracing::warn!(
+            code = "new-minion",
+            "this machine is a copy of {id}, or was cleaned or renamed, so the agent has forgotten that id and its key"
+        );
+    }
+    Ok(())
+}
+
+/// No secret: whoever gave the original a token did not give it to each copy.
+pub fn what_is_kept(old: &State) -> State {
+    let mut state = State::default();
+    state.contact.clone_from(&old.contact);
+    state.token_file_used.clone_from(&old.token_file_used);
+    state.new_minion = Some(NewMinion { old_token: old.token.as_ref().map(|token| token.encode().hash()) });
+    state
+}

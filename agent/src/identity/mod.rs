@@ -1,0 +1,125 @@
+//! Whether this machine is still the minion that enrolled.
+//!
+//! The agent repairs accidents, and never undoes a deliberate act. So everything that would put a key or an id
+//! back, or use the enrolled key, has the machine [reviewed](review) first.
+
+mod baseline;
+mod finding;
+mod follow;
+mod forget;
+mod linux;
+mod marks;
+mod rules;
+
+pub use baseline::Baseline;
+use finding::Finding;
+pub use follow::{follow_salts_id, salts_id};
+pub use rules::Verdict;
+use rules::{Id, Key};
+use saltward_base::Result;
+use saltward_proto::KeyId;
+use saltward_salt::MinionConfig;
+
+use crate::machine::{LockedState, Machine};
+use crate::state::State;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    Command,
+    MinionStarts,
+    /// The running agent already knows which key is on disk, and checking one is costly.
+    Heartbeat {
+        key_on_disk: Option<KeyId>,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Review {
+    pub verdict: Verdict,
+    /// The same minion has no key in Salt's folder.
+    pub is_key_missing: bool,
+}
+
+impl Review {
+    pub const NO_CHANGE: Self = Self { verdict: Verdict::Same, is_key_missing: false };
+
+    fn of(finding: &Finding) -> Self {
+        let is_key_missing = finding.verdict == Verdict::Same && finding.key == Key::Removed;
+        Self { verdict: finding.verdict, is_key_missing }
+    }
+}
+
+/// Brings the state into line with what has been done to the machine. It fails only if a new minion could not
+/// forget the old one, whose key the caller must then not use.
+pub async fn review(machine: &Machine, salt: &MinionConfig, occasion: Occasion) -> Result<Review> {
+    let Ok(state) = machine.state() else { return Ok(Review::NO_CHANGE) };
+    let Some(finding) = Finding::of(salt, &state, occasion) else { return Ok(Review::NO_CHANGE) };
+    let has_work = finding.verdict == Verdict::NewMinion
+        || state.baseline.as_ref() != Some(&finding.baseline)
+        || must_drop_own_id(&finding, salt);
+    if !has_work {
+        return Ok(Review::of(&finding));
+    }
+    match review_under_lock(machine, occasion).await {
+        // A disk that is full or read-only must not stop the heartbeats.
+        Err(failure) if finding.verdict != Verdict::NewMinion => {
+            tracing::debug!("this machine's marks are not saved: {failure}");
+            Ok(Review::of(&finding))
+        }
+        result => result,
+    }
+}
+
+/// The same, for a caller that has not read Salt's config. Without that config nothing can be judged.
+pub async fn review_for_command(machine: &Machine) -> Result<Review> {
+    match machine.salt() {
+        Ok(salt) => review(machine, &salt, Occasion::Command).await,
+        Err(_) => Ok(Review::NO_CHANGE),
+    }
+}
+
+/// The state as a review would leave it, for a command that changes nothing.
+pub fn reviewed_state(machine: &Machine) -> Result<State> {
+    let state = machine.state()?;
+    let finding = machine.salt().ok().and_then(|salt| Finding::of(&salt, &state, Occasion::Command));
+    let is_new_minion = finding.is_some_and(|finding| finding.verdict == Verdict::NewMinion);
+    Ok(if is_new_minion { forget::what_is_kept(&state) } else { state })
+}
+
+/// Looks again, since the first look may have been at an enrolment that another process had half done.
+async fn review_under_lock(machine: &Machine, occasion: Occasion) -> Result<Review> {
+    let mut locked = machine.lock().await?;
+    let salt = machine.salt()?;
+    let occasion = if occasion == Occasion::MinionStarts { occasion } else { Occasion::Command };
+    let Some(finding) = Finding::of(&salt, &locked.state, occasion) else { return Ok(Review::NO_CHANGE) };
+    let review = Review::of(&finding);
+    if finding.verdict == Verdict::NewMinion {
+        forget::forget(machine, &salt, &mut locked, finding.key)?;
+    } else {
+        remember(&salt, &mut locked, finding)?;
+    }
+    Ok(review)
+}
+
+fn remember(salt: &MinionConfig, locked: &mut LockedState<'_>, mut finding: Finding) -> Result<()> {
+    if must_drop_own_id(&finding, salt) {
+        salt.forget_own_id()?;
+    } else if finding.is_first
+        && finding.id == Id::Intact
+        && salt.overrules_id_cache()
+        && let Some(id) = &locked.state.id
+    {
+        // Earlier agents kept the id in their own file, where neither a script nor an operator looks for it.
+        salt.write_own_for(id, None).unwrap_or_else(|failure| tracing::debug!("{failure}"));
+        finding.baseline.minion_id = salt.cached_id()?;
+    }
+    locked.state.baseline = Some(finding.baseline);
+    locked.state.new_minion = None;
+    locked.save()
+}
+
+/// Whether the id in saltward's own file hides one that an operator has since written to `minion_id`.
+fn must_drop_own_id(finding: &Finding, salt: &MinionConfig) -> bool {
+    let is_newer = salt.cached_id().is_ok_and(|id| id.is_some() && id != finding.baseline.minion_id);
+    finding.verdict == Verdict::Renamed && salt.overrules_id_cache() && is_newer
+}
