@@ -173,7 +173,8 @@ fn an_enrolled_minion_that_is_moved_to_ed25519_in_salts_own_way_goes_on_working(
 }
 
 /// Shows that these options work with Salt alone, and then that a new machine with them enrols and rotates.
-fn enrols_and_rotates(salt: Salt, masters: &str, minions: &str, kind: KeyKind) -> (Site, Machine) {
+/// Returns the machine that has no agent, and then the new one.
+fn enrols_and_rotates(salt: Salt, masters: &str, minions: &str, kind: KeyKind) -> (Site, Machine, Machine) {
     let master = master_on(salt, masters).started();
     let alone = Machine::new(&master);
     alone.minion.configure(&format!("id: alone\n{minions}"));
@@ -192,7 +193,7 @@ fn enrols_and_rotates(salt: Salt, masters: &str, minions: &str, kind: KeyKind) -
     assert_eq!(kind_of(&machine), Some(kind));
     assert_eq!(machine.minion.pillar(), Some(json!({})));
     assert_eq!(machine.problems(), [""; 0]);
-    (site, alone)
+    (site, alone, machine)
 }
 
 #[test]
@@ -211,7 +212,14 @@ fn the_largest_kind_of_key_is_enrolled_rotated_approved_pruned_and_restored() {
     let minions =
         "key_type: mldsa87\nsigning_algorithm: MLDSA87-NONE\nencryption_algorithm: MLKEM1024-HKDF-SHA384";
     let masters = format!("{minions}\npublish_signing_algorithm: MLDSA87-NONE");
-    let (site, alone) = enrols_and_rotates(Salt::V3008_7, &masters, minions, KeyKind::MlDsa87);
+    let (mut site, alone, mut machine) =
+        enrols_and_rotates(Salt::V3008_7, &masters, minions, KeyKind::MlDsa87);
+    // After the server's restart the agent resumes its TLS session, with a ticket that holds its large certificate.
+    machine.start_agent();
+    site.server.wait_for_heartbeats("web1", 1);
+    site.server.stop();
+    site.server.start();
+    site.server.wait_for_heartbeats("web1", 2);
     assert_eq!(site.server.row("alone")["fingerprint"], alone.minion.call("--local key.finger"));
 
     remove_keys(&alone);
