@@ -38,7 +38,7 @@ fn named(salt: &MinionConfig) -> Option<KeyKind> {
 }
 
 fn follows_key_type(salt: &MinionConfig, masters: Option<KeyKind>) -> bool {
-    if let Some(support) = salt.sign_in.crypto.support(salt.build.build) {
+    if let Some(support) = salt.sign_in.crypto.support(&salt.build) {
         return support.follows_key_type;
     }
     // Salt cannot be asked. One that follows `key_type` works with neither RSA's signatures nor an RSA master.
@@ -102,7 +102,7 @@ pub fn unsuited(own: KeyKind, wanted: KeyKind) -> Failure {
 
 /// Why the installed Salt would not start with the kind of key and the algorithms in its config.
 pub fn config_fault(salt: &MinionConfig) -> Option<Failure> {
-    let refusal = salt.sign_in.crypto.support(salt.build.build)?.refusal?;
+    let refusal = salt.sign_in.crypto.support(&salt.build)?.refusal?;
     let cause = refusal.trim_end_matches('.');
     Some(
         Kind::Config

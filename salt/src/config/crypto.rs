@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::options::Options;
 use super::yaml::Value;
-use crate::Build;
+use super::{Build, BuildPaths, PathSource};
 
 const NAMES: [&str; 4] = ["key_type", "signing_algorithm", "encryption_algorithm", "symmetric_algorithm"];
 
@@ -28,7 +28,7 @@ except salt.exceptions.SaltConfigurationError as error:
     refusal = str(error)
 print(json.dumps({'follows_key_type': 'key_type' in salt.config.DEFAULT_MINION_OPTS, 'refusal': refusal}))";
 
-/// Asking takes about a second, and the running agent wants the answer at each heartbeat.
+/// Asking starts Python, and the running agent wants the answer at each heartbeat.
 static LAST_ANSWER: Mutex<Option<(Question, Option<CryptoSupport>)>> = Mutex::new(None);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -64,12 +64,13 @@ impl CryptoOptions {
         self.0.get("signing_algorithm").map(String::as_str)
     }
 
-    /// Asks the Salt whose minion is on `PATH`. `None` if no option is set, or if no such Salt answers.
-    pub fn support(&self, build: Build) -> Option<CryptoSupport> {
+    /// Asks the installed Salt. `None` if no option is set, or if Salt is not found or does not answer.
+    pub fn support(&self, paths: &BuildPaths) -> Option<CryptoSupport> {
         if self.0.is_empty() {
             return None;
         }
-        let minion = find_on_path(build.minion())?;
+        let PathSource::Read(program) = &paths.source else { return None };
+        let minion = program.canonicalize().ok()?;
         let installed_at = minion.metadata().ok()?.ctime();
         let question = Question { options: self.clone(), minion, installed_at };
         let mut last = LAST_ANSWER.lock().unwrap_or_else(PoisonError::into_inner);
@@ -78,7 +79,7 @@ impl CryptoOptions {
         {
             return answer.clone();
         }
-        let answer = self.ask(&question.minion, build);
+        let answer = self.ask(&question.minion, paths.build);
         *last = Some((question, answer.clone()));
         answer
     }
@@ -100,10 +101,4 @@ impl CryptoOptions {
             .ok()?;
         serde_json::from_slice(&output.stdout).ok()
     }
-}
-
-fn find_on_path(program: &str) -> Option<PathBuf> {
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .filter(|folder| folder.is_absolute())
-        .find_map(|folder| folder.join(program).canonicalize().ok())
 }
