@@ -75,3 +75,15 @@ impl Finished {
         Err(Fault { kind, cause: format!("ended with {}{last}", self.status) })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_program_that_does_not_end_is_given_up() {
+        let fault = run(&mut shell("exec sleep 600"), Duration::from_millis(50)).await.err().unwrap();
+        assert_eq!(fault.kind, Kind::Unreachable);
+        assert!(fault.cause.starts_with("took longer"), "{}", fault.cause);
+    }
+}
