@@ -94,6 +94,12 @@ fn a_key_is_not_replaced_where_the_build_is_not_known() {
     let two_keys = accepted_under(&site, "two", "var/lib/salt").with_key();
     enroll_keeping_key(&two_keys, None, "two").fails(78).says("pki_dir");
 
+    // With a Salt of the usual build, that key is only left over.
+    salt.build_with("");
+    files::remove(&two_keys.minion.pem_file());
+    enroll(&two_keys, Some(&salt), &site.server.grant("two"), "").outcome("replaced");
+    site.assert_accepts("two", &two_keys);
+
     let odd = accepted_under(&site, "odd", "srv/state");
     salt.build_with("LIB_STATE_DIR = '/srv/' + 'state'\n");
     enroll_keeping_key(&odd, Some(&salt), "odd").fails(78).says("_syspaths.py");

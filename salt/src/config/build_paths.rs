@@ -121,7 +121,7 @@ impl BuildPaths {
         let is_debians = self.source == PathSource::NotFound
             && self.build == Build::Usual
             && self.under_root(options, &debians)?.is_dir()
-            && !has_key(&self.under_root(options, &built)?);
+            && !self.under_root(options, &built)?.exists();
         Ok(if is_debians { debians } else { built })
     }
 
@@ -135,7 +135,8 @@ impl BuildPaths {
     ) -> Result<()> {
         let is_read = matches!(self.source, PathSource::Read(_));
         let mut rivals = Vec::new();
-        if self.build == Build::Usual && !(is_read && has_key(pki_dir)) {
+        // A machine that has moved from Debian's packages to Salt's own still has its old key.
+        if self.build == Build::Usual && !(is_read && pki_dir.exists()) {
             rivals.push(self.under_root(options, &Path::new(DEBIAN_STATE_DIR).join("pki/minion"))?);
         }
         // A Salt that was built for this config folder would keep its key there. If ours was, we know better:
