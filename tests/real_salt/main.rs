@@ -15,3 +15,4 @@ mod key_kinds;
 mod master_key;
 mod obstacles;
 mod proof_keys;
+mod rollout;
