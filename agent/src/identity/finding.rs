@@ -48,12 +48,11 @@ impl Finding {
             Baseline::new(enrolled_id.clone(), enrolled_key, marks.clone(), minion_id.clone())
         });
 
+        let if_enrolled = if baseline.was_key_just_missing(now) { Key::JustRestored } else { Key::Intact };
         let key = match occasion {
-            Occasion::Heartbeat { key_on_disk: Some(key) } if Some(key) == enrolled_key => Key::Intact,
-            _ => key_in_folder(salt, state)?,
+            Occasion::Heartbeat { key_on_disk: Some(key) } if Some(key) == enrolled_key => if_enrolled,
+            _ => key_in_folder(salt, state, if_enrolled)?,
         };
-        let key =
-            if key == Key::Intact && baseline.was_key_just_missing(now) { Key::JustRestored } else { key };
         let id = id_in_files(salt, enrolled_id, baseline.minion_id.as_deref(), minion_id.as_deref())?;
         let verdict = if state.left && key == Key::Intact {
             Verdict::Same
@@ -74,7 +73,7 @@ impl Finding {
     }
 }
 
-fn key_in_folder(salt: &MinionConfig, state: &State) -> Result<Key> {
+fn key_in_folder(salt: &MinionConfig, state: &State, if_enrolled: Key) -> Result<Key> {
     let files = KeyFiles(salt);
     if files.contents(PRIVATE)?.is_none_or(|pem| pem.is_empty()) {
         return Ok(Key::Removed);
@@ -84,9 +83,15 @@ fn key_in_folder(salt: &MinionConfig, state: &State) -> Result<Key> {
         Err(failure) if failure.code != UNKNOWN_KIND => return Err(failure),
         _ => return Ok(Key::Changed),
     };
-    // The candidate is there if a key rotation was killed half way.
-    let mut own = state.enrolled.iter().chain(&state.candidate).filter_map(SavedKey::id);
-    Ok(if own.any(|own| own == key.id()) { Key::Intact } else { Key::Changed })
+    let is_on_disk = |saved: &Option<SavedKey>| saved.as_ref().and_then(SavedKey::id) == Some(key.id());
+    Ok(if is_on_disk(&state.enrolled) {
+        if_enrolled
+    } else if is_on_disk(&state.candidate) {
+        // A key rotation was killed half way.
+        Key::Intact
+    } else {
+        Key::Changed
+    })
 }
 
 /// `before` and `now` are what `minion_id` held and holds.

@@ -43,14 +43,16 @@ pub enum Verdict {
 pub fn decide(key: Key, id: Id, host: Host) -> Verdict {
     match (key, id, host) {
         // A whole copy cannot be told from a machine that has moved. The server reports two that run.
-        (Key::Intact, Id::Intact | Id::FileRemoved, _) | (Key::JustRestored, Id::Intact, _) => Verdict::Same,
+        (Key::Intact, Id::Intact | Id::FileRemoved, _) => Verdict::Same,
         (Key::Intact, Id::Removed, Host::Same) => Verdict::Same,
         // Removing `minion_id` is how a minion is made to take its host's new name.
         (Key::Intact, Id::Removed, Host::RenamedLongAgo | Host::Other) => Verdict::NewMinion,
         (Key::Intact, Id::Changed, Host::Same | Host::RenamedLongAgo) => Verdict::Renamed,
         (Key::Intact, Id::Changed, Host::Other) => Verdict::NewMinion,
-        (Key::Removed | Key::Changed, Id::Intact, Host::Same | Host::RenamedLongAgo) => Verdict::Same,
-        (Key::Removed | Key::Changed, Id::Intact, Host::Other) => Verdict::NewMinion,
+        (Key::Removed | Key::Changed | Key::JustRestored, Id::Intact, Host::Same | Host::RenamedLongAgo) => {
+            Verdict::Same
+        }
+        (Key::Removed | Key::Changed | Key::JustRestored, Id::Intact, Host::Other) => Verdict::NewMinion,
         (Key::Removed | Key::Changed | Key::JustRestored, Id::FileRemoved | Id::Removed | Id::Changed, _) => {
             Verdict::NewMinion
         }
@@ -83,6 +85,13 @@ mod tests {
             ("a script for an image", Key::Removed, Id::Removed, Host::Same, NewMinion),
             ("that script, with the id in the config", Key::Removed, Id::FileRemoved, Host::Same, NewMinion),
             ("a slow script", Key::JustRestored, Id::Removed, Host::Same, NewMinion),
+            (
+                "a slow script that empties the machine-id",
+                Key::JustRestored,
+                Id::Intact,
+                Host::Other,
+                NewMinion,
+            ),
             ("a new key and a new id", Key::Changed, Id::Changed, Host::Same, NewMinion),
         ] {
             assert_eq!(decide(key, id, host), verdict, "{story}");
