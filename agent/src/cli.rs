@@ -19,7 +19,7 @@ use crate::id_source::IdSource;
 use crate::machine::Machine;
 use crate::settings::Settings;
 use crate::status::{self, Status};
-use crate::{leave, restart, run, seal, shutdown, tokens, tpm};
+use crate::{identity, leave, restart, run, seal, shutdown, tokens, tpm};
 
 const NOT_ACCEPTED: &str = "the master does not accept that key";
 
@@ -232,9 +232,10 @@ impl Enroll {
         machine.settings.id_flag = self.id_source();
         let state = machine.state().unwrap_or_default();
         let is_enrolled = state.enrolment().is_some();
-        // An enrolled minion starts even if this is slow. Any other machine looks its id up while it enrols,
-        // when the gate has decided whether to hold it back.
+        // An enrolled machine looks its id up only if it was renamed or copied, or a failure of DNS could rename
+        // it. Its minion starts even if that is slow. A new machine does so while it enrols, once it is held back.
         let id = match &machine.settings.id_flag {
+            Some(_) if is_enrolled && identity::has_same_marks(&state) => Ok(None),
             Some(source) if is_enrolled => machine.salt().and_then(|salt| source.id(&salt, &state)).map(Some),
             _ => self.id(),
         };

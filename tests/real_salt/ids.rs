@@ -168,6 +168,24 @@ fn a_machine_that_enrolled_under_its_short_name_keeps_it() {
 }
 
 #[test]
+fn the_gate_asks_for_another_id_when_the_host_is_renamed_and_not_when_a_lookup_fails() {
+    let Some(network) = network() else { return };
+    let site = Site::offline("");
+    let token = site.server.token("--match *");
+    let machine = site.machine().with_key();
+    let gate = |name: &str, hosts: &str| {
+        Host::new(&network, &site, name, hosts).enroll(&machine, &token, "--if-needed --id-from-hostname")
+    };
+    gate("node4", "10.0.0.5 web4.corp.example node4\n").outcome("accepted");
+
+    gate("node4", "").outcome("unchanged");
+    assert_eq!(site.master.ids(Folder::Accepted), ["web4.corp.example"]);
+
+    gate("web9", WEB9).outcome("accepted");
+    site.assert_accepts("web9.corp.example", &machine);
+}
+
+#[test]
 fn with_dns_silent_a_new_machine_still_enrols_at_the_gate_and_an_enrolled_one_asks_nothing() {
     let Some(network) = network() else { return };
     let silent_dns = UdpSocket::bind("127.0.0.1:53").unwrap();

@@ -76,7 +76,10 @@ fn a_token_can_come_from_stdin_and_the_id_from_the_host_name() {
     // A host name of its own, since this machine's may be one that is refused.
     let enroll = machine.command("enroll --json --token-file - --id-from-hostname");
     let mut command = site.master.sandbox.command("unshare");
-    command.args(["--map-root-user", "--uts", "sh", "-c", r#"hostname web7 && exec "$@" < "$0""#]).arg(&file);
+    // It is in /etc/hosts, so that no DNS query leaves.
+    files::write(&file.with_extension("hosts"), "127.0.1.1 web7\n");
+    let script = r#"hostname web7 && mount --bind "$0.hosts" /etc/hosts && exec "$@" < "$0""#;
+    command.args(["--map-root-user", "--uts", "--mount", "sh", "-c", script]).arg(&file);
     let output = run(command.arg(enroll.get_program()).args(enroll.get_args()));
     if output.stderr.starts_with("unshare:") {
         return skip("it needs user namespaces");

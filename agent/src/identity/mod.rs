@@ -123,3 +123,10 @@ fn must_drop_own_id(finding: &Finding, salt: &MinionConfig) -> bool {
     let is_newer = salt.cached_id().is_ok_and(|id| id.is_some() && id != finding.baseline.minion_id);
     finding.verdict == Verdict::Renamed && salt.overrules_id_cache() && is_newer
 }
+
+/// Whether the marks show that this is the machine that enrolled, under the same host name.
+pub fn has_same_marks(state: &State) -> bool {
+    let marks = linux::read_marks();
+    // The time only tells how long ago a rename was.
+    state.baseline.as_ref().is_some_and(|baseline| baseline.host(&marks, 0) == rules::Host::Same)
+}
