@@ -11,10 +11,10 @@ use crate::state::State;
 
 pub const UNKNOWN_KIND: &str = "unknown-key-kind";
 
-/// The kind of key that this minion's Salt would make. An error if this agent cannot make it.
-pub fn wanted(salt: &MinionConfig, masters: Option<KeyKind>) -> Result<KeyKind> {
+/// The kind of key that this minion's config calls for. An error if this agent cannot make it.
+pub fn wanted(salt: &MinionConfig) -> Result<KeyKind> {
     let named = named(salt);
-    if named == Some(KeyKind::Rsa) || !follows_key_type(salt, masters) {
+    if named == Some(KeyKind::Rsa) || !follows_key_type(salt) {
         return Ok(KeyKind::Rsa);
     }
     named.ok_or_else(|| {
@@ -28,26 +28,37 @@ pub fn wanted(salt: &MinionConfig, masters: Option<KeyKind>) -> Result<KeyKind> 
     })
 }
 
+/// The kind of key to give a minion that has none.
+pub fn to_make(salt: &MinionConfig) -> Result<KeyKind> {
+    let kind = wanted(salt)?;
+    // The oldest releases ignore all of these options, and may be working with that master. A newer one gets
+    // its own kind as soon as the master has it.
+    let may_be_too_old = kind != KeyKind::Rsa
+        && cached_masters(salt) == Some(KeyKind::Rsa)
+        && salt.sign_in.crypto.support(&salt.build).is_none();
+    Ok(if may_be_too_old { KeyKind::Rsa } else { kind })
+}
+
 /// Whether a key of this kind suits the config. Salt is asked only if `key_type` names another.
 pub fn suits(salt: &MinionConfig, kind: KeyKind) -> bool {
-    named(salt) == Some(kind) || wanted(salt, cached_masters(salt)) == Ok(kind)
+    named(salt) == Some(kind) || wanted(salt) == Ok(kind)
 }
 
 fn named(salt: &MinionConfig) -> Option<KeyKind> {
     KeyKind::named(salt.sign_in.crypto.key_type())
 }
 
-fn follows_key_type(salt: &MinionConfig, masters: Option<KeyKind>) -> bool {
+fn follows_key_type(salt: &MinionConfig) -> bool {
     if let Some(support) = salt.sign_in.crypto.support(&salt.build) {
         return support.follows_key_type;
     }
-    // Salt cannot be asked. One that follows `key_type` works with neither RSA's signatures nor an RSA master.
+    // Salt cannot be asked. One that follows `key_type` would not start with RSA's signatures.
     let signs_with_rsa = salt
         .sign_in
         .crypto
         .signing_algorithm()
         .is_none_or(|name| KeyKind::Rsa.signing_algorithms().contains(&name));
-    !signs_with_rsa && masters != Some(KeyKind::Rsa)
+    !signs_with_rsa
 }
 
 /// The kind of the master's key, as the minion last stored it.
@@ -57,7 +68,7 @@ pub fn cached_masters(salt: &MinionConfig) -> Option<KeyKind> {
 
 /// The kind for which a key of the kind `own` must now be exchanged.
 pub fn due(salt: &MinionConfig, own: KeyKind, masters: Option<KeyKind>) -> Option<KeyKind> {
-    named(salt).filter(|&kind| kind != own && masters == Some(kind) && wanted(salt, masters) == Ok(kind))
+    named(salt).filter(|&kind| kind != own && masters == Some(kind) && wanted(salt) == Ok(kind))
 }
 
 /// Whether the enrolled key must be exchanged, as far as the minion's own files show.
@@ -68,17 +79,21 @@ pub fn is_change_due(salt: &MinionConfig, state: &State) -> bool {
 
 /// Why the agent can do nothing for this minion's key, which is then Salt's own affair.
 pub fn unknown(salt: &MinionConfig) -> Option<Failure> {
-    let failure = wanted(salt, cached_masters(salt)).and_then(|_| KeyFiles(salt).inspect()).err()?;
+    if named(salt).is_none()
+        && let Err(failure) = wanted(salt)
+    {
+        return Some(failure);
+    }
+    let failure = KeyFiles(salt).inspect().err()?;
     (failure.code == UNKNOWN_KIND).then_some(failure)
 }
 
 /// Why a minion with a key of the kind `own` would not sign in after its next start.
 pub fn fault(salt: &MinionConfig, own: KeyKind) -> Option<Failure> {
-    let masters = cached_masters(salt);
     if !suits(salt, own) {
-        return Some(wanted(salt, masters).map_or_else(|unknown| unknown, |wanted| unsuited(own, wanted)));
+        return Some(wanted(salt).map_or_else(|unknown| unknown, |wanted| unsuited(own, wanted)));
     }
-    let masters = masters.filter(|&masters| masters != own)?;
+    let masters = cached_masters(salt).filter(|&masters| masters != own)?;
     Some(
         Kind::Config
             .because(

@@ -37,7 +37,6 @@ fn kind_of(machine: &Machine) -> Option<KeyKind> {
 
 fn master_on(salt: Salt, yaml: &str) -> Master {
     let master = Master::new(&Sandbox::default(), salt);
-    master.sandbox.put_on_path(salt);
     master.configure(yaml);
     master
 }
@@ -289,7 +288,7 @@ assert c.PublicKey.from_file(public).verify('x', c.PrivateKey.from_file(private)
 
 #[test]
 fn a_kind_that_the_agent_cannot_use_is_left_alone_and_named() {
-    let site = Site::offline("");
+    let site = Site::around(master_on(Salt::V3008_7, "").with_folders(), "");
     let machine = site.enrolled("web1", "default");
     machine.minion.install_key(&key_of_a_later_kind(&site.master.sandbox));
     let is_left_alone = |machine: &Machine| {
@@ -317,19 +316,33 @@ fn a_kind_that_the_agent_cannot_use_is_left_alone_and_named() {
 #[test]
 fn a_key_type_that_an_older_salt_would_ignore_or_refuse_gives_no_other_key() {
     let site = Site::offline("");
-    let mut ids = (1..).map(|number| format!("web{number}"));
-    let mut enrolled_with = |yaml: &str| {
+    let enrolled_with = |id: &str, yaml: &str| {
         let machine = site.machine();
         machine.minion.overrule(yaml);
-        let output = machine.enroll(&site.server.grant(&ids.next().unwrap()), "");
+        let output = machine.enroll(&site.server.grant(id), "");
         assert_eq!(kind_of(&machine), Some(KeyKind::Rsa));
         output
     };
-    // At first there is no Salt to ask.
-    enrolled_with("key_type: ed25519").outcome("accepted");
-    site.master.sandbox.put_on_path(Salt::V3008);
-    enrolled_with("key_type: ed25519").outcome("accepted");
-    enrolled_with(&options(KeyKind::Ed25519)).fails(78).says("X25519-HKDF-SHA256' is not valid");
+    enrolled_with("web1", "key_type: ed25519").outcome("accepted");
+    enrolled_with("web2", &options(KeyKind::Ed25519)).fails(78).says("X25519-HKDF-SHA256' is not valid");
+}
+
+#[test]
+fn an_agent_that_cannot_ask_salt_keeps_to_the_kind_that_its_master_takes() {
+    let site = Site::offline("");
+    let machine = site.enrolled("web1", "default");
+    let without_salt = |line: &str| run(machine.command(line).env("PATH", "/usr/bin:/bin"));
+    machine.minion.overrule("key_type: ed25519");
+    without_salt("rotate").succeeds();
+    assert_eq!(kind_of(&machine), Some(KeyKind::Rsa));
+
+    let key = machine.minion.key();
+    machine.minion.overrule(&options(KeyKind::Ed25519));
+    without_salt("rotate").fails(78).says("key-kind");
+    files::remove(&machine.minion.pem_file());
+    without_salt("enroll --if-needed").succeeds();
+    assert_eq!(machine.minion.key(), key);
+    without_salt("status --json").says("key-kind");
 }
 
 #[test]

@@ -59,14 +59,13 @@ fn a_key_folder_for_each_id_is_followed() {
 #[test]
 fn what_keeps_a_minion_from_signing_in_is_named_on_both_sides() {
     let site = Site::offline("");
-    site.master.sandbox.put_on_path(Salt::V3008);
     let mut machine = site.heartbeating("web1", "default");
     for (yaml, code, named) in [
         ("transport: tcp", "transport", "transport is tcp"),
         ("file_client: local", "masterless", "file_client"),
         ("master_type: disable", "masterless", "master_type"),
         ("verify_master_pubkey_sign: True", "master-signature", "master_sign_pubkey"),
-        ("signing_algorithm: other", "bad-salt-config", "signing algorithm"),
+        ("signing_algorithm: other", "bad-salt-config", "'other' is not valid"),
         ("a: 1\na: 2", "bad-salt-config", "test.conf"),
     ] {
         machine.minion.overrule(yaml);

@@ -11,9 +11,6 @@ use crate::{Key, files};
 /// How much of each log a failing test prints.
 const LOG_LINES: usize = 60;
 
-/// The folder at the start of each command's `PATH`.
-const PROGRAMS: &str = "on-path";
-
 /// A folder that lasts as long as any clone of this. `SALTWARD_KEEP=1` keeps it after that.
 #[derive(Clone)]
 pub struct Sandbox(Arc<Shared>);
@@ -61,20 +58,11 @@ impl Sandbox {
         Key::numbered(self.0.keys.fetch_add(1, Ordering::Relaxed))
     }
 
-    /// Lets the agents of this sandbox find `salt`'s minion, as they do on a real machine.
-    pub fn put_on_path(&self, salt: crate::Salt) {
-        let link = self.path(PROGRAMS).join("salt-minion");
-        files::make_dir(&self.path(PROGRAMS));
-        std::fs::remove_file(&link).ok();
-        std::os::unix::fs::symlink(salt.venv().join("bin/salt-minion"), link).unwrap();
-    }
-
     /// A command that the developer's own environment cannot steer.
     pub fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.env_clear().current_dir(&self.0.root).env("HOME", &self.0.root).env("LANG", "C.UTF-8");
-        let own = self.path(PROGRAMS);
-        command.env("PATH", format!("{}:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", own.display()));
+        command.env("PATH", "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin");
         command
     }
 }

@@ -186,7 +186,7 @@ impl<'a> Attempt<'a> {
                 }
                 SaltDaemons::of(&self.salt).check_all_can_use_new_key(self.machine, &Terms::default())?;
                 self.locked.state.candidate.take_if(|candidate| candidate.id() == Some(key.id()));
-                key = self.staged_candidate(self.wanted_kind()?, on_disk)?;
+                key = self.staged_candidate(key_kind::to_make(&self.salt)?, on_disk)?;
                 (reply, client) = self.send_request(&key).await?;
             }
         }

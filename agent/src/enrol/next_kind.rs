@@ -12,14 +12,13 @@ use crate::{key_kind, restart, sign_in};
 impl Attempt<'_> {
     /// The key for a minion whose own is missing or damaged: the enrolled one, unless `key_type` has changed.
     pub(super) fn key_for_empty_folder(&self) -> Result<KeyPair> {
-        match &self.enrolled {
-            Some(enrolled) if key_kind::suits(&self.salt, enrolled.kind()) => Ok(enrolled.clone()),
-            _ => KeyPair::generate_kind(self.wanted_kind()?, self.salt.key_bits),
+        if let Some(enrolled) = &self.enrolled
+            && (key_kind::suits(&self.salt, enrolled.kind())
+                || key_kind::to_make(&self.salt)? == enrolled.kind())
+        {
+            return Ok(enrolled.clone());
         }
-    }
-
-    pub(super) fn wanted_kind(&self) -> Result<KeyKind> {
-        key_kind::wanted(&self.salt, key_kind::cached_masters(&self.salt))
+        KeyPair::generate_kind(key_kind::to_make(&self.salt)?, self.salt.key_bits)
     }
 
     /// The kind of key to offer in place of the one on disk. `None` if that one stays.
@@ -47,7 +46,7 @@ impl Attempt<'_> {
         let terms = self.terms_for_enrolled_key().await?;
         self.check_key_may_change(&terms).await?;
         let masters = self.masters_kind(&terms);
-        let kind = key_kind::wanted(&self.salt, masters)?;
+        let kind = key_kind::wanted(&self.salt)?;
         // The running minion still works with its old config. After the restart, no key would let it in.
         if kind != on_disk.kind() && masters != Some(kind) {
             return Err(key_kind::unsuited(on_disk.kind(), kind));
