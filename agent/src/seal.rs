@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 
 use saltward_base::{IoContext, Result, durable};
 use saltward_proto::{Token, TokenKind};
+use saltward_salt::{KeyText, MinionConfig};
 
 use crate::key_files::{MASTER, PRIVATE, PUBLIC};
 use crate::machine::Machine;
 use crate::salt_daemons::SaltDaemons;
-use crate::{gate, ssh, state, tokens};
+use crate::salt_processes::is_same;
+use crate::state::{self, SavedKey, State};
+use crate::{gate, ssh, tokens};
 
 /// Removes all that makes this machine one particular minion, and returns the paths that were removed.
 pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
@@ -27,6 +30,7 @@ pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
 
     // The state goes first, or a running agent would put the key back.
     let is_reusable = |token: &Token| matches!(token.kind, TokenKind::Pool | TokenKind::Public);
+    let left_behind = key_left_behind(&salt, &locked.state);
     let old = std::mem::take(&mut locked.state);
     locked.state.token = old.token.filter(is_reusable);
     locked.state.contact = old.contact.filter(|_| locked.state.token.is_some());
@@ -35,6 +39,7 @@ pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
     gate::close(machine)?;
 
     let mut paths = vec![salt.id_cache.clone(), salt.own_file.clone()];
+    paths.extend(left_behind);
     paths.extend(files_named_like(&salt.pki_dir, &[PRIVATE, PUBLIC, MASTER])?);
     paths.extend(files_named_like(&machine.state_dir, &[&format!("{}.", state::FILE_NAME)])?);
     if !tokens::from_file(&machine.settings.token_file)
@@ -54,6 +59,22 @@ pub async fn seal(machine: &Machine) -> Result<Vec<PathBuf>> {
     }
     removed.extend(ssh::remove_own_keys(machine)?);
     ssh::forget_pool(machine).map(|()| removed)
+}
+
+/// The files of the enrolled key in the usual folder, on a machine that enrolled before Debian's build of Salt
+/// was installed. That build keeps its key in another folder.
+pub fn key_left_behind(salt: &MinionConfig, state: &State) -> Vec<PathBuf> {
+    let [private, public] = [PRIVATE, PUBLIC].map(|name| salt.config_dir.join("pki/minion").join(name));
+    let found = fs::read_to_string(&public).ok().and_then(|text| KeyText::found(&text));
+    let enrolled = state.enrolled.as_ref().and_then(SavedKey::id);
+    let is_enrolled_key = found.is_some_and(|key| Some(key.id()) == enrolled);
+    // Either folder may be a link to the other.
+    let is_in_use = is_same(&private, &salt.pki_dir.join(PRIVATE));
+    if is_enrolled_key && !is_in_use && salt.pki_dir.ends_with("var/lib/salt/pki/minion") {
+        vec![private, public]
+    } else {
+        Vec::new()
+    }
 }
 
 /// Includes the copies that were set aside, which hold private keys too.

@@ -66,7 +66,7 @@ fn give_token(machine: &Machine, token: &str) {
     }
 }
 
-on_salt!(salt_does_with_copies_and_renames_what_it_would_do_alone: V3008);
+on_salt!(salt_does_with_copies_and_renames_what_it_would_do_alone: V3006, V3008);
 fn salt_does_with_copies_and_renames_what_it_would_do_alone(salt: Salt) {
     if !is_root() {
         return skip(NEEDS_ROOT);
@@ -224,6 +224,26 @@ fn a_copy_uses_a_token_of_its_own_and_the_originals_pool_token_only_when_told() 
     copy.run("--json enroll --id web2").outcome("accepted");
     site.assert_accepts("web3", &cleaned_copy(&site.server.grant("web3")));
     site.assert_accepts("web1", &original);
+}
+
+#[test]
+fn a_key_from_before_salt_moved_to_debians_folder_leaves_the_image_too() {
+    let site = Site::offline("");
+    for id in ["sealed", "cleaned"] {
+        let machine = site.enrolled(id, "default");
+        machine.minion.configure("pki_dir: /var/lib/salt/pki/minion");
+        pass_gate(&machine);
+        let folder = machine.root.join("var/lib/salt/pki/minion");
+        assert_eq!(files::read(&folder.join("minion.pub")), machine.minion.key().public);
+        if id == "sealed" {
+            machine.run("seal").succeeds();
+        } else {
+            files::remove(&folder);
+            remove_id(&machine);
+            pass_gate(&machine);
+        }
+        assert!(!has_private_key(&machine), "{id}");
+    }
 }
 
 #[test]

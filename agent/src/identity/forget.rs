@@ -6,7 +6,7 @@ use saltward_salt::MinionConfig;
 use super::rules::Key;
 use crate::key_files::{KeyFiles, PRIVATE, PUBLIC};
 use crate::machine::{LockedState, Machine};
-use crate::seal::files_named_like;
+use crate::seal::{files_named_like, key_left_behind};
 use crate::ssh;
 use crate::state::{self, NewMinion, State};
 
@@ -23,6 +23,7 @@ const KEY_COPIES: [&str; 6] = [
 /// The state goes last, so that after a kill the next review has the same verdict and finishes the job.
 pub fn forget(machine: &Machine, salt: &MinionConfig, locked: &mut LockedState<'_>, key: Key) -> Result<()> {
     let mut paths = files_named_like(&machine.state_dir, &[&format!("{}.", state::FILE_NAME)])?;
+    paths.extend(key_left_behind(salt, &locked.state));
     if salt.pki_dir.is_dir() {
         durable::sweep_staged(&salt.pki_dir);
         paths.extend(files_named_like(&salt.pki_dir, &KEY_COPIES)?);
