@@ -2,13 +2,16 @@ SALT ?= 3008
 TESTED_SALT = 3006 3007 3008 3006.0 3006.9 3006.30 3007.0 3007.1 3007.17 3008.0 3008.7
 # Tests mostly wait for Salt, so more of them than cores can run at once.
 JOBS ?= $(shell echo $$(($$(nproc) + 3)))
+# What `make test-salt-releases` runs: the ends of each series, and both sides of each change of behaviour that is known.
+RELEASES ?= 3006.0 3006.5 3006.9 3006.12 3006.20 3006.25 3006.26 3006.30 \
+	3007.0 3007.1 3007.4 3007.14 3007.15 3007.17 3008.0 3008.1 3008.2 3008.6 3008.7
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 
 # $(call scripts,EXTENSION,INTERPRETER): tracked files with that extension or that first line.
 scripts = $(sort $(shell git ls-files '*.$(1)'; git grep -nI '^.!.*$(2)' | sed -n 's/:1:.!.*//p'))
 SHELL_SCRIPTS = $(call scripts,sh,[/ ]\(ba\)\?sh)
 
-.PHONY: build demo demo-web test test-install test-release lint packages test-provisioners lint-provisioners bench fuzz
+.PHONY: install-salt build demo demo-web test test-install test-release test-salt-releases lint packages test-provisioners lint-provisioners bench fuzz
 .NOTPARALLEL:
 
 build:
@@ -26,10 +29,12 @@ demo-web:
 	tests/bin/demo-web
 
 # `make test ONLY=retirement` runs the tests whose names contain that.
-test: build
-	tests/bin/install-salt $(TESTED_SALT)
+test: build install-salt
 	tests/bin/install-conda consul opentofu
 	cargo test --locked --workspace --no-fail-fast -- --test-threads $(JOBS) $(ONLY)
+
+install-salt:
+	tests/bin/install-salt $(TESTED_SALT)
 
 test-install:
 	tests/bin/install-salt 3008
@@ -39,6 +44,11 @@ test-install:
 test-release: build
 	tests/bin/install-salt 3008
 	tests/bin/test-release $(or $(COMMIT),8270ab7)
+
+# `make test-salt-releases RELEASES='3006.3 3009.0'` runs those instead.
+test-salt-releases: build
+	tests/bin/install-salt $(RELEASES)
+	SALTWARD_SALT='$(RELEASES)' cargo test --locked --workspace --test named_releases -- --nocapture
 
 lint:
 	cargo fmt --all --check

@@ -15,6 +15,8 @@ mod msgpack;
 pub mod obstacles;
 mod pem;
 mod plain_key;
+mod ports;
+mod running;
 mod signature;
 mod stamps;
 mod store;
@@ -24,7 +26,7 @@ pub use ban_file::BanFile;
 pub use cache::{
     Grains, Traces, forget_cached_data, forget_cached_files, is_proxy, known_syndics, last_job_returns,
 };
-pub use commands::Commands;
+pub use commands::{Commands, KeyEventStyle};
 pub use config::{
     Build, CacheOptions, CryptoOptions, CryptoSupport, MasterAddress, MasterConfig, MasterFinger,
     MinionConfig, OwnSettings, ProxyConfig, SignInOptions, user_name,
@@ -36,5 +38,6 @@ pub use key_kind::KeyKind;
 pub use key_pair::KeyPair;
 pub use key_text::{Form, KeyText, MAX_PLAIN_BYTES};
 pub use plain_key::{KEY_BITS, PlainKey, UnambiguousKey};
+pub use running::{FoundMaster, Release, RunningMaster};
 pub use stamps::Stamps;
 pub use store::{Displaced, Folder, KeyFiles, KeyStore, Written};

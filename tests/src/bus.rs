@@ -33,6 +33,11 @@ impl Bus {
         self.0.lock().unwrap().iter().filter(|event| event.0 == tag).map(|event| event.1.clone()).collect()
     }
 
+    /// The tag of each event so far.
+    pub fn tags(&self) -> Vec<String> {
+        self.0.lock().unwrap().iter().map(|event| event.0.clone()).collect()
+    }
+
     #[track_caller]
     pub fn wait_for(&self, tag: &str, wanted: impl Fn(&Value) -> bool) -> Value {
         wait_for(&format!("a {tag} event"), || self.events(tag).into_iter().find(&wanted))

@@ -1,11 +1,12 @@
 //! A Salt master: its folders, its daemon and its commands.
 
+use std::net::TcpStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use nix::sys::signal::Signal;
-use nix::unistd::{User, geteuid};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, User, geteuid, getpgid};
 
 use crate::{Bus, Output, Process, Salt, Sandbox, files, free_port, is_root, run, wait_until, words};
 
@@ -53,11 +54,16 @@ impl Master {
         if !is_root() {
             return Self::new(sandbox, salt);
         }
-        // That user may not be let into the checkout. Hard links make the copy cheap.
-        let venv = sandbox.path("venv");
-        let copy = r#"cp -al "$0" "$1" || { rm -rf "$1"; cp -a "$0" "$1"; }"#;
-        run(sandbox.command("sh").args(["-c", copy]).arg(salt.venv()).arg(&venv)).succeeds();
-        Self::configured(sandbox, venv, User::from_name("nobody").unwrap().unwrap())
+        // That user may not be let into the checkout.
+        Self::configured(sandbox, copy_of(&salt.venv(), sandbox), User::from_name("nobody").unwrap().unwrap())
+    }
+
+    /// Gives it a copy of Salt, and returns the folder of the Python package. The files are hard links, so one must be
+    /// removed before it is written.
+    pub fn with_own_salt(&mut self) -> PathBuf {
+        self.venv = copy_of(&self.venv, &self.sandbox);
+        let python = files::names(&self.venv.join("lib")).remove(0);
+        self.venv.join("lib").join(python).join("site-packages/salt")
     }
 
     fn configured(sandbox: &Sandbox, venv: PathBuf, user: User) -> Self {
@@ -108,10 +114,16 @@ impl Master {
         let log = self.sandbox.log(&self.root, "salt-master");
         let workers = || files::count(&log, "Worker binding to socket");
         let before = workers();
+        // Its workers log nothing.
+        let has_other_transport = files::count(&self.config_dir().join("master"), "\ntransport:") > 0;
         let mut daemon = Process::daemon(self.command("salt-master").args(["-l", "info"]), &log);
         wait_until("the master's workers", || {
             assert!(daemon.is_running(), "salt-master exited");
-            workers() >= before + self.workers
+            if has_other_transport {
+                TcpStream::connect(("127.0.0.1", self.ret_port)).is_ok()
+            } else {
+                workers() >= before + self.workers
+            }
         });
         self.daemon = Some(daemon);
     }
@@ -126,6 +138,26 @@ impl Master {
         daemon.signal_group(Signal::SIGSTOP);
         meanwhile();
         daemon.signal_group(Signal::SIGCONT);
+    }
+
+    /// Stops only the process that sends jobs to minions. The master still takes them, and announces them.
+    pub fn while_publisher_is_frozen(&self, meanwhile: impl FnOnce()) {
+        let mut listeners = self.sandbox.command("ss");
+        let listeners =
+            run(listeners.arg("-Hltnp").arg(format!("sport = :{}", self.publish_port))).succeeds().stdout;
+        let publisher = listeners.split(',').find_map(|part| part.strip_prefix("pid=")?.parse().ok());
+        let publisher = Pid::from_raw(publisher.expect("a process on the publish port"));
+        let daemon = self.daemon.as_ref().expect("a running master");
+        assert_eq!(getpgid(Some(publisher)), Ok(Pid::from_raw(daemon.pid().cast_signed())));
+        kill(publisher, Signal::SIGSTOP).unwrap();
+        meanwhile();
+        kill(publisher, Signal::SIGCONT).unwrap();
+    }
+
+    /// What it has logged about a frame on its bus that it could not read.
+    pub fn errors_about_events(&self) -> Vec<String> {
+        let log = files::read(&self.sandbox.log(&self.root, "salt-master"));
+        log.lines().filter(|line| line.contains("while handling stream")).map(str::to_owned).collect()
     }
 
     /// Adds settings to the main config file.
@@ -228,6 +260,14 @@ impl Master {
         let owner = format!("{}:{}", self.user.uid, self.user.gid);
         run(self.sandbox.command("chown").args(["-R", &owner]).arg(path)).succeeds();
     }
+}
+
+/// Hard links make the copy cheap.
+fn copy_of(venv: &Path, sandbox: &Sandbox) -> PathBuf {
+    let own = sandbox.path("venv");
+    let copy = r#"cp -al "$0" "$1" || { rm -rf "$1"; cp -a "$0" "$1"; }"#;
+    run(sandbox.command("sh").args(["-c", copy]).arg(venv).arg(&own)).succeeds();
+    own
 }
 
 pub(crate) fn become_user(command: &mut Command, user: &User) {

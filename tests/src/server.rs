@@ -1,6 +1,7 @@
 //! A saltward server, and what an operator asks of it.
 
 use std::collections::BTreeSet;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -31,6 +32,8 @@ pub struct Server {
     pub patience: Duration,
     salt_config_dir: PathBuf,
     salt_bin_dir: PathBuf,
+    master_pki_dir: PathBuf,
+    master_cache_dir: PathBuf,
     sandbox: Sandbox,
 }
 
@@ -46,6 +49,8 @@ impl Server {
             patience: PATIENCE,
             salt_config_dir: master.config_dir(),
             salt_bin_dir: master.venv.join("bin"),
+            master_pki_dir: master.pki_dir(),
+            master_cache_dir: master.cache_dir(),
             sandbox: master.sandbox.clone(),
         };
         server.configure(settings);
@@ -104,12 +109,30 @@ impl Server {
     /// Starts a [`Server::serve_command`] that the test has added to.
     #[track_caller]
     pub fn start_as(&mut self, serve: &mut Command) {
+        self.vouch_for_offline_master();
         let mut daemon = Process::daemon(serve, &self.log_file());
         wait_within(self.patience, "the server to answer", || {
             assert!(daemon.is_running(), "saltward serve exited");
             matches!(run(&mut self.command("status --json")).code, Some(0 | 1)).then_some(())
         });
         self.daemon = Some(daemon);
+    }
+
+    /// A master that is only folders cannot be asked for its key. This leaves what the server would remember of
+    /// one that had run with its `master.pub`.
+    fn vouch_for_offline_master(&self) {
+        let has_run = self.master_cache_dir.join(format!(".{}_key", self.user.name)).exists();
+        let file = self.master_pki_dir.join("master.pub");
+        if has_run || !file.is_file() {
+            return;
+        }
+        let answers = json!({ "config_dir": self.salt_config_dir, "key": files::read(&file) });
+        let folder = self.state_dir();
+        if std::fs::DirBuilder::new().mode(0o700).create(&folder).is_ok() {
+            std::os::unix::fs::chown(&folder, Some(self.user.uid.as_raw()), None).unwrap();
+        }
+        // Some tests have made that folder unusable.
+        std::fs::write(folder.join("last-master.json"), answers.to_string()).ok();
     }
 
     #[track_caller]

@@ -34,7 +34,29 @@ impl Event {
     }
 }
 
-/// Splits a stream into events. Only 3006 puts a length before each frame.
+/// What comes before a frame. It differs between releases, and between the two directions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Bare,
+    /// Its length, in four bytes.
+    WithLength,
+}
+
+impl Framing {
+    pub fn of(stream: &[u8]) -> Self {
+        if stream.first() == Some(&FRAME_START) { Self::Bare } else { Self::WithLength }
+    }
+
+    #[must_use]
+    pub fn other(self) -> Self {
+        match self {
+            Self::Bare => Self::WithLength,
+            Self::WithLength => Self::Bare,
+        }
+    }
+}
+
+/// Splits a stream into events, in either framing.
 #[derive(Debug, Default)]
 pub struct Decoder {
     buffer: Vec<u8>,
@@ -81,7 +103,7 @@ struct Frame<'a> {
 
 impl<'a> Frame<'a> {
     fn at_start_of(bytes: &'a [u8]) -> io::Result<Self> {
-        let prefix = if bytes.first() == Some(&FRAME_START) { 0 } else { 4 };
+        let prefix = if Framing::of(bytes) == Framing::Bare { 0 } else { 4 };
         let mut reader = Reader(bytes.get(prefix..).unwrap_or_default());
         let entries = reader.map()?;
         if entries == 0 {
@@ -144,13 +166,15 @@ fn short_text(bytes: &[u8]) -> Option<&str> {
     if bytes.len() <= MAX_FIELD_BYTES { str::from_utf8(bytes).ok() } else { None }
 }
 
-/// A frame for publishing, with the length that every version demands there.
-pub fn encode(tag: &str, data: &serde_json::Value) -> io::Result<Vec<u8>> {
+pub fn encode(tag: &str, data: &serde_json::Value, framing: Framing) -> io::Result<Vec<u8>> {
     let mut body = format!("{tag}\n\n").into_bytes();
     rmp_serde::encode::write_named(&mut body, data).map_err(io::Error::other)?;
     let mut frame = Vec::new();
     let map = Value::Map(vec![("head".into(), Value::Map(Vec::new())), ("body".into(), Value::Binary(body))]);
     rmpv::encode::write_value(&mut frame, &map)?;
+    if framing == Framing::Bare {
+        return Ok(frame);
+    }
     let length = u32::try_from(frame.len()).map_err(io::Error::other)?;
     Ok([&length.to_be_bytes(), frame.as_slice()].concat())
 }
@@ -160,6 +184,10 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    fn encode(tag: &str, data: &serde_json::Value) -> io::Result<Vec<u8>> {
+        super::encode(tag, data, Framing::WithLength)
+    }
 
     fn ids_in(stream: &[u8], chunk: usize) -> Vec<String> {
         let (mut decoder, mut ids) = (Decoder::default(), Vec::new());

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
-pub use frame::{Decoder, Event};
+pub use frame::{Decoder, Event, Framing};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,19 +47,27 @@ pub struct Subscriber {
     stream: Box<dyn Stream>,
     decoder: Decoder,
     chunk: Box<[u8]>,
-    master_age: Duration,
+    /// The process at the other end, where that can be told.
+    peer: Option<Process>,
 }
 
 impl Subscriber {
     pub async fn connect(source: &Endpoint) -> io::Result<Self> {
         let (stream, peer) = source.connect().await?;
-        let master_age = peer.and_then(process_age).unwrap_or_default();
-        Ok(Self { stream, decoder: Decoder::default(), chunk: vec![0; 64 * 1024].into(), master_age })
+        let peer = peer.and_then(Process::with_id);
+        Ok(Self { stream, decoder: Decoder::default(), chunk: vec![0; 64 * 1024].into(), peer })
     }
 
-    /// How long the master had been running when this connection was made. Zero if that is unknown.
+    /// How long the master has been running. Zero if that is unknown.
     pub fn master_age(&self) -> Duration {
-        self.master_age
+        self.peer.and_then(Process::age).unwrap_or_default()
+    }
+
+    /// A name for this start of the master, which no other start has.
+    pub(crate) fn master_process(&self) -> Option<String> {
+        let Process { id, started } = self.peer?;
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+        Some(format!("{}/{id}/{started}", boot.trim()))
     }
 
     /// Waits for the next event. It can be cancelled without losing one.
@@ -76,21 +84,37 @@ impl Subscriber {
     }
 }
 
-/// From the kernel's own uptime, which no change of the wall clock moves.
-fn process_age(pid: i32) -> Option<Duration> {
-    /// The unit of times in /proc, which Linux keeps fixed.
-    const TICKS_PER_SECOND: f64 = 100.0;
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let started: f64 = stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()?;
-    let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split_whitespace().next()?.parse().ok()?;
-    Duration::try_from_secs_f64(uptime - started / TICKS_PER_SECOND).ok()
+#[derive(Clone, Copy)]
+struct Process {
+    id: i32,
+    /// In ticks since the boot.
+    started: u64,
 }
 
-pub struct Publisher(Box<dyn Stream>);
+impl Process {
+    fn with_id(id: i32) -> Option<Self> {
+        let stat = fs::read_to_string(format!("/proc/{id}/stat")).ok()?;
+        Some(Self { id, started: stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()? })
+    }
+
+    /// From the kernel's own uptime, which no change of the wall clock moves.
+    fn age(self) -> Option<Duration> {
+        /// The unit of times in /proc, which Linux keeps fixed.
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let uptime: f64 = fs::read_to_string("/proc/uptime").ok()?.split_whitespace().next()?.parse().ok()?;
+        Duration::try_from_secs_f64(uptime - self.started as f64 / TICKS_PER_SECOND).ok()
+    }
+}
+
+pub struct Publisher {
+    stream: Box<dyn Stream>,
+    framing: Framing,
+}
 
 impl Publisher {
-    pub async fn connect(sink: &Endpoint) -> io::Result<Self> {
-        Ok(Self(sink.connect().await?.0))
+    /// A master passes on no event that is framed in the other way.
+    pub async fn connect(sink: &Endpoint, framing: Framing) -> io::Result<Self> {
+        Ok(Self { stream: sink.connect().await?.0, framing })
     }
 
     /// Fires an event, stamped as Salt stamps its own. `data` is a JSON object.
@@ -101,6 +125,6 @@ impl Publisher {
                 jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string().into(),
             );
         }
-        self.0.write_all(&frame::encode(tag, &data)?).await
+        self.stream.write_all(&frame::encode(tag, &data, self.framing)?).await
     }
 }

@@ -25,8 +25,39 @@ pub fn are_many(ids: usize, keys: usize) -> bool {
     ids.saturating_mul(keys) > MOST_COMPARISONS
 }
 
-/// The flags and targets that reach exactly `ids`.
-pub fn targets(ids: &[MinionId], avoid_lists: bool) -> Vec<(&'static str, String)> {
+#[derive(Debug, PartialEq, Eq)]
+pub enum Target {
+    List(String),
+    Pattern(String),
+    Compound(String),
+}
+
+impl Target {
+    pub fn flag(&self) -> &'static str {
+        match self {
+            Self::List(_) => "--list",
+            Self::Pattern(_) => "--pcre",
+            Self::Compound(_) => "--compound",
+        }
+    }
+
+    pub fn text(&self) -> &str {
+        let (Self::List(text) | Self::Pattern(text) | Self::Compound(text)) = self;
+        text
+    }
+
+    /// The same minions, named in a way that every transport sends to all of its subscribers.
+    pub fn into_broadcast(self) -> Self {
+        match self {
+            Self::List(list) => Self::Compound(format!("L@{list}")),
+            Self::Pattern(pattern) => Self::Compound(format!("E@{pattern}")),
+            Self::Compound(_) => self,
+        }
+    }
+}
+
+/// The targets that reach exactly `ids`.
+pub fn targets(ids: &[MinionId], avoid_lists: bool) -> Vec<Target> {
     // Salt splits a list at commas and spaces, so ids with anything unusual go by pattern.
     let is_plain = |id: &&str| {
         !id.starts_with('-') && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
@@ -39,7 +70,7 @@ pub fn targets(ids: &[MinionId], avoid_lists: bool) -> Vec<(&'static str, String
     let patterns = odd
         .chunks(MOST_IN_PATTERN)
         .flat_map(|ids| split_to_fit(ids, |ids| format!(r"(?:{})\Z", pattern(ids, 0))));
-    lists.map(|list| ("--list", list)).chain(patterns.map(|pattern| ("--pcre", pattern))).collect()
+    lists.map(Target::List).chain(patterns.map(Target::Pattern)).collect()
 }
 
 fn split_to_fit(ids: &[&str], target: fn(&[&str]) -> String) -> Vec<String> {
@@ -90,7 +121,7 @@ mod tests {
         let pattern = r"(?:-|b\U00000020c)\Z";
         assert_eq!(
             targets(&ids(["a", "b c", "007", "-"]), false),
-            [("--list", "a,007".into()), ("--pcre", pattern.into())]
+            [Target::List("a,007".into()), Target::Pattern(pattern.into())]
         );
     }
 
@@ -109,8 +140,8 @@ mod tests {
     fn long_ids_are_split_without_loss() {
         let ids = ids((0..1000).map(|n| format!("{n:x>255}")));
         let targets = targets(&ids, false);
-        assert!(targets.iter().all(|(_, list)| list.len() <= LONGEST_TARGET));
-        assert!(targets.iter().flat_map(|(_, list)| list.split(',')).eq(ids.iter().map(MinionId::as_str)));
+        assert!(targets.iter().all(|list| list.text().len() <= LONGEST_TARGET));
+        assert!(targets.iter().flat_map(|list| list.text().split(',')).eq(ids.iter().map(MinionId::as_str)));
     }
 
     #[test]
@@ -120,7 +151,9 @@ mod tests {
         let names: Vec<_> = (0..300).map(|n| format!("web{n}")).chain(nested).chain(odd).collect();
         for offset in 0..2 {
             let wanted: Vec<_> = names.iter().skip(offset).step_by(2).collect();
-            let [(_, pattern)] = &targets(&ids(&wanted), true)[..] else { panic!("several targets") };
+            let [Target::Pattern(pattern)] = &targets(&ids(&wanted), true)[..] else {
+                panic!("several targets")
+            };
             let regex = fancy_regex::Regex::new(&format!(r"\A{}", pattern.replace(r"\Z", r"\z"))).unwrap();
             assert_eq!(
                 names.iter().filter(|name| regex.is_match(*name).unwrap()).collect::<Vec<_>>(),

@@ -2,7 +2,7 @@ use super::options::Options;
 
 /// How a master caches what it knows of minions. If only Salt can work a value out, the worst case is
 /// assumed.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CacheOptions {
     /// Some of it is not in plain files, so only Salt can remove it.
     pub has_driver: bool,

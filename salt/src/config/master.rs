@@ -12,11 +12,12 @@ use saltward_proto::KeyId;
 use super::files::{self, Loaded};
 use super::options::{Options, is_looked_up};
 use super::sign_in::{self, USUAL_PORT};
+use super::yaml::Value;
 use crate::bus::Endpoint;
-use crate::{CacheOptions, Folder, HashType, KeyText, PlainKey};
+use crate::{CacheOptions, Folder, HashType, KeyText, PlainKey, RunningMaster};
 
 /// What saltward needs of a master's configuration, with Salt's defaults filled in.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MasterConfig {
     pub config_dir: PathBuf,
     /// The folder that holds `minions/`: `pki_dir`, or a cluster's shared one.
@@ -27,7 +28,9 @@ pub struct MasterConfig {
     pub user: Option<String>,
     pub id: Option<String>,
     pub hash_type: HashType,
+    pub(crate) interface: String,
     pub port: u16,
+    pub(crate) publish_port: u16,
     pub loop_interval: Duration,
     pub rotate_aes_key: bool,
     pub preserve_minion_cache: bool,
@@ -43,23 +46,51 @@ pub struct MasterConfig {
     pub signing_key_file: Option<PathBuf>,
     pub transport: String,
     pub uses_tls: bool,
+    pub(crate) tls_files: Option<TlsFiles>,
     pub max_minions: Option<usize>,
     /// Why each included file that Salt skips was skipped.
     pub skipped: Vec<Failure>,
 }
 
+/// The certificate and key of the `ssl` option.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+impl TlsFiles {
+    fn of(options: &Options) -> Option<Self> {
+        let certificate = options.text_in("ssl", "certfile")?;
+        let key = options.text_in("ssl", "keyfile").unwrap_or(certificate);
+        Some(Self { certificate: certificate.into(), key: key.into() })
+    }
+}
+
 impl MasterConfig {
+    /// As Salt's files have it.
     pub fn load(config_dir: &Path) -> Result<Self> {
-        let Loaded { options, skipped, .. } = files::load(config_dir, "master", None)?;
+        Self::load_as_running(config_dir, &RunningMaster::default())
+    }
+
+    /// As Salt's files have it, except where the master has said otherwise.
+    pub fn load_as_running(config_dir: &Path, running: &RunningMaster) -> Result<Self> {
+        let Loaded { mut options, skipped, .. } = files::load(config_dir, "master", None)?;
+        if running.has_answered() {
+            // Its paths are whole.
+            options.set("root_dir", Value::Null);
+            running.options.iter().for_each(|(name, value)| options.set(name, value.into()));
+        }
         check_keys_are_files(&options, "master")?;
         let or =
             |name, default: &str| Ok::<_, Failure>(options.path(name)?.unwrap_or_else(|| default.into()));
+
         let pki_dir = options.under_root(&or("pki_dir", "/etc/salt/pki/master")?)?;
         let cache_dir = or("cachedir", "/var/cache/salt/master")?;
         let mut sock_dir = or("sock_dir", "/var/run/salt/master")?;
         // Salt's own guard against a socket path that is too long.
         let length = |path: &Path| path.to_string_lossy().chars().count();
-        if length(&sock_dir) > length(&cache_dir) + 10 {
+        if !running.has_answered() && length(&sock_dir) > length(&cache_dir) + 10 {
             sock_dir = cache_dir.join(".salt-unix");
         }
         let endpoint = |file: &str, port_option: &str, port: u16| {
@@ -92,7 +123,9 @@ impl MasterConfig {
             // If the id is looked up, Salt is asked for it.
             id: options.id()?.filter(|id| !is_looked_up(id)).map(|id| domain.qualify(&id)),
             hash_type: options.hash_type()?,
+            interface: options.text("interface").ok().flatten().unwrap_or("0.0.0.0").to_owned(),
             port: options.number("ret_port")?.unwrap_or(USUAL_PORT),
+            publish_port: options.number("publish_port").ok().flatten().unwrap_or(4505),
             loop_interval: Duration::from_secs(options.number("loop_interval")?.unwrap_or(60).min(86_400)),
             rotate_aes_key: options.flag("rotate_aes_key", true)?,
             preserve_minion_cache: options.flag("preserve_minion_cache", false)?,
@@ -106,14 +139,15 @@ impl MasterConfig {
             signing_key_file: options.flag("master_sign_pubkey", false)?.then_some(signing_key),
             transport: sign_in::transport(&options)?,
             uses_tls: options.flag("ssl", false)?,
+            tls_files: TlsFiles::of(&options),
             max_minions: options.number("max_minions").unwrap_or_default().filter(|&most| most > 0),
             skipped,
         })
     }
 
-    /// The master's public key, once it has made one.
-    pub fn public_key(&self) -> Result<Option<PlainKey>> {
-        Ok(text::read(&self.public_key_file)?.and_then(|text| PlainKey::parse(&text).ok()))
+    /// What `master.pub` holds, which need not be [the key in use](RunningMaster::key).
+    pub(crate) fn public_key(&self) -> Result<Option<PlainKey>> {
+        Ok(text::read(&self.public_key_file)?.and_then(|text| PlainKey::of(&KeyText::found(&text)?)))
     }
 
     /// The key that signs the master's own. It need not be on the master, which can hold just the signature.

@@ -18,6 +18,7 @@ pub use build_paths::{BuildPaths, PathSource};
 pub use cache::CacheOptions;
 pub use crypto::{CryptoOptions, CryptoSupport};
 pub use id_rules::IdRules;
+pub(crate) use master::TlsFiles;
 pub use master::{MasterConfig, user_name};
 pub use minion::{Build, MinionConfig};
 pub use own_file::OwnSettings;

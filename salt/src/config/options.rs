@@ -30,6 +30,24 @@ impl FromIterator<(Rc<str>, Value)> for Options {
     }
 }
 
+/// For the options that a running master reports.
+impl From<&serde_json::Value> for Value {
+    fn from(value: &serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        match value {
+            Json::Null => Self::Null,
+            Json::Bool(value) => Self::Bool(*value),
+            Json::Number(number) => match number.as_i128() {
+                Some(number) => Self::Integer(number),
+                None => number.as_f64().map_or(Self::Unknown, Self::Float),
+            },
+            Json::String(text) => Self::Text(text.as_str().into()),
+            Json::Array(items) => Self::List(items.iter().map(Self::from).collect()),
+            Json::Object(entries) => Self::Map { is_empty: entries.is_empty(), texts: Rc::default() },
+        }
+    }
+}
+
 impl Options {
     /// How a file's includes override it.
     pub fn replace_with(&mut self, later: &Self) {
@@ -47,6 +65,16 @@ impl Options {
             };
             self.0.insert(name.clone(), merged);
         }
+    }
+
+    pub fn set(&mut self, name: &str, value: Value) {
+        self.0.insert(name.into(), value);
+    }
+
+    /// The text of one `entry` of an option that is a map.
+    pub fn text_in(&self, name: &str, entry: &str) -> Option<&str> {
+        let Value::Map { texts, .. } = self.0.get(name)? else { return None };
+        texts.iter().find(|(name, _)| &**name == entry).map(|(_, text)| &**text)
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -125,7 +125,7 @@ async fn run(session: &Session, command: Command) -> Result<ExitCode> {
         Command::Join(command) => join::run(session, command).await,
         Command::Tpm(command) => tpm::run(session, command).await,
         Command::Inventory(command) => inventory::run(session, command).await,
-        Command::Doctor => examine(session),
+        Command::Doctor => examine(session).await,
         Command::CheckConfig => done(
             session.settings()?.web_certificate().map(|_| session.say("ok", true, "the settings are valid")),
         ),
@@ -137,14 +137,18 @@ async fn run(session: &Session, command: Command) -> Result<ExitCode> {
     }
 }
 
-fn examine(session: &Session) -> Result<ExitCode> {
-    let salt = MasterConfig::load(&session.salt_config_dir)?;
+async fn examine(session: &Session) -> Result<ExitCode> {
+    let answers = daemon::ask_master_once(&session.salt_config_dir, &session.state_dir).await?;
+    let salt = MasterConfig::load_as_running(&session.salt_config_dir, &answers)?;
     for failure in &salt.skipped {
         cli::warn(format_args!("Salt skips a file, and so does saltward: {failure}"));
     }
     // Salt's files can be examined even if server.toml cannot be read.
     let bin_dir = session.settings().ok().and_then(|settings| settings.salt_bin_dir);
-    let findings = doctor::examine(&salt, bin_dir.as_deref())?;
+    let mut findings = doctor::examine(&salt, bin_dir.as_deref())?;
+    if let Err(failure) = answers.check_key_file(&salt) {
+        findings.push(api::Problem::from_failure("master-key", [], &failure));
+    }
     session.print(&findings);
     let history = doctor::sum_up_history(&salt)?;
     if session.json {

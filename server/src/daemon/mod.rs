@@ -11,7 +11,9 @@ pub mod server;
 mod tasks;
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -24,21 +26,22 @@ use parts::clock::Clock;
 use parts::master::FILE_PATIENCE;
 use parts::web_certificate::WebCertificate;
 use routes::{agents, downloads, health, heartbeats, metrics, operators};
-use saltward_base::{Errands, Failure, Kind, Result, cli, durable};
+use saltward_base::{Errands, Failure, IoContext, Kind, Result, cli, durable};
 use saltward_proto::{DEFAULT_PORT, tls};
 use saltward_salt::{Commands, MasterConfig};
 use sd_notify::NotifyState;
 use server::Server;
 use tasks::file_watcher::FileWatcher;
+pub use tasks::master_starts::ask_once as ask_master_once;
 use tasks::pinger::Verifier;
-use tasks::{aes_rotation, bus, caches, consul_sweep, duties, peers, survey};
+use tasks::{aes_rotation, announcer, bus, caches, consul_sweep, duties, master_starts, peers, survey};
 use tokio::signal::unix::SignalKind;
 use tokio::task::JoinSet;
 
 use crate::guardian::Guardian;
 use crate::registry::Mark;
 use crate::settings::Settings;
-use crate::state_dir::{IdentityFile, REGISTRY, Socket, StateDir};
+use crate::state_dir::{IdentityFile, REGISTRY, Socket, StateDir, last_master};
 
 /// `page` makes the routes of the page.
 pub async fn serve(
@@ -51,10 +54,14 @@ pub async fn serve(
     options.log.start();
     let (stop, mut reload) = (cli::stop_requested()?, cli::signal(SignalKind::hangup())?);
     let settings = Arc::new(Settings::load(config)?);
-    let salt = Arc::new(MasterConfig::load(salt_dir)?);
+    let answers = master_starts::ask_once(salt_dir, state_dir).await?;
+    let salt = Arc::new(MasterConfig::load_as_running(salt_dir, &answers)?);
     check(&salt, &settings, options.dry_run).await?;
 
     let folder = StateDir::lock(state_dir).await?;
+    if answers.has_answered() {
+        last_master::save(state_dir, &answers).unwrap_or_else(cli::warn);
+    }
     let listen = options.listen.or(settings.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into());
     let (agents, metrics) = (Port::bind(listen)?, settings.metrics_listen.map(Port::bind).transpose()?);
     let (web, certificate) =
@@ -74,6 +81,8 @@ pub async fn serve(
         let server = Server::new(guardian, state_dir.join(REGISTRY), clock, identity, addresses, web_listen);
         Ok::<_, Failure>((watcher, trust_list, Arc::new(server)))
     })?;
+    server.master.set_answers(answers.into());
+    let following = master_starts::follow(server.clone(), state_dir.to_owned()).await;
     peers::refresh(server.clone()).await?;
     let watcher = watcher.start(server.hints.clone());
     let (agents, metrics) = (agents.open()?, metrics.map(Port::open).transpose()?);
@@ -133,19 +142,38 @@ pub async fn serve(
         }
     };
     let result = tokio::select! {
-        () = stop => Ok(()),
+        () = stop => Ok(Next::Exit),
+        () = following => Ok(Next::StartAgain),
         _ = tasks.join_next() => Err(Kind::Failed.because("internal", "one of the server's tasks has died")),
-        () = reloading => Ok(()),
+        () = reloading => Ok(Next::Exit),
     };
-    tracing::info!("stopping");
-    sd_notify::notify(&[NotifyState::Stopping]).ok();
+    if !matches!(result, Ok(Next::StartAgain)) {
+        tracing::info!("stopping");
+        sd_notify::notify(&[NotifyState::Stopping]).ok();
+    }
     server.takes_datagrams.store(false, Ordering::Relaxed);
     tasks.shutdown().await;
     durable::remove(&socket.path).ok();
     if let Err(failure) = tickets.hand_over(state_dir, keyring.pins()) {
         tracing::warn!("agents cannot resume their sessions after this stop: {failure}");
     }
-    result.and(server.writer.turn(Guardian::save_for_a_stop).await)
+    let saved = server.writer.turn(Guardian::save_for_a_stop).await;
+    match result? {
+        Next::Exit => saved,
+        Next::StartAgain => saved.and_then(|()| start_again()),
+    }
+}
+
+enum Next {
+    Exit,
+    /// With what the master has said, on which every part of the server is built.
+    StartAgain,
+}
+
+/// Replaces this process with the same command. It returns only if that fails.
+fn start_again() -> Result<()> {
+    let program = std::env::current_exe().or_cannot("find", Path::new("saltward"))?;
+    Err(Command::new(&program).args(std::env::args_os().skip(1)).exec()).or_cannot("run", &program)
 }
 
 fn spawn_tasks(tasks: &mut JoinSet<()>, server: &Arc<Server>) {
@@ -154,7 +182,7 @@ fn spawn_tasks(tasks: &mut JoinSet<()>, server: &Arc<Server>) {
     }
     tasks.spawn(survey::keep_up(server.clone()));
     tasks.spawn(bus::listen(server.clone()));
-    tasks.spawn(bus::announce(server.clone()));
+    tasks.spawn(announcer::announce(server.clone()));
     tasks.spawn(aes_rotation::rotate_when_due(server.clone()));
     tasks.spawn(consul_sweep::sweep_when_due(server.clone()));
     if let Some(database) = server.settings().database.clone() {
@@ -173,7 +201,7 @@ async fn check(salt: &MasterConfig, settings: &Settings, dry_run: bool) -> Resul
         let cause = "the master's config has cluster_id, which Salt ignores before 3007";
         return Err(Kind::Config.because("bad-salt-config", cause).next("Take it out."));
     }
-    if dry_run { salt.check_key_dir() } else { salt.check_usable() }?;
+    master_starts::check_folders(salt, dry_run)?;
     if dry_run && settings.database.is_some() {
         let cause = "a dry run cannot use a shared registry, since the other servers would act on it";
         return Err(Kind::Config.because("bad-config", cause).next("Leave out database for the dry run."));

@@ -213,7 +213,7 @@ async fn show(server: Arc<Server>, caller: Caller, Show { id }: Show) -> Result<
         if is_unsure { Kind::Unreachable.because(STUCK, cause).next("Try again.") } else { failure }
     })?;
     Ok(Explanation {
-        master_version: server.master.major_version(server.salt_commands()).await,
+        master_version: server.master.last_answers().release.map(|release| release.series),
         ..explanation
     })
 }
@@ -244,5 +244,17 @@ pub async fn status(server: &Arc<Server>, access: Access, depth: Depth) -> Resul
         ([server.troubles.problems(&reach), known.problems].concat(), env!("CARGO_PKG_VERSION").into());
     let Contact { servers, pins } = server.deployment().contact.clone();
     let (salt_master, dry_run) = (server.master_state(), server.dry_run);
-    Ok(Status { ok: problems.is_empty(), version, servers, pins, salt_master, dry_run, problems, ..known })
+    let release = server.master.last_answers().release;
+    Ok(Status {
+        ok: problems.is_empty(),
+        version,
+        servers,
+        pins,
+        salt_master,
+        salt_version: release.map(|release| release.to_string()),
+        salt_untested: release.is_some_and(|release| release.is_newer_than_tested()),
+        dry_run,
+        problems,
+        ..known
+    })
 }

@@ -150,6 +150,11 @@ impl Guardian {
         self.cx.publishers()
     }
 
+    /// With a `doubt`, every change of keys is refused, and work that is owed stays owed.
+    pub fn doubt_store(&mut self, doubt: Option<Failure>) {
+        self.cx.store_in_doubt = doubt;
+    }
+
     pub fn context(&self) -> &Context {
         &self.cx
     }

@@ -35,7 +35,8 @@ struct Item {
 
 impl Reconciler {
     pub fn prepare(tx: &Transaction, ids: &[MinionId]) -> Result<Self> {
-        let (key_dir, mut round) = (tx.salt.check_key_dir(), Self::default());
+        let key_dir = tx.check_store_is_the_masters().and_then(|()| tx.salt.check_key_dir());
+        let mut round = Self::default();
         displaced::sweep(tx)?;
         for id in ids {
             let Some(work) = tx.work(id)? else { continue };

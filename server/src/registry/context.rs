@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use saltward_base::{Errands, Kind, Result};
+use saltward_base::{Errands, Failure, Kind, Result};
 use saltward_proto::MinionId;
 use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
 use tokio::sync::watch;
@@ -34,6 +34,8 @@ pub struct Context {
     pub reason: Option<String>,
     /// What they may do, and which ids they may know of.
     pub access: Access,
+    /// Why `key_store` may not be the store that the running master uses.
+    pub store_in_doubt: Option<Failure>,
     findings: watch::Receiver<Arc<Findings>>,
     key_folder: Errands,
     cache_folder: Errands,
@@ -59,6 +61,7 @@ impl Context {
             actor: String::new(),
             reason: None,
             access: Access::MASTER,
+            store_in_doubt: None,
             findings,
             key_folder: Errands::new("Salt's key store", FILE_PATIENCE),
             cache_folder: Errands::new("Salt's cache folder", FILE_PATIENCE),
@@ -106,7 +109,12 @@ impl Context {
             let cause = "the server runs with --dry-run, so it changes nothing of Salt's";
             return Err(Kind::Failed.because("dry-run", cause).next("Restart it without that flag."));
         }
+        self.check_store_is_the_masters()?;
         self.key_store.check_writable()
+    }
+
+    pub fn check_store_is_the_masters(&self) -> Result<()> {
+        self.store_in_doubt.clone().map_or(Ok(()), Err)
     }
 
     /// For a view, which must answer even if that folder hangs.

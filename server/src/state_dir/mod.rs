@@ -1,6 +1,7 @@
 //! The server's state folder, and the registry and the socket that it leads to.
 
 mod identity;
+pub mod last_master;
 mod socket;
 
 use std::path::{Path, PathBuf};

@@ -21,7 +21,7 @@ const MOST_MERGED: usize = 100_000;
 
 const STANDARD_TAG: &str = "tag:yaml.org,2002:";
 
-/// An option's value. No option that saltward reads has any depth, so none is kept.
+/// An option's value. No option that saltward reads is more than one level deep, so no more is kept.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Value {
     Null,
@@ -32,6 +32,8 @@ pub(super) enum Value {
     List(Rc<[Value]>),
     Map {
         is_empty: bool,
+        /// Its entries that are text.
+        texts: Rc<[(Rc<str>, Rc<str>)]>,
     },
     /// Salt can load it, but saltward does not know its value.
     Unknown,
@@ -47,7 +49,7 @@ impl Value {
             Self::Float(number) => *number != 0.0,
             Self::Text(text) => !text.is_empty(),
             Self::List(items) => !items.is_empty(),
-            Self::Map { is_empty } => !is_empty,
+            Self::Map { is_empty, .. } => !is_empty,
             Self::Unknown => true,
         }
     }
@@ -264,8 +266,12 @@ impl Loader<'_> {
         merged.retain(|(key, _)| key.as_key().is_none_or(|key| !keys.contains(&key)));
         merged.iter().try_for_each(|(key, _)| self.check_new(key, &mut keys))?;
         entries.extend(merged);
+        let texts = entries.iter().filter_map(|entry| match entry {
+            (Value::Text(name), Value::Text(text)) => Some((name.clone(), text.clone())),
+            _ => None,
+        });
         Ok(Node {
-            value: Ok(Value::Map { is_empty: entries.is_empty() }),
+            value: Ok(Value::Map { is_empty: entries.is_empty(), texts: texts.collect() }),
             maps: Some([entries.into()].into()),
         })
     }

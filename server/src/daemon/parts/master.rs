@@ -1,16 +1,16 @@
-//! The Salt master beside this server: what its bus shows of it, and its files, any of which may hang.
+//! The Salt master beside this server: what it has said, what its bus shows of it, and its files, any of which may hang.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use saltward_base::{Errands, Result, lock};
+use saltward_base::{Errands, Failure, Kind, Result, lock};
 use saltward_proto::MinionId;
 use saltward_proto::pace::Backoff;
-use saltward_salt::{Commands, Dropfile, KeyStore, MasterConfig};
+use saltward_salt::{Dropfile, KeyStore, MasterConfig, PlainKey, RunningMaster};
 use tokio::sync::watch;
-use tokio::time::timeout;
 
 use crate::model::MasterState;
 
@@ -29,7 +29,13 @@ pub struct Connection {
 
 pub struct SaltMaster {
     pub config: Arc<MasterConfig>,
-    connection: Mutex<Option<Connection>>,
+    connection: watch::Sender<Option<Connection>>,
+    /// What it said when it was last asked.
+    answers: Mutex<Arc<RunningMaster>>,
+    /// It has started again since then.
+    has_unasked_start: AtomicBool,
+    /// How many of this server's own events have come back over the bus.
+    pub echoes: watch::Sender<u64>,
     /// The connection during which every minion was last pinged, to find the syndics.
     searched_for_syndics: Mutex<Option<Connection>>,
     aes_rotations: AtomicU64,
@@ -43,15 +49,16 @@ pub struct SaltMaster {
     /// Whether its cache has been gone over since this server started.
     pub surveyed: watch::Sender<bool>,
     pub surveying: tokio::sync::Mutex<()>,
-    /// Such as 3008, with the connection during which it was asked.
-    version: Mutex<Option<(Option<Connection>, Option<u32>)>>,
 }
 
 impl SaltMaster {
     pub fn new(config: Arc<MasterConfig>) -> Self {
         Self {
             config,
-            connection: Mutex::default(),
+            connection: watch::Sender::default(),
+            answers: Mutex::default(),
+            has_unasked_start: AtomicBool::default(),
+            echoes: watch::Sender::default(),
             searched_for_syndics: Mutex::default(),
             aes_rotations: AtomicU64::default(),
             pings: AtomicU64::default(),
@@ -63,16 +70,38 @@ impl SaltMaster {
             job_cache: Errands::new("Salt's job cache", 60 * FILE_PATIENCE),
             surveyed: watch::Sender::default(),
             surveying: Default::default(),
-            version: Mutex::default(),
         }
     }
 
     pub fn connection(&self) -> Option<Connection> {
-        *lock(&self.connection)
+        *self.connection.borrow()
     }
 
     pub fn set_connection(&self, connection: Option<Connection>) {
-        *lock(&self.connection) = connection;
+        self.connection.send_replace(connection);
+    }
+
+    /// Waits until the master has stopped or started since `connection` was the current one.
+    pub async fn change_from(&self, connection: Option<Connection>) {
+        self.connection.subscribe().wait_for(|now| *now != connection).await.ok();
+    }
+
+    pub fn last_answers(&self) -> Arc<RunningMaster> {
+        lock(&self.answers).clone()
+    }
+
+    /// `None` from a start of the master until it has answered.
+    pub fn current_answers(&self) -> Option<Arc<RunningMaster>> {
+        (!self.has_unasked_start.load(Ordering::SeqCst)).then(|| self.last_answers())
+    }
+
+    pub fn note_unasked_start(&self) {
+        self.has_unasked_start.store(true, Ordering::SeqCst);
+    }
+
+    pub fn set_answers(&self, answers: Arc<RunningMaster>) {
+        *lock(&self.answers) = answers;
+        self.has_unasked_start.store(false, Ordering::SeqCst);
     }
 
     /// A master's sockets appear well before it answers, and its minions need time to find it again.
@@ -113,8 +142,25 @@ impl SaltMaster {
     }
 
     /// The public key that the running master is known to use, or was when it last ran.
-    pub async fn key(&self) -> Result<Option<saltward_salt::PlainKey>> {
-        self.read_pki(MasterConfig::public_key).await
+    pub fn key(&self) -> Option<PlainKey> {
+        self.current_answers()?.key()
+    }
+
+    /// Fails if `master.pub` is not that key.
+    pub async fn check_key_file(&self) -> Result<()> {
+        let Some(answers) = self.current_answers() else { return Ok(()) };
+        let config = self.config.clone();
+        self.pki_folder.run(move || answers.check_key_file(&config)).await
+    }
+
+    /// The id that a request for an AES rotation must name.
+    pub fn id(&self) -> Result<String> {
+        self.last_answers().id.clone().or(self.config.id.clone()).ok_or_else(|| not_asked("its id"))
+    }
+
+    /// The Python that Salt runs on.
+    pub fn python(&self) -> Result<PathBuf> {
+        self.last_answers().python.clone().ok_or_else(|| not_asked("which Python it runs on"))
     }
 
     pub async fn read_pki<T: Send + 'static>(&self, read: fn(&MasterConfig) -> Result<T>) -> Result<T> {
@@ -149,16 +195,6 @@ impl SaltMaster {
         self.job_cache.run(move || Ok(read(&config))).await
     }
 
-    /// Asking takes a second, so the answer is kept until the master restarts.
-    pub async fn major_version(&self, commands: Commands<'_>) -> Option<u32> {
-        let connection = self.connection();
-        if let Some((_, version)) = lock(&self.version).filter(|(known, _)| *known == connection) {
-            return version;
-        }
-        let version = timeout(FILE_PATIENCE, commands.major_version()).await.ok()?.ok();
-        lock(&self.version).insert((connection, version)).1
-    }
-
     pub async fn with_dropfile<T: Send + 'static>(
         &self,
         work: impl FnOnce(Dropfile<'_>) -> Result<T> + Send + 'static,
@@ -166,4 +202,10 @@ impl SaltMaster {
         let config = self.config.clone();
         self.cache_folder.run(move || work(Dropfile::of(&config))).await
     }
+}
+
+fn not_asked(what: &str) -> Failure {
+    Kind::Unreachable
+        .because("master-down", format_args!("the Salt master has not said {what} yet"))
+        .next("Check that salt-master is running.")
 }

@@ -82,10 +82,7 @@ async fn enroll(port: Arc<Port>, peer: Peer, request: ProvenEnroll) -> Result<En
     let mut master = None;
     if answer.outcome.is_enrolled() {
         warnings.extend(await_other_masters(server, id.clone()).await);
-        let key = server.master.key().await;
-        let failure = key.as_ref().err().map(|failure| &failure.message);
-        warnings.extend(failure.map(|cause| format!("the master's public key is not installed: {cause}")));
-        let key = key.unwrap_or_default();
+        let key = server.master.key();
         // A new machine should not go without a key that the server has only just learnt.
         if key.is_some() && deployment.master_key.is_none() {
             peers::refresh(server.clone()).await.ok();
@@ -194,7 +191,7 @@ async fn sign_in(port: Arc<Port>, peer: Peer, request: ReportingSignIn) -> Resul
         server.roster.note_faults(&id, faults);
     }
     let (salt, settings, deployment) = (&server.master.config, server.settings(), server.deployment());
-    let own = server.master.key().await.unwrap_or_default();
+    let own = server.master.key();
     let signing_key = server.master.read_pki(|salt| Ok(salt.signing_key())).await?;
     // Whoever acts on these terms has just sent a heartbeat or enrolled, and has had the chance of a turn then.
     let offer = Offer::to(server, &id, Asker::Query, own.clone());

@@ -28,17 +28,19 @@ const BACKOFF: Backoff = Backoff::between(FIRST_PAUSE, Duration::from_secs(3 * 3
 const PAUSED_POLL: Duration = Duration::from_secs(5);
 
 pub async fn rotate_when_due(server: Arc<Server>) {
-    // Finding it out takes seconds, so it is kept for as long as it works.
-    let (mut master_id, mut backoff) = (None, BACKOFF);
+    let mut backoff = BACKOFF;
     loop {
         sleep(POLL).await;
+        // A master that is being asked may have another id than it had.
+        if server.master.current_answers().is_none() && server.master_state() == MasterState::Starting {
+            continue;
+        }
         let shared = server.clone();
         let more_will_go = move || shared.progress.has_jobs() || shared.invitations.is_under_way();
         let due = move |cx: &Context| upkeep::aes_rotation_due(cx, more_will_go());
         let Ok(Some(covered)) = server.writer.look(due).await else { continue };
-        let result = rotate(&server, covered, &mut master_id).await;
+        let result = rotate(&server, covered).await;
         if server.troubles.report("aes-rotation-stuck", result).is_none() {
-            master_id = None;
             let (until, master) = (Instant::now() + backoff.next_pause(), server.master.connection());
             // A master that has restarted may be fixed, and a new ban must not wait for hours.
             sleep(FIRST_PAUSE).await;
@@ -55,17 +57,13 @@ pub async fn rotate_when_due(server: Arc<Server>) {
     }
 }
 
-async fn rotate(server: &Arc<Server>, mut covered: u64, master_id: &mut Option<String>) -> Result<()> {
+async fn rotate(server: &Arc<Server>, mut covered: u64) -> Result<()> {
     let is_waiting = || server.master.with_dropfile(|dropfile| Ok(dropfile.is_waiting()));
-    if master_id.is_none() && !is_waiting().await? {
-        *master_id = Some(server.salt_commands().master_id().await?);
-    }
     let (rotations, connection) = (server.master.aes_rotations(), server.master.connection());
     // A request that is there already, from salt-key or from before a crash, serves as well.
     let mut own = Withdrawal(None);
-    if let Some(id) = master_id.clone()
-        && !is_waiting().await?
-    {
+    if !is_waiting().await? {
+        let id = server.master.id()?;
         server.master.with_dropfile(move |dropfile| dropfile.place(&id)).await?;
         own.0 = Some(server.master.config.clone());
         tracing::info!("asked Salt to rotate its AES key");

@@ -1,27 +1,24 @@
-//! Listening to Salt's event bus, and telling it what saltward did.
+//! Listening to Salt's event bus.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use saltward_base::{Kind, Result, text};
+use saltward_base::Kind;
 use saltward_proto::MinionId;
 use saltward_salt::KeyText;
-use saltward_salt::bus::{Event, Publisher, Subscriber};
-use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use saltward_salt::bus::{Event, Subscriber};
+
+use tokio::time::sleep;
 
 use crate::daemon::parts::master::Connection;
 use crate::daemon::server::Server;
 use crate::keys::Hint;
-use crate::model::Announcement;
 
-const RECONNECT: Duration = Duration::from_millis(500);
+pub const RECONNECT: Duration = Duration::from_millis(500);
 
-/// How long a master that has stopped reading may hold up one event.
-const FIRE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// The field that marks saltward's own `salt/key` events.
-const OWN_MARK: &str = "fired_by";
+/// The field that marks saltward's own `salt/key` events, and how the tags of its other events start.
+pub const OWN_MARK: &str = "fired_by";
+pub const OWN_TAGS: &str = "saltward/";
 
 /// Tags whose `id` field is a minion that has just sent something.
 const FROM_MINIONS: [&str; 4] = ["salt/minion/", "salt/beacon/", "minion/refresh/", "minion_ping"];
@@ -58,6 +55,9 @@ fn note(server: &Server, event: &Event) {
     if tag == "key" || tag == "rotate_cluster_aes_key" {
         server.master.count_aes_rotation();
     }
+    if tag.starts_with(OWN_TAGS) || event.field(OWN_MARK).is_some() {
+        server.master.echoes.send_modify(|echoes| *echoes += 1);
+    }
     // A syndic passes on its own master's events under its id.
     if let Some(id) = tag.strip_prefix("syndic/").and_then(|rest| rest.split('/').next()?.parse().ok()) {
         server.roster.note_seen(&id, true, server.writer.now());
@@ -82,6 +82,9 @@ fn note(server: &Server, event: &Event) {
         }
     }
     let Some(member) = member else { return };
+    if tag.starts_with("salt/minion/") && tag.ends_with("/start") {
+        server.roster.note_minion_start(&id);
+    }
     match (tag, key) {
         ("salt/auth", Some(key)) if key.id() == member.key => {
             server.roster.note_seen(&id, is_accepted, server.writer.now());
@@ -106,62 +109,5 @@ fn note(server: &Server, event: &Event) {
             server.roster.note_seen(&id, true, server.writer.now());
         }
         _ => {}
-    }
-}
-
-/// Fires each announcement at most once.
-pub async fn announce(server: Arc<Server>) {
-    let mut line: Option<(Connection, Publisher, &str)> = None;
-    loop {
-        let announcement = server.writer.outbox.next().await;
-        // In a cluster that event is a command: each peer deletes whatever key the id has by the time it arrives.
-        if server.master.config.cluster_id.is_some() && matches!(announcement, Announcement::KeyDeleted(_)) {
-            continue;
-        }
-        // What was done at start is announced before the listener has had time to connect.
-        if server.master.connection().is_none()
-            && Publisher::connect(&server.master.config.event_sink).await.is_ok()
-        {
-            sleep(RECONNECT).await;
-        }
-        let Some(connection) = server.master.connection() else {
-            server.writer.outbox.clear();
-            continue;
-        };
-        if line.as_ref().is_none_or(|(known, ..)| *known != connection) {
-            line = open_line(&server)
-                .await
-                .map(|(publisher, accept)| (connection, publisher, accept))
-                .inspect_err(|failure| tracing::warn!("{failure}"))
-                .ok();
-        }
-        if let Some((_, publisher, accept)) = &mut line {
-            let (tag, data) = event_for(announcement, accept);
-            if !matches!(timeout(FIRE_TIMEOUT, publisher.fire(&tag, data)).await, Ok(Ok(()))) {
-                tracing::warn!(tag, "Salt's event bus did not take an event");
-                line = None;
-            }
-        }
-    }
-}
-
-/// A publisher, and this version's word for accepting a key, which reactors match on.
-async fn open_line(server: &Server) -> Result<(Publisher, &'static str)> {
-    let version = server.salt_commands().major_version().await;
-    let publisher = Publisher::connect(&server.master.config.event_sink).await;
-    let publisher = publisher.map_err(|error| {
-        Kind::Unreachable.because("master-down", format_args!("cannot fire events: {error}"))
-    })?;
-    Ok((publisher, if version.is_ok_and(|version| version >= 3008) { "accepted" } else { "accept" }))
-}
-
-/// An acceptance has no `pub`, so the peers of a cluster write nothing for it.
-fn event_for(announcement: Announcement, accept: &str) -> (String, Value) {
-    let key_event =
-        |act, id| ("salt/key".into(), json!({ "result": true, "act": act, "id": id, OWN_MARK: "saltward" }));
-    match announcement {
-        Announcement::KeyAccepted(id) => key_event(accept, id),
-        Announcement::KeyDeleted(id) => key_event("delete", id),
-        Announcement::Logged(entry) => (format!("saltward/{}", text::name_of(&entry.event)), json!(entry)),
     }
 }

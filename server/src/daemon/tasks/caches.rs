@@ -1,6 +1,5 @@
 //! Clearing Salt's cache where that takes too long for the writer's turn, or has failed there.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,37 +19,22 @@ const POLL: Duration = Duration::from_millis(200);
 const MOST_AT_ONCE: usize = 2000;
 const PATIENCE: Duration = Duration::from_secs(30);
 
-struct Cleaner {
-    folder: Errands,
-    /// Kept for as long as it works.
-    python: Option<PathBuf>,
-}
-
-impl Cleaner {
-    async fn ask_driver(&mut self, server: &Server, ids: &[MinionId]) -> Result<()> {
-        if !server.master.config.cache.has_driver {
-            return Ok(());
-        }
-        let commands = server.salt_commands();
-        let python = match self.python.take() {
-            Some(python) => python,
-            None => commands.python().await?,
-        };
-        commands.forget_cached_data(&python, ids).await.map(|()| self.python = Some(python))
+async fn ask_driver(server: &Server, ids: &[MinionId]) -> Result<()> {
+    if !server.master.config.cache.has_driver {
+        return Ok(());
     }
+    server.salt_commands().forget_cached_data(&server.master.python()?, ids).await
 }
 
 pub async fn clear_when_owed(server: Arc<Server>) {
     server.troubles.report("cached-data", check_workers_forget(&server).await);
-    let mut cleaner = Cleaner { folder: Errands::new("Salt's cache folder", PATIENCE), python: None };
-    // Now, so that the first rebuild does not wait for that too.
-    cleaner.ask_driver(&server, &[]).await.ok();
+    let folder = Errands::new("Salt's cache folder", PATIENCE);
     let (mut backoff, mut retry_at) = (BACKOFF, Instant::now());
     loop {
         sleep(POLL).await;
         let is_retry = Instant::now() >= retry_at;
         // A registry that cannot be used is reported by the other duties.
-        let has_failed = clear_all(&server, &mut cleaner, is_retry).await.unwrap_or(true);
+        let has_failed = clear_all(&server, &folder, is_retry).await.unwrap_or(true);
         if is_retry {
             // Only a driver's try costs the master anything.
             if !has_failed || !server.master.config.cache.has_driver {
@@ -62,15 +46,15 @@ pub async fn clear_when_owed(server: Arc<Server>) {
 }
 
 /// Says whether any failed.
-async fn clear_all(server: &Arc<Server>, cleaner: &mut Cleaner, is_retry: bool) -> Result<bool> {
+async fn clear_all(server: &Arc<Server>, folder: &Errands, is_retry: bool) -> Result<bool> {
     let failed = move |cx: &Context| if is_retry { cx.failed_caches() } else { Ok(Vec::new()) };
     let owed = server.writer.look(move |cx| Ok([cx.untried_caches()?, failed(cx)?].concat()));
     let mut has_failed = false;
     for caches in owed.await?.chunks(MOST_AT_ONCE) {
         let (salt, ids): (_, Vec<_>) =
             (server.master.config.clone(), caches.iter().map(|cache| cache.minion.clone()).collect());
-        let driver = cleaner.ask_driver(server, &ids).await;
-        let files = cleaner.folder.run(move || Ok(saltward_salt::forget_cached_files(&salt, &ids))).await;
+        let driver = ask_driver(server, &ids).await;
+        let files = folder.run(move || Ok(saltward_salt::forget_cached_files(&salt, &ids))).await;
         let files = files.unwrap_or_else(|hung| vec![Err(hung); caches.len()]);
         let tried = caches
             .iter()

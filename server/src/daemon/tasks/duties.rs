@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
 use super::consul_tokens::ConsulTokens;
-use super::{jobs, key_rotation, minion_check, peers, pinger, routine_ping};
+use super::{jobs, key_rotation, minion_check, peers, pinger, routine_ping, sign_in_check};
 use crate::daemon::parts::master::BACKOFF;
 use crate::daemon::server::Server;
 use crate::guardian::Guardian;
@@ -32,6 +32,7 @@ pub fn spawn(tasks: &mut JoinSet<()>, server: &Arc<Server>, consul_tokens: Arc<C
     let ping = move |server| routine_ping::ping_when_due(server, Arc::clone(&reached));
     tasks.spawn(keep_pinging(server.clone(), "cannot-ping", ping));
     tasks.spawn(keep_pinging(server.clone(), "cannot-check-minions", minion_check::ping_when_due));
+    tasks.spawn(keep_pinging(server.clone(), "cannot-check-sign-ins", sign_in_check::ping_when_due));
     repeat(tasks, server, "cannot-ask-agents", |_| SECOND, key_rotation::keep_fresh);
     repeat(tasks, server, "cannot-follow-pools", key_rotation::pool_interval, key_rotation::follow_pools);
     repeat(tasks, server, "consul-owed", |_| SECOND, move |server| consul_tokens.clone().delete_owed(server));
@@ -43,6 +44,13 @@ pub fn spawn(tasks: &mut JoinSet<()>, server: &Arc<Server>, consul_tokens: Arc<C
         |server| async move {
             server.issuers.refresh(server.settings().join.values().map(|rule| &rule.keys).collect()).await
         },
+    );
+    repeat(
+        tasks,
+        server,
+        "master-key",
+        |_| SECOND,
+        |server| async move { server.master.check_key_file().await },
     );
     repeat(tasks, server, "cannot-announce", |_| SECOND, peers::refresh);
     if server.settings().database.is_some() {

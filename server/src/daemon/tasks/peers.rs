@@ -25,7 +25,7 @@ const LISTEN_FOR: Duration = Duration::from_secs(300);
 
 pub async fn refresh(server: Arc<Server>) -> Result<()> {
     server.troubles.report("bad-identity", server.identity.reread().await);
-    let master_key = server.troubles.report("master-key", server.master.key().await).flatten();
+    let master_key = server.master.key();
     let own = Presence {
         addresses: server.addresses(),
         pins: server.identity.keyring.pins(),
