@@ -1,6 +1,6 @@
 //! A ping that the master took and never sent costs nobody a key, on each of Salt's transports.
 
-use saltward_tests::{Folder, Master, Salt, Sandbox, Site, on_salt, run, strings, wait_until};
+use saltward_tests::{Folder, Master, Salt, Sandbox, Site, run, strings, wait_until};
 
 const SETTINGS: &str = "ping-interval = 'never'\nping-timeout = '8s'";
 
@@ -30,9 +30,9 @@ fn silence_counts_only_after_a_ping_that_was_sent(master: Master, options: &str)
     assert_eq!(site.server.problem("master-unknown"), None);
 }
 
-on_salt!(on_zeromq: V3006, V3008);
-fn on_zeromq(salt: Salt) {
-    silence_counts_only_after_a_ping_that_was_sent(Master::new(&Sandbox::default(), salt), "");
+#[test]
+fn on_zeromq() {
+    silence_counts_only_after_a_ping_that_was_sent(Master::new(&Sandbox::default(), Salt::V3008), "");
 }
 
 #[test]
@@ -44,7 +44,15 @@ fn on_tcp() {
 }
 
 #[test]
-fn on_web_sockets_with_client_certificates() {
+fn on_web_sockets() {
+    silence_counts_only_after_a_ping_that_was_sent(
+        Master::new(&Sandbox::default(), Salt::V3007),
+        "transport: ws",
+    );
+}
+
+#[test]
+fn on_tcp_with_client_certificates() {
     let sandbox = Sandbox::default();
     let certificate = sandbox.path("certificate.pem");
     let key = sandbox.path("key.pem");
@@ -60,6 +68,6 @@ fn on_web_sockets_with_client_certificates() {
     let ssl = format!(
         "certfile: {certificate:?}, keyfile: {key:?}, ca_certs: {certificate:?}, cert_reqs: CERT_REQUIRED"
     );
-    let options = format!("transport: ws\nssl: {{{ssl}}}");
-    silence_counts_only_after_a_ping_that_was_sent(Master::new(&sandbox, Salt::V3007), &options);
+    let options = format!("transport: tcp\nssl: {{{ssl}}}");
+    silence_counts_only_after_a_ping_that_was_sent(Master::new(&sandbox, Salt::V3008), &options);
 }

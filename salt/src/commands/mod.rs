@@ -16,7 +16,7 @@ use saltward_proto::MinionId;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::MasterConfig;
+use crate::{MasterConfig, Release};
 
 /// How long one of Salt's commands may take. They need a few seconds on an idle master.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -45,11 +45,15 @@ impl<'a> Commands<'a> {
         Self { keys, rest, ..self }
     }
 
-    /// Such as 3008.
+    /// Such as 3008: the running master's, or else the installed one.
     pub async fn major_version(&self) -> Result<u32> {
+        if let Some(release) = self.master.release {
+            return Ok(release.series);
+        }
         let output = self.run("salt", &["--version"]).await?;
-        let number = output.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok());
-        number.ok_or_else(|| cannot_ask("salt --version printed no version"))
+        Release::printed_in(&output)
+            .map(|release| release.series)
+            .ok_or_else(|| cannot_ask("salt --version printed no version"))
     }
 
     /// Has the master's cache driver forget the grains, pillar and mine data of `ids`, which none of Salt's

@@ -14,12 +14,14 @@ use super::options::{Options, is_looked_up};
 use super::sign_in::{self, USUAL_PORT};
 use super::yaml::Value;
 use crate::bus::Endpoint;
-use crate::{CacheOptions, Folder, HashType, KeyText, PlainKey, RunningMaster};
+use crate::{CacheOptions, Folder, HashType, KeyText, PlainKey, Release, RunningMaster};
 
 /// What saltward needs of a master's configuration, with Salt's defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MasterConfig {
     pub config_dir: PathBuf,
+    /// `None` if the master had not answered when this was made.
+    pub release: Option<Release>,
     /// The folder that holds `minions/`: `pki_dir`, or a cluster's shared one.
     pub key_dir: PathBuf,
     pub cluster_id: Option<String>,
@@ -115,6 +117,7 @@ impl MasterConfig {
         let domain = options.domain()?;
         Ok(Self {
             config_dir: config_dir.to_owned(),
+            release: running.release,
             public_key_file: key_dir.join(public_key),
             key_dir,
             cluster_id,

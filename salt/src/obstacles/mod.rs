@@ -15,7 +15,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-pub use releases::Release;
+use crate::Release;
 use releases::Releases;
 use saltward_base::durable::Owner;
 use saltward_base::{Result, text};

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use saltward_base::{Errands, IoContext, lock};
 
-use crate::MasterConfig;
 use crate::bus::Endpoint;
+use crate::{MasterConfig, Release};
 
 const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -21,10 +21,6 @@ const MAX_ANSWER_AGE: Duration = Duration::from_secs(3600);
 
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
-/// Such as 3008 and 7.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Release(pub u32, pub u32);
-
 struct Answer {
     release: Option<Release>,
     expires: Instant,
@@ -32,11 +28,15 @@ struct Answer {
 }
 
 impl Release {
-    /// Asks `salt --version`, which takes a second, so the answer is kept until the master restarts.
-    pub fn installed(master: &MasterConfig, bin_dir: Option<&Path>) -> Option<Self> {
+    /// The running master's, or else the installed one. `salt --version` takes a second, so its answer is kept until
+    /// the master restarts.
+    pub fn of(master: &MasterConfig, bin_dir: Option<&Path>) -> Option<Self> {
         static LAST: Mutex<Option<Answer>> = Mutex::new(None);
         static COMMAND: LazyLock<Errands> = LazyLock::new(|| Errands::new("salt --version", VERSION_TIMEOUT));
 
+        if master.release.is_some() {
+            return master.release;
+        }
         let mut last = lock(&LAST);
         let master_started = match &master.event_source {
             Endpoint::Unix(socket) => fs::metadata(socket).and_then(|socket| socket.modified()).ok(),
@@ -54,16 +54,11 @@ impl Release {
             command.arg("--version").env_remove("NOTIFY_SOCKET").stdin(Stdio::null());
             command.output().or_cannot("run", &program)
         });
-        let release = output.ok().and_then(|output| Self::parse(&String::from_utf8_lossy(&output.stdout)));
+        let release =
+            output.ok().and_then(|output| Self::printed_in(&String::from_utf8_lossy(&output.stdout)));
         let expires = Instant::now() + if release.is_some() { MAX_ANSWER_AGE } else { RETRY_AFTER };
         *last = Some(Answer { release, expires, master_started });
         release
-    }
-
-    /// Reads a line such as `salt 3008.7 (Argon)`.
-    fn parse(line: &str) -> Option<Self> {
-        let mut numbers = line.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok());
-        Some(Self(numbers.next()?, numbers.next().unwrap_or(0)))
     }
 }
 
@@ -90,20 +85,20 @@ pub(super) enum Releases {
 
 impl Releases {
     pub fn contains(self, release: Release) -> bool {
-        let is_since = |series, patch| release.0 == series && release.1 >= patch;
+        let is_since = |series, patch| release.series == series && release.patch >= patch;
         match self {
             Self::All => true,
-            Self::Before3008 => release < Release(3008, 0),
-            Self::Since3008 => release >= Release(3008, 0),
-            Self::WithSessions => is_since(3006, 12) || release >= Release(3007, 4),
-            Self::TrustingSessions => Self::WithSessions.contains(release) && release < Release(3008, 7),
+            Self::Before3008 => release < Release::new(3008, 0),
+            Self::Since3008 => release >= Release::new(3008, 0),
+            Self::WithSessions => is_since(3006, 12) || release >= Release::new(3007, 4),
+            Self::TrustingSessions => Self::WithSessions.contains(release) && release < Release::new(3008, 7),
             Self::ResolvingAccepted => {
-                is_since(3006, 13) || (Release(3007, 5)..Release(3008, 7)).contains(&release)
+                is_since(3006, 13) || (Release::new(3007, 5)..Release::new(3008, 7)).contains(&release)
             }
-            Self::ResolvingAll => (Release(3008, 0)..Release(3008, 7)).contains(&release),
-            Self::RefusingLinksOut => is_since(3006, 13) || release >= Release(3007, 5),
+            Self::ResolvingAll => (Release::new(3008, 0)..Release::new(3008, 7)).contains(&release),
+            Self::RefusingLinksOut => is_since(3006, 13) || release >= Release::new(3007, 5),
             Self::NeedingPublicKey => is_since(3006, 9) || is_since(3007, 3),
-            Self::WithKeyTypes => release >= Release(3008, 7),
+            Self::WithKeyTypes => release >= Release::new(3008, 7),
         }
     }
 
@@ -129,15 +124,8 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_release_is_read_from_what_salt_prints() {
-        assert_eq!(Release::parse("salt 3008.7 (Argon)\n"), Some(Release(3008, 7)));
-        assert_eq!(Release::parse("salt 3006.9+12.gabc (Sulfur)"), Some(Release(3006, 9)));
-        assert_eq!(Release::parse("Traceback"), None);
-    }
-
-    #[test]
     fn each_series_began_to_resolve_links_at_a_release_of_its_own() {
-        let resolves = |(series, patch)| Releases::ResolvingAccepted.contains(Release(series, patch));
+        let resolves = |(series, patch)| Releases::ResolvingAccepted.contains(Release::new(series, patch));
         assert_eq!([(3006, 13), (3007, 5), (3008, 0), (3008, 6)].map(resolves), [true; 4]);
         assert_eq!([(3006, 12), (3007, 4), (3008, 7), (3009, 0)].map(resolves), [false; 4]);
     }

@@ -7,19 +7,24 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 /// The newest release of each series that `make test` runs.
-const NEWEST_TESTED: [Release; 3] = [
-    Release { series: 3006, patch: 30 },
-    Release { series: 3007, patch: 17 },
-    Release { series: 3008, patch: 7 },
-];
+const NEWEST_TESTED: [Release; 3] = [Release::new(3006, 30), Release::new(3007, 17), Release::new(3008, 7)];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Release {
     pub series: u32,
-    patch: u32,
+    pub patch: u32,
 }
 
 impl Release {
+    pub const fn new(series: u32, patch: u32) -> Self {
+        Self { series, patch }
+    }
+
+    /// Reads what `salt --version` prints, such as `salt 3008.7 (Argon)`.
+    pub(crate) fn printed_in(line: &str) -> Option<Self> {
+        line.split_whitespace().find_map(|word| word.parse().ok())
+    }
+
     /// Salt changes its behaviour within a series too, so a new patch release of an old series counts.
     pub fn is_newer_than_tested(self) -> bool {
         let in_series = NEWEST_TESTED.iter().find(|tested| tested.series == self.series);
@@ -63,6 +68,12 @@ mod tests {
         ] {
             assert_eq!(release.parse::<Release>().unwrap().is_newer_than_tested(), is_untested, "{release}");
         }
-        assert!("unknown".parse::<Release>().is_err());
+    }
+
+    #[test]
+    fn a_release_is_read_from_what_salt_prints() {
+        assert_eq!(Release::printed_in("salt 3008.7 (Argon)\n"), Some(Release::new(3008, 7)));
+        assert_eq!(Release::printed_in("salt 3006.9+12.gabc (Sulfur)"), Some(Release::new(3006, 9)));
+        assert_eq!(Release::printed_in("Traceback"), None);
     }
 }

@@ -15,7 +15,8 @@ use saltward_base::span::roughly;
 use saltward_base::text::{shell_path, shell_word};
 use saltward_base::{Result, text};
 use saltward_proto::MinionId;
-use saltward_salt::obstacles::{self, Inspection, Release};
+use saltward_salt::Release;
+use saltward_salt::obstacles::{self, Inspection};
 use saltward_salt::{Dropfile, Folder, Form, KeyFiles, KeyStore, KeyText, MasterConfig};
 
 use crate::api::Problem;
@@ -159,7 +160,7 @@ impl Examination<'_> {
             let kind = files.key(Folder::Accepted).and_then(KeyText::kind);
             found.extend(kind.and_then(|kind| inspection.key_kind(id, kind)));
         }
-        let found = obstacles::on_release(found, || Release::installed(self.salt, bin_dir));
+        let found = obstacles::on_release(found, || Release::of(self.salt, bin_dir));
         // An obstacle says better why a file cannot be read.
         let explained: BTreeSet<_> =
             found.iter().filter(|it| it.code.starts_with("wrong-")).filter_map(|it| it.id.as_ref()).collect();

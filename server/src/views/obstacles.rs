@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use saltward_base::{Kind, Result, text};
 use saltward_proto::MinionId;
-use saltward_salt::obstacles::{self, Inspection, Obstacle, Release};
+use saltward_salt::Release;
+use saltward_salt::obstacles::{self, Inspection, Obstacle};
 
 use crate::api::Problem;
 use crate::registry::Context;
@@ -23,7 +24,7 @@ pub fn find(
         let cause = "Salt's key store or cache gave no answer, so the master may be unable to sign anyone in";
         Kind::Unreachable.because(&hung.code, cause).next("Check their disks or mounts.")
     })?;
-    Ok(obstacles::on_release(found, || Release::installed(&cx.salt, cx.settings.salt_bin_dir.as_deref())))
+    Ok(obstacles::on_release(found, || Release::of(&cx.salt, cx.settings.salt_bin_dir.as_deref())))
 }
 
 /// Only `for_each_id` does it go over the whole key store.
