@@ -192,6 +192,24 @@ fn doctor_names_the_files_that_the_masters_user_cannot_use() {
 }
 
 #[test]
+fn a_master_that_runs_as_root_is_not_held_to_the_rights_of_the_owner_of_its_folders() {
+    if !is_root() {
+        return skip("it needs root");
+    }
+    let site = Site::around(Master::new(&Sandbox::default(), Salt::V3008).started(), "");
+    let master = &site.master;
+    shell(master, "", "chown -R nobody . $CACHE; chown root $CACHE/sessions");
+    let (minion, key) = new_minion(master);
+    master.place(Folder::Accepted, "old", &key.public);
+    assert!(signs_in(master, &minion, "old"));
+
+    let new = site.machine().with_key();
+    new.enroll(&site.server.grant("new"), "--wait 0s").outcome("accepted");
+    assert!(signs_in(master, &new.minion.pki_dir(), "new"));
+    assert_eq!(site.server.problem("wrong-owner"), None);
+}
+
+#[test]
 fn while_the_key_folder_is_a_link_out_nobody_is_told_that_they_are_in_and_a_ban_works() {
     let master = Master::new(&Sandbox::default(), Salt::V3008).started();
     assert_eq!(refusals(&master, &LINKS[..3]), ["out", "pending"]);

@@ -93,7 +93,7 @@ impl<'a> Inspection<'a> {
         Ok(Self {
             master,
             store: KeyStore::of(master)?,
-            user: master.owner()?,
+            user: rights::user_of(master)?,
             rules: OnceCell::new(),
             required_kind: OnceCell::new(),
         })

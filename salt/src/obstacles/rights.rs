@@ -8,11 +8,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::unistd::getgrouplist;
+use saltward_base::Result;
 use saltward_base::durable::Owner;
 use saltward_base::text::{shell_path, shell_word};
 
 use super::{Obstacle, shown};
-use crate::user_name;
+use crate::bus::Endpoint;
+use crate::{MasterConfig, user_name};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Right {
@@ -47,6 +49,17 @@ impl Right {
             Self::Change => "read and write",
         }
     }
+}
+
+/// Whose rights the master has. Salt's packages give `pki_dir` to `salt` even where the master runs as root.
+pub(super) fn user_of(master: &MasterConfig) -> Result<Owner> {
+    let is_root = match (&master.user, &master.event_source) {
+        (Some(user), _) => *user == user_name(0),
+        // Without `user`, Salt stays whoever started it, and that user makes its sockets.
+        (None, Endpoint::Unix(socket)) => fs::metadata(socket).is_ok_and(|socket| socket.uid() == 0),
+        (None, Endpoint::Tcp(_)) => false,
+    };
+    if is_root { Ok(Owner { uid: 0, gid: 0 }) } else { master.owner() }
 }
 
 /// An obstacle if `path` exists and `master` lacks `right` to it. `effect` completes "so …".
