@@ -19,6 +19,9 @@ const MAX_KEYS: usize = 100;
 /// The sizes that the RSA algorithms verify.
 const RSA_BITS: RangeInclusive<usize> = 2048..=8192;
 
+/// How the names of RFC 7518's algorithms for encrypting to a public key start.
+const ENCRYPTIONS: [&str; 3] = ["RSA1_5", "RSA-OAEP", "ECDH-"];
+
 /// In SEC 1, this byte begins a point that has both of its coordinates.
 const UNCOMPRESSED: u8 = 4;
 
@@ -90,7 +93,7 @@ impl PublicKey {
     }
 
     fn from_jwk(jwk: &Value) -> Result<Self, String> {
-        if jwk["use"] == "enc" {
+        if is_for_encryption(jwk) {
             return Err("it is for encryption".into());
         }
         match field(jwk, "kty")? {
@@ -127,6 +130,14 @@ impl PublicKey {
     }
 }
 
+/// RFC 7517 has three ways to say so. Whoever can have an RSA key decrypt may be able to make it sign.
+fn is_for_encryption(jwk: &Value) -> bool {
+    let algorithm = jwk["alg"].as_str().unwrap_or_default();
+    let operations = jwk["key_ops"].as_array().map_or(&[][..], Vec::as_slice);
+    let may_verify = operations.is_empty() || operations.iter().any(|it| it == "verify" || it == "sign");
+    jwk["use"] == "enc" || !may_verify || ENCRYPTIONS.iter().any(|start| algorithm.starts_with(start))
+}
+
 /// Each coordinate takes `width` bytes.
 fn point(jwk: &Value, width: usize) -> Result<Vec<u8>, String> {
     let mut point = vec![UNCOMPRESSED];
@@ -151,4 +162,28 @@ fn bytes(jwk: &Value, name: &str) -> Result<Vec<u8>, String> {
 
 fn field<'a>(jwk: &'a Value, name: &str) -> Result<&'a str, String> {
     jwk[name].as_str().ok_or_else(|| format!("it has no {name}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_key_that_is_marked_for_encryption_in_any_way_is_not_used() {
+        let modulus = URL_SAFE_NO_PAD_INDIFFERENT.encode([0xff; 256]);
+        for (name, value, fault) in [
+            ("use", json!("sig"), None),
+            ("use", json!("enc"), Some("it is for encryption")),
+            ("key_ops", json!(["encrypt", "verify"]), None),
+            ("key_ops", json!(["encrypt", "wrapKey"]), Some("it is for encryption")),
+            ("alg", json!("RS256"), None),
+            ("alg", json!("RSA1_5"), Some("it is for encryption")),
+            ("alg", json!("RSA-OAEP-256"), Some("it is for encryption")),
+        ] {
+            let jwk = json!({ "kty": "RSA", "n": modulus, "e": "AQAB", name: value });
+            assert_eq!(PublicKey::from_jwk(&jwk).err().as_deref(), fault, "{name}: {value}");
+        }
+    }
 }
