@@ -154,7 +154,7 @@ impl KeyFiles<'_> {
         self.written(PRIVATE).is_some() && self.written(MASTER) > self.written(PRIVATE)
     }
 
-    fn written(&self, name: &str) -> Option<SystemTime> {
+    pub fn written(&self, name: &str) -> Option<SystemTime> {
         self.path(name).metadata().and_then(|file| file.modified()).ok()
     }
 

@@ -59,6 +59,15 @@ pub struct State {
 pub struct NewMinion {
     /// The hash of the old minion's token, which is not this one's to use.
     pub old_token: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removed_id: Option<RemovedId>,
+}
+
+/// An id that the agent took away only because its key had gone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RemovedId {
+    pub id: MinionId,
+    pub key: KeyId,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

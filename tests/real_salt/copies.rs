@@ -176,6 +176,89 @@ fn any_mark_and_any_command_shows_a_copy_that_was_cleaned_after_its_first_boot()
     site.assert_accepts("db1", &original);
 }
 
+/// An enrolled machine whose marks will never again be those that the agent remembers.
+fn moved(site: &Site, id: &str) -> Machine {
+    by_grant(site, id).booted_as("dhcp-7", 2)
+}
+
+#[test]
+fn a_moved_machine_keeps_its_id_when_its_key_is_away_for_a_while() {
+    if !is_root() {
+        return skip(NEEDS_ROOT);
+    }
+    let site = Site::offline("");
+    let mut machine = moved(&site, "web1");
+    let aside = machine.root.join("aside");
+    std::fs::rename(machine.minion.pki_dir(), &aside).unwrap();
+    pass_gate(&machine);
+    assert!(!machine.minion.id_file().exists());
+
+    std::fs::rename(&aside, machine.minion.pki_dir()).unwrap();
+    pass_gate(&machine);
+    assert_eq!(files::read(&machine.minion.id_file()), "web1");
+    machine.start_agent();
+    site.server.wait_for_heartbeats("web1", 2);
+    site.assert_accepts("web1", &machine);
+}
+
+#[test]
+fn a_key_folder_that_is_not_mounted_yet_makes_no_new_minion() {
+    if !is_root() {
+        return skip(NEEDS_ROOT);
+    }
+    let site = Site::offline("");
+    let machine = site.machine().booted_as("web1", 1);
+    let volume = tempfile::tempdir_in("/dev/shm").unwrap();
+    let link = machine.root.join("host/volume");
+    let mount = || std::os::unix::fs::symlink(volume.path(), &link).unwrap();
+    files::make_dir(&machine.minion.config_dir().join("pki"));
+    mount();
+    machine.enroll(&site.server.grant("web1"), "").outcome("accepted");
+
+    let machine = machine.booted_as("dhcp-7", 2);
+    std::fs::remove_file(&link).unwrap();
+    pass_gate(&machine);
+    assert_eq!(files::read(&machine.minion.id_file()), "web1");
+    assert!(!machine.minion.pem_file().exists());
+    machine.run("leave").fails(78).says("not-mounted");
+
+    mount();
+    assert_eq!(machine.problems(), [""; 0]);
+}
+
+#[test]
+fn a_broken_drop_in_that_has_the_id_and_the_key_folder_makes_no_new_minion() {
+    let site = Site::offline("");
+    let machine = site.machine();
+    let settings = "id: web1\npki_dir: /keys";
+    machine.minion.overrule(settings);
+    machine.enroll(&site.server.grant("web1"), "").outcome("accepted");
+
+    machine.minion.overrule(&format!("{settings}\ngrains: ["));
+    pass_gate(&machine);
+    machine.minion.overrule(settings);
+    assert_eq!(machine.problems(), [""; 0]);
+}
+
+#[test]
+fn a_key_that_came_back_by_itself_is_not_taken_away_at_a_rename() {
+    let site = Site::offline("");
+    let mut machine = site.enrolled("web1", "default");
+    let key = machine.minion.key();
+    let aside = machine.root.join("aside");
+    files::backdate(&machine.minion.pki_dir(), 1);
+    std::fs::rename(machine.minion.pki_dir(), &aside).unwrap();
+    machine.start_agent();
+    let state = machine.state_dir().join("state.json");
+    wait_until("the agent to miss the key", || files::count(&state, "key_missing_at") > 0);
+    machine.kill_agent();
+    std::fs::rename(&aside, machine.minion.pki_dir()).unwrap();
+
+    files::write(&machine.minion.id_file(), "shop1\n");
+    pass_gate(&machine);
+    assert_eq!(machine.minion.key(), key);
+}
+
 #[test]
 fn a_copy_with_its_own_key_or_id_keeps_them_and_sends_no_heartbeat_as_the_original() {
     if !is_root() {

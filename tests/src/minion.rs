@@ -34,6 +34,7 @@ const ON_HOST: &str = r#"cat "$0/hostname" >/proc/sys/kernel/hostname
 mount --bind "$0/hosts" /etc/hosts
 mount --bind "$0/machine-id" /etc/machine-id
 [ ! -d "$0/dmi" ] || mount --bind "$0" /sys/class
+[ ! -d "$0/volume" ] || mount --bind "$0/volume" "$0/../etc/salt/pki"
 exec "$@""#;
 
 pub struct Minion {

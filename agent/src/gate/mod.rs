@@ -165,7 +165,7 @@ fn work(
         open(&machine).unwrap_or_else(cli::warn);
     }
     let salt = match machine.salt() {
-        Ok(salt) if state.enrolled.is_some() => {
+        Ok(salt) if state.enrolled.is_some() || state.awaits_adoption() => {
             let review = identity::review(&machine, &salt, Occasion::MinionStarts);
             cli::block_on(Builder::new_current_thread(), review)?;
             // The review may have changed it.

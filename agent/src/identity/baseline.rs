@@ -1,5 +1,6 @@
 //! How the machine was when it enrolled, against which later changes are judged.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use saltward_proto::{KeyId, MinionId};
@@ -27,6 +28,9 @@ pub struct Baseline {
     marks: Marks,
     /// What Salt's `minion_id` held.
     pub minion_id: Option<String>,
+    /// Where the file system with the key was mounted, unless it was the root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_mount: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     renamed: Option<HostRename>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,7 +45,7 @@ struct HostRename {
 
 impl Baseline {
     pub fn new(id: MinionId, key: Option<KeyId>, marks: Marks, minion_id: Option<String>) -> Self {
-        Self { id, key, marks, minion_id, renamed: None, key_missing_at: None }
+        Self { id, key, marks, minion_id, key_mount: None, renamed: None, key_missing_at: None }
     }
 
     pub fn describes(&self, id: &MinionId, key: Option<KeyId>) -> bool {
@@ -82,8 +86,11 @@ impl Baseline {
         }
     }
 
-    pub fn was_key_just_missing(&self, now: u64) -> bool {
-        self.was_key_missing_within(MAX_CLEAN_UP_TIME, now)
+    /// A file from before the loss is not the agent's work: it was moved back, or its file system was mounted.
+    pub fn was_key_just_restored(&self, written_at: u64, now: u64) -> bool {
+        // The clock for files lags a little.
+        let is_new_file = self.key_missing_at.is_some_and(|at| written_at.saturating_add(1) >= at);
+        is_new_file && self.was_key_missing_within(MAX_CLEAN_UP_TIME, now)
     }
 
     fn was_key_missing_within(&self, time: Duration, now: u64) -> bool {
@@ -127,9 +134,17 @@ mod tests {
     #[test]
     fn a_clean_up_may_take_an_hour() {
         let mut baseline = baseline();
-        assert!(!baseline.was_key_just_missing(0));
+        assert!(!baseline.was_key_just_restored(0, 0));
         baseline.note_missing_key(100);
-        assert!(baseline.was_key_just_missing(3699));
-        assert!(!baseline.was_key_just_missing(3700));
+        assert!(baseline.was_key_just_restored(110, 3699));
+        assert!(!baseline.was_key_just_restored(110, 3700));
+    }
+
+    #[test]
+    fn a_key_file_from_before_the_loss_was_not_restored() {
+        let mut baseline = baseline();
+        baseline.note_missing_key(100);
+        assert!(baseline.was_key_just_restored(99, 110));
+        assert!(!baseline.was_key_just_restored(98, 110));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use saltward_base::Result;
+use saltward_base::{Failure, Kind, Result};
 use saltward_proto::{KeyId, MinionId};
 use saltward_salt::MinionConfig;
 
@@ -21,6 +21,8 @@ pub struct Finding {
     pub baseline: Baseline,
     /// The state had no baseline for this enrolment.
     pub is_first: bool,
+    /// Why the verdict is [`Verdict::Undecided`].
+    pub doubt: Option<Failure>,
 }
 
 impl Finding {
@@ -39,7 +41,7 @@ impl Finding {
         enrolled_key: Option<KeyId>,
         occasion: Occasion,
     ) -> Result<Self> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let now = seconds_of(SystemTime::now());
         let marks = linux::read_marks();
         let minion_id = salt.cached_id()?;
         let stored = state.baseline.clone().filter(|stored| stored.describes(enrolled_id, enrolled_key));
@@ -48,7 +50,9 @@ impl Finding {
             Baseline::new(enrolled_id.clone(), enrolled_key, marks.clone(), minion_id.clone())
         });
 
-        let if_enrolled = if baseline.was_key_just_missing(now) { Key::JustRestored } else { Key::Intact };
+        let written_at = KeyFiles(salt).written(PRIVATE).map_or(0, seconds_of);
+        let is_restored = baseline.was_key_just_restored(written_at, now);
+        let if_enrolled = if is_restored { Key::JustRestored } else { Key::Intact };
         let key = match occasion {
             Occasion::Heartbeat { key_on_disk: Some(key) } if Some(key) == enrolled_key => if_enrolled,
             _ => key_in_folder(salt, state, if_enrolled)?,
@@ -60,8 +64,18 @@ impl Finding {
             rules::decide(key, id, baseline.host(&marks, now))
         };
 
+        if verdict == Verdict::NewMinion
+            && let Some(doubt) = hidden_files(salt, &baseline, key)
+        {
+            return Ok(Self { verdict: Verdict::Undecided, key, id, baseline, is_first, doubt: Some(doubt) });
+        }
+
         match key {
-            Key::Intact | Key::JustRestored => baseline.note_marks(&marks, now),
+            Key::Intact => {
+                baseline.note_marks(&marks, now);
+                baseline.key_mount = linux::mount_point_of(&salt.pki_dir);
+            }
+            Key::JustRestored => baseline.note_marks(&marks, now),
             Key::Removed => baseline.note_missing_key(now),
             Key::Changed => {}
         }
@@ -69,8 +83,29 @@ impl Finding {
         if id == Id::Intact || (id == Id::FileRemoved && occasion == Occasion::MinionStarts) {
             baseline.minion_id = minion_id;
         }
-        Ok(Self { verdict, key, id, baseline, is_first })
+        Ok(Self { verdict, key, id, baseline, is_first, doubt: None })
     }
+}
+
+fn seconds_of(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+/// Why the key or the id may only seem to be gone.
+fn hidden_files(salt: &MinionConfig, baseline: &Baseline, key: Key) -> Option<Failure> {
+    // The broken file may set `id` or `pki_dir`.
+    if let Some(fault) = salt.sign_in.fault("bad-salt-config") {
+        return Some(fault.clone());
+    }
+    let mount = baseline.key_mount.as_ref()?;
+    (key == Key::Removed && !linux::is_mount_point(mount)).then(|| {
+        Kind::Config
+            .because(
+                "not-mounted",
+                format_args!("the minion's key was on {}, where nothing is mounted", mount.display()),
+            )
+            .next("Mount it. If this machine is a copy, start salt-minion, which makes a key of its own.")
+    })
 }
 
 fn key_in_folder(salt: &MinionConfig, state: &State, if_enrolled: Key) -> Result<Key> {

@@ -1,14 +1,16 @@
 //! Forgetting the key and the id of the minion that this disk used to be.
 
 use saltward_base::{Result, cli, durable};
+use saltward_proto::MinionId;
 use saltward_salt::MinionConfig;
 
-use super::rules::Key;
-use crate::key_files::{KeyFiles, PRIVATE, PUBLIC};
+use super::finding::Finding;
+use super::rules::{Id, Key};
+use crate::key_files::{Found, KeyFiles, PRIVATE, PUBLIC};
 use crate::machine::{LockedState, Machine};
 use crate::seal::{files_named_like, key_left_behind};
 use crate::ssh;
-use crate::state::{self, NewMinion, State};
+use crate::state::{self, NewMinion, RemovedId, State};
 
 /// How the names of the agent's own copies of a key begin. An operator's `minion.pem.bak` is not among them.
 const KEY_COPIES: [&str; 6] = [
@@ -21,14 +23,19 @@ const KEY_COPIES: [&str; 6] = [
 ];
 
 /// The state goes last, so that after a kill the next review has the same verdict and finishes the job.
-pub fn forget(machine: &Machine, salt: &MinionConfig, locked: &mut LockedState<'_>, key: Key) -> Result<()> {
+pub fn forget(
+    machine: &Machine,
+    salt: &MinionConfig,
+    locked: &mut LockedState<'_>,
+    finding: &Finding,
+) -> Result<()> {
     let mut paths = files_named_like(&machine.state_dir, &[&format!("{}.", state::FILE_NAME)])?;
     paths.extend(key_left_behind(salt, &locked.state));
     if salt.pki_dir.is_dir() {
         durable::sweep_staged(&salt.pki_dir);
         paths.extend(files_named_like(&salt.pki_dir, &KEY_COPIES)?);
     }
-    if key == Key::JustRestored {
+    if finding.key == Key::JustRestored {
         paths.extend([PRIVATE, PUBLIC].map(|name| KeyFiles(salt).path(name)));
     }
     for path in paths {
@@ -40,7 +47,13 @@ pub fn forget(machine: &Machine, salt: &MinionConfig, locked: &mut LockedState<'
     ssh::forget_pool(machine).unwrap_or_else(cli::warn);
 
     let old_id = locked.state.id.clone();
+    let old_key = locked.state.enrolled.as_ref().and_then(|key| key.id());
     locked.state = what_is_kept(&locked.state);
+    if finding.id == Id::Intact
+        && let Some(new_minion) = &mut locked.state.new_minion
+    {
+        new_minion.removed_id = old_id.clone().zip(old_key).map(|(id, key)| RemovedId { id, key });
+    }
     locked.save()?;
     if let Some(id) = old_id {
         tracing::warn!(
@@ -56,6 +69,31 @@ pub fn what_is_kept(old: &State) -> State {
     let mut state = State::default();
     state.contact.clone_from(&old.contact);
     state.token_file_used.clone_from(&old.token_file_used);
-    state.new_minion = Some(NewMinion { old_token: old.token.as_ref().map(|token| token.encode().hash()) });
+    let old_token = old.token.as_ref().map(|token| token.encode().hash());
+    state.new_minion = Some(NewMinion { old_token, removed_id: None });
     state
+}
+
+/// The id that the agent removed, if its key has come back. Then the machine has only moved, and without
+/// that id its minion would start under the host's name.
+pub fn id_to_put_back<'a>(salt: &MinionConfig, state: &'a State) -> Option<&'a MinionId> {
+    let removed = state.new_minion.as_ref()?.removed_id.as_ref()?;
+    if !state.awaits_adoption() || salt.current_id().ok()?.is_some() {
+        return None;
+    }
+    let is_back = matches!(KeyFiles(salt).inspect(), Ok(Found::Valid(key)) if key.id() == removed.key);
+    is_back.then_some(&removed.id)
+}
+
+pub async fn put_id_back(machine: &Machine) -> Result<()> {
+    let mut locked = machine.lock().await?;
+    let salt = machine.salt()?;
+    let Some(id) = id_to_put_back(&salt, &locked.state) else { return Ok(()) };
+    salt.write_own_for(id, None)?;
+    tracing::warn!("the key of {id} is back, so that id is too");
+    // Only once: if the id goes again, someone has removed it.
+    if let Some(new_minion) = &mut locked.state.new_minion {
+        new_minion.removed_id = None;
+    }
+    locked.save()
 }

@@ -16,7 +16,7 @@ use finding::Finding;
 pub use follow::{follow_salts_id, salts_id};
 pub use rules::Verdict;
 use rules::{Id, Key};
-use saltward_base::Result;
+use saltward_base::{Failure, Result, cli};
 use saltward_proto::KeyId;
 use saltward_salt::MinionConfig;
 
@@ -33,19 +33,20 @@ pub enum Occasion {
     },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Review {
     pub verdict: Verdict,
     /// The same minion has no key in Salt's folder.
     pub is_key_missing: bool,
+    doubt: Option<Failure>,
 }
 
 impl Review {
-    pub const NO_CHANGE: Self = Self { verdict: Verdict::Same, is_key_missing: false };
+    pub const NO_CHANGE: Self = Self { verdict: Verdict::Same, is_key_missing: false, doubt: None };
 
     fn of(finding: &Finding) -> Self {
         let is_key_missing = finding.verdict == Verdict::Same && finding.key == Key::Removed;
-        Self { verdict: finding.verdict, is_key_missing }
+        Self { verdict: finding.verdict, is_key_missing, doubt: finding.doubt.clone() }
     }
 }
 
@@ -53,6 +54,9 @@ impl Review {
 /// forget the old one, whose key the caller must then not use.
 pub async fn review(machine: &Machine, salt: &MinionConfig, occasion: Occasion) -> Result<Review> {
     let Ok(state) = machine.state() else { return Ok(Review::NO_CHANGE) };
+    if forget::id_to_put_back(salt, &state).is_some() {
+        forget::put_id_back(machine).await.unwrap_or_else(cli::warn);
+    }
     let Some(finding) = Finding::of(salt, &state, occasion) else { return Ok(Review::NO_CHANGE) };
     let has_work = finding.verdict == Verdict::NewMinion
         || state.baseline.as_ref() != Some(&finding.baseline)
@@ -70,11 +74,14 @@ pub async fn review(machine: &Machine, salt: &MinionConfig, occasion: Occasion) 
     }
 }
 
-/// The same, for a caller that has not read Salt's config. Without that config nothing can be judged.
+/// A review for a caller that is about to use the enrolled key, so it also fails if the verdict is undecided.
+/// Without Salt's config nothing can be judged.
 pub async fn review_for_command(machine: &Machine) -> Result<Review> {
-    match machine.salt() {
-        Ok(salt) => review(machine, &salt, Occasion::Command).await,
-        Err(_) => Ok(Review::NO_CHANGE),
+    let Ok(salt) = machine.salt() else { return Ok(Review::NO_CHANGE) };
+    let review = review(machine, &salt, Occasion::Command).await?;
+    match review.doubt {
+        Some(doubt) => Err(doubt),
+        None => Ok(review),
     }
 }
 
@@ -94,7 +101,7 @@ async fn review_under_lock(machine: &Machine, occasion: Occasion) -> Result<Revi
     let Some(finding) = Finding::of(&salt, &locked.state, occasion) else { return Ok(Review::NO_CHANGE) };
     let review = Review::of(&finding);
     if finding.verdict == Verdict::NewMinion {
-        forget::forget(machine, &salt, &mut locked, finding.key)?;
+        forget::forget(machine, &salt, &mut locked, &finding)?;
     } else {
         remember(&salt, &mut locked, finding)?;
     }

@@ -38,6 +38,8 @@ pub enum Verdict {
     Renamed,
     /// A copy, or an image in the making. The agent forgets the key and the id.
     NewMinion,
+    /// It looks like a new minion, but some of Salt's files cannot be seen. Nothing is forgotten or put back.
+    Undecided,
 }
 
 pub fn decide(key: Key, id: Id, host: Host) -> Verdict {
