@@ -26,7 +26,7 @@ pub use ban_file::BanFile;
 pub use cache::{
     Grains, Traces, forget_cached_data, forget_cached_files, is_proxy, known_syndics, last_job_returns,
 };
-pub use commands::{Commands, KeyEventStyle};
+pub use commands::{Commands, KeyEventStyle, Silence};
 pub use config::{
     Build, CacheOptions, CryptoOptions, CryptoSupport, MasterAddress, MasterConfig, MasterFinger,
     MinionConfig, OwnSettings, ProxyConfig, SignInOptions, user_name,

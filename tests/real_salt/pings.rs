@@ -32,7 +32,9 @@ fn silence_counts_only_after_a_ping_that_was_sent(master: Master, options: &str)
 
 #[test]
 fn on_zeromq() {
-    silence_counts_only_after_a_ping_that_was_sent(Master::new(&Sandbox::default(), Salt::V3008), "");
+    // Far more often than by default, so that each ping meets some.
+    let heartbeats = "zmq_heartbeat_ivl: 200\nzmq_heartbeat_timeout: 5000";
+    silence_counts_only_after_a_ping_that_was_sent(Master::new(&Sandbox::default(), Salt::V3008), heartbeats);
 }
 
 #[test]

@@ -139,6 +139,13 @@ fn a_master_that_will_not_answer_is_named_and_its_key_is_given_to_nobody() {
     let web1 = site.enrolled("web1", "default");
     assert!(!web1.minion.master_key_file().exists());
     site.assert_accepts("web1", &web1);
+    site.server.run("doctor").exits(1).says("master-unknown");
+
+    // It may have a new key, with which no minion could answer.
+    site.server.wait_for_master_up();
+    wait_until("web1 to be unseen", || site.server.ids("--unseen-for 2s") == ["web1"]);
+    site.server.run("prune --unseen-for 1s --yes").fails(69).says("has not shown which key it uses");
+    site.assert_accepts("web1", &web1);
 }
 
 #[test]

@@ -11,6 +11,9 @@ pub use frame::{Decoder, Event, Framing};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
 
+/// The field of each event that says when it was fired, to the microsecond.
+pub const STAMP: &str = "_stamp";
+
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
@@ -117,14 +120,13 @@ impl Publisher {
         Ok(Self { stream: sink.connect().await?.0, framing })
     }
 
-    /// Fires an event, stamped as Salt stamps its own. `data` is a JSON object.
-    pub async fn fire(&mut self, tag: &str, mut data: serde_json::Value) -> io::Result<()> {
+    /// Fires an event, stamped as Salt stamps its own, and returns that stamp. `data` is a JSON object.
+    pub async fn fire(&mut self, tag: &str, mut data: serde_json::Value) -> io::Result<String> {
+        let stamp = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string();
         if let Some(fields) = data.as_object_mut() {
-            fields.insert(
-                "_stamp".into(),
-                jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string().into(),
-            );
+            fields.insert(STAMP.into(), stamp.as_str().into());
         }
-        self.stream.write_all(&frame::encode(tag, &data, self.framing)?).await
+        self.stream.write_all(&frame::encode(tag, &data, self.framing)?).await?;
+        Ok(stamp)
     }
 }

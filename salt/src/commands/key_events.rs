@@ -18,7 +18,8 @@ use super::{COMMAND_TIMEOUT, Commands, last_line, output_of};
 use crate::bus::{Decoder, Framing};
 use crate::{Folder, user_name};
 
-const ANY_KEY: &str = include_str!("../../testdata/minion.pub");
+/// Any public key will do.
+const ANY_KEY: &str = include_str!("any_key.pub");
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyEventStyle {

@@ -11,6 +11,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 pub use key_events::KeyEventStyle;
+pub use ping::Silence;
 use saltward_base::{Errands, Failure, IoContext, Kind, Result};
 use saltward_proto::MinionId;
 use tokio::process::Command;

@@ -4,9 +4,10 @@
 //! that it was sent. What does is a minion's answer to it, or its arrival at a subscriber to the publish port.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use saltward_base::{Failure, Result};
 use saltward_proto::MinionId;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -19,22 +20,36 @@ use crate::ports::{self, Publications};
 /// How long after it has taken a job a busy master may send it.
 const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// What the caller of a ping makes of a minion that does not answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Silence {
+    /// It may cost a key. So the ping fails unless the master is known to have sent it.
+    Counts,
+    Ignored,
+}
+
 impl Commands<'_> {
     /// Pings `ids`, and returns those that answered within `wait` of the last publication.
-    ///
-    /// It fails if some are silent and the master is not known to have sent their ping.
-    pub async fn ping(&self, ids: &[MinionId], wait: Duration) -> Result<HashSet<MinionId>> {
-        let mut watch = Watch::begin(self, ids).await?;
+    pub async fn ping(
+        &self,
+        ids: &[MinionId],
+        wait: Duration,
+        silence: Silence,
+    ) -> Result<HashSet<MinionId>> {
+        let mut watch = Watch::begin(self, ids, silence).await?;
         let mut rest = Duration::ZERO;
-        for target in self.targets(ids).await? {
+        for mut target in self.targets(ids).await? {
             watch.during(sleep(rest)).await?;
+            if silence == Silence::Counts && ports::filters_publications(self.master) {
+                target = target.into_broadcast();
+            }
             let began = Instant::now();
-            let target =
-                if ports::filters_publications(self.master) { target.into_broadcast() } else { target };
             watch.published_bytes = 0;
             let job = watch.during(self.publish(&target)).await??;
             rest = self.rest * began.elapsed();
-            watch.until_sent(&job, &target).await?;
+            if silence == Silence::Counts {
+                watch.until_sent(&job, &target).await?;
+            }
         }
         watch.until(wait, |watch| watch.unanswered.is_empty()).await?;
         Ok(ids.iter().filter(|id| !watch.unanswered.contains(id.as_str())).cloned().collect())
@@ -77,15 +92,18 @@ struct Watch<'a> {
     /// Or why nothing can be seen there. Then only answers show that a job was sent.
     publications: io::Result<Publications>,
     /// Since the latest job began.
-    published_bytes: usize,
+    published_bytes: u64,
     unanswered: HashSet<&'a str>,
     announced_jobs: HashSet<String>,
     answered_jobs: HashSet<String>,
 }
 
 impl<'a> Watch<'a> {
-    async fn begin(commands: &Commands<'_>, ids: &'a [MinionId]) -> Result<Self> {
-        let publications = Publications::subscribe(commands.master).await;
+    async fn begin(commands: &Commands<'_>, ids: &'a [MinionId], silence: Silence) -> Result<Self> {
+        let publications = match silence {
+            Silence::Counts => ports::subscribe(commands.master).await,
+            Silence::Ignored => Ok(stream::pending().boxed()),
+        };
         Ok(Self {
             bus: Subscriber::connect(&commands.master.event_source).await.map_err(bus_is_lost)?,
             publications,
@@ -98,8 +116,9 @@ impl<'a> Watch<'a> {
 
     async fn until_sent(&mut self, job: &str, target: &Target) -> Result<()> {
         // A job holds its target, so it is longer than that.
-        let was_sent =
-            |watch: &Self| watch.answered_jobs.contains(job) || watch.published_bytes > target.text().len();
+        let was_sent = |watch: &Self| {
+            watch.answered_jobs.contains(job) || watch.published_bytes > target.text().len() as u64
+        };
         let is_settled = |watch: &Self| {
             watch.unanswered.is_empty() || (watch.announced_jobs.contains(job) && was_sent(watch))
         };
@@ -144,7 +163,7 @@ impl<'a> Watch<'a> {
     async fn take_news(&mut self) -> Result<()> {
         let published = async {
             match &mut self.publications {
-                Ok(publications) => publications.next().await,
+                Ok(publications) => publications.next().await.unwrap_or(Err(ErrorKind::UnexpectedEof.into())),
                 Err(_) => std::future::pending().await,
             }
         };

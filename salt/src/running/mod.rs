@@ -21,9 +21,6 @@ use tokio::time::timeout;
 use crate::bus::Subscriber;
 use crate::{KeyText, MasterConfig, PlainKey};
 
-/// A master's workers can need a minute after its start, and the answer includes loading its grains.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
-
 static FILES: LazyLock<Errands> =
     LazyLock::new(|| Errands::new("the master's files", Duration::from_secs(10)));
 
@@ -59,10 +56,10 @@ impl RunningMaster {
         let (cause, next) = match (self.key(), config.public_key()?) {
             (None, _) if self.has_answered() => (
                 format!(
-                    "no .pub file in {} holds the key that the master signs with",
+                    "the master has not signed with the key of any .pub file in {}",
                     config.key_dir.display()
                 ),
-                "No agent is given the master's key until one does. Put the pair right, and restart salt-master.",
+                "Until it does, no agent is given its key, and nothing is retired for silence. Put the pair right, and restart salt-master.",
             ),
             (Some(used), Some(file)) if used.id() != file.id() => (
                 format!("{} is not the key that the master signs with", config.public_key_file.display()),
@@ -113,13 +110,11 @@ impl FoundMaster {
     }
 
     /// Asks it. `last` is what it said before, whose key may since have gone from the files.
-    pub async fn ask(&self, last: &RunningMaster) -> Result<RunningMaster> {
+    pub async fn ask(&self, last: &RunningMaster, wait: Duration) -> Result<RunningMaster> {
         let mut first_failure = None;
         for config in &self.configs {
-            let answers = timeout(ANSWER_TIMEOUT, self.ask_by(config, last)).await;
-            match answers
-                .unwrap_or_else(|_| Err(cannot_ask(format_args!("it gave no answer in {ANSWER_TIMEOUT:?}"))))
-            {
+            let answers = timeout(wait, self.ask_by(config, last)).await;
+            match answers.unwrap_or_else(|_| Err(cannot_ask(format_args!("it gave no answer in {wait:?}")))) {
                 Ok(answers) => return Ok(answers),
                 Err(failure) => first_failure = first_failure.or(Some(failure)),
             }

@@ -4,14 +4,15 @@
 //! from one of its workers instead, with that worker's options. One job renders a template of all that saltward
 //! reads. Nothing else is asked for, since the result passes over the bus and into the job cache.
 
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use saltward_base::durable::Owner;
-use saltward_base::{Result, text};
+use saltward_base::{Kind, Result, text};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{FILES, cannot_ask};
 use crate::bus::Subscriber;
@@ -53,8 +54,11 @@ const OPTIONS: &[&str] = &[
     "transport",
 ];
 
-/// How often a master of a cluster is asked while it says that it is not ready.
-const CLUSTER_RETRY: Duration = Duration::from_secs(1);
+/// How often a master is tried that has not opened its port yet, or whose cluster is not ready.
+const RETRY: Duration = Duration::from_millis(500);
+
+/// How long after its bus a starting master may open `ret_port`.
+const PORT_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Deserialize)]
 pub(super) struct Answer {
@@ -103,14 +107,22 @@ fn template(nonce: &str) -> String {
 
 /// Returns the start of the tags of the job's events.
 async fn start_job(config: &MasterConfig, template: &str) -> Result<String> {
+    // With no `saltenv`, Jinja gets no file client, which would start the file server and its backends.
     let request = json!({
         "cmd": "runner",
         "key": local_key(config).await?,
         "fun": "salt.cmd",
-        "kwarg": { "arg": ["slsutil.renderer"], "kwarg": { "string": template, "default_renderer": "jinja" } },
+        "kwarg": { "arg": ["slsutil.renderer"], "kwarg": { "string": template, "default_renderer": "jinja", "saltenv": "" } },
     });
+    let port_due = Instant::now() + PORT_TIMEOUT;
     loop {
-        let reply = ports::request(config, &request).await.map_err(cannot_ask)?;
+        let reply = match ports::request(config, &request).await {
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused && Instant::now() < port_due => {
+                sleep(RETRY).await;
+                continue;
+            }
+            reply => reply.map_err(cannot_ask)?,
+        };
         if let Some(tag) = reply["tag"].as_str() {
             return Ok(tag.to_owned());
         }
@@ -118,7 +130,7 @@ async fn start_job(config: &MasterConfig, template: &str) -> Result<String> {
             let cause = reply["error"]["message"].as_str().or(reply.as_str()).unwrap_or("no cause is given");
             return Err(cannot_ask(format_args!("it refused the question: {}", text::excerpt(cause, 200))));
         }
-        sleep(CLUSTER_RETRY).await;
+        sleep(RETRY).await;
     }
 }
 
@@ -131,8 +143,7 @@ async fn local_key(config: &MasterConfig) -> Result<String> {
             None => user_name(Owner::of(&config.cache_dir)?.uid),
         };
         let path = config.cache_dir.join(format!(".{user}_key"));
-        text::read(&path)?
-            .ok_or_else(|| text::no_such_file(saltward_base::Kind::Config, "master-unknown", &path))
+        text::read(&path)?.ok_or_else(|| text::no_such_file(Kind::Config, "master-unknown", &path))
     };
     FILES.run(read).await.map_err(|failure| cannot_ask(failure.message))
 }

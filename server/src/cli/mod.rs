@@ -138,15 +138,17 @@ async fn run(session: &Session, command: Command) -> Result<ExitCode> {
 }
 
 async fn examine(session: &Session) -> Result<ExitCode> {
-    let answers = daemon::ask_master_once(&session.salt_config_dir, &session.state_dir).await?;
-    let salt = MasterConfig::load_as_running(&session.salt_config_dir, &answers)?;
+    let asked = daemon::ask_master_once(&session.salt_config_dir, &session.state_dir).await?;
+    let salt = MasterConfig::load_as_running(&session.salt_config_dir, &asked.answers)?;
     for failure in &salt.skipped {
         cli::warn(format_args!("Salt skips a file, and so does saltward: {failure}"));
     }
     // Salt's files can be examined even if server.toml cannot be read.
     let bin_dir = session.settings().ok().and_then(|settings| settings.salt_bin_dir);
     let mut findings = doctor::examine(&salt, bin_dir.as_deref())?;
-    if let Err(failure) = answers.check_key_file(&salt) {
+    if let Some(failure) = &asked.failure {
+        findings.push(api::Problem::from_failure("master-unknown", [], failure));
+    } else if let Err(failure) = asked.answers.check_key_file(&salt) {
         findings.push(api::Problem::from_failure("master-key", [], &failure));
     }
     session.print(&findings);

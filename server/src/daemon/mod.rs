@@ -54,7 +54,10 @@ pub async fn serve(
     options.log.start();
     let (stop, mut reload) = (cli::stop_requested()?, cli::signal(SignalKind::hangup())?);
     let settings = Arc::new(Settings::load(config)?);
-    let answers = master_starts::ask_once(salt_dir, state_dir).await?;
+    // Now, since an upgrade may take this program's file away.
+    let program = std::env::current_exe().or_cannot("find", Path::new("saltward"))?;
+    // A master that does not answer is asked again below, and reported then.
+    let answers = master_starts::ask_once(salt_dir, state_dir).await?.answers;
     let salt = Arc::new(MasterConfig::load_as_running(salt_dir, &answers)?);
     check(&salt, &settings, options.dry_run).await?;
 
@@ -160,7 +163,7 @@ pub async fn serve(
     let saved = server.writer.turn(Guardian::save_for_a_stop).await;
     match result? {
         Next::Exit => saved,
-        Next::StartAgain => saved.and_then(|()| start_again()),
+        Next::StartAgain => saved.and_then(|()| start_again(&program)),
     }
 }
 
@@ -171,9 +174,8 @@ enum Next {
 }
 
 /// Replaces this process with the same command. It returns only if that fails.
-fn start_again() -> Result<()> {
-    let program = std::env::current_exe().or_cannot("find", Path::new("saltward"))?;
-    Err(Command::new(&program).args(std::env::args_os().skip(1)).exec()).or_cannot("run", &program)
+fn start_again(program: &Path) -> Result<()> {
+    Err(Command::new(program).args(std::env::args_os().skip(1)).exec()).or_cannot("run", program)
 }
 
 fn spawn_tasks(tasks: &mut JoinSet<()>, server: &Arc<Server>) {

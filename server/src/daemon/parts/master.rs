@@ -10,7 +10,7 @@ use saltward_base::{Errands, Failure, Kind, Result, lock};
 use saltward_proto::MinionId;
 use saltward_proto::pace::Backoff;
 use saltward_salt::{Dropfile, KeyStore, MasterConfig, PlainKey, RunningMaster};
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 use crate::model::MasterState;
 
@@ -19,6 +19,8 @@ pub const FILE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The pauses before trying again something that costs the master each time.
 pub const BACKOFF: Backoff = Backoff::between(Duration::from_secs(5), Duration::from_secs(900));
+
+const MAX_UNREAD_ECHOES: usize = 64;
 
 /// One unbroken connection to the bus.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,8 +36,8 @@ pub struct SaltMaster {
     answers: Mutex<Arc<RunningMaster>>,
     /// It has started again since then.
     has_unasked_start: AtomicBool,
-    /// How many of this server's own events have come back over the bus.
-    pub echoes: watch::Sender<u64>,
+    /// The stamps of saltward's events, as they come back over the bus.
+    pub echoes: broadcast::Sender<String>,
     /// The connection during which every minion was last pinged, to find the syndics.
     searched_for_syndics: Mutex<Option<Connection>>,
     aes_rotations: AtomicU64,
@@ -58,7 +60,7 @@ impl SaltMaster {
             connection: watch::Sender::default(),
             answers: Mutex::default(),
             has_unasked_start: AtomicBool::default(),
-            echoes: watch::Sender::default(),
+            echoes: broadcast::Sender::new(MAX_UNREAD_ECHOES),
             searched_for_syndics: Mutex::default(),
             aes_rotations: AtomicU64::default(),
             pings: AtomicU64::default(),

@@ -1,5 +1,6 @@
 //! Telling Salt's event bus what saltward did.
 
+use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -101,11 +102,22 @@ impl Line {
     /// The master may be older than the `salt-key` that is installed, so only an event that comes back shows how it
     /// wants them framed. It understands one framing alone, so none arrives twice.
     async fn fire_first(&mut self, server: &Server, tag: &str, data: Value) -> io::Result<()> {
+        let mut echoes = server.master.echoes.subscribe();
+        // A master that was only slow passes on the first try during the second.
+        let mut tries = HashMap::new();
         for framing in [self.style.framing, self.style.framing.other()] {
-            let mut echoes = server.master.echoes.subscribe();
             let mut publisher = Publisher::connect(&server.master.config.event_sink, framing).await?;
-            timeout(FIRE_TIMEOUT, publisher.fire(tag, data.clone())).await??;
-            if timeout(FIRE_TIMEOUT, echoes.changed()).await.is_ok() {
+            let stamp = timeout(FIRE_TIMEOUT, publisher.fire(tag, data.clone())).await??;
+            tries.insert(stamp, (framing, publisher));
+            let echo = async {
+                loop {
+                    if let Some(understood) = echoes.recv().await.ok().and_then(|stamp| tries.remove(&stamp))
+                    {
+                        return understood;
+                    }
+                }
+            };
+            if let Ok((framing, publisher)) = timeout(FIRE_TIMEOUT, echo).await {
                 self.style.framing = framing;
                 self.publisher = Some(publisher);
                 return Ok(());

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use saltward_base::Kind;
 use saltward_proto::MinionId;
 use saltward_salt::KeyText;
-use saltward_salt::bus::{Event, Subscriber};
+use saltward_salt::bus::{Event, STAMP, Subscriber};
 
 use tokio::time::sleep;
 
@@ -55,8 +55,10 @@ fn note(server: &Server, event: &Event) {
     if tag == "key" || tag == "rotate_cluster_aes_key" {
         server.master.count_aes_rotation();
     }
-    if tag.starts_with(OWN_TAGS) || event.field(OWN_MARK).is_some() {
-        server.master.echoes.send_modify(|echoes| *echoes += 1);
+    if let Some(stamp) = event.field(STAMP)
+        && (tag.starts_with(OWN_TAGS) || event.field(OWN_MARK).is_some())
+    {
+        server.master.echoes.send(stamp.to_owned()).ok();
     }
     // A syndic passes on its own master's events under its id.
     if let Some(id) = tag.strip_prefix("syndic/").and_then(|rest| rest.split('/').next()?.parse().ok()) {

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use saltward_base::{Errands, Failure, Kind, Result};
 use saltward_salt::{FoundMaster, MasterConfig, RunningMaster};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::daemon::parts::master::{BACKOFF, FILE_PATIENCE};
 use crate::daemon::server::Server;
@@ -18,23 +19,30 @@ const PROBLEM: &str = "master-unknown";
 /// How long a command or a starting server waits for the answer, before it goes by what it knew.
 const FIRST_WAIT: Duration = Duration::from_secs(30);
 
+/// A master's workers can need a minute after its start, and the answer includes loading its grains.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
+
 /// How often a master that is down is looked for. Its files may have moved its bus, so the listener would miss it.
 const POLL: Duration = Duration::from_secs(1);
 
-/// What the master says now if it runs and answers, and otherwise what it said last.
-pub async fn ask_once(salt_dir: &Path, state_dir: &Path) -> Result<RunningMaster> {
+pub struct Asked {
+    /// What the master says now if it runs and answers, and otherwise what it said last.
+    pub answers: RunningMaster,
+    /// Why a master that runs has not answered.
+    pub failure: Option<Failure>,
+}
+
+pub async fn ask_once(salt_dir: &Path, state_dir: &Path) -> Result<Asked> {
     let last = last_master::load(state_dir, salt_dir);
     // What it said may be what saltward cannot work with, and may have been put right since.
     let known = MasterConfig::load_as_running(salt_dir, &last).or_else(|_| MasterConfig::load(salt_dir))?;
     let Some(master) = FoundMaster::find(salt_dir, &known).await.filter(|master| !master.gave(&last)) else {
-        return Ok(last);
+        return Ok(Asked { answers: last, failure: None });
     };
-    match timeout(FIRST_WAIT, master.ask(&last)).await {
-        Ok(Ok(answers)) => return Ok(answers),
-        Ok(Err(failure)) => tracing::warn!("{}", failure.message),
-        Err(_) => tracing::warn!("the running master has not said yet where its keys are"),
-    }
-    Ok(last)
+    Ok(match master.ask(&last, FIRST_WAIT).await {
+        Ok(answers) => Asked { answers, failure: None },
+        Err(failure) => Asked { answers: last, failure: Some(failure) },
+    })
 }
 
 pub fn check_folders(salt: &MasterConfig, dry_run: bool) -> Result<()> {
@@ -44,7 +52,12 @@ pub fn check_folders(salt: &MasterConfig, dry_run: bool) -> Result<()> {
 /// Takes a first look at the master, so that nothing is written to a store that is in doubt. Returns the work of
 /// following it from then on, which ends when the server must start again with another config.
 pub async fn follow(server: Arc<Server>, state_dir: PathBuf) -> impl Future<Output = ()> {
-    let follower = Follower { server, state_dir, files: Errands::new("the master's files", FILE_PATIENCE) };
+    let follower = Follower {
+        server,
+        state_dir,
+        files: Errands::new("the master's files", FILE_PATIENCE),
+        is_in_doubt: AtomicBool::default(),
+    };
     let first = follower.look().await;
     follower.keep_up(first)
 }
@@ -53,6 +66,8 @@ struct Follower {
     server: Arc<Server>,
     state_dir: PathBuf,
     files: Errands,
+    /// Only an answer ends that.
+    is_in_doubt: AtomicBool,
 }
 
 enum Sighting {
@@ -90,8 +105,8 @@ impl Follower {
                     tokio::select! {
                         outcome = self.ask(&found) => match outcome {
                             Outcome::OtherConfig => return,
-                            Outcome::SameConfig => Duration::MAX,
-                            Outcome::Failed => backoff.next_pause(),
+                            Outcome::SameConfig if master.key().is_some() => Duration::MAX,
+                            Outcome::SameConfig | Outcome::Failed => backoff.next_pause(),
                         },
                         () = has_stopped => Duration::ZERO,
                     }
@@ -131,14 +146,13 @@ impl Follower {
 
     async fn ask(&self, found: &FoundMaster) -> Outcome {
         let master = &self.server.master;
-        let answers = match found.ask(&master.last_answers()).await {
+        let answers = match found.ask(&master.last_answers(), ANSWER_TIMEOUT).await {
             Ok(answers) => Arc::new(answers),
-            Err(failure) if self.may_have_moved(found) => {
+            Err(failure) if self.may_have_moved(found) || self.is_in_doubt.load(Ordering::Relaxed) => {
                 self.refuse_changes(failure).await;
                 return Outcome::Failed;
             }
             Err(failure) => {
-                self.set_doubt(None).await;
                 self.server.troubles.report::<()>(PROBLEM, Err(failure));
                 return Outcome::Failed;
             }
@@ -190,6 +204,7 @@ impl Follower {
     }
 
     async fn set_doubt(&self, doubt: Option<Failure>) {
+        self.is_in_doubt.store(doubt.is_some(), Ordering::Relaxed);
         let set = move |guardian: &mut Guardian| {
             guardian.doubt_store(doubt);
             Ok(())

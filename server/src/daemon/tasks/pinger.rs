@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use saltward_base::{Failure, Kind, Result};
 use saltward_proto::{MinionId, random_name};
+use saltward_salt::Silence;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
@@ -100,7 +101,7 @@ pub async fn answer_others(server: Arc<Server>) -> Result<()> {
 
 async fn ping_here(server: &Arc<Server>, request: &PingRequest) -> Result<Vec<MinionId>> {
     if !request.is_last {
-        return ping(server, &request.minions, VERIFY_PATIENCE).await.map(Vec::from_iter);
+        return ping(server, &request.minions, VERIFY_PATIENCE, Silence::Ignored).await.map(Vec::from_iter);
     }
     let (connection, ids) = (server.master.connection(), request.minions.clone());
     check_master_is_up(server)?;
@@ -110,7 +111,7 @@ async fn ping_here(server: &Arc<Server>, request: &PingRequest) -> Result<Vec<Mi
     let mut answered = Vec::new();
     // Twice, since a minion that is just reconnecting never gets what was published meanwhile.
     for _ in 0..2 {
-        let round = ping(server, &remaining, server.settings().ping_timeout.0 / 2).await?;
+        let round = ping(server, &remaining, server.settings().ping_timeout.0 / 2, Silence::Counts).await?;
         remaining.retain(|id| !round.contains(id));
         answered.extend(round);
     }
@@ -133,6 +134,10 @@ async fn search_for_syndics(server: &Server) -> Result<()> {
 
 fn check_master_is_up(server: &Server) -> Result<()> {
     match server.master_state() {
+        // With a new key, it has locked out every minion that has no agent.
+        MasterState::Up if server.master.key().is_none() => {
+            cannot("the Salt master has not shown which key it uses, so its minions may be unable to sign in")
+        }
         MasterState::Up => Ok(()),
         MasterState::Starting => {
             cannot("the Salt master has only just started, so its minions may not have found it")
@@ -145,11 +150,16 @@ fn cannot<T>(cause: &str) -> Result<T> {
     Err(Kind::Unreachable.because("master-down", cause).next("Nothing is retired until salt-master is up."))
 }
 
-async fn ping(server: &Server, ids: &[MinionId], patience: Duration) -> Result<HashSet<MinionId>> {
+async fn ping(
+    server: &Server,
+    ids: &[MinionId],
+    patience: Duration,
+    silence: Silence,
+) -> Result<HashSet<MinionId>> {
     if ids.is_empty() {
         return Ok(HashSet::new());
     }
-    let answered = server.pings(REST).ping(ids, patience).await?;
+    let answered = server.pings(REST).ping(ids, patience, silence).await?;
     answered.iter().for_each(|id| server.roster.note_seen(id, true, server.writer.now()));
     Ok(answered)
 }

@@ -1,11 +1,14 @@
 //! The master's two network ports, reached from its own host as Salt's commands and minions reach them.
 
+mod zmtp;
+
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::stream::{BoxStream, try_unfold};
 use futures_util::{SinkExt, StreamExt};
 use rmpv::Value;
 use rustls::pki_types::pem::PemObject;
@@ -18,7 +21,6 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
-use zeromq::{ReqSocket, Socket, SocketRecv, SocketSend, SubSocket};
 
 use crate::bus::Stream;
 use crate::config::{MasterConfig, TlsFiles};
@@ -36,12 +38,7 @@ pub(crate) async fn request(master: &MasterConfig, load: &serde_json::Value) -> 
     let request = serde_json::json!({ "enc": "clear", "load": load, "version": PROTOCOL_VERSION });
     let port = Port { master, number: master.port };
     match Transport::of(master)? {
-        Transport::ZeroMq => {
-            let mut socket = port.zeromq(ReqSocket::new()).await?;
-            socket.send(pack(&request)?.into()).await.map_err(io::Error::other)?;
-            let reply = socket.recv().await.map_err(io::Error::other)?;
-            unpack(reply.get(0).map_or(&[], |part| part))
-        }
+        Transport::ZeroMq => unpack(&port.zeromq("REQ").await?.request(&pack(&request)?).await?),
         Transport::Tcp => {
             let mut stream = port.stream().await?;
             stream.write_all(&pack(&serde_json::json!({ "head": { "mid": 1 }, "body": request }))?).await?;
@@ -55,40 +52,31 @@ pub(crate) async fn request(master: &MasterConfig, load: &serde_json::Value) -> 
     }
 }
 
-/// A place on `publish_port` among the minions. Jobs arrive there encrypted, so only their size can be told.
-pub(crate) enum Publications {
-    ZeroMq(SubSocket),
-    Tcp(Box<dyn Stream>),
-    WebSocket(Box<WebSocketStream<Box<dyn Stream>>>),
-}
+/// How many bytes come out of `publish_port`, piece by piece. Jobs are encrypted, so no more can be told of them.
+pub(crate) type Publications = BoxStream<'static, io::Result<u64>>;
 
-impl Publications {
-    pub async fn subscribe(master: &MasterConfig) -> io::Result<Self> {
-        let port = Port { master, number: master.publish_port };
-        Ok(match Transport::of(master)? {
-            Transport::ZeroMq => {
-                let mut socket = port.zeromq(SubSocket::new()).await?;
-                socket.subscribe("").await.map_err(io::Error::other)?;
-                Self::ZeroMq(socket)
-            }
-            Transport::Tcp => Self::Tcp(port.stream().await?),
-            Transport::WebSocket => Self::WebSocket(port.web_socket().await?.into()),
-        })
-    }
-
-    /// Waits until more has been published, and says how many bytes. It can be cancelled without losing any.
-    pub async fn next(&mut self) -> io::Result<usize> {
-        match self {
-            Self::ZeroMq(socket) => {
-                Ok(socket.recv().await.map_err(io::Error::other)?.iter().map(|part| part.len()).sum())
-            }
-            Self::Tcp(stream) => match stream.read(&mut [0; 4096]).await? {
-                0 => Err(closed()),
-                length => Ok(length),
-            },
-            Self::WebSocket(socket) => Ok(next_message(socket).await?.len()),
+/// Takes a place among the minions.
+pub(crate) async fn subscribe(master: &MasterConfig) -> io::Result<Publications> {
+    let port = Port { master, number: master.publish_port };
+    Ok(match Transport::of(master)? {
+        Transport::ZeroMq => {
+            let mut socket = port.zeromq("SUB").await?;
+            socket.subscribe_to_all().await?;
+            try_unfold(socket, |mut socket| async move { Ok(Some((socket.next_length().await?, socket))) })
+                .boxed()
         }
-    }
+        Transport::Tcp => try_unfold(port.stream().await?, |mut stream| async move {
+            match stream.read(&mut [0; 4096]).await? {
+                0 => Err(closed()),
+                length => Ok(Some((length as u64, stream))),
+            }
+        })
+        .boxed(),
+        Transport::WebSocket => try_unfold(port.web_socket().await?, |mut socket| async move {
+            Ok(Some((next_message(&mut socket).await?.len() as u64, socket)))
+        })
+        .boxed(),
+    })
 }
 
 /// Whether a job for a list or a pattern goes only to the minions that it names, and so never to a subscriber.
@@ -131,10 +119,12 @@ impl Port<'_> {
         }
     }
 
-    async fn zeromq<S: Socket + Send>(&self, mut socket: S) -> io::Result<S> {
-        let endpoint = format!("tcp://{}", self.address());
-        self.in_time(async { socket.connect(&endpoint).await.map_err(io::Error::other) }).await?;
-        Ok(socket)
+    /// Salt's `ssl` option does not apply to ZeroMQ.
+    async fn zeromq(&self, kind: &str) -> io::Result<zmtp::Socket> {
+        self.in_time(async {
+            zmtp::Socket::open(Box::new(TcpStream::connect(self.address()).await?), kind).await
+        })
+        .await
     }
 
     async fn stream(&self) -> io::Result<Box<dyn Stream>> {
@@ -159,8 +149,10 @@ impl Port<'_> {
 
     async fn in_time<T>(&self, connecting: impl Future<Output = io::Result<T>>) -> io::Result<T> {
         let result = timeout(CONNECT_TIMEOUT, connecting).await;
-        let result = result.unwrap_or_else(|_| Err(io::Error::other("it does not answer")));
-        result.map_err(|error| io::Error::other(format!("cannot connect to {}: {error}", self.address())))
+        let result = result.unwrap_or_else(|_| Err(ErrorKind::TimedOut.into()));
+        result.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot connect to {}: {error}", self.address()))
+        })
     }
 }
 
