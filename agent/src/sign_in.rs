@@ -76,7 +76,7 @@ impl SignInCheck<'_> {
         Ok(Findings { should_install_master_key: verdict == Verdict::Install, faults })
     }
 
-    /// For `status`. It is no fault to report to the server, which is itself the cause.
+    /// For `status` and `enroll`. It is no fault to report to the server, which is itself the cause.
     pub fn wait_for_master_key(&self) -> Option<Failure> {
         let files = KeyFiles(self.salt);
         let is_locked_out = self.terms.is_key_withheld

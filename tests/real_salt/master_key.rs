@@ -288,7 +288,7 @@ fn during_a_pause_no_reply_names_the_new_key_except_to_a_new_machine() {
             .map(|field| !field.is_null())
     };
     assert_eq!(told(), [false; 4]);
-    machine.run("enroll").says("it is not this machine's turn");
+    machine.run("enroll").exits(1).says("master-key-changed").says("it is not this machine's turn");
     assert_eq!((trusted(&machine), machine.minion.restarts()), (former.clone(), 0));
     assert_eq!(machine.problems(), ["master-key-changed"]);
     site.server.run("show web1").says("has not signed in since the master's key changed");

@@ -14,7 +14,7 @@ fn a_server_run_as_root_gives_its_files_to_the_masters_user() {
     if !is_root() {
         return skip("it needs root");
     }
-    let master = unprivileged_master();
+    let master = unprivileged_master().started();
     let mut server = Server::new(&master, "");
     server.user = User::from_name("root").unwrap().unwrap();
     server.start();
@@ -37,17 +37,13 @@ fn salts_commands_do_not_give_dev_null_to_the_masters_user() {
     let (null, serve) = (master.sandbox.path("null"), server.serve_command());
     files::write(&null, "");
     files::set_mode(&null, 0o666);
-    // salt-run needs this folder, which a master makes when it starts.
-    files::make_dir(&master.cache_dir().join("proc"));
-    files::set_mode(&master.cache_dir().join("proc"), 0o777);
+    let bus = master.bus();
+    master.place(Folder::Accepted, "web1", &master.sandbox.key().public);
     let mut apart = master.sandbox.command("unshare");
     apart.args(["--mount", "sh", "-c", r#"mount --bind "$0" /dev/null && exec "$@""#]).arg(&null);
     server.start_as(apart.arg(serve.get_program()).args(serve.get_args()));
-    let site = Site { server, master };
 
-    site.enrolled("web1", "default");
-    site.server.run("ban web1").succeeds();
-    wait_until("salt-run to have told the master's id", || site.master.dfn().exists());
+    wait_until("salt to have sent the routine ping", || !bus.jobs().is_empty());
     assert_eq!(null.metadata().unwrap().uid(), 0);
 }
 

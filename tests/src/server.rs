@@ -118,7 +118,7 @@ impl Server {
         self.daemon = Some(daemon);
     }
 
-    /// A master that is only folders cannot be asked for its key. This leaves what the server would remember of
+    /// A master that is only folders cannot be asked anything. This leaves what the server would remember of
     /// one that had run with its `master.pub`.
     fn vouch_for_offline_master(&self) {
         let has_run = self.master_cache_dir.join(format!(".{}_key", self.user.name)).exists();
@@ -126,7 +126,10 @@ impl Server {
         if has_run || !file.is_file() {
             return;
         }
-        let answers = json!({ "config_dir": self.salt_config_dir, "key": files::read(&file) });
+        let installed = files::names(self.salt_bin_dir.parent().unwrap());
+        let release = installed.iter().find_map(|name| name.strip_prefix(".installed-")?.split_once('.'));
+        let release = release.map(|(series, patch)| json!({ "series": series.parse::<u32>().ok(), "patch": patch.parse::<u32>().ok() }));
+        let answers = json!({ "config_dir": self.salt_config_dir, "key": files::read(&file), "release": release, "python": self.salt_bin_dir.join("python") });
         let folder = self.state_dir();
         if std::fs::DirBuilder::new().mode(0o700).create(&folder).is_ok() {
             std::os::unix::fs::chown(&folder, Some(self.user.uid.as_raw()), None).unwrap();

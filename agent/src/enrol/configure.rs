@@ -61,6 +61,8 @@ impl Attempt<'_> {
             _ => false,
         };
         let known_master = check.known_master();
+        // The running agent and the gate go on, and wait for their turn.
+        let waiting = check.wait_for_master_key().filter(|_| self.purpose == Purpose::Enrol);
 
         gate::open(self.machine)?;
         self.remember_request();
@@ -85,7 +87,7 @@ impl Attempt<'_> {
         if !findings.faults.is_empty() || reply.outcome == Outcome::Unchanged {
             sign_in::request_terms(client, &self.id, Some(&findings.faults)).await.ok();
         }
-        Ok(findings.faults)
+        Ok(findings.faults.into_iter().chain(waiting).collect())
     }
 
     /// Says whether it took the place of another. A master's key may be of any kind and size.

@@ -83,6 +83,10 @@ async fn enroll(port: Arc<Port>, peer: Peer, request: ProvenEnroll) -> Result<En
     if answer.outcome.is_enrolled() {
         warnings.extend(await_other_masters(server, id.clone()).await);
         let key = server.master.key();
+        if key.is_none() {
+            warnings
+                .push("the master has not shown which key it uses, so the minion is given none".to_owned());
+        }
         // A new machine should not go without a key that the server has only just learnt.
         if key.is_some() && deployment.master_key.is_none() {
             peers::refresh(server.clone()).await.ok();
