@@ -99,6 +99,7 @@ fn twenty_agents_follow_a_new_key_and_a_minion_with_no_agent_is_named(salt: Salt
     // Most of the waiting agents have no running minion, and now that would be found out.
     reconfigure(&site.server, "heartbeat = '4s'\nminion-grace = '1s'");
     site.server.wait_for_heartbeats("web01", 1);
+    wait_until("lone to be unseen", || site.server.ids("--unseen-for 2s").contains(&"lone".into()));
     let pruned = site.server.run("prune --unseen-for 1s --match lone* --yes");
     pruned.says("lone: left alone: it may be silent only because the master's key has changed");
     assert_eq!(

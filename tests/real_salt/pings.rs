@@ -40,7 +40,7 @@ fn on_zeromq() {
 #[test]
 fn on_tcp() {
     silence_counts_only_after_a_ping_that_was_sent(
-        Master::new(&Sandbox::default(), Salt::V3006),
+        Master::new(&Sandbox::default(), Salt::V3008),
         "transport: tcp",
     );
 }
@@ -71,5 +71,5 @@ fn on_tcp_with_client_certificates() {
         "certfile: {certificate:?}, keyfile: {key:?}, ca_certs: {certificate:?}, cert_reqs: CERT_REQUIRED"
     );
     let options = format!("transport: tcp\nssl: {{{ssl}}}");
-    silence_counts_only_after_a_ping_that_was_sent(Master::new(&sandbox, Salt::V3008), &options);
+    silence_counts_only_after_a_ping_that_was_sent(Master::new(&sandbox, Salt::V3006), &options);
 }

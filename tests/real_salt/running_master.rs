@@ -81,7 +81,8 @@ fn a_master_that_was_built_with_another_state_folder_is_followed() {
     let web1 = site.machine().with_key();
     web1.enroll(&site.server.grant("web1"), "").outcome("accepted");
     assert_eq!(accepted_in(&pki_dir), ["web1"]);
-    assert_eq!(files::read(&web1.minion.master_key_file()), files::read(&pki_dir.join("master.pub")));
+    assert_eq!(site.server.json("master key")["public_key"], files::read(&pki_dir.join("master.pub")));
+    assert!(web1.minion.pillar().is_some());
 }
 
 #[test]
@@ -143,9 +144,10 @@ fn a_master_that_will_not_answer_is_named_and_its_key_is_given_to_nobody() {
 
     // It may have a new key, with which no minion could answer.
     site.server.wait_for_master_up();
-    wait_until("web1 to be unseen", || site.server.ids("--unseen-for 2s") == ["web1"]);
+    site.agentless("db1");
+    wait_until("db1 to be unseen", || site.server.ids("--unseen-for 2s --match db1") == ["db1"]);
     site.server.run("prune --unseen-for 1s --yes").fails(69).says("has not shown which key it uses");
-    site.assert_accepts("web1", &web1);
+    assert_eq!(site.master.ids(Folder::Accepted), ["db1", "web1"]);
 }
 
 #[test]

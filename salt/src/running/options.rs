@@ -87,7 +87,8 @@ pub(super) async fn ask(config: &MasterConfig) -> Result<Answer> {
             let returned = event.field("return").unwrap_or_default();
             let answer = serde_json::from_str::<Answer>(returned).ok().filter(|answer| answer.nonce == nonce);
             // The last line of a traceback names the cause.
-            let cause = text::excerpt(returned.trim_end().lines().last().unwrap_or_default(), 200);
+            let cause =
+                text::excerpt(returned.trim_end().lines().last().unwrap_or("it rendered nothing"), 200);
             return answer.ok_or_else(|| cannot_ask(format_args!("the runner salt.cmd failed: {cause}")));
         }
     }
