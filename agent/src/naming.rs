@@ -63,6 +63,6 @@ pub fn check_unchanged(salt: &MinionConfig, id: &MinionId) -> Result<()> {
         None => Ok(()),
         Some(current) => Err(Kind::Config
             .because("id-mismatch", format_args!("Salt now gives this minion the id {current}, but it enrolled as {id}"))
-            .next("Change it back, or enrol the new id with a grant. Quote an id such as 007 or yes, or YAML rewrites it.")),
+            .next("To rename it, give its file in the master's minions folder the new name, or enrol the new id with a grant. Otherwise change it back. Quote an id such as 007 or yes, or YAML rewrites it.")),
     }
 }

@@ -91,6 +91,11 @@ impl Settings {
         if settings.id_from_hostname && settings.id_command.is_some() {
             return Err(sets_both("id-from-hostname and id-command"));
         }
+        if settings.id_command.as_ref().is_some_and(|command| command.trim().is_empty()) {
+            return Err(Kind::Config
+                .because("bad-config", "id-command in agent.toml is empty")
+                .next("Take it out, or name a command."));
+        }
         Ok(settings)
     }
 

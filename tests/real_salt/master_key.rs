@@ -140,7 +140,7 @@ fn twenty_agents_follow_a_new_key_and_a_minion_with_no_agent_is_named(salt: Salt
     assert_eq!(pinged.json(), ids[..minions].iter().map(|id| (id.as_str(), true)).collect::<Value>());
     wait_until("one restart each", || fleet.iter().all(has_followed));
 
-    guide::shell(&site, &guide::block(GUIDE, "jq"));
+    guide::shell(&site, &guide::block(GUIDE, "jq -j"));
     let by_hand = guide::block(GUIDE, "cp new-master.pub")
         .replace("/etc/salt/pki/minion", lone.minion.pki_dir().to_str().unwrap());
     guide::shell(&site, by_hand.strip_suffix("systemctl restart salt-minion\n").unwrap());

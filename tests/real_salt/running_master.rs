@@ -86,6 +86,22 @@ fn a_master_that_was_built_with_another_state_folder_is_followed() {
 }
 
 #[test]
+fn a_key_of_another_kind_is_refused_although_the_masters_links_lead_nowhere() {
+    let master = Master::new(&Sandbox::default(), Salt::V3008_7).started();
+    let link = master.pki_dir().join("master.pub");
+    files::remove(&link);
+    std::os::unix::fs::symlink("/nowhere/master.pub", link).unwrap();
+    let site = Site::around(master, NO_PINGS);
+
+    let make = "openssl genpkey -algorithm ed25519 | openssl pkey -pubout";
+    let key = run(site.master.sandbox.command("sh").args(["-c", make])).succeeds().stdout;
+    let file = site.master.sandbox.path("ed25519.pub");
+    files::write(&file, &key);
+    site.server.run(&format!("admit web1 --public-key {}", file.display())).fails(1).says("key-kind");
+    assert_eq!(site.master.ids(Folder::Accepted), [""; 0]);
+}
+
+#[test]
 fn no_key_is_changed_beside_a_master_whose_store_saltward_cannot_use() {
     let mut site = Site::live(Salt::V3008, NO_PINGS);
     site.enrolled("web1", "default");

@@ -14,7 +14,7 @@ fn a_server_run_as_root_gives_its_files_to_the_masters_user() {
     if !is_root() {
         return skip("it needs root");
     }
-    let master = unprivileged_master().started();
+    let master = unprivileged_master();
     let mut server = Server::new(&master, "");
     server.user = User::from_name("root").unwrap().unwrap();
     server.start();
@@ -30,7 +30,7 @@ fn salts_commands_do_not_give_dev_null_to_the_masters_user() {
     if !is_root() {
         return skip("it needs root");
     }
-    let master = unprivileged_master();
+    let master = unprivileged_master().started();
     let mut server = Server::new(&master, "");
     server.user = User::from_name("root").unwrap().unwrap();
     // In a mount namespace of its own, so that a failure leaves this host's alone.

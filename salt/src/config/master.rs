@@ -26,6 +26,8 @@ pub struct MasterConfig {
     pub key_dir: PathBuf,
     pub cluster_id: Option<String>,
     pub public_key_file: PathBuf,
+    /// Where Salt 3008 really keeps that key, named after the id that the running master has given.
+    pub(crate) named_key_file: Option<PathBuf>,
     pub cache_dir: PathBuf,
     pub user: Option<String>,
     pub id: Option<String>,
@@ -119,6 +121,10 @@ impl MasterConfig {
             config_dir: config_dir.to_owned(),
             release: running.release,
             public_key_file: key_dir.join(public_key),
+            named_key_file: running
+                .key_file_name()
+                .filter(|_| cluster_id.is_none())
+                .map(|name| key_dir.join(name)),
             key_dir,
             cluster_id,
             cache_dir: options.under_root(&cache_dir)?,
@@ -146,6 +152,15 @@ impl MasterConfig {
             max_minions: options.number("max_minions").unwrap_or_default().filter(|&most| most > 0),
             skipped,
         })
+    }
+
+    /// Whether a server that is built on this need not start again for `newer`. One that started before its master's
+    /// first answer can go without what only an answer tells.
+    pub fn serves_for(&self, newer: &Self) -> bool {
+        match self.release {
+            Some(_) => self == newer,
+            None => *self == Self { release: None, named_key_file: None, ..newer.clone() },
+        }
     }
 
     /// What `master.pub` holds, which need not be [the key in use](RunningMaster::key).

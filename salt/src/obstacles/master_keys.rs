@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use saltward_base::text::{self, shell_path};
 use saltward_proto::MinionId;
@@ -43,18 +43,22 @@ impl Inspection<'_> {
     }
 
     fn kind_of_public_key(&self) -> Option<KeyKind> {
-        if !self.master.public_key_file.is_file() {
-            return None;
-        }
-        KeyText::found(&text::read(&self.master.public_key_file).ok()??)?.kind()
+        KeyText::found(&text::read(self.key_file_in_use()?).ok()??)?.kind()
+    }
+
+    /// On Salt 3008 `master.pub` is only a link, which leads nowhere once `pki_dir` has been moved.
+    fn key_file_in_use(&self) -> Option<&PathBuf> {
+        self.master.named_key_file.iter().chain([&self.master.public_key_file]).find(|path| path.is_file())
     }
 
     /// Salt keeps the key that it has when `key_type` changes, and then cannot sign with it.
     pub(super) fn key_type(&self) -> Option<Obstacle> {
-        let path = &self.master.public_key_file;
+        let path = self.key_file_in_use()?;
+        let is_read =
+            *path != self.master.public_key_file || path.is_symlink() || self.master.cluster_id.is_some();
         let wanted = KeyKind::named(&self.rules()?.key_type)?;
         let kind = self.kind_of_public_key()?;
-        if kind == wanted || !(path.is_symlink() || self.master.cluster_id.is_some()) {
+        if kind == wanted || !is_read {
             return None;
         }
         let message = format!(

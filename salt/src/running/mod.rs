@@ -51,6 +51,11 @@ impl RunningMaster {
         PlainKey::of(&KeyText::found(self.key.as_ref()?)?)
     }
 
+    pub(crate) fn key_file_name(&self) -> Option<String> {
+        let id = self.id.as_ref()?;
+        (self.release?.series >= 3008).then(|| format!("{}.pub", id.strip_suffix("_master").unwrap_or(id)))
+    }
+
     /// Fails if the master's key is not the one that an operator would take for it.
     pub fn check_key_file(&self, config: &MasterConfig) -> Result<()> {
         let (cause, next) = match (self.key(), config.public_key()?) {

@@ -180,12 +180,8 @@ impl Follower {
         let dry_run = self.server.dry_run;
         let compare = move || {
             let saved = last_master::save(&state_dir, &answers);
-            let mut config = MasterConfig::load_as_running(&in_use.config_dir, &answers)?;
-            // A server that started before its master's first answer goes on asking the installed Salt.
-            if in_use.release.is_none() {
-                config.release = None;
-            }
-            if config == *in_use {
+            let config = MasterConfig::load_as_running(&in_use.config_dir, &answers)?;
+            if in_use.serves_for(&config) {
                 saved.unwrap_or_else(|failure| tracing::warn!("{failure}"));
                 return Ok(Outcome::SameConfig);
             }
