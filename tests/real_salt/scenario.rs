@@ -53,6 +53,7 @@ pub fn run(salt: Salt) {
     assert_eq!(files::read(&first.minion.master_key_file()).trim(), master_key.trim());
     first.minion.sign_in();
     wait_until("the reactor to hear of web1", || reactor.acts("web1") == [accept.as_str()]);
+    assert_eq!(files::count(&site.server.log_file(), "cannot see how salt-key"), 0);
     first.run("verify").succeeds();
 
     // Prune. No agent runs, so only its answer to the ping keeps web1.

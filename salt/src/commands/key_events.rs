@@ -6,6 +6,7 @@
 use std::fs;
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use nix::unistd::Uid;
 use serde_json::json;
@@ -17,6 +18,8 @@ use tokio::time::timeout;
 use super::{COMMAND_TIMEOUT, Commands, last_line, output_of};
 use crate::bus::{Decoder, Framing};
 use crate::{Folder, user_name};
+
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Any public key will do.
 const ANY_KEY: &str = include_str!("any_key.pub");
@@ -42,12 +45,14 @@ impl Commands<'_> {
         let bus = lay_out_master(root.path())?;
         let mut command = Command::new(self.bin_dir.join("salt-key"));
         command.arg("--config-dir").arg(root.path()).args(["--yes", "--accept-all"]);
-        let accepting = async {
-            let output = output_of(&mut command).await?;
-            if output.status.success() { Ok(()) } else { Err(io::Error::other(last_line(&output))) }
-        };
-        let observing = async { tokio::try_join!(first_key_event(&bus), accepting) };
-        Ok(timeout(COMMAND_TIMEOUT, observing).await??.0)
+        let output = timeout(COMMAND_TIMEOUT, output_of(&mut command)).await??;
+        if !output.status.success() {
+            return Err(io::Error::other(last_line(&output)));
+        }
+        // What it has sent waits in the socket.
+        timeout(READ_TIMEOUT, first_key_event(&bus))
+            .await
+            .map_err(|_| io::Error::other("it fired no event"))?
     }
 }
 
@@ -62,9 +67,9 @@ fn lay_out_master(root: &Path) -> io::Result<UnixListener> {
         "enable_fqdns_grains": false,
     });
     fs::write(root.join("master"), config.to_string())?;
-    let pending = root.join("pki").join(Folder::Pending.name());
-    fs::create_dir_all(&pending)?;
-    fs::write(pending.join("minion"), ANY_KEY)?;
+    let folder = |folder: Folder| root.join("pki").join(folder.name());
+    Folder::ALL.into_iter().try_for_each(|each| fs::create_dir_all(folder(each)))?;
+    fs::write(folder(Folder::Pending).join("minion"), ANY_KEY)?;
     fs::create_dir(root.join("bus"))?;
     UnixListener::bind(root.join("bus/master_event_pull.ipc"))
 }

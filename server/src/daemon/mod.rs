@@ -58,13 +58,20 @@ pub async fn serve(
     let program = std::env::current_exe().or_cannot("find", Path::new("saltward"))?;
     // A master that does not answer is asked again below, and reported then.
     let answers = master_starts::ask_once(salt_dir, state_dir).await?.answers;
-    let salt = Arc::new(MasterConfig::load_as_running(salt_dir, &answers)?);
-    check(&salt, &settings, options.dry_run).await?;
+    let remember = || {
+        if answers.has_answered() && state_dir.is_dir() {
+            last_master::save(state_dir, &answers).unwrap_or_else(cli::warn);
+        }
+    };
+    let usable = async {
+        let salt = MasterConfig::load_as_running(salt_dir, &answers)?;
+        check(&salt, &settings, options.dry_run).await.map(|()| Arc::new(salt))
+    };
+    // systemd starts a server that fails again and again, and the master must not be asked each time.
+    let salt = usable.await.inspect_err(|_| remember())?;
 
     let folder = StateDir::lock(state_dir).await?;
-    if answers.has_answered() {
-        last_master::save(state_dir, &answers).unwrap_or_else(cli::warn);
-    }
+    remember();
     let listen = options.listen.or(settings.listen).unwrap_or((Ipv4Addr::UNSPECIFIED, DEFAULT_PORT).into());
     let (agents, metrics) = (Port::bind(listen)?, settings.metrics_listen.map(Port::bind).transpose()?);
     let (web, certificate) =

@@ -5,19 +5,16 @@ module VagrantPlugins
     # What `saltward token create --format shell` prints, made on the host from the same templates.
     module Script
       TEMPLATES = File.expand_path('templates', __dir__)
+      BLANKS = %w[@id_setting@ @proof_setting@ @salt_version@ @salt_bootstrap_url@].product(['']).to_h.freeze
 
       class << self
         def for_grant(token, credential)
-          values = {
+          values = BLANKS.merge(
             '@token@' => token,
             '@kind@' => 'grant',
             '@servers@' => credential.servers.join(' '),
-            '@pins@' => credential.pins.map { |pin| curl_pin(pin) }.join(';'),
-            '@id_setting@' => '',
-            '@proof_setting@' => '',
-            '@salt_version@' => '',
-            '@salt_bootstrap_url@' => ''
-          }
+            '@pins@' => credential.pins.map { |pin| curl_pin(pin) }.join(';')
+          )
           with_files('bootstrap/shell.sh').gsub(Regexp.union(values.keys), values)
         end
 
