@@ -259,7 +259,9 @@ impl<'a> Attempt<'a> {
         {
             gate::close(self.machine)?;
         }
-        self.locked.state.restart_owed |= self.enrolled.is_some() || !matches!(found, Found::Nothing);
+        // A minion that has run since before its machine was cleaned still has the old key in memory.
+        let had_a_key = self.enrolled.is_some() || self.locked.state.awaits_adoption();
+        self.locked.state.restart_owed |= had_a_key || !matches!(found, Found::Nothing);
         self.locked.save()?;
         match found {
             Found::Unusable(_) | Found::OddPublic(_) => files.rewrite(&key)?,
