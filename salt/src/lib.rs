@@ -16,6 +16,7 @@ pub mod obstacles;
 mod pem;
 mod plain_key;
 mod ports;
+mod rights;
 mod running;
 mod signature;
 mod stamps;

@@ -76,6 +76,11 @@ impl PlainKey {
         let spki = plain_key_in(key.as_str())?;
         Some(Self(KeyText::stored(KeyId::of(&spki), key.as_str())))
     }
+
+    /// The key in the text of a key file, if that is plain. It too may be of any kind and size.
+    pub fn from_text(text: &str) -> Option<Self> {
+        Self::of(&KeyText::found(text)?)
+    }
 }
 
 impl UnambiguousKey {

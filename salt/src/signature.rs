@@ -14,12 +14,6 @@ use crate::key_text::plain_key_in;
 use crate::{KeyKind, PlainKey};
 
 impl PlainKey {
-    /// The values of Salt's `sig_algo` that [`Self::verifies`] takes for this key, in order of preference.
-    /// There are none for a kind of key that saltward does not know.
-    pub fn signing_algorithms(&self) -> &'static [&'static str] {
-        self.kind().map_or(&[], KeyKind::signing_algorithms)
-    }
-
     /// Whether the holder of this key signed `message`, as Salt does for `algorithm`.
     pub fn verifies(&self, message: &[u8], signature: &[u8], algorithm: &str) -> bool {
         let Some(spki) = plain_key_in(self.as_str()) else { return false };
@@ -81,7 +75,7 @@ mod tests {
         for sample in samples {
             let key = PlainKey::parse(sample["public"].as_str().unwrap()).unwrap();
             assert_eq!(key.kind().unwrap().key_type(), sample["key_type"]);
-            for &algorithm in key.signing_algorithms() {
+            for &algorithm in key.kind().unwrap().signing_algorithms() {
                 let signature = BASE64.decode(sample["signatures"][algorithm].as_str().unwrap()).unwrap();
                 for &claimed in KeyKind::ALL.iter().flat_map(|kind| kind.signing_algorithms()) {
                     assert_eq!(key.verifies(b"a challenge", &signature, claimed), claimed == algorithm);

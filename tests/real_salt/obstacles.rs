@@ -11,6 +11,12 @@ use saltward_tests::{
 };
 use serde_json::Value;
 
+/// Salt takes these options only together.
+pub const ED25519: &str = "key_type: ed25519
+signing_algorithm: Ed25519-NONE
+publish_signing_algorithm: Ed25519-NONE
+encryption_algorithm: X25519-HKDF-SHA256";
+
 /// Signs in once as `argv[2]` and asks for the pillar, as a starting minion does. `salt-call` would need seconds to
 /// load its modules, and would go on trying for a minute.
 const SIGN_IN: &str = r#"
@@ -235,8 +241,10 @@ fn while_the_key_folder_is_a_link_out_nobody_is_told_that_they_are_in_and_a_ban_
     site.assert_accepts("old", &old);
     server.run("approve waiting").exits(1).says(cause);
     server.run("admit admitted --public-key admitted.pub").exits(1).says(cause);
-    server.run("ban banned").succeeds();
     server.run("retire retired").succeeds();
+    server.run("ban banned").succeeds();
+    // A rotation in the middle of a later sign-in would look like a refusal.
+    server.wait_for_no_rotation_owed();
     assert_eq!(master.ids(Folder::Accepted), ["old"]);
 
     shell(master, "", server.problem("key-folder-link").unwrap()["fix"].as_str().unwrap());
@@ -305,4 +313,25 @@ fn status_names_a_config_that_does_not_fit_the_masters_keys_and_the_minions_that
     assert!(codes(&server.run("doctor --json").json()).contains("missing-signature"));
     files::write(&master.pki_dir().join("own_master_pubkey_signature"), "signature");
     assert!(!codes(&server.run("doctor --json").json()).contains("missing-signature"));
+}
+
+#[test]
+fn doctor_names_the_settings_with_which_a_master_cannot_use_its_own_key() {
+    let mut master = Master::new(&Sandbox::default(), Salt::V3008_7).started();
+    let server = Server::new(&master, "");
+    let (pki_dir, key) = new_minion(&master);
+    master.place(Folder::Accepted, "web1", &key.public);
+    assert!(signs_in(&master, &pki_dir, "web1"));
+
+    master.stop();
+    master.configure(ED25519);
+    assert!(codes(&server.run("doctor --json").json()).contains("key-type"));
+    master.start();
+    assert!(!signs_in(&master, &pki_dir, "web1"));
+    assert!(codes(&server.run("doctor --json").json()).contains("key-type"));
+
+    master.stop();
+    master.configure("master_sign_pubkey: True\nmaster_use_pubkey_signature: True");
+    assert!(codes(&server.run("doctor --json").json()).contains("missing-signature"));
+    master.run("salt-master").exits(1).says("no signature file found");
 }

@@ -6,6 +6,8 @@ use saltward_tests::{
     Folder, Master, Salt, Sandbox, Server, Site, files, on_salt, run, wait_for, wait_until,
 };
 
+use crate::obstacles::ED25519;
+
 const NO_PINGS: &str = "ping-interval = 'never'";
 
 /// Copies the master's `pki_dir`, and names the copy in its config.
@@ -86,12 +88,13 @@ fn a_master_that_was_built_with_another_state_folder_is_followed() {
 }
 
 #[test]
-fn a_key_of_another_kind_is_refused_although_the_masters_links_lead_nowhere() {
+fn a_key_of_another_kind_than_the_running_masters_is_refused_whatever_its_files_say() {
     let master = Master::new(&Sandbox::default(), Salt::V3008_7).started();
     let link = master.pki_dir().join("master.pub");
     files::remove(&link);
     std::os::unix::fs::symlink("/nowhere/master.pub", link).unwrap();
     let site = Site::around(master, NO_PINGS);
+    site.master.configure(ED25519);
 
     let make = "openssl genpkey -algorithm ed25519 | openssl pkey -pubout";
     let key = run(site.master.sandbox.command("sh").args(["-c", make])).succeeds().stdout;

@@ -58,19 +58,22 @@ pub fn run(salt: Salt) {
 
     // Prune. No agent runs, so only its answer to the ping keeps web1.
     site.server.wait_for_master_up();
+    // Until it has missed three heartbeats, web1 would be spared without a ping.
+    site.server.wait_for_state("web1", "silent");
     wait_until("both to be unseen", || site.server.ids("--unseen-for 2s").len() == 2);
     let pruned = site.server.json("prune --unseen-for 1s --yes");
     assert_eq!(strings(&pruned["changed"], "id"), ["dead1"]);
     assert_eq!(site.master.ids(Folder::Accepted), ["web1"]);
+    assert!(site.server.has_flag("web1", "agent-silent"), "web1 is known to be alive");
     wait_until("the reactor to hear of dead1", || reactor.acts("dead1").contains(&"delete".into()));
 
-    // Rebuild, and the AES rotation that cuts the old machine off.
+    // Rebuild. The old machine is alive, so the AES rotation that cuts it off comes at once.
     site.server.wait_for_no_rotation_owed();
-    let rotations = bus.aes_rotations();
+    wait_until("the AES rotation for dead1", || bus.aes_rotations() == 1);
     let mut rebuilt = site.machine().with_key();
     rebuilt.enroll(&site.server.grant("web1"), "").outcome("replaced");
     first.minion.stop();
-    wait_until("an AES rotation", || bus.aes_rotations() > rotations);
+    wait_until("the AES rotation for the old web1", || bus.aes_rotations() == 2);
     rebuilt.minion.sign_in();
     site.master.wait_for_ping("web1");
     site.assert_accepts("web1", &rebuilt);

@@ -17,7 +17,7 @@ use saltward_proto::MinionId;
 use tokio::process::Command;
 use tokio::time::timeout;
 
-use crate::{MasterConfig, Release};
+use crate::{MasterConfig, Release, RunningMaster};
 
 /// How long one of Salt's commands may take. They need a few seconds on an idle master.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -28,6 +28,7 @@ static CONFIG: LazyLock<Errands> = LazyLock::new(|| Errands::new("Salt's config"
 #[derive(Clone, Debug)]
 pub struct Commands<'a> {
     master: &'a MasterConfig,
+    running_release: Option<Release>,
     bin_dir: PathBuf,
     keys: usize,
     rest: u32,
@@ -35,8 +36,9 @@ pub struct Commands<'a> {
 
 impl<'a> Commands<'a> {
     /// With no `bin_dir`, the commands are looked up on `PATH`.
-    pub fn new(master: &'a MasterConfig, bin_dir: Option<&Path>) -> Self {
-        Self { master, bin_dir: bin_dir.map(Path::to_owned).unwrap_or_default(), keys: 0, rest: 0 }
+    pub fn new(master: &'a MasterConfig, running: &RunningMaster, bin_dir: Option<&Path>) -> Self {
+        let bin_dir = bin_dir.map(Path::to_owned).unwrap_or_default();
+        Self { master, running_release: running.release, bin_dir, keys: 0, rest: 0 }
     }
 
     /// Sizes pings for a store of `keys` keys. Between two publications, the master is left alone for
@@ -46,15 +48,13 @@ impl<'a> Commands<'a> {
         Self { keys, rest, ..self }
     }
 
-    /// Such as 3008: the running master's, or else the installed one.
-    pub async fn major_version(&self) -> Result<u32> {
-        if let Some(release) = self.master.release {
-            return Ok(release.series);
+    /// The running master's, or else the installed one, which takes a second to ask.
+    pub async fn release(&self) -> Result<Release> {
+        if let Some(release) = self.running_release {
+            return Ok(release);
         }
         let output = self.run("salt", &["--version"]).await?;
-        Release::printed_in(&output)
-            .map(|release| release.series)
-            .ok_or_else(|| cannot_ask("salt --version printed no version"))
+        Release::printed_in(&output).ok_or_else(|| cannot_ask("salt --version printed no version"))
     }
 
     /// Has the master's cache driver forget the grains, pillar and mine data of `ids`, which none of Salt's

@@ -71,7 +71,7 @@ impl Commands<'_> {
     }
 
     async fn targets(&self, ids: &[MinionId]) -> Result<Vec<Target>> {
-        let avoid_lists = targets::are_many(ids.len(), self.keys) && self.major_version().await? < 3008;
+        let avoid_lists = targets::are_many(ids.len(), self.keys) && self.release().await?.series < 3008;
         Ok(targets::targets(ids, avoid_lists))
     }
 

@@ -1,10 +1,10 @@
 use std::fs;
 use std::net::Ipv4Addr;
-use std::os::unix::fs::MetadataExt;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nix::unistd::{AccessFlags, Group, Uid, User, access};
+use nix::unistd::{AccessFlags, Uid, User, access};
 use saltward_base::durable::Owner;
 use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::KeyId;
@@ -12,22 +12,19 @@ use saltward_proto::KeyId;
 use super::files::{self, Loaded};
 use super::options::{Options, is_looked_up};
 use super::sign_in::{self, USUAL_PORT};
-use super::yaml::Value;
+
 use crate::bus::Endpoint;
-use crate::{CacheOptions, Folder, HashType, KeyText, PlainKey, Release, RunningMaster};
+use crate::rights::{Right, has_right};
+use crate::{CacheOptions, Folder, HashType, KeyText, PlainKey, RunningMaster};
 
 /// What saltward needs of a master's configuration, with Salt's defaults filled in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MasterConfig {
     pub config_dir: PathBuf,
-    /// `None` if the master had not answered when this was made.
-    pub release: Option<Release>,
     /// The folder that holds `minions/`: `pki_dir`, or a cluster's shared one.
     pub key_dir: PathBuf,
     pub cluster_id: Option<String>,
     pub public_key_file: PathBuf,
-    /// Where Salt 3008 really keeps that key, named after the id that the running master has given.
-    pub(crate) named_key_file: Option<PathBuf>,
     pub cache_dir: PathBuf,
     pub user: Option<String>,
     pub id: Option<String>,
@@ -80,11 +77,7 @@ impl MasterConfig {
     /// As Salt's files have it, except where the master has said otherwise.
     pub fn load_as_running(config_dir: &Path, running: &RunningMaster) -> Result<Self> {
         let Loaded { mut options, skipped, .. } = files::load(config_dir, "master", None)?;
-        if running.has_answered() {
-            // Its paths are whole.
-            options.set("root_dir", Value::Null);
-            running.options.iter().for_each(|(name, value)| options.set(name, value.into()));
-        }
+        options.follow(running);
         check_keys_are_files(&options, "master")?;
         let or =
             |name, default: &str| Ok::<_, Failure>(options.path(name)?.unwrap_or_else(|| default.into()));
@@ -119,12 +112,8 @@ impl MasterConfig {
         let domain = options.domain()?;
         Ok(Self {
             config_dir: config_dir.to_owned(),
-            release: running.release,
+
             public_key_file: key_dir.join(public_key),
-            named_key_file: running
-                .key_file_name()
-                .filter(|_| cluster_id.is_none())
-                .map(|name| key_dir.join(name)),
             key_dir,
             cluster_id,
             cache_dir: options.under_root(&cache_dir)?,
@@ -154,18 +143,9 @@ impl MasterConfig {
         })
     }
 
-    /// Whether a server that is built on this need not start again for `newer`. One that started before its master's
-    /// first answer can go without what only an answer tells.
-    pub fn serves_for(&self, newer: &Self) -> bool {
-        match self.release {
-            Some(_) => self == newer,
-            None => *self == Self { release: None, named_key_file: None, ..newer.clone() },
-        }
-    }
-
     /// What `master.pub` holds, which need not be [the key in use](RunningMaster::key).
     pub(crate) fn public_key(&self) -> Result<Option<PlainKey>> {
-        Ok(text::read(&self.public_key_file)?.and_then(|text| PlainKey::of(&KeyText::found(&text)?)))
+        Ok(text::read(&self.public_key_file)?.and_then(|text| PlainKey::from_text(&text)))
     }
 
     /// The key that signs the master's own. It need not be on the master, which can hold just the signature.
@@ -191,7 +171,8 @@ impl MasterConfig {
             if let Err(error) = access(path, AccessFlags::R_OK | AccessFlags::W_OK | AccessFlags::X_OK) {
                 return Err(self.unusable(path, Uid::effective().as_raw(), "write to", error.desc()));
             }
-            if !may_write(owner, path) {
+            // For this process the kernel has just answered.
+            if owner.uid != Uid::effective().as_raw() && !has_right(owner, path, Right::Change) {
                 return Err(self.unusable(path, owner.uid, "write to", "its owner or mode forbids it"));
             }
         }
@@ -243,22 +224,6 @@ pub(super) fn check_keys_are_files(options: &Options, role: &str) -> Result<()> 
                 "saltward needs Salt's default store. Remove that option from the {role}'s config."
             ))),
     }
-}
-
-/// Whether the mode bits let `owner` write. Only for another user: for this process, the kernel is asked.
-fn may_write(owner: Owner, path: &Path) -> bool {
-    let Ok(metadata) = fs::metadata(path) else { return false };
-    let in_group = || {
-        let group = Group::from_gid(metadata.gid().into()).ok().flatten();
-        metadata.gid() == owner.gid || group.is_some_and(|group| group.mem.contains(&user_name(owner.uid)))
-    };
-    let shift = match () {
-        () if owner.uid == 0 || owner.uid == Uid::effective().as_raw() => return true,
-        () if metadata.uid() == owner.uid => 6,
-        () if in_group() => 3,
-        () => 0,
-    };
-    (metadata.mode() >> shift) & 0o3 == 0o3
 }
 
 pub fn user_name(uid: u32) -> String {

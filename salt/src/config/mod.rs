@@ -24,4 +24,4 @@ pub use minion::{Build, MinionConfig};
 pub use own_file::OwnSettings;
 pub use proxy::ProxyConfig;
 pub use sign_in::{MasterAddress, MasterFinger, SignInOptions};
-pub(crate) use sign_in_rules::SignInRules;
+pub(crate) use sign_in_rules::{SignInRules, StartRules};

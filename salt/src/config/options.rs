@@ -9,7 +9,7 @@ use std::rc::Rc;
 use saltward_base::{Failure, Kind, Result, text};
 
 use super::yaml::Value;
-use crate::HashType;
+use crate::{HashType, RunningMaster};
 
 /// How a value starts that Salt looks up when it runs, as in Vault or in its own environment.
 const LOOKUP: &str = "sdb://";
@@ -49,6 +49,18 @@ impl From<&serde_json::Value> for Value {
 }
 
 impl Options {
+    /// Puts what a running master has said in place of what its files say.
+    pub fn follow(&mut self, running: &RunningMaster) {
+        if !running.has_answered() {
+            return;
+        }
+        // Its paths are whole.
+        self.set("root_dir", Value::Null);
+        for (name, value) in &running.options {
+            self.set(name, value.into());
+        }
+    }
+
     /// How a file's includes override it.
     pub fn replace_with(&mut self, later: &Self) {
         self.0.extend(later.0.clone());

@@ -7,8 +7,9 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 use saltward_base::text::shell_path;
 use saltward_proto::MinionId;
 
-use super::rights::{self, Right};
+use super::rights;
 use super::{Effect, Inspection, Obstacle, Releases, age, is_absent, shown};
+use crate::rights::Right;
 
 const NO_SESSION: &str = "Salt refuses every minion that needs a new session key";
 

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use saltward_base::text::{self, shell_path};
 use saltward_proto::MinionId;
 
-use super::rights::{self, Right};
+use super::rights;
 use super::{Effect, Inspection, Obstacle, REFUSES_ALL, Releases, is_absent, shown};
+use crate::config::StartRules;
+use crate::rights::Right;
 use crate::{Folder, KeyKind, KeyText};
 
 const USUAL_SIGNATURE: &str = "master_pubkey_signature";
@@ -43,20 +45,27 @@ impl Inspection<'_> {
     }
 
     fn kind_of_public_key(&self) -> Option<KeyKind> {
-        KeyText::found(&text::read(self.key_file_in_use()?).ok()??)?.kind()
+        KeyText::found(&text::read(&self.key_file_in_use()?).ok()??)?.kind()
     }
 
     /// On Salt 3008 `master.pub` is only a link, which leads nowhere once `pki_dir` has been moved.
-    fn key_file_in_use(&self) -> Option<&PathBuf> {
-        self.master.named_key_file.iter().chain([&self.master.public_key_file]).find(|path| path.is_file())
+    fn key_file_in_use(&self) -> Option<PathBuf> {
+        let name = if self.master.cluster_id.is_none() { self.running.key_file_name() } else { None };
+        let named = name.map(|name| self.master.key_dir.join(name));
+        named.into_iter().chain([self.master.public_key_file.clone()]).find(|path| path.is_file())
+    }
+
+    pub(super) fn at_next_start(&self) -> Vec<Obstacle> {
+        let Ok(rules) = StartRules::load(&self.master.config_dir) else { return Vec::new() };
+        self.key_type(&rules).into_iter().chain(self.stored_signature(&rules)).collect()
     }
 
     /// Salt keeps the key that it has when `key_type` changes, and then cannot sign with it.
-    pub(super) fn key_type(&self) -> Option<Obstacle> {
+    fn key_type(&self, rules: &StartRules) -> Option<Obstacle> {
         let path = self.key_file_in_use()?;
         let is_read =
-            *path != self.master.public_key_file || path.is_symlink() || self.master.cluster_id.is_some();
-        let wanted = KeyKind::named(&self.rules()?.key_type)?;
+            path != self.master.public_key_file || path.is_symlink() || self.master.cluster_id.is_some();
+        let wanted = rules.key_kind?;
         let kind = self.kind_of_public_key()?;
         if kind == wanted || !is_read {
             return None;
@@ -69,12 +78,12 @@ impl Inspection<'_> {
         Some(Obstacle::new("key-type", message, fix).on(Releases::WithKeyTypes).with(Effect::Hinders))
     }
 
-    /// The one kind of key that the master takes. `None` while its key and its config differ, as they do midway
+    /// The one kind of key that the master takes. `None` while its key file and its `key_type` differ, as they do midway
     /// through a change.
     fn required_kind(&self) -> Option<KeyKind> {
         *self.required_kind.get_or_init(|| {
             let kind = self.kind_of_public_key()?;
-            (KeyKind::named(&self.rules()?.key_type)? == kind).then_some(kind)
+            (self.rules()?.key_kind? == kind).then_some(kind)
         })
     }
 
@@ -89,10 +98,6 @@ impl Inspection<'_> {
 
     /// The same for a key that is yet to be accepted. A master that is down may be about to change its kind.
     pub fn new_key_kind(&self, id: &MinionId, kind: KeyKind) -> Option<Obstacle> {
-        // This spares nearly every enrolment the reading of Salt's config.
-        if self.kind_of_public_key()? == kind {
-            return None;
-        }
         let obstacle = self.key_kind(id, kind)?;
         self.is_running().then_some(obstacle)
     }
@@ -116,9 +121,12 @@ impl Inspection<'_> {
     }
 
     /// A running master has the signature in memory, so this shows only at its next start.
-    pub(super) fn stored_signature(&self) -> Option<Obstacle> {
+    fn stored_signature(&self, rules: &StartRules) -> Option<Obstacle> {
+        if !rules.uses_stored_signature {
+            return None;
+        }
         let pki_dir = self.master.signing_key_file.as_ref()?.parent()?;
-        let rules = self.rules().filter(|rules| rules.uses_stored_signature)?;
+
         let missing = |name: &str| {
             let path = pki_dir.join(name);
             let message = format!(

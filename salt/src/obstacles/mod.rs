@@ -15,7 +15,6 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::Release;
 use releases::Releases;
 use saltward_base::durable::Owner;
 use saltward_base::{Result, text};
@@ -23,7 +22,7 @@ use saltward_proto::MinionId;
 
 use crate::bus::Endpoint;
 use crate::config::SignInRules;
-use crate::{KeyKind, KeyStore, MasterConfig};
+use crate::{KeyKind, KeyStore, MasterConfig, Release, RunningMaster};
 
 const REFUSES_ALL: &str = "Salt refuses every minion";
 
@@ -35,6 +34,8 @@ pub struct Obstacle {
     pub message: String,
     pub fix: String,
     pub effect: Effect,
+    /// Whether it is that the master's user may not use a file.
+    pub is_lack_of_rights: bool,
     releases: Releases,
 }
 
@@ -50,7 +51,19 @@ pub enum Effect {
 
 impl Obstacle {
     fn new(code: &'static str, message: String, fix: String) -> Self {
-        Self { code, id: None, message, fix, effect: Effect::Refuses, releases: Releases::All }
+        Self {
+            code,
+            id: None,
+            message,
+            fix,
+            effect: Effect::Refuses,
+            is_lack_of_rights: false,
+            releases: Releases::All,
+        }
+    }
+
+    pub fn depends_on_release(&self) -> bool {
+        self.releases != Releases::All
     }
 
     fn on(self, releases: Releases) -> Self {
@@ -62,18 +75,15 @@ impl Obstacle {
     }
 }
 
-/// Keeps the obstacles that stop the installed Salt. `release` is called only if that matters.
-pub fn on_release(mut obstacles: Vec<Obstacle>, release: impl FnOnce() -> Option<Release>) -> Vec<Obstacle> {
-    if obstacles.iter().all(|obstacle| obstacle.releases == Releases::All) {
-        return obstacles;
-    }
-    if let Some(release) = release() {
+/// Keeps the obstacles that stop `release`. If that is not known, those that depend on it stay, and stop nothing.
+pub fn on_release(mut obstacles: Vec<Obstacle>, release: Option<Release>) -> Vec<Obstacle> {
+    if let Some(release) = release {
         obstacles.retain(|obstacle| obstacle.releases.contains(release));
         return obstacles;
     }
-    for obstacle in obstacles.iter_mut().filter(|obstacle| obstacle.releases != Releases::All) {
+    for obstacle in obstacles.iter_mut().filter(|obstacle| obstacle.depends_on_release()) {
         let releases = obstacle.releases.phrase();
-        obstacle.message += &format!(". That holds on {releases}, and salt --version gave no answer");
+        obstacle.message += &format!(". That holds on {releases}, and the master's release is not known");
         obstacle.effect = Effect::Hinders;
     }
     obstacles
@@ -82,6 +92,7 @@ pub fn on_release(mut obstacles: Vec<Obstacle>, release: impl FnOnce() -> Option
 /// One look at a master's files. It changes nothing, and opens no file that is not a regular one.
 pub struct Inspection<'a> {
     master: &'a MasterConfig,
+    running: &'a RunningMaster,
     store: KeyStore,
     user: Owner,
     rules: OnceCell<Option<SignInRules>>,
@@ -89,9 +100,10 @@ pub struct Inspection<'a> {
 }
 
 impl<'a> Inspection<'a> {
-    pub fn of(master: &'a MasterConfig) -> Result<Self> {
+    pub fn of(master: &'a MasterConfig, running: &'a RunningMaster) -> Result<Self> {
         Ok(Self {
             master,
+            running,
             store: KeyStore::of(master)?,
             user: rights::user_of(master)?,
             rules: OnceCell::new(),
@@ -106,8 +118,7 @@ impl<'a> Inspection<'a> {
         found.extend(self.unwritable_folders());
         found.extend(self.minion_cache());
         found.extend(self.signing_files());
-        found.extend(self.key_type());
-        found.extend(self.stored_signature());
+        found.extend(self.at_next_start());
         found
     }
 
@@ -140,9 +151,9 @@ impl<'a> Inspection<'a> {
         found
     }
 
-    /// Read only when needed, since most sign-ins meet nothing that depends on them.
+    /// Worked out only when needed, since most sign-ins meet nothing that depends on them.
     fn rules(&self) -> Option<&SignInRules> {
-        self.rules.get_or_init(|| SignInRules::load(&self.master.config_dir).ok()).as_ref()
+        self.rules.get_or_init(|| SignInRules::in_force(&self.master.config_dir, self.running).ok()).as_ref()
     }
 
     /// A master makes its missing folders when it starts, so only a running one can lack any.

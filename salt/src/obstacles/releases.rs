@@ -3,64 +3,7 @@
 //! A master does not tell a minion why it fails, and an obstacle that follows acceptance shows only to an accepted key.
 //! So this is the one thing here that cannot be observed, and is taken from Salt's source.
 
-use std::fs;
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::sync::{LazyLock, Mutex};
-use std::time::{Duration, Instant, SystemTime};
-
-use saltward_base::{Errands, IoContext, lock};
-
-use crate::bus::Endpoint;
-use crate::{MasterConfig, Release};
-
-const VERSION_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// A restart shows at once in the master's socket. A master whose bus is on TCP has none.
-const MAX_ANSWER_AGE: Duration = Duration::from_secs(3600);
-
-const RETRY_AFTER: Duration = Duration::from_secs(60);
-
-struct Answer {
-    release: Option<Release>,
-    expires: Instant,
-    master_started: Option<SystemTime>,
-}
-
-impl Release {
-    /// The running master's, or else the installed one. `salt --version` takes a second, so its answer is kept until
-    /// the master restarts.
-    pub fn of(master: &MasterConfig, bin_dir: Option<&Path>) -> Option<Self> {
-        static LAST: Mutex<Option<Answer>> = Mutex::new(None);
-        static COMMAND: LazyLock<Errands> = LazyLock::new(|| Errands::new("salt --version", VERSION_TIMEOUT));
-
-        if master.release.is_some() {
-            return master.release;
-        }
-        let mut last = lock(&LAST);
-        let master_started = match &master.event_source {
-            Endpoint::Unix(socket) => fs::metadata(socket).and_then(|socket| socket.modified()).ok(),
-            Endpoint::Tcp(_) => None,
-        };
-        if let Some(answer) = &*last
-            && answer.master_started == master_started
-            && Instant::now() < answer.expires
-        {
-            return answer.release;
-        }
-        let program = bin_dir.unwrap_or(Path::new("")).join("salt");
-        let output = COMMAND.wait(move || {
-            let mut command = Command::new(&program);
-            command.arg("--version").env_remove("NOTIFY_SOCKET").stdin(Stdio::null());
-            command.output().or_cannot("run", &program)
-        });
-        let release =
-            output.ok().and_then(|output| Self::printed_in(&String::from_utf8_lossy(&output.stdout)));
-        let expires = Instant::now() + if release.is_some() { MAX_ANSWER_AGE } else { RETRY_AFTER };
-        *last = Some(Answer { release, expires, master_started });
-        release
-    }
-}
+use crate::Release;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Releases {

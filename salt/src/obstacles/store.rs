@@ -10,8 +10,9 @@ use nix::unistd::geteuid;
 use saltward_base::text::{shell_path, shell_word};
 use saltward_proto::MinionId;
 
-use super::rights::{self, Right};
+use super::rights;
 use super::{Effect, Inspection, Obstacle, REFUSES_ALL, Releases, age, is_absent, shown};
+use crate::rights::{Right, has_right};
 use crate::{Folder, user_name};
 
 impl Inspection<'_> {
@@ -30,7 +31,7 @@ impl Inspection<'_> {
             _ = self.store.each_file(folder, |id, entry| {
                 if entry.file_type().is_ok_and(|kind| !kind.is_file())
                     || id.as_str().contains('\\')
-                    || (checks_rights && rights::check(self.user, &entry.path(), Right::Read, "").is_some())
+                    || (checks_rights && !has_right(self.user, &entry.path(), Right::Read))
                 {
                     note(id);
                 }
@@ -202,7 +203,7 @@ impl Inspection<'_> {
             return None;
         }
         let folder = self.store.root().join("minions_autosign");
-        if rights::check(self.user, &folder, Right::Read, "").is_some() {
+        if !has_right(self.user, &folder, Right::Read) {
             return None;
         }
         let obstacle = fs::read_dir(&folder).ok()?.flatten().find_map(|entry| {

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::options::Answer;
 use super::{FILES, cannot_ask};
-use crate::{KeyText, MasterConfig, PlainKey, ports};
+use crate::{MasterConfig, PlainKey, ports};
 
 const INVALID_ID: &str = "../saltward/key-check";
 
@@ -64,5 +64,21 @@ fn keys_in(folder: &Path) -> Vec<PlainKey> {
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.retain(|path| path.extension().is_some_and(|ending| ending == "pub") && path.is_file());
     paths.sort_by_key(|path| (!path.ends_with("cluster.pub"), !path.ends_with("master.pub"), path.clone()));
-    paths.iter().filter_map(|path| PlainKey::of(&KeyText::found(&text::read(path).ok()??)?)).collect()
+    paths.iter().filter_map(|path| PlainKey::from_text(&text::read(path).ok()??)).collect()
+}
+
+/// How a key is kept among the stored answers.
+pub(super) mod as_text {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::PlainKey;
+
+    pub fn serialize<S: Serializer>(key: &Option<PlainKey>, serializer: S) -> Result<S::Ok, S::Error> {
+        key.as_ref().map(|key| key.as_str()).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PlainKey>, D::Error> {
+        let text = Option::<String>::deserialize(deserializer)?;
+        Ok(text.as_deref().and_then(PlainKey::from_text))
+    }
 }

@@ -19,7 +19,7 @@ use serde_json::{Map, Value};
 use tokio::time::timeout;
 
 use crate::bus::Subscriber;
-use crate::{KeyText, MasterConfig, PlainKey};
+use crate::{MasterConfig, PlainKey};
 
 static FILES: LazyLock<Errands> =
     LazyLock::new(|| Errands::new("the master's files", Duration::from_secs(10)));
@@ -32,14 +32,15 @@ pub struct RunningMaster {
     pub config_dir: PathBuf,
     /// Which of its starts, where that can be told.
     process: Option<String>,
-    /// Its values of the options that [`MasterConfig`] reads. Null for one that it does not have.
+    /// Its values of the options that saltward reads. Null for one that it does not have.
     pub(crate) options: Map<String, Value>,
     /// The id that a request for an AES rotation must name.
     pub id: Option<String>,
     pub release: Option<Release>,
     pub python: Option<PathBuf>,
-    /// The text of the public key with whose private half it signs.
-    key: Option<String>,
+    /// The public key with whose private half it signs.
+    #[serde(with = "key::as_text")]
+    pub key: Option<PlainKey>,
 }
 
 impl RunningMaster {
@@ -47,10 +48,7 @@ impl RunningMaster {
         !self.options.is_empty()
     }
 
-    pub fn key(&self) -> Option<PlainKey> {
-        PlainKey::of(&KeyText::found(self.key.as_ref()?)?)
-    }
-
+    /// Where Salt 3008 really keeps its key, with `master.pub` as a link to it.
     pub(crate) fn key_file_name(&self) -> Option<String> {
         let id = self.id.as_ref()?;
         (self.release?.series >= 3008).then(|| format!("{}.pub", id.strip_suffix("_master").unwrap_or(id)))
@@ -58,7 +56,7 @@ impl RunningMaster {
 
     /// Fails if the master's key is not the one that an operator would take for it.
     pub fn check_key_file(&self, config: &MasterConfig) -> Result<()> {
-        let (cause, next) = match (self.key(), config.public_key()?) {
+        let (cause, next) = match (&self.key, config.public_key()?) {
             (None, _) if self.has_answered() => (
                 format!(
                     "the master has not signed with the key of any .pub file in {}",
@@ -129,14 +127,14 @@ impl FoundMaster {
 
     async fn ask_by(&self, config: &MasterConfig, last: &RunningMaster) -> Result<RunningMaster> {
         let answer = options::ask(config).await?;
-        let key = key::identify(config, &answer, last.key()).await?;
+        let key = key::identify(config, &answer, last.key.clone()).await?;
         Ok(RunningMaster {
             config_dir: self.config_dir.clone(),
             process: self.process.clone(),
             id: answer.id,
             release: answer.release.and_then(|release| release.parse().ok()),
             python: answer.python,
-            key: key.map(|key| key.as_str().to_owned()),
+            key,
             options: answer.options,
         })
     }

@@ -18,19 +18,23 @@ use super::{FILES, cannot_ask};
 use crate::bus::Subscriber;
 use crate::{MasterConfig, ports, user_name};
 
-/// The options from which a [`MasterConfig`] is made, and those that a sign-in must agree with.
+/// The options from which a [`MasterConfig`] is made, and those that bear on a sign-in.
 const OPTIONS: &[&str] = &[
     "auto_accept",
     "autoreject_file",
+    "autosign_file",
+    "autosign_timeout",
     "cache",
     "cachedir",
     "cluster_id",
+    "cluster_isolated_filesystem",
     "cluster_pki_dir",
     "encryption_algorithm",
     "fips_mode",
     "hash_type",
     "interface",
     "ipc_mode",
+    "key_type",
     "keys.cache_driver",
     "loop_interval",
     "master_sign_key_name",
@@ -45,6 +49,7 @@ const OPTIONS: &[&str] = &[
     "pki_dir",
     "preserve_minion_cache",
     "publish_port",
+    "publish_session",
     "ret_port",
     "rotate_aes_key",
     "signing_algorithm",

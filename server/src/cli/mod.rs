@@ -145,7 +145,7 @@ async fn examine(session: &Session) -> Result<ExitCode> {
     }
     // Salt's files can be examined even if server.toml cannot be read.
     let bin_dir = session.settings().ok().and_then(|settings| settings.salt_bin_dir);
-    let mut findings = doctor::examine(&salt, bin_dir.as_deref())?;
+    let mut findings = doctor::examine(&salt, &asked.answers, bin_dir.as_deref()).await?;
     if let Some(failure) = &asked.failure {
         findings.push(api::Problem::from_failure("master-unknown", [], failure));
     } else if let Err(failure) = asked.answers.check_key_file(&salt) {

@@ -28,7 +28,7 @@ use parts::web_certificate::WebCertificate;
 use routes::{agents, downloads, health, heartbeats, metrics, operators};
 use saltward_base::{Errands, Failure, IoContext, Kind, Result, cli, durable};
 use saltward_proto::{DEFAULT_PORT, tls};
-use saltward_salt::{Commands, MasterConfig};
+use saltward_salt::{Commands, MasterConfig, RunningMaster};
 use sd_notify::NotifyState;
 use server::Server;
 use tasks::file_watcher::FileWatcher;
@@ -65,7 +65,7 @@ pub async fn serve(
     };
     let usable = async {
         let salt = MasterConfig::load_as_running(salt_dir, &answers)?;
-        check(&salt, &settings, options.dry_run).await.map(|()| Arc::new(salt))
+        check(&salt, &answers, &settings, options.dry_run).await.map(|()| Arc::new(salt))
     };
     // systemd starts a server that fails again and again, and the master must not be asked each time.
     let salt = usable.await.inspect_err(|_| remember())?;
@@ -200,13 +200,18 @@ fn spawn_tasks(tasks: &mut JoinSet<()>, server: &Arc<Server>) {
 }
 
 /// Refuses a set-up that cannot work, before anything is touched.
-async fn check(salt: &MasterConfig, settings: &Settings, dry_run: bool) -> Result<()> {
+async fn check(
+    salt: &MasterConfig,
+    answers: &RunningMaster,
+    settings: &Settings,
+    dry_run: bool,
+) -> Result<()> {
     for failure in &salt.skipped {
         tracing::warn!("Salt skips a file, and so does saltward: {failure}");
     }
     // Salt 3006 ignores `cluster_id`, and so keeps its keys in another folder than the config seems to say.
-    let commands = Commands::new(salt, settings.salt_bin_dir.as_deref());
-    if salt.cluster_id.is_some() && commands.major_version().await.is_ok_and(|version| version < 3007) {
+    let commands = Commands::new(salt, answers, settings.salt_bin_dir.as_deref());
+    if salt.cluster_id.is_some() && commands.release().await.is_ok_and(|release| release.series < 3007) {
         let cause = "the master's config has cluster_id, which Salt ignores before 3007";
         return Err(Kind::Config.because("bad-salt-config", cause).next("Take it out."));
     }

@@ -69,7 +69,7 @@ impl Server {
             readers: Readers::new(cx.readers(file)),
             roster: cx.roster.clone(),
             hints: guardian.observer().hints().clone(),
-            master: SaltMaster::new(cx.salt.clone()),
+            master: SaltMaster::new(cx.salt.clone(), cx.salt_answers.clone()),
             dry_run: cx.dry_run,
             started: cx.now.listened,
             settings: Mutex::new((cx.settings.clone(), own)),
@@ -175,7 +175,11 @@ impl Server {
     }
 
     pub fn salt_commands(&self) -> Commands<'_> {
-        Commands::new(&self.master.config, self.settings().salt_bin_dir.as_deref())
+        Commands::new(
+            &self.master.config,
+            &self.master.last_answers(),
+            self.settings().salt_bin_dir.as_deref(),
+        )
     }
 
     /// For pings that leave the master alone for `rest` times as long as each publication took.

@@ -15,9 +15,11 @@ use saltward_base::span::roughly;
 use saltward_base::text::{shell_path, shell_word};
 use saltward_base::{Result, text};
 use saltward_proto::MinionId;
-use saltward_salt::Release;
-use saltward_salt::obstacles::{self, Inspection};
-use saltward_salt::{Dropfile, Folder, Form, KeyFiles, KeyStore, KeyText, MasterConfig};
+
+use saltward_salt::obstacles::{self, Inspection, Obstacle};
+use saltward_salt::{
+    Commands, Dropfile, Folder, Form, KeyFiles, KeyStore, KeyText, MasterConfig, RunningMaster,
+};
 
 use crate::api::Problem;
 use crate::views::{self, wording};
@@ -35,7 +37,11 @@ struct Examination<'a> {
 }
 
 /// `bin_dir` holds Salt's commands, if they are not on `PATH`.
-pub fn examine(salt: &MasterConfig, bin_dir: Option<&Path>) -> Result<Vec<Problem>> {
+pub async fn examine(
+    salt: &MasterConfig,
+    running: &RunningMaster,
+    bin_dir: Option<&Path>,
+) -> Result<Vec<Problem>> {
     salt.check_key_dir()?;
     let mut examination = Examination {
         salt,
@@ -51,16 +57,39 @@ pub fn examine(salt: &MasterConfig, bin_dir: Option<&Path>) -> Result<Vec<Proble
         Ok(ids) => ids,
         Err(failure) => {
             // If the master cannot use that folder either, that is the finding.
-            examination.obstacles(&BTreeMap::new(), bin_dir)?;
-            let is_explained = examination.findings.iter().any(|it| it.code.starts_with("wrong-"));
-            return if is_explained { Ok(examination.findings) } else { Err(failure) };
+            let found = find_obstacles(salt, running, bin_dir, &BTreeMap::new()).await?;
+            if !found.iter().any(|obstacle| obstacle.is_lack_of_rights) {
+                return Err(failure);
+            }
+            examination.report(found);
+            return Ok(examination.findings);
         }
     };
     let keys: BTreeMap<_, _> = ids.into_iter().map(|id| (id.clone(), examination.files_of(&id))).collect();
     examination.capacity(keys.values().filter(|files| files.has(Folder::Accepted)).count());
-    examination.obstacles(&keys, bin_dir)?;
+    examination.report(find_obstacles(salt, running, bin_dir, &keys).await?);
     examination.compare(&keys);
     Ok(examination.findings)
+}
+
+async fn find_obstacles(
+    salt: &MasterConfig,
+    running: &RunningMaster,
+    bin_dir: Option<&Path>,
+    keys: &BTreeMap<MinionId, KeyFiles>,
+) -> Result<Vec<Obstacle>> {
+    let inspection = Inspection::of(salt, running)?;
+    let mut found = inspection.whole_master();
+    for (id, files) in keys {
+        found.extend(inspection.one_id(id));
+        let kind = files.key(Folder::Accepted).and_then(KeyText::kind);
+        found.extend(kind.and_then(|kind| inspection.key_kind(id, kind)));
+    }
+    if !found.iter().any(Obstacle::depends_on_release) {
+        return Ok(found);
+    }
+    let release = Commands::new(salt, running, bin_dir).release().await.ok();
+    Ok(obstacles::on_release(found, release))
 }
 
 impl Examination<'_> {
@@ -152,22 +181,13 @@ impl Examination<'_> {
         }
     }
 
-    fn obstacles(&mut self, keys: &BTreeMap<MinionId, KeyFiles>, bin_dir: Option<&Path>) -> Result<()> {
-        let inspection = Inspection::of(self.salt)?;
-        let mut found = inspection.whole_master();
-        for (id, files) in keys {
-            found.extend(inspection.one_id(id));
-            let kind = files.key(Folder::Accepted).and_then(KeyText::kind);
-            found.extend(kind.and_then(|kind| inspection.key_kind(id, kind)));
-        }
-        let found = obstacles::on_release(found, || Release::of(self.salt, bin_dir));
+    fn report(&mut self, found: Vec<Obstacle>) {
         // An obstacle says better why a file cannot be read.
         let explained: BTreeSet<_> =
-            found.iter().filter(|it| it.code.starts_with("wrong-")).filter_map(|it| it.id.as_ref()).collect();
+            found.iter().filter(|it| it.is_lack_of_rights).filter_map(|it| it.id.as_ref()).collect();
         self.unread.retain(|problem| !problem.ids.iter().any(|id| explained.contains(id)));
         self.findings.append(&mut self.unread);
         self.findings.extend(found.into_iter().map(views::obstacles::problem));
-        Ok(())
     }
 
     fn files_of(&mut self, id: &MinionId) -> KeyFiles {

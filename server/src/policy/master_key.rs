@@ -30,6 +30,12 @@ impl Record {
         self.managed && !self.has_followed(change) && self.life.following.offered < change
     }
 
+    /// Whether its agent is silent while its minion answers Salt. What Salt has heard of a minion that has not followed
+    /// `change` is no answer.
+    pub fn answers_without_its_agent(&self, change: Seq, now: ListenTime) -> bool {
+        self.life.outlives_its_agent(now) && self.has_followed(change)
+    }
+
     /// Whether `change` may be all that keeps a live machine silent, since only Salt was hearing from it.
     pub fn may_be_locked_out(&self, change: Seq) -> bool {
         !self.has_followed(change) && (!self.managed || self.life.was_seen_after_its_agent())
@@ -163,6 +169,15 @@ mod tests {
             assert_eq!(lag(&member, faults, CHANGE, NOW), expected, "{member:?}");
         }
         assert_eq!(lag(&no_agent(), none, 0, NOW), None, "the key has never changed");
+    }
+
+    #[test]
+    fn a_minion_that_has_not_followed_a_change_is_not_said_to_answer() {
+        let mut member = silent_agent(NOW);
+        assert!(member.answers_without_its_agent(0, NOW));
+        assert!(!member.answers_without_its_agent(CHANGE, NOW));
+        member.life.following.answered = CHANGE;
+        assert!(member.answers_without_its_agent(CHANGE, NOW));
     }
 
     #[test]

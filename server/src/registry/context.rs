@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use saltward_base::{Errands, Failure, Kind, Result};
 use saltward_proto::MinionId;
-use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig};
+use saltward_salt::{Fingerprint, KeyStore, KeyText, MasterConfig, RunningMaster};
 use tokio::sync::watch;
 
 use super::Registry;
@@ -25,6 +25,8 @@ pub struct Context {
     pub roster: Arc<Roster>,
     pub key_store: KeyStore,
     pub salt: Arc<MasterConfig>,
+    /// What the master said when it was last asked. All contexts of a server share it.
+    pub salt_answers: watch::Sender<Arc<RunningMaster>>,
     pub settings: Arc<Settings>,
     pub dry_run: bool,
     pub now: Now,
@@ -55,6 +57,7 @@ impl Context {
             registry,
             key_store,
             salt,
+            salt_answers: watch::Sender::default(),
             settings,
             dry_run,
             now: Now::default(),
@@ -74,10 +77,11 @@ impl Context {
         let (salt, settings) = ((self.salt.clone(), self.key_store.clone()), self.settings.clone());
         let (roster, findings) = (self.roster.clone(), self.findings.clone());
         let (master, dry_run) = (self.master, self.dry_run);
+        let salt_answers = self.salt_answers.clone();
         move || {
             let registry = Registry::reader(&file, settings.database.as_ref(), master)?;
             let new = Self::new(registry, salt.clone(), settings.clone(), findings.clone(), dry_run);
-            Ok(Self { roster: roster.clone(), ..new })
+            Ok(Self { roster: roster.clone(), salt_answers: salt_answers.clone(), ..new })
         }
     }
 

@@ -56,7 +56,7 @@ impl Census {
                 || life.is_clone(now);
             for (ids, is_one) in [
                 (&mut census.troubled, is_troubled),
-                (&mut census.agent_silent, life.outlives_its_agent(now)),
+                (&mut census.agent_silent, member.record.answers_without_its_agent(key_change, now)),
                 (&mut census.minion_down, life.is_minion_down(now)),
             ] {
                 ids.extend(is_one.then(|| id.clone()));

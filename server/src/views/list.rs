@@ -25,11 +25,13 @@ pub fn keys(cx: &Context, filter: &List, mut each: impl FnMut(KeyRow)) -> Result
     });
     let (shared, findings, history) = (shared.find(cx), cx.findings(), cx.has_history(filter.history));
     let (owing, inventories) = (key_rotations::owing(cx)?, &cx.inventories()?);
+    let key_change = cx.last_master_key_change_seq()?;
     let mut others = not_accepted(cx, filter)?.into_iter().peekable();
 
     for (id, member) in members {
         let (file, shares_key) = (findings.file(&id), shared.contains_key(&member.key));
-        let standing = Standing { inventories, file, shares_key, owes_new_key: owing.contains(&id) };
+        let standing =
+            Standing { inventories, file, shares_key, owes_new_key: owing.contains(&id), key_change };
         let row = rows::holder(cx, &id, &member, standing);
         let evidence = Evidence::of_holder(&member.record.life, &member.machine, history, cx.now);
         if admits(cx, filter, &row, Some(evidence)) {

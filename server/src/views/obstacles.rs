@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use saltward_base::{Kind, Result, text};
 use saltward_proto::MinionId;
-use saltward_salt::Release;
+
 use saltward_salt::obstacles::{self, Inspection, Obstacle};
 
 use crate::api::Problem;
@@ -13,18 +13,23 @@ use crate::registry::Context;
 /// For how many ids with odd files `status` looks for obstacles. `doctor` looks at all.
 const MAX_SUSPECTS: usize = 2000;
 
-/// Runs `look` where a hanging disk cannot stop the caller, and keeps what stops the installed Salt.
+/// Runs `look` where a hanging disk cannot stop the caller, and keeps what stops the master's release.
 pub fn find(
     cx: &Context,
     look: impl FnOnce(&Inspection<'_>) -> Vec<Obstacle> + Send + 'static,
 ) -> Result<Vec<Obstacle>> {
-    // Without a key store there is nothing to look at, and that is a problem of its own.
-    let found = cx.in_cache_folder(|salt| Inspection::of(salt).map(|it| look(&it)).unwrap_or_default());
+    let running = cx.salt_answers.borrow().clone();
+    let release = running.release;
+    let found = cx.in_cache_folder(move |salt| match Inspection::of(salt, &running) {
+        Ok(inspection) => look(&inspection),
+        // Without a key store there is nothing to look at, and that is a problem of its own.
+        Err(_) => Vec::new(),
+    });
     let found = found.map_err(|hung| {
         let cause = "Salt's key store or cache gave no answer, so the master may be unable to sign anyone in";
         Kind::Unreachable.because(&hung.code, cause).next("Check their disks or mounts.")
     })?;
-    Ok(obstacles::on_release(found, || Release::of(&cx.salt, cx.settings.salt_bin_dir.as_deref())))
+    Ok(obstacles::on_release(found, release))
 }
 
 /// Only `for_each_id` does it go over the whole key store.

@@ -6,7 +6,7 @@ use saltward_salt::{BanFile, Folder, Form, KeyText};
 
 use super::{evidence, key_rotations, origin};
 use crate::api::{Flag, KeyRow, State};
-use crate::model::{File, Hold, Incarnation, Liveness, MachineRecord, Origin, Rule, SeenFile};
+use crate::model::{File, Hold, Incarnation, Liveness, MachineRecord, Origin, Rule, SeenFile, Seq};
 use crate::policy::history;
 use crate::policy::inventories::{Inventories, Word};
 use crate::registry::Context;
@@ -19,6 +19,8 @@ pub struct Standing<'a> {
     pub file: File,
     pub shares_key: bool,
     pub owes_new_key: bool,
+    /// The last change of the master's key.
+    pub key_change: Seq,
 }
 
 pub fn state_of(cx: &Context, member: &Member) -> State {
@@ -36,7 +38,7 @@ pub fn holder(cx: &Context, id: &MinionId, member: &Member, standing: Standing) 
         (Flag::SharedKey, standing.shares_key),
         (Flag::Overwritten, member.unexplained || matches!(standing.file, File::Overwritten(_))),
         (Flag::Protected, member.record.protected),
-        (Flag::AgentSilent, life.outlives_its_agent(now)),
+        (Flag::AgentSilent, member.record.answers_without_its_agent(standing.key_change, now)),
         (Flag::MinionDown, life.is_minion_down(now)),
         (Flag::RotationOwed, standing.owes_new_key),
         (Flag::Vanished, standing.file == File::Vanished),
@@ -56,6 +58,7 @@ pub fn one_holder(cx: &Context, id: &MinionId, member: &Member) -> Result<KeyRow
     let standing = Standing {
         inventories: &cx.inventories_in(&member.origin.sightings)?,
         file: cx.findings().file(id),
+        key_change: cx.last_master_key_change_seq()?,
         shares_key: cx.is_shared_key(id, member.key)?,
         owes_new_key: cx.key_rotation(id)?.is_some_and(|it| key_rotations::stage(cx, &it).is_owed()),
     };

@@ -184,8 +184,10 @@ fn all_problems(cx: &Context, id: &MinionId) -> Result<Vec<Problem>> {
     if !others.is_empty() {
         found.extend(problems::shared_key(cx, others.into_iter().chain([id.clone()]).collect()));
     }
-    let is_agent_silent = holder.life.outlives_its_agent(cx.now.listened);
-    found.extend(is_agent_silent.then(|| problems::silent_agents([id.clone()].into())));
+    let key_change = cx.last_master_key_change_seq()?;
+    if cx.roster.get(id).is_some_and(|it| it.record.answers_without_its_agent(key_change, cx.now.listened)) {
+        found.push(problems::silent_agents([id.clone()].into()));
+    }
     found.extend(
         holder.life.is_minion_down(cx.now.listened).then(|| problems::minions_down([id.clone()].into())),
     );

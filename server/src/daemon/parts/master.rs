@@ -33,7 +33,7 @@ pub struct SaltMaster {
     pub config: Arc<MasterConfig>,
     connection: watch::Sender<Option<Connection>>,
     /// What it said when it was last asked.
-    answers: Mutex<Arc<RunningMaster>>,
+    answers: watch::Sender<Arc<RunningMaster>>,
     /// It has started again since then.
     has_unasked_start: AtomicBool,
     /// The stamps of saltward's events, as they come back over the bus.
@@ -54,11 +54,11 @@ pub struct SaltMaster {
 }
 
 impl SaltMaster {
-    pub fn new(config: Arc<MasterConfig>) -> Self {
+    pub fn new(config: Arc<MasterConfig>, answers: watch::Sender<Arc<RunningMaster>>) -> Self {
         Self {
             config,
             connection: watch::Sender::default(),
-            answers: Mutex::default(),
+            answers,
             has_unasked_start: AtomicBool::default(),
             echoes: broadcast::Sender::new(MAX_UNREAD_ECHOES),
             searched_for_syndics: Mutex::default(),
@@ -89,7 +89,7 @@ impl SaltMaster {
     }
 
     pub fn last_answers(&self) -> Arc<RunningMaster> {
-        lock(&self.answers).clone()
+        self.answers.borrow().clone()
     }
 
     /// `None` from a start of the master until it has answered.
@@ -102,7 +102,7 @@ impl SaltMaster {
     }
 
     pub fn set_answers(&self, answers: Arc<RunningMaster>) {
-        *lock(&self.answers) = answers;
+        self.answers.send_replace(answers);
         self.has_unasked_start.store(false, Ordering::SeqCst);
     }
 
@@ -145,7 +145,7 @@ impl SaltMaster {
 
     /// The public key that the running master is known to use, or was when it last ran.
     pub fn key(&self) -> Option<PlainKey> {
-        self.current_answers()?.key()
+        self.current_answers()?.key.clone()
     }
 
     /// Fails if `master.pub` is not that key.

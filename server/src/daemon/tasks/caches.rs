@@ -76,7 +76,7 @@ fn record(guardian: &mut Guardian, tried: &[StaleCache]) -> Result<()> {
 /// Before 3008, cached pillar does not pass through a worker's own memory.
 async fn check_workers_forget(server: &Server) -> Result<()> {
     let cache = server.master.config.cache;
-    if cache.serves_pillar && cache.is_in_workers && server.salt_commands().major_version().await? >= 3008 {
+    if cache.serves_pillar && cache.is_in_workers && server.salt_commands().release().await?.series >= 3008 {
         let cause = "with pillar_cache and memcache_expire_seconds, each of Salt's workers keeps pillar that cannot \
             be removed, and may send it to a rebuilt machine";
         return Err(Kind::Config

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::time::Duration;
 
 use saltward_base::{Errands, Failure, Kind, Result};
@@ -52,12 +52,7 @@ pub fn check_folders(salt: &MasterConfig, dry_run: bool) -> Result<()> {
 /// Takes a first look at the master, so that nothing is written to a store that is in doubt. Returns the work of
 /// following it from then on, which ends when the server must start again with another config.
 pub async fn follow(server: Arc<Server>, state_dir: PathBuf) -> impl Future<Output = ()> {
-    let follower = Follower {
-        server,
-        state_dir,
-        files: Errands::new("the master's files", FILE_PATIENCE),
-        is_in_doubt: AtomicBool::default(),
-    };
+    let follower = Follower { server, state_dir, files: Errands::new("the master's files", FILE_PATIENCE) };
     let first = follower.look().await;
     follower.keep_up(first)
 }
@@ -66,8 +61,6 @@ struct Follower {
     server: Arc<Server>,
     state_dir: PathBuf,
     files: Errands,
-    /// Only an answer ends that.
-    is_in_doubt: AtomicBool,
 }
 
 enum Sighting {
@@ -130,7 +123,8 @@ impl Follower {
             return Sighting::Known;
         }
         master.note_unasked_start();
-        if self.may_have_moved(&found) {
+        // A doubt that stands has a cause of its own, which says more.
+        if self.may_have_moved(&found) && !self.is_in_doubt().await {
             let folder = master.config.key_dir.display();
             let cause = format!("the master has started, and may no longer keep its keys in {folder}");
             let next = "saltward is asking it. Try again in a moment.";
@@ -148,7 +142,7 @@ impl Follower {
         let master = &self.server.master;
         let answers = match found.ask(&master.last_answers(), ANSWER_TIMEOUT).await {
             Ok(answers) => Arc::new(answers),
-            Err(failure) if self.may_have_moved(found) || self.is_in_doubt.load(Ordering::Relaxed) => {
+            Err(failure) if self.may_have_moved(found) || self.is_in_doubt().await => {
                 self.refuse_changes(failure).await;
                 return Outcome::Failed;
             }
@@ -181,7 +175,7 @@ impl Follower {
         let compare = move || {
             let saved = last_master::save(&state_dir, &answers);
             let config = MasterConfig::load_as_running(&in_use.config_dir, &answers)?;
-            if in_use.serves_for(&config) {
+            if *in_use == config {
                 saved.unwrap_or_else(|failure| tracing::warn!("{failure}"));
                 return Ok(Outcome::SameConfig);
             }
@@ -199,8 +193,13 @@ impl Follower {
         self.server.troubles.report::<()>(PROBLEM, Err(failure));
     }
 
+    /// Only an answer ends a doubt.
+    async fn is_in_doubt(&self) -> bool {
+        let doubt = self.server.writer.turn(|guardian| guardian.context().check_store_is_the_masters());
+        doubt.await.is_err()
+    }
+
     async fn set_doubt(&self, doubt: Option<Failure>) {
-        self.is_in_doubt.store(doubt.is_some(), Ordering::Relaxed);
         let set = move |guardian: &mut Guardian| {
             guardian.doubt_store(doubt);
             Ok(())

@@ -6,7 +6,6 @@ use saltward_base::Result;
 
 use super::pinger::{self, MOST_AT_ONCE};
 use crate::daemon::server::Server;
-use crate::model::MasterState;
 
 /// It takes the same ping as a retirement, which proves nothing while any master is down or has just started.
 pub async fn ping_when_due(server: Arc<Server>) -> Result<()> {
@@ -19,15 +18,7 @@ pub async fn ping_when_due(server: Arc<Server>) -> Result<()> {
             && member.recent.minion.is_due_for_ping(&member.record.life, grace, now);
         due.extend((is_due && due.len() < MOST_AT_ONCE).then(|| id.clone()));
     });
-    if due.is_empty() || server.master_state() != MasterState::Up {
-        tokio::time::sleep(server.roster.rest()).await;
-        return Ok(());
-    }
-    let pings = server.master.pings();
-    let ping = match pinger::last_ping(&server, due.clone()).await {
-        // Another master is away, or keys have vanished, and `status` says that already.
-        Err(_) if server.master.pings() == pings => return Ok(()),
-        ping => Arc::new(ping?),
-    };
+    let Some(ping) = pinger::routine_ping(&server, due.clone()).await? else { return Ok(()) };
+    let ping = Arc::new(ping);
     server.writer.in_batches(due, move |guardian, ids| guardian.judge_minions(&ping, ids)).await
 }

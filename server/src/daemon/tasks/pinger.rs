@@ -46,6 +46,21 @@ pub async fn last_ping(server: &Arc<Server>, asked: Vec<MinionId>) -> Result<Las
     Ok(LastPing { started, asked: asked.into_iter().collect(), answered })
 }
 
+/// The same ping for a routine check of those who are `due`. Where there is nothing to ask, it rests instead.
+pub async fn routine_ping(server: &Arc<Server>, due: Vec<MinionId>) -> Result<Option<LastPing>> {
+    if due.is_empty() || server.master_state() != MasterState::Up {
+        sleep(server.roster.rest()).await;
+        return Ok(None);
+    }
+    let pings = server.master.pings();
+    match last_ping(server, due).await {
+        Ok(ping) => Ok(Some(ping)),
+        // Another master is away, or keys have vanished, and `status` says that already.
+        Err(_) if server.master.pings() == pings => Ok(None),
+        Err(failure) => Err(failure),
+    }
+}
+
 /// A failover minion answers only the master that it is connected to.
 async fn ping_everywhere(
     server: &Arc<Server>,
