@@ -131,14 +131,20 @@ impl Minion {
         derived.code == Some(0) && crate::fingerprint(&derived.stdout) == self.key().fingerprint()
     }
 
-    /// Returns at once, whether or not it will manage to sign in.
+    /// Returns once it has a process, whether or not it will manage to sign in.
     pub fn start(&mut self) {
         self.stop();
+        let pid_file = self.root.join("minion.pid");
+        for left_over in [&pid_file, &self.root.join("minion.exited")] {
+            std::fs::remove_file(left_over).ok();
+        }
         mkfifo(&self.root.join("minion.restart"), Mode::S_IRWXU).unwrap();
         let mut service = self.command_on_host("sh");
         service.args(["-c", SERVICE, "service"]).arg(self.venv.join("bin/salt-minion"));
         service.args(["--disable-keepalive", "-l", "info", "-c"]).arg(self.config_dir());
         self.service = Some(Process::daemon(service.env("MACHINE_ROOT", &self.root), &self.log()));
+        // A restart that came sooner would find nothing to kill, and wait for ever for the minion's end.
+        wait_until("the minion's process", || files::count(&pid_file, "\n") > 0 || self.has_exited());
     }
 
     /// Starts another of Salt's daemons with this host's config, such as `salt-proxy --proxyid rtr1`.
