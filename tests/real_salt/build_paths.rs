@@ -105,14 +105,15 @@ fn a_key_is_not_replaced_where_the_build_is_not_known() {
     enroll_keeping_key(&odd, Some(&salt), "odd").fails(78).says("_syspaths.py");
 
     salt.build_with("LIB_STATE_DIR = '/srv/state'\n");
+    // As one process, so that none is left when it has been dropped.
     let mut minion = site.master.sandbox.command(salt.program("salt-minion"));
-    let minion = Process::start(minion.arg("-c").arg(odd.minion.config_dir()));
+    let minion = Process::start(minion.args(["--disable-keepalive", "-c"]).arg(odd.minion.config_dir()));
     wait_until("the minion to start", || odd.root.join("var/cache/salt").exists());
     enroll_keeping_key(&odd, None, "odd").fails(78).says("srv/state/pki/minion");
     drop(minion);
 
     files::write(&odd.minion.config_dir().join("minion.d/_schedule.conf"), "");
-    enroll_keeping_key(&odd, None, "odd").fails(78).says("pki_dir");
+    enroll_keeping_key(&odd, None, "odd").fails(78).says("has signed in before").says("pki_dir");
     odd.minion.configure("pki_dir: /srv/state/pki/minion");
     enroll_keeping_key(&odd, None, "odd").outcome("adopted");
 }

@@ -14,7 +14,7 @@ fn signs_in_as(machine: &Machine) -> Option<String> {
 
 #[track_caller]
 fn pass_gate(machine: &Machine) {
-    machine.run("enroll --if-needed").succeeds();
+    machine.pass_gate("");
     assert_eq!(files::names(&machine.state_dir().join("closed")), [""; 0]);
 }
 
@@ -131,7 +131,9 @@ fn a_clean_up_beside_the_running_agent_leaves_no_key_in_the_image() {
     remove_key_folder(&id_first);
 
     for machine in [&slow, &accident] {
-        wait_until("the key to be put back", || machine.minion.pub_file().exists());
+        // The key is back before the repair ends, which would write a missing id again.
+        wait_until("the key to be put back", || files::count(&machine.agent_log(), "enrolled again") > 0);
+        assert!(machine.minion.pem_file().exists());
     }
     remove_id(&slow);
     for machine in [&key_first, &id_first, &slow] {
@@ -377,11 +379,11 @@ fn agents_take_a_new_public_token_after_the_server_has_lost_its_state() {
     // The roll-out state's command, whose first try finds the server down.
     let file = rolled_out.root.join("public-token");
     files::write(&file, &new_token);
-    let roll_out = format!("enroll --if-needed --wait 0s --token-file {} --id rolled-out", file.display());
+    let roll_out = format!("--wait 0s --token-file {} --id rolled-out", file.display());
     site.server.stop();
-    rolled_out.run(&roll_out).succeeds();
+    rolled_out.pass_gate(&roll_out);
     site.server.start();
-    rolled_out.run(&roll_out).succeeds();
+    rolled_out.pass_gate(&roll_out);
 
     for machine in [&running, &gated, &rolled_out] {
         assert_eq!((machine.problems(), machine.minion.restarts()), (vec![], 0));

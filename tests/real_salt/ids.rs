@@ -4,7 +4,9 @@ use std::net::UdpSocket;
 use std::path::PathBuf;
 use std::process::Command;
 
-use saltward_tests::{Folder, Issuer, Machine, Network, Output, Salt, Sandbox, Site, files, program, run};
+use saltward_tests::{
+    Folder, Issuer, Machine, Network, Output, Salt, Sandbox, Site, files, program, run, wait_until,
+};
 use serde_json::json;
 
 /// Gives a command its own host name and system folders. What it writes there stays in the host's folder.
@@ -181,7 +183,8 @@ fn the_gate_asks_for_another_id_when_the_host_is_renamed_and_not_when_a_lookup_f
     gate("node4", "").outcome("unchanged");
     assert_eq!(site.master.ids(Folder::Accepted), ["web4.corp.example"]);
 
-    gate("web9", WEB9).outcome("accepted");
+    // For a minion that has worked, the gate has only a few seconds in which to make a key and enrol it.
+    wait_until("the gate to finish in time", || !gate("web9", WEB9).succeeds().ran_out_of_time());
     site.assert_accepts("web9.corp.example", &machine);
 }
 

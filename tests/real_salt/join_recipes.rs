@@ -45,7 +45,7 @@ impl Recipe {
         machine.run(&format!("--json grant {id} --token-file {} {proof}", file.display()))
     }
 
-    /// Changes one claim. The log must name that claim, or else `cause`.
+    /// Changes one claim. `join test` must name that claim, or else `cause`.
     #[track_caller]
     fn refuses(&self, id: &str, pointer: &str, value: Value, cause: Option<&str>) {
         let mut claims = self.meant.clone();

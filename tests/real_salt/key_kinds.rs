@@ -1,7 +1,8 @@
 //! Ed25519 and ML-DSA keys, and the algorithms of Salt 3008.7.
 
+use rustls::HandshakeKind::{Full, Resumed};
 use saltward_salt::{Form, HashType, KeyKind, KeyText};
-use saltward_tests::{Folder, Key, Machine, Master, Salt, Sandbox, Site, files, run, wait_until};
+use saltward_tests::{Bare, Folder, Key, Machine, Master, Salt, Sandbox, Site, files, run, wait_until};
 use serde_json::json;
 
 const GUIDE: &str = include_str!("../../docs/key-kinds.md");
@@ -93,7 +94,7 @@ fn the_guides_recipe_moves_a_fleet_from_rsa_to_ed25519() {
     running.run("rotate").fails(78).says("Ed25519");
     site.server.wait_for_heartbeats("running", 2);
     assert_eq!(running.minion.key(), rsa);
-    assert!(site.master.answers_ping("running"));
+    site.master.wait_for_ping("running");
     let restarts = running.minion.restarts();
 
     follow_the_guide(&mut site.master, 2);
@@ -102,7 +103,9 @@ fn the_guides_recipe_moves_a_fleet_from_rsa_to_ed25519() {
     assert_eq!(running.minion.restarts(), restarts + 1);
     assert_eq!(files::read(&running.minion.pki_dir().join("minion.pem.previous")), rsa.private);
 
-    off.run("enroll --if-needed").succeeds();
+    off.pass_gate("");
+    let trusted = KeyText::found(&files::read(&off.minion.master_key_file())).unwrap();
+    assert_eq!(trusted.kind(), Some(KeyKind::Ed25519));
     off.minion.start();
     off.start_agent();
     site.master.wait_for_ping("off");
@@ -118,7 +121,8 @@ fn the_guides_recipe_moves_a_fleet_from_rsa_to_ed25519() {
         site.assert_accepts(id, machine);
         assert_eq!(machine.problems(), [""; 0]);
     }
-    assert_eq!(site.master.ids(Folder::Denied), [""; 0]);
+    // Between the change and its restart, a minion can show its old key. The server clears that a little later.
+    wait_until("no key to be denied", || site.master.ids(Folder::Denied).is_empty());
 
     // The way back.
     off.switch_off();
@@ -156,7 +160,7 @@ fn an_enrolled_minion_that_is_moved_to_ed25519_in_salts_own_way_goes_on_working(
     // With no server to ask, the gate brings no RSA key back.
     let keys = [&by_hand, &unaccepted].map(|machine| machine.minion.key());
     for machine in [&by_hand, &by_gate, &unaccepted] {
-        machine.run("enroll --if-needed").succeeds();
+        machine.pass_gate("");
         assert_eq!(kind_of(machine), Some(KeyKind::Ed25519));
     }
     site.server.start();
@@ -216,8 +220,11 @@ fn the_largest_kind_of_key_is_enrolled_rotated_approved_pruned_and_restored() {
     // After the server's restart the agent resumes its TLS session, with a ticket that holds its large certificate.
     machine.start_agent();
     site.server.wait_for_heartbeats("web1", 1);
+    let client = Bare::to(&site.server, &machine.minion.key());
+    assert_eq!(client.heartbeat("web1"), (Full, true));
     site.server.stop();
     site.server.start();
+    assert_eq!(client.heartbeat("web1"), (Resumed, true));
     site.server.wait_for_heartbeats("web1", 2);
     assert_eq!(site.server.row("alone")["fingerprint"], alone.minion.call("--local key.finger"));
 
@@ -262,7 +269,7 @@ fn each_kind_of_key_is_adopted_repaired_rotated_and_admitted() {
         machine.enroll(&site.server.token("--public"), "").outcome("adopted");
 
         remove_keys(&machine);
-        machine.run("enroll --if-needed").succeeds();
+        machine.pass_gate("");
         assert_eq!(machine.minion.key(), key);
 
         machine.run("rotate").succeeds();
@@ -293,7 +300,7 @@ fn a_kind_that_the_agent_cannot_use_is_left_alone_and_named() {
     machine.minion.install_key(&key_of_a_later_kind(&site.master.sandbox));
     let is_left_alone = |machine: &Machine| {
         let before = files::snapshot(&machine.minion.pki_dir());
-        machine.run("enroll --if-needed").succeeds().says("the minion starts as it is");
+        machine.pass_gate("").says("the minion starts as it is");
         machine.run("enroll").fails(78).says("cannot use");
         machine.run("rotate").fails(78).says("cannot use");
         assert_eq!(files::snapshot(&machine.minion.pki_dir()), before);

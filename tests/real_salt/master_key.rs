@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use saltward_tests::{
-    Folder, Machine, Master, Salt, Sandbox, Server, Site, UNHURRIED, Wire, files, fingerprint, public_key,
-    run, strings, wait_for, wait_until,
+    Folder, Machine, Master, Salt, Sandbox, Site, UNHURRIED, Wire, files, fingerprint, public_key, strings,
+    wait_for, wait_until,
 };
 use serde_json::{Value, json};
 
@@ -37,14 +37,6 @@ fn not_signed_in(site: &Site) -> Value {
 
 fn changes(site: &Site) -> usize {
     site.server.json("log --event master-key-changed").as_array().unwrap().len()
-}
-
-fn reconfigure(server: &Server, settings: &str) {
-    let reloads = || files::count(&server.log_file(), "reloaded the settings");
-    let before = reloads();
-    server.configure(settings);
-    server.reload();
-    wait_until("the reload", || reloads() > before);
 }
 
 /// For a master that does not run. It happens while the server is down.
@@ -93,11 +85,14 @@ fn twenty_agents_follow_a_new_key_and_a_minion_with_no_agent_is_named(salt: Salt
         site.master.run("salt --async lone test.ping");
         bus.events("salt/auth").iter().any(|event| event["id"] == "lone" && event["act"] == "accept")
     });
+    let log = site.master.sandbox.log(&lone.root, "salt-minion");
+    wait_until("the minion to refuse the master", || files::count(&log, "The master key has changed") > 0);
+    assert!(!bus.tags().iter().any(|tag| tag.ends_with("/ret/lone")));
     site.server.wait_for_master_up();
     lone.minion.stop();
 
     // Most of the waiting agents have no running minion, and now that would be found out.
-    reconfigure(&site.server, "heartbeat = '4s'\nminion-grace = '1s'");
+    site.server.reconfigure("heartbeat = '4s'\nminion-grace = '1s'");
     site.server.wait_for_heartbeats("web01", 1);
     wait_until("lone to be unseen", || site.server.ids("--unseen-for 2s").contains(&"lone".into()));
     let pruned = site.server.run("prune --unseen-for 1s --match lone* --yes");
@@ -108,7 +103,7 @@ fn twenty_agents_follow_a_new_key_and_a_minion_with_no_agent_is_named(salt: Salt
     );
     site.server.wait_for_heartbeats("web01", 1);
     assert_eq!(site.server.logged("minion-down"), [""; 0]);
-    reconfigure(&site.server, SETTINGS);
+    site.server.reconfigure(SETTINGS);
 
     assert!(fleet.iter().all(|it| trusted(it) == Some(former.clone()) && it.minion.restarts() == 0));
     let expected = json!({ "no-agent": ["lone"], "agent-silent": named(&off), "waiting": named(&on) });
@@ -174,24 +169,12 @@ fn salt_3008s_own_pair_outlasts_other_files_in_place_of_its_links_and_a_move_to_
     old.server.wait_for_heartbeats("web1", 2);
     assert_eq!((trusted(&machine), machine.minion.restarts()), (key.clone(), 0));
 
-    // The new host takes over the old one's addresses, as it would its name.
-    let mut master = Master::new(&old.master.sandbox, Salt::V3008);
-    master.publish_port = old.master.publish_port;
-    master.ret_port = old.master.ret_port;
-    let own = format!("id: new-host\npublish_port: {}\nret_port: {}\n", master.publish_port, master.ret_port);
-    files::write(&master.config_dir().join("master.d/own.conf"), &own);
-    let mut new = Site { server: Server::new(&master, ""), master };
-    new.server.port = old.server.port;
-    files::make_dir(&new.server.state_dir());
-    old.server.run(&format!("backup {}", new.server.state_dir().join("registry.db").display())).succeeds();
-    old.server.stop();
-    old.master.stop();
-    guide::shell(&old, &guide::block("operations.md", "config.get id"));
-    files::make_dir(&new.master.pki_dir());
-    run(new.master.sandbox.command("cp").arg("-aT").arg(old.master.pki_dir()).arg(new.master.pki_dir()))
-        .succeeds();
-    new.master.start();
-    new.server.start();
+    let new = old.move_to_new_host(Salt::V3008, |old, new| {
+        new.master.configure("id: new-host");
+        new.server.port = old.server.port;
+        old.master.stop();
+        guide::shell(old, &guide::block("operations.md", "config.get id"));
+    });
 
     new.master.wait_for_ping("web1");
     assert_eq!(Some(wait_for("the master's key", || shown_key(&new))), key);
@@ -222,7 +205,8 @@ fn with_signed_keys_a_minion_follows_by_itself_and_is_left_alone() {
     site.server.run("resume").succeeds();
     site.server.wait_for_heartbeats("web1", 2);
     assert_eq!((trusted(&machine), machine.minion.restarts()), (key_in_folder(&site.master), 0));
-    site.server.run("status").succeeds();
+    // While the master was starting, master.pub was not the key that it had last used. That is checked again later.
+    wait_until("a server with no problem", || site.server.status()["ok"] == true);
 }
 
 #[test]
@@ -235,7 +219,10 @@ fn agents_take_turns_and_the_server_remembers_who_has_had_one() {
     wait_until("the first turn", || followers() == 1);
     ids.iter().for_each(|id| site.server.wait_for_heartbeats(id, 2));
     assert_eq!((followers(), &site.server.json("master key")["agents_with_key"]), (1, &json!(1)));
-    site.server.run("status").exits(1).says("the agent waits for its turn");
+    // An agent whose heartbeat is late is named as silent instead.
+    wait_until("status to name the pace", || {
+        site.server.run("status").exits(1).mentions("the agent waits for its turn")
+    });
 
     site.server.run("pause").succeeds();
     site.server.stop();

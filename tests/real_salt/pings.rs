@@ -24,9 +24,18 @@ fn silence_counts_only_after_a_ping_that_was_sent(master: Master, options: &str)
     // With no other minion in the job, only the publish port can show that it went out.
     let pruned = site.server.json("prune --unseen-for 1s --match dead --yes");
     assert_eq!(strings(&pruned["changed"], "id"), ["dead"]);
-    wait_until("idle to be unseen", || site.server.ids("--unseen-for 2s").contains(&"idle".into()));
-    site.server.run("prune --unseen-for 1s --yes").succeeds();
-    assert_eq!(site.master.ids(Folder::Accepted), ["idle"]);
+
+    // The freeze may have cost idle its connection, and the prune has it sign in again. A ping ends with the last
+    // answer, so from here on its timeout can be long.
+    site.server.wait_for_no_rotation_owed();
+    site.master.wait_for_ping("idle");
+    site.server.reconfigure("ping-interval = 'never'\nping-timeout = '1m'");
+    // A minion that was seen within the last second is not pinged at all.
+    wait_until("idle to be kept for its answer", || {
+        let pruned = site.server.run("prune --unseen-for 1s --yes").succeeds();
+        assert_eq!(site.master.ids(Folder::Accepted), ["idle"]);
+        pruned.mentions("it answered the ping")
+    });
     assert_eq!(site.server.problem("master-unknown"), None);
 }
 

@@ -1,6 +1,6 @@
 //! The recipes of the operator's guide.
 
-use saltward_tests::{Folder, Master, Salt, Server, Site, files, run, wait_until};
+use saltward_tests::{Folder, Salt, Site, files, wait_until};
 
 #[test]
 fn renaming_a_minion() {
@@ -19,33 +19,18 @@ fn renaming_a_minion() {
     assert_eq!(site.server.row("shop1")["pool"], "web");
 }
 
-/// The new Salt master takes over the old one's address, as it would its name. The new server has another.
 #[test]
 fn moving_to_a_new_master() {
     let mut old = Site::live(Salt::V3006, "");
     let (machine, grant) = (old.working("web1", "web"), old.server.grant("web2"));
     old.server.run("ban stolen").succeeds();
-    let mut master = Master::new(&old.master.sandbox, Salt::V3008);
-    (master.publish_port, master.ret_port) = (old.master.publish_port, old.master.ret_port);
-    let ports = format!("publish_port: {}\nret_port: {}\n", master.publish_port, master.ret_port);
-    files::write(&master.config_dir().join("master.d/ports.conf"), &ports);
-    let mut new = Site { server: Server::new(&master, ""), master };
-
-    let address = format!("127.0.0.1:{}", new.server.port);
-    old.server.stop();
-    let mut serve = old.server.serve_command();
-    old.server.start_as(serve.args(["--advertise", &address]));
-    wait_until("the agent to learn the address", || machine.run("status").mentions(&address));
-
-    files::make_dir(&new.server.state_dir());
-    old.server.run(&format!("backup {}", new.server.state_dir().join("registry.db").display())).succeeds();
-    old.server.stop();
-    old.master.stop();
-    files::make_dir(&new.master.pki_dir());
-    run(new.master.sandbox.command("cp").arg("-aT").arg(old.master.pki_dir()).arg(new.master.pki_dir()))
-        .succeeds();
-    new.master.start();
-    new.server.start();
+    let new = old.move_to_new_host(Salt::V3008, |old, new| {
+        let address = format!("127.0.0.1:{}", new.server.port);
+        old.server.stop();
+        let mut serve = old.server.serve_command();
+        old.server.start_as(serve.args(["--advertise", &address]));
+        wait_until("the agent to learn the address", || machine.run("status").mentions(&address));
+    });
 
     new.master.wait_for_ping("web1");
     new.server.wait_for_heartbeats("web1", 2);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::{Master, Minion, Output, Process, Sandbox, files, program, run, words};
+use crate::{Master, Minion, Output, Process, Sandbox, files, program, run, wait_for, words};
 
 /// Dropping it destroys the machine without a word to anyone.
 pub struct Machine {
@@ -86,6 +86,14 @@ impl Machine {
     #[track_caller]
     pub fn run(&self, line: &str) -> Output {
         run(&mut self.command(line)).noted()
+    }
+
+    /// Runs the gate, `enroll --if-needed` with further arguments, until it has had the time to finish.
+    #[track_caller]
+    pub fn pass_gate(&self, arguments: &str) -> Output {
+        let line = format!("enroll --if-needed {arguments}");
+        let finished = || Some(self.run(&line)).filter(|gate| !gate.ran_out_of_time());
+        wait_for("the gate to finish in time", finished).succeeds()
     }
 
     /// Starts `enroll --json` with further arguments.

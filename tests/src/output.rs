@@ -49,6 +49,11 @@ impl Output {
         [&self.stdout, &self.stderr].iter().any(|output| output.to_lowercase().contains(&text.to_lowercase()))
     }
 
+    /// Whether the gate gave up on its work. It does after a few seconds, so that a working minion starts.
+    pub fn ran_out_of_time(&self) -> bool {
+        self.mentions("did not finish in time") || self.mentions("did not answer in time")
+    }
+
     #[track_caller]
     pub fn json(&self) -> Value {
         match serde_json::from_str(&self.stdout) {

@@ -181,6 +181,16 @@ impl Server {
         self.signal(Signal::SIGHUP);
     }
 
+    /// Rewrites server.toml, and returns once the running server uses it.
+    #[track_caller]
+    pub fn reconfigure(&self, settings: &str) {
+        let reloads = || files::count(&self.log_file(), "reloaded the settings");
+        let before = reloads();
+        self.configure(settings);
+        self.reload();
+        wait_until("the reload", || reloads() > before);
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.daemon.as_ref().expect("a running server").signal(signal);
     }

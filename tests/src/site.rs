@@ -1,6 +1,6 @@
 //! A master with its saltward server: where most tests start.
 
-use crate::{Folder, Key, Machine, Master, Salt, Sandbox, Server, files};
+use crate::{Folder, Key, Machine, Master, Salt, Sandbox, Server, files, run};
 
 pub struct Site {
     pub server: Server,
@@ -32,6 +32,33 @@ impl Site {
         files::make_dir(&state);
         std::fs::copy(self.master.sandbox.path("backup.db"), state.join("registry.db")).unwrap();
         self.server.start();
+    }
+
+    /// Moves to a new host with `salt`, as the manual says, and returns the site there. This one is left stopped.
+    ///
+    /// The new Salt master takes over the old one's address, as it would its name. The new server has another.
+    /// `prepare` is given the old site, which still runs, and the new one, which has never run.
+    #[track_caller]
+    pub fn move_to_new_host(&mut self, salt: Salt, prepare: impl FnOnce(&mut Self, &mut Self)) -> Self {
+        let mut master = Master::new(&self.master.sandbox, salt);
+        master.publish_port = self.master.publish_port;
+        master.ret_port = self.master.ret_port;
+        let ports = format!("publish_port: {}\nret_port: {}\n", master.publish_port, master.ret_port);
+        files::write(&master.config_dir().join("master.d/ports.conf"), &ports);
+        let mut new = Self { server: Server::new(&master, ""), master };
+        prepare(self, &mut new);
+
+        let state = new.server.state_dir();
+        files::make_dir(&state);
+        self.server.run(&format!("backup {}", state.join("registry.db").display())).succeeds();
+        self.server.stop();
+        self.master.stop();
+        files::make_dir(&new.master.pki_dir());
+        let mut copy = self.master.sandbox.command("cp");
+        run(copy.arg("-aT").arg(self.master.pki_dir()).arg(new.master.pki_dir())).succeeds();
+        new.master.start();
+        new.server.start();
+        new
     }
 
     pub fn key(&self) -> Key {

@@ -1,9 +1,10 @@
 //! Requests that the real agent would never make.
 
+use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::sync::Arc;
 
-use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use rustls::{ClientConfig, ClientConnection, HandshakeKind, StreamOwned};
 use saltward_proto::{Token, tls};
 use serde_json::Value;
 
@@ -32,6 +33,17 @@ impl Bare {
         let socket = TcpStream::connect((host, self.port)).unwrap();
         socket.set_read_timeout(Some(crate::wait::PATIENCE)).unwrap();
         StreamOwned::new(ClientConnection::new(self.config.clone(), host.into()).unwrap(), socket)
+    }
+
+    /// Sends a heartbeat on a new connection. Returns how that began, and whether the key is enrolled as `id`.
+    pub fn heartbeat(&self, id: &str) -> (HandshakeKind, bool) {
+        let mut stream = self.connect();
+        let head = "POST /v1/heartbeat HTTP/1.1\r\nhost: any\r\nconnection: close";
+        let body = serde_json::json!({ "id": id }).to_string();
+        write!(stream, "{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len()).unwrap();
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).unwrap();
+        (stream.conn.handshake_kind().unwrap(), reply.contains(r#""enrolled":true"#))
     }
 }
 
