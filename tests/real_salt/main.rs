@@ -20,3 +20,4 @@ mod releases;
 mod rollout;
 mod running_master;
 mod scenario;
+mod set_ups;

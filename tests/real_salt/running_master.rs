@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use saltward_tests::{
-    Folder, Master, Salt, Sandbox, Server, Site, files, on_salt, run, wait_for, wait_until,
+    Folder, Machine, Master, Salt, Sandbox, Server, Site, files, on_salt, run, wait_for, wait_until,
 };
 
 use crate::obstacles::ED25519;
@@ -21,6 +21,19 @@ fn move_keys(master: &Master) -> PathBuf {
 
 fn accepted_in(pki_dir: &Path) -> Vec<String> {
     files::names(&pki_dir.join("minions"))
+}
+
+#[test]
+fn salt_alone_lets_in_only_the_keys_of_a_new_pki_dir() {
+    let master = Master::new(&Sandbox::default(), Salt::V3008).with_folders();
+    let moved = move_keys(&master);
+    let master = master.started();
+    for (id, pki_dir, gets_in) in [("new", moved, true), ("old", master.pki_dir(), false)] {
+        let machine = Machine::new(&master).with_key();
+        machine.minion.configure(&format!("id: {id}"));
+        files::write(&pki_dir.join("minions").join(id), &machine.minion.key().public);
+        assert_eq!(machine.minion.pillar().is_some(), gets_in, "{id}");
+    }
 }
 
 on_salt!(a_new_pki_dir_is_followed_when_only_salt_restarts: V3006, V3008);
