@@ -40,10 +40,10 @@ test-install:
 	tests/bin/install-salt 3008
 	tests/bin/test-install
 
-# Needs the history, since it builds that commit.
+# Needs the history, since it builds the commit of each release. `COMMIT=` names others.
 test-release: build
 	tests/bin/install-salt 3008
-	tests/bin/test-release $(or $(COMMIT),8270ab7)
+	for commit in $(or $(COMMIT),8270ab7 011ea1b); do tests/bin/test-release $$commit || exit; done
 
 # `make test-salt-releases RELEASES='3006.3 3009.0'` runs those instead.
 test-salt-releases: build

@@ -40,15 +40,16 @@ fn site_of(server_program: PathBuf, metrics: &Metrics) -> Site {
 }
 
 #[test]
-fn an_old_agent_works_with_this_server_and_stays_with_https_until_it_is_upgraded() {
+fn an_old_agent_works_with_this_server_and_so_does_its_upgrade() {
     let metrics = Metrics::default();
     let mut site = site_of(program("saltward"), &metrics);
     let mut machine = live_through(&mut site, &old("saltward-agent"));
-    assert_eq!(metrics.datagram_heartbeats(), 0);
+
     machine.program = program("saltward-agent");
     machine.kill_agent();
+    let before = metrics.datagram_heartbeats();
     machine.start_agent();
-    wait_until("heartbeats by datagram", || metrics.datagram_heartbeats() > 1);
+    wait_until("heartbeats by datagram", || metrics.datagram_heartbeats() > before + 1);
     site.assert_accepts("web1", &machine);
 }
 
