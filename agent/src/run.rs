@@ -271,7 +271,7 @@ impl Agent {
     /// Comes before the heartbeat, so that a copy never sends one as its original.
     async fn review(&mut self, salt: Option<&MinionConfig>, key_on_disk: Option<KeyId>) -> Result<Verdict> {
         let review = match salt {
-            Some(salt) => identity::review(&self.machine, salt, Occasion::Heartbeat { key_on_disk }).await,
+            Some(salt) => identity::review(&self.machine, salt, Occasion::KeyIsKnown { key_on_disk }).await,
             None => Ok(Review::NO_CHANGE),
         };
         if !review.as_ref().is_ok_and(|review| review.verdict != Verdict::NewMinion) {

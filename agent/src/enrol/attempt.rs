@@ -13,6 +13,7 @@ use saltward_salt::{KeyKind, KeyPair, MinionConfig};
 
 use super::{EnrolRequest, Purpose, Report};
 use crate::client::Client;
+use crate::installation::Installation;
 use crate::key_files::{Found, KeyFiles, MASTER, PRIVATE};
 use crate::machine::{LockedState, Machine};
 use crate::proof::ProofSource;
@@ -39,6 +40,7 @@ pub struct Attempt<'a> {
     pub(super) locked: LockedState<'a>,
     /// The server has said yes in this attempt.
     pub(super) is_accepted_now: bool,
+    is_config_dir_certain: bool,
     has_short_timeout: bool,
     is_forced: bool,
     _keys: Option<Lock>,
@@ -47,7 +49,9 @@ pub struct Attempt<'a> {
 impl<'a> Attempt<'a> {
     /// Finds out everything that could stop the enrolment before any of Salt's files is touched.
     pub async fn begin(machine: &'a Machine, request: &EnrolRequest) -> Result<Self> {
-        let salt = machine.salt()?;
+        let Installation { build, config_dir, is_certain: is_config_dir_certain, .. } =
+            machine.installation();
+        let salt = MinionConfig::load_for(build, &config_dir)?;
         let locked = machine.lock().await?;
         let state = &locked.state;
         let is_enrolled_at_gate = request.purpose == Purpose::Gate && state.enrolment().is_some();
@@ -96,7 +100,7 @@ impl<'a> Attempt<'a> {
             daemons.check_no_proxy_has_id(&id)?;
             daemons.check_key_is_not_elsewhere(new_token.as_ref())?;
             daemons.let_minion_make_its_key().await;
-            if !machine.installation().is_certain && !KeyFiles(&salt).path(PRIVATE).exists() {
+            if !is_config_dir_certain && !KeyFiles(&salt).path(PRIVATE).exists() {
                 daemons.check_no_minion_runs()?;
             }
         }
@@ -113,6 +117,7 @@ impl<'a> Attempt<'a> {
             contact,
             locked,
             is_accepted_now: false,
+            is_config_dir_certain,
             has_short_timeout,
             is_forced,
             _keys,
@@ -255,7 +260,7 @@ impl<'a> Attempt<'a> {
         // Once the key exists, the minion would send it to the master, even if the server refuses it.
         if matches!(found, Found::Nothing)
             && self.locked.state.enrolled.is_none()
-            && self.machine.installation().is_certain
+            && self.is_config_dir_certain
         {
             gate::close(self.machine)?;
         }

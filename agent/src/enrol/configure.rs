@@ -10,7 +10,7 @@ use crate::client::Client;
 use crate::key_files::{KeyFiles, MASTER, SYNDIC_MASTER};
 use crate::sign_in::{self, SignInCheck};
 use crate::state::SavedKey;
-use crate::{gate, tokens};
+use crate::{gate, identity, tokens};
 
 impl Attempt<'_> {
     /// Returns the faults that still keep the minion from signing in.
@@ -48,8 +48,8 @@ impl Attempt<'_> {
             Err(failure) if is_only_a_new_key => cli::warn(failure),
             written => written?,
         }
-        let (old_masters, salt) = (self.salt.sign_in.masters.clone(), self.machine.salt()?);
-        let has_moved = self.has_run() && salt.sign_in.masters != old_masters;
+        let salt = self.salt.read_again()?;
+        let has_moved = self.has_run() && salt.sign_in.masters != self.salt.sign_in.masters;
         self.salt = salt;
 
         let contact = client.updated_contact(reply.contact);
@@ -78,6 +78,7 @@ impl Attempt<'_> {
         if matches!(self.purpose, Purpose::Enrol | Purpose::Gate) {
             state.token_file_used = tokens::file_hash(self.machine);
         }
+        identity::take_marks(&self.salt, state);
         if state.candidate.is_some() {
             self.locked.save()?;
         } else {

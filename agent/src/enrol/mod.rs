@@ -9,7 +9,7 @@ mod next_kind;
 use std::time::Duration;
 
 use attempt::Attempt;
-use saltward_base::{Failure, Kind, Result, cli};
+use saltward_base::{Failure, Kind, Result};
 use saltward_proto::messages::Outcome;
 use saltward_proto::{MinionId, Token, TokenKind};
 use saltward_salt::Fingerprint;
@@ -68,12 +68,7 @@ pub async fn once(machine: &Machine, request: &EnrolRequest) -> Result<Report> {
     if request.purpose == Purpose::Enrol && request.token.is_none() {
         request.token = originals_pool_token(machine);
     }
-    let report = Attempt::begin(machine, &request).await?.run().await?;
-    if report.outcome.is_enrolled() {
-        // This takes the marks for the new enrolment, before the disk can be copied.
-        identity::review_for_command(machine).await.map(drop).unwrap_or_else(cli::warn);
-    }
-    Ok(report)
+    Attempt::begin(machine, &request).await?.run().await
 }
 
 /// Keeps an enrolment that names no id from writing the old one back.

@@ -54,7 +54,7 @@ impl Finding {
         let is_restored = baseline.was_key_just_restored(written_at, now);
         let if_enrolled = if is_restored { Key::JustRestored } else { Key::Intact };
         let key = match occasion {
-            Occasion::Heartbeat { key_on_disk: Some(key) } if Some(key) == enrolled_key => if_enrolled,
+            Occasion::KeyIsKnown { key_on_disk: Some(key) } if Some(key) == enrolled_key => if_enrolled,
             _ => key_in_folder(salt, state, if_enrolled)?,
         };
         let id = id_in_files(salt, enrolled_id, baseline.minion_id.as_deref(), minion_id.as_deref())?;

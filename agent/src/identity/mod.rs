@@ -21,14 +21,14 @@ use saltward_proto::KeyId;
 use saltward_salt::MinionConfig;
 
 use crate::machine::{LockedState, Machine};
-use crate::state::State;
+use crate::state::{SavedKey, State};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Occasion {
     Command,
     MinionStarts,
-    /// The running agent already knows which key is on disk, and checking one is costly.
-    Heartbeat {
+    /// The caller already knows which key is on disk, and checking one is costly.
+    KeyIsKnown {
         key_on_disk: Option<KeyId>,
     },
 }
@@ -77,11 +77,27 @@ pub async fn review(machine: &Machine, salt: &MinionConfig, occasion: Occasion) 
 /// A review for a caller that is about to use the enrolled key, so it also fails if the verdict is undecided.
 /// Without Salt's config nothing can be judged.
 pub async fn review_for_command(machine: &Machine) -> Result<Review> {
+    // A machine that has never enrolled has nothing to compare, so Salt's config need not be read.
+    if machine.state().is_ok_and(|state| state.enrolled.is_none() && state.new_minion.is_none()) {
+        return Ok(Review::NO_CHANGE);
+    }
     let Ok(salt) = machine.salt() else { return Ok(Review::NO_CHANGE) };
     let review = review(machine, &salt, Occasion::Command).await?;
     match review.doubt {
         Some(doubt) => Err(doubt),
         None => Ok(review),
+    }
+}
+
+/// Adds the marks to a state that is about to be saved with a new enrolment, whose key is in Salt's folder. So
+/// no disk can be copied with that enrolment and without them.
+pub fn take_marks(salt: &MinionConfig, state: &mut State) {
+    let key_on_disk = state.enrolled.as_ref().and_then(SavedKey::id);
+    if let Some(finding) = Finding::of(salt, state, Occasion::KeyIsKnown { key_on_disk })
+        && finding.verdict != Verdict::NewMinion
+    {
+        state.baseline = Some(finding.baseline);
+        state.new_minion = None;
     }
 }
 

@@ -120,6 +120,11 @@ impl MinionConfig {
         Ok(config)
     }
 
+    /// The config as its files are now, for the same installation of Salt.
+    pub fn read_again(&self) -> Result<Self> {
+        Self::load_for(self.build.clone(), &self.config_dir)
+    }
+
     fn find_pki_dir(&self, options: &Options) -> Result<PathBuf> {
         let mut path = options.path("pki_dir")?.unwrap_or(self.build.default_pki_dir(options, "minion")?);
         if self.pki_dir_has_id {
