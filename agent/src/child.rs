@@ -4,7 +4,7 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use saltward_base::span::Span;
-use saltward_base::{Kind, text};
+use saltward_base::{Failure, Kind, cli, text};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
@@ -45,6 +45,14 @@ pub async fn run(command: &mut Command, timeout: Duration) -> Result<Finished, F
             Err(Fault { kind: Kind::Unreachable, cause: format!("took longer than {}", Span(timeout)) })
         }
     }
+}
+
+/// Waits for `work` that runs programs. It gets a thread and a runtime of its own, since the gate is outside any
+/// runtime, and an enrolment inside one.
+pub fn block_on<T: Send>(work: impl AsyncFnOnce() -> Result<T, Failure> + Send) -> Result<T, Failure> {
+    let on_thread = || cli::block_on(tokio::runtime::Builder::new_current_thread(), work());
+    std::thread::scope(|scope| scope.spawn(on_thread).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 async fn finish(command: &mut Command) -> std::io::Result<Finished> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use saltward_base::{Failure, Kind, Result, cli, text};
+use saltward_base::{Failure, Kind, Result, text};
 use saltward_proto::MinionId;
 use saltward_salt::{IdRules, MinionConfig, PathSource};
 use tokio::process::Command;
@@ -30,19 +30,15 @@ impl IdSource {
         command.map(Self::Command).or(from_hostname.then_some(Self::HostName))
     }
 
-    /// It blocks, for a limited time. The work has a thread and a runtime of its own, since the gate calls this
-    /// outside any runtime, and an enrolment inside one.
+    /// It blocks, for a limited time.
     pub fn id(&self, salt: &MinionConfig, state: &State) -> Result<MinionId> {
-        let find = async || match self {
+        child::block_on(async || match self {
             Self::HostName => as_salt_would_choose(salt, state).await,
             Self::Command(line) => {
                 let name = only_word(child::run(&mut child::shell(line), COMMAND_TIMEOUT).await);
                 MinionId::new_id(&salt.qualified(&name.map_err(command_failed)?))
             }
-        };
-        let work = || cli::block_on(tokio::runtime::Builder::new_current_thread(), find());
-        std::thread::scope(|scope| scope.spawn(work).join())
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 }
 

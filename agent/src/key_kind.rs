@@ -6,6 +6,7 @@
 use saltward_base::{Failure, Kind, Result};
 use saltward_salt::{KeyKind, KeyText, MinionConfig};
 
+use crate::ask_salt;
 use crate::key_files::{KeyFiles, MASTER};
 use crate::state::State;
 
@@ -35,7 +36,7 @@ pub fn to_make(salt: &MinionConfig) -> Result<KeyKind> {
     // its own kind as soon as the master has it.
     let may_be_too_old = kind != KeyKind::Rsa
         && cached_masters(salt) == Some(KeyKind::Rsa)
-        && salt.sign_in.crypto.support(&salt.build).is_none();
+        && ask_salt::crypto_support(salt).is_none();
     Ok(if may_be_too_old { KeyKind::Rsa } else { kind })
 }
 
@@ -49,7 +50,7 @@ fn named(salt: &MinionConfig) -> Option<KeyKind> {
 }
 
 fn follows_key_type(salt: &MinionConfig) -> bool {
-    if let Some(support) = salt.sign_in.crypto.support(&salt.build) {
+    if let Some(support) = ask_salt::crypto_support(salt) {
         return support.follows_key_type;
     }
     // Salt cannot be asked. One that follows `key_type` would not start with RSA's signatures.
@@ -117,7 +118,7 @@ pub fn unsuited(own: KeyKind, wanted: KeyKind) -> Failure {
 
 /// Why the installed Salt would not start with the kind of key and the algorithms in its config.
 pub fn config_fault(salt: &MinionConfig) -> Option<Failure> {
-    let refusal = salt.sign_in.crypto.support(&salt.build)?.refusal?;
+    let refusal = ask_salt::crypto_support(salt)?.refusal?;
     let cause = refusal.trim_end_matches('.');
     Some(
         Kind::Config

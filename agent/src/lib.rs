@@ -1,6 +1,7 @@
 //! The agent: it makes a minion's key on the minion, enrols it, and heartbeats.
 
 mod args;
+mod ask_salt;
 mod asked_rotation;
 mod child;
 mod cli;

@@ -152,6 +152,14 @@ fn is_temporary(path: &Path) -> bool {
     is_hidden || staged_key::is_staged(path)
 }
 
+/// Whether Salt's folder lacks the enrolled key in its plain form, or that key must give way to another kind.
+fn have_keys_changed(salt: &MinionConfig, state: &State, key_on_disk: Option<KeyId>) -> bool {
+    let enrolled = state.enrolled.as_ref();
+    key_on_disk != enrolled.and_then(SavedKey::id)
+        || enrolled.is_some_and(SavedKey::is_odd)
+        || key_kind::is_change_due(salt, state)
+}
+
 impl Agent {
     async fn run_forever(mut self) -> Infallible {
         let mut watcher = FileWatcher::ignoring(is_temporary);
@@ -192,16 +200,13 @@ impl Agent {
         }
         let key_on_disk = salt.and_then(|salt| self.key_on_disk(salt));
         let verdict = self.review(salt, key_on_disk).await?;
-        let mut state = self.machine.state()?;
-        if state.awaits_adoption() && state.id.is_none() {
-            identity::follow_salts_id(&self.machine).await?;
-            state = self.machine.state()?;
-        }
+        let state = self.state_after_adoption().await?;
         let id = state.id.clone().filter(|_| !state.left).ok_or_else(|| state.why_not_enrolled())?;
         let minion_runs = if let Some(salt) = salt { self.minion.runs(salt).await } else { None };
         let mut pulse = self.heartbeat(&state, key_on_disk, minion_runs).await;
+        let asks_for_restart = matches!(&pulse, Ok(Some(pulse)) if pulse.restart_minion);
         if self.time_until_restore().is_some() {
-            self.was_locked_out |= matches!(&pulse, Ok(Some(pulse)) if pulse.restart_minion);
+            self.was_locked_out |= asks_for_restart;
             return pulse.map(|_| id);
         }
         if pulse.is_err()
@@ -219,19 +224,39 @@ impl Agent {
         if verdict == Verdict::Renamed && pulse.is_ok() && self.follow_rename(&id).await {
             return Ok(id);
         }
+        self.was_locked_out |= asks_for_restart;
+        self.look_after_minion(salt, &state, key_on_disk, pulse).await?;
+        Ok(id)
+    }
 
-        let enrolled = state.enrolled.as_ref();
-        let keys_changed = salt.is_some()
-            && (key_on_disk != enrolled.and_then(SavedKey::id)
-                || enrolled.is_some_and(SavedKey::is_odd)
-                || salt.is_some_and(|salt| key_kind::is_change_due(salt, &state)));
-        if let Some(salt) = salt.filter(|_| state.enrolment().is_some()) {
+    /// The state, once a new minion has been given the id under which the master has come to accept it.
+    async fn state_after_adoption(&self) -> Result<State> {
+        let state = self.machine.state()?;
+        if !state.awaits_adoption() || state.id.is_some() {
+            return Ok(state);
+        }
+        identity::follow_salts_id(&self.machine).await?;
+        self.machine.state()
+    }
+
+    /// Fixes what Salt's files and the server's answer show to be wrong. The error is the first fault that is left.
+    async fn look_after_minion(
+        &mut self,
+        salt: Option<&MinionConfig>,
+        state: &State,
+        key_on_disk: Option<KeyId>,
+        pulse: Result<Option<Pulse>>,
+    ) -> Result<()> {
+        let keys_changed = salt.is_some_and(|salt| have_keys_changed(salt, state, key_on_disk));
+        if let Some(salt) = salt
+            && state.enrolment().is_some()
+        {
             // The gate does the same, but it may not be able to run.
             salt.give_way_to_operator().ok();
         }
         let findings = match (&pulse, salt, self.session.as_deref()) {
             (Ok(Some(pulse)), Some(salt), Some(session)) if pulse.enrolled => {
-                Some(self.sign_in_monitor.findings(&self.machine, salt, &state, session, pulse).await)
+                Some(self.sign_in_monitor.findings(&self.machine, salt, state, session, pulse).await)
             }
             _ => None,
         };
@@ -242,16 +267,33 @@ impl Agent {
             Ok(None) => true,
             Err(_) => false,
         };
-        let fixed = if keys_changed || needs_enrolling { self.fix(None).await } else { Ok(()) };
-        let was_locked_out = std::mem::take(&mut self.was_locked_out)
-            || matches!(&pulse, Ok(Some(pulse)) if pulse.restart_minion);
+        let fixed = if keys_changed || needs_enrolling { Some(self.fix(None).await) } else { None };
+        self.restart_if_owed(state, fixed.as_ref()).await?;
+        fixed.transpose()?;
+
+        let Some(pulse) = pulse? else { return Ok(()) };
+        if pulse.rotate {
+            self.rotation.begin(&self.machine, &self.news);
+        }
+        if let Some(fault) = findings.transpose()?.and_then(|findings| findings.faults.into_iter().next()) {
+            return Err(fault);
+        }
+        if pulse.minion_down { Err(status::minion_down()) } else { Ok(()) }
+    }
+
+    /// `state` is from before the fix, and `fixed` is `None` if none was tried.
+    async fn restart_if_owed(&mut self, state: &State, fixed: Option<&Result<()>>) -> Result<()> {
+        let was_locked_out = std::mem::take(&mut self.was_locked_out);
         if was_locked_out {
             restart::mark_owed(&self.machine).await?;
         }
         // A fix that fails is tried again at each heartbeat. A restart now would only stop the minion.
-        let fix_failure = fixed.as_ref().err().filter(|failure| failure.kind == Kind::Failed);
+        let fix_failure = match fixed {
+            Some(Err(failure)) if failure.kind == Kind::Failed => Some(failure),
+            _ => None,
+        };
         self.sign_in_monitor.set_fix_failure(fix_failure);
-        let may_be_owed = keys_changed || needs_enrolling || was_locked_out;
+        let may_be_owed = fixed.is_some() || was_locked_out;
         if fix_failure.is_some() {
             // Forget the finished task, so that an owed restart starts once the fix succeeds.
             self.restarter.forget_if_finished();
@@ -260,12 +302,7 @@ impl Agent {
         } else if may_be_owed || (state.restart_owed && !self.restarter.has_begun()) {
             self.restarter.begin(&self.machine, &self.news);
         }
-        let pulse = fixed.and(pulse)?;
-        if pulse.as_ref().is_some_and(|pulse| pulse.rotate) {
-            self.rotation.begin(&self.machine, &self.news);
-        }
-        let fault = findings.transpose()?.and_then(|findings| findings.faults.into_iter().next());
-        fault.or(pulse.filter(|pulse| pulse.minion_down).map(|_| status::minion_down())).map_or(Ok(id), Err)
+        Ok(())
     }
 
     /// Comes before the heartbeat, so that a copy never sends one as its original.

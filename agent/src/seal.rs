@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use saltward_base::{IoContext, Result, durable};
 use saltward_proto::{Token, TokenKind};
-use saltward_salt::{KeyText, MinionConfig};
+use saltward_salt::{BuildPaths, KeyText, MinionConfig};
 
 use crate::key_files::{MASTER, PRIVATE, PUBLIC};
 use crate::machine::Machine;
@@ -70,7 +70,7 @@ pub fn key_left_behind(salt: &MinionConfig, state: &State) -> Vec<PathBuf> {
     let is_enrolled_key = found.is_some_and(|key| Some(key.id()) == enrolled);
     // Either folder may be a link to the other.
     let is_in_use = is_same(&private, &salt.pki_dir.join(PRIVATE));
-    if is_enrolled_key && !is_in_use && salt.pki_dir.ends_with("var/lib/salt/pki/minion") {
+    if is_enrolled_key && !is_in_use && BuildPaths::is_debians_pki_dir(&salt.pki_dir) {
         vec![private, public]
     } else {
         Vec::new()

@@ -29,8 +29,8 @@ pub use cache::{
 };
 pub use commands::{Commands, KeyEventStyle, Silence};
 pub use config::{
-    Build, CacheOptions, CryptoOptions, CryptoSupport, MasterAddress, MasterConfig, MasterFinger,
-    MinionConfig, OwnSettings, ProxyConfig, SignInOptions, user_name,
+    Build, CacheOptions, CryptoOptions, MasterAddress, MasterConfig, MasterFinger, MinionConfig, ProxyConfig,
+    SignInOptions, user_name,
 };
 pub use config::{BuildPaths, IdRules, PathSource};
 pub use dropfile::Dropfile;

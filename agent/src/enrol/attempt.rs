@@ -309,7 +309,7 @@ impl<'a> Attempt<'a> {
     /// Nothing that goes wrong here may keep an enrolled minion from starting.
     fn let_minion_start(&mut self, key: &KeyPair) -> Report {
         self.locked.state.restart_owed = false;
-        if let Err(failure) = self.salt.write_own_for(&self.id, None).and_then(|()| self.locked.save()) {
+        if let Err(failure) = self.salt.write_own(&self.id, None).and_then(|()| self.locked.save()) {
             tracing::warn!("{failure}");
         }
         self.report(Outcome::Unchanged, key)

@@ -40,7 +40,7 @@ impl Attempt<'_> {
         let hosts: Vec<_> = masters.iter().flatten().map(String::as_str).collect();
         let written = self
             .salt
-            .write_own_for(&self.id, masters.as_ref().and(terms.port).map(|port| (hosts.as_slice(), port)));
+            .write_own(&self.id, masters.as_ref().and(terms.port).map(|port| (hosts.as_slice(), port)));
         let is_only_a_new_key =
             key.id() != on_disk.id() && masters.is_none() && current_id.as_deref() == Some(self.id.as_str());
         match written {

@@ -10,7 +10,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 pub use closed_file::{close, is_closed, open};
-use rules::{Evidence, Facts};
+use rules::{Evidence, Exemption, Facts};
 use saltward_base::durable::NewFile;
 use saltward_base::{Failure, Kind, Result, cli, text};
 use saltward_proto::messages::Outcome;
@@ -25,7 +25,7 @@ use crate::identity::{self, Occasion};
 use crate::key_files::{KeyFiles, PUBLIC};
 use crate::machine::Machine;
 use crate::state::State;
-use crate::{key_kind, status, tokens};
+use crate::{status, tokens};
 
 /// How long the gate takes at most, unless it has a token to try. Its unit allows a little more.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -179,21 +179,19 @@ fn work(
     let evidence = salt.as_ref().ok().map(Evidence::of);
     // If the minion may use another config folder, a missing key here does not show that it never worked.
     let evidence = evidence.filter(|evidence| machine.installation().is_certain || evidence.has_key);
-    let masterless = salt.as_ref().ok().and_then(|salt| salt.sign_in.fault("masterless")).cloned();
-    // A kind of key that this agent cannot use is left to Salt, so that minion starts too.
-    let masterless = masterless.or_else(|| key_kind::unknown(salt.as_ref().ok()?));
+    let exemption = salt.as_ref().ok().and_then(Exemption::of);
     let facts = Facts {
         has_left: state.left,
         is_enrolled: state.enrolment().is_some(),
         is_left_to_salt: state.awaits_adoption() && token.is_none(),
         is_closed: is_closed(&machine),
         has_token: token.is_some() || state.token.is_some(),
-        is_masterless: masterless.is_some(),
+        is_exempt: exemption.is_some(),
         evidence,
     };
-    // A masterless minion keeps its token until it gets a master.
-    let masterless = masterless.filter(|_| facts.has_token && !facts.is_enrolled);
-    let token = token.filter(|_| masterless.is_none());
+    // An exempt minion keeps its token until it can use it.
+    let is_token_kept = facts.is_exempt && facts.has_token && !facts.is_enrolled;
+    let token = if is_token_kept { None } else { token };
     let may_start = rules::may_start(facts);
     let waits_while_held = wait.is_some();
     let is_new = may_start && token.as_ref().is_some_and(|token| record_if_new(&machine, &state, token));
@@ -211,7 +209,12 @@ fn work(
 
     let salt = salt?;
     salt.give_way_to_operator().unwrap_or_else(cli::warn);
-    fault.or(masterless).map_or(Ok(()), Err)?;
+    if let Some(fault) = fault {
+        return Err(fault);
+    }
+    if is_token_kept && let Some(exemption) = exemption {
+        return Err(exemption.reason);
+    }
     if facts.is_left_to_salt {
         return Ok(None);
     }

@@ -1,8 +1,10 @@
 //! Whether the minion may start. Only one that has never worked, or has left, is kept down.
 
+use saltward_base::Failure;
 use saltward_salt::MinionConfig;
 
 use crate::key_files::{KeyFiles, MASTER, PRIVATE};
+use crate::key_kind;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Facts {
@@ -12,10 +14,23 @@ pub struct Facts {
     pub is_left_to_salt: bool,
     pub is_closed: bool,
     pub has_token: bool,
-    /// Its config keeps it from sending any key.
-    pub is_masterless: bool,
+    /// It has an [`Exemption`].
+    pub is_exempt: bool,
     /// `None` if Salt's config cannot be read, or may not be the one that the minion uses.
     pub evidence: Option<Evidence>,
+}
+
+/// The agent can enrol no key for this minion, so holding it back would gain nothing. Its config keeps it from
+/// sending any key, or calls for a kind that only Salt can use.
+pub struct Exemption {
+    pub reason: Failure,
+}
+
+impl Exemption {
+    pub fn of(salt: &MinionConfig) -> Option<Self> {
+        let masterless = salt.sign_in.fault("masterless").cloned();
+        masterless.or_else(|| key_kind::unknown(salt)).map(|reason| Self { reason })
+    }
 }
 
 /// What Salt's files show.
@@ -44,7 +59,7 @@ impl Evidence {
 pub fn may_start(facts: Facts) -> bool {
     match facts {
         Facts { has_left: true, .. } => false,
-        Facts { is_enrolled: true, .. } | Facts { is_masterless: true, .. } => true,
+        Facts { is_enrolled: true, .. } | Facts { is_exempt: true, .. } => true,
         Facts { is_left_to_salt: true, .. } => true,
         Facts { evidence: None, is_closed, .. } => !is_closed,
         // Salt's files may come from an image, and the agent may have made the key for a token that was

@@ -89,7 +89,7 @@ pub async fn put_id_back(machine: &Machine) -> Result<()> {
     let mut locked = machine.lock().await?;
     let salt = machine.salt()?;
     let Some(id) = id_to_put_back(&salt, &locked.state) else { return Ok(()) };
-    salt.write_own_for(id, None)?;
+    salt.write_own(id, None)?;
     tracing::warn!("the key of {id} is back, so that id is too");
     // Only once: if the id goes again, someone has removed it.
     if let Some(new_minion) = &mut locked.state.new_minion {

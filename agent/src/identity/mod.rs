@@ -133,7 +133,7 @@ fn remember(salt: &MinionConfig, locked: &mut LockedState<'_>, mut finding: Find
         && let Some(id) = &locked.state.id
     {
         // Earlier agents kept the id in their own file, where neither a script nor an operator looks for it.
-        salt.write_own_for(id, None).unwrap_or_else(|failure| tracing::debug!("{failure}"));
+        salt.write_own(id, None).unwrap_or_else(|failure| tracing::debug!("{failure}"));
         finding.baseline.minion_id = salt.cached_id()?;
     }
     locked.state.baseline = Some(finding.baseline);

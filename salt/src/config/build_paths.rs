@@ -113,6 +113,11 @@ impl BuildPaths {
         Ok(self.root_dir_with(options)?.join(below.unwrap_or(&self.config_dir)).join("minion_id"))
     }
 
+    /// Whether `pki_dir` is where Debian's build keeps a minion's key, under any `root_dir`.
+    pub fn is_debians_pki_dir(pki_dir: &Path) -> bool {
+        pki_dir.ends_with(Path::new(DEBIAN_STATE_DIR.trim_start_matches('/')).join("pki/minion"))
+    }
+
     /// The key folder of a `role`, `minion` or `proxy`, whose config has no `pki_dir`. It is before `root_dir`.
     pub(super) fn default_pki_dir(&self, options: &Options, role: &str) -> Result<PathBuf> {
         let built = self.lib_state_dir.join("pki").join(role);

@@ -16,12 +16,11 @@ mod yaml;
 
 pub use build_paths::{BuildPaths, PathSource};
 pub use cache::CacheOptions;
-pub use crypto::{CryptoOptions, CryptoSupport};
+pub use crypto::CryptoOptions;
 pub use id_rules::IdRules;
 pub(crate) use master::TlsFiles;
 pub use master::{MasterConfig, user_name};
 pub use minion::{Build, MinionConfig};
-pub use own_file::OwnSettings;
 pub use proxy::ProxyConfig;
 pub use sign_in::{MasterAddress, MasterFinger, SignInOptions};
 pub(crate) use sign_in_rules::{SignInRules, StartRules};

@@ -21,25 +21,10 @@ const HEADING: &str = "# Written by saltward-agent, which drops a line once anot
 /// Begins the comment that says which id saltward has written to `minion_id`.
 const ID_NOTE: &str = "# saltward-agent wrote this id to minion_id: ";
 
-/// What saltward would have the minion use, where Salt lacks it.
-#[derive(Debug)]
-pub struct OwnSettings<'a> {
-    pub id: &'a MinionId,
-    /// Host and port. `None` leaves a minion that already finds its master alone.
-    pub master: Option<(&'a str, u16)>,
-}
-
 impl MinionConfig {
-    /// Makes saltward's file hold just what the operator's files lack. It is public in 0.1.0, and so stays.
-    pub fn write_own(&self, settings: &OwnSettings<'_>) -> Result<()> {
-        self.write_own_for(
-            settings.id,
-            settings.master.as_ref().map(|(host, port)| (std::slice::from_ref(host), *port)),
-        )
-    }
-
-    /// The same, for one master or several.
-    pub fn write_own_for(&self, id: &MinionId, masters: Option<(&[&str], u16)>) -> Result<()> {
+    /// Makes saltward's file hold just what the operator's files lack. `masters` are hosts and their port, and
+    /// `None` leaves a minion that already finds its master alone.
+    pub fn write_own(&self, id: &MinionId, masters: Option<(&[&str], u16)>) -> Result<()> {
         let old = text::read(&self.own_file)?.unwrap_or_default();
         let mut lines = vec![HEADING.to_owned()];
         // Lines that someone added stay, since the minion may need them. Damaged lines are dropped.
@@ -181,8 +166,7 @@ mod tests {
     fn any_id_is_read_back_as_it_was_written() {
         let folder = folder_with(&[("minion", "root_dir: @")]);
         for id in ["007", "yes", "it's", "a: b #c", "{x}", "null", "é"] {
-            let settings = OwnSettings { id: &id.parse().unwrap(), master: None };
-            MinionConfig::load(folder.path()).unwrap().write_own(&settings).unwrap();
+            MinionConfig::load(folder.path()).unwrap().write_own(&id.parse().unwrap(), None).unwrap();
             assert_eq!(MinionConfig::load(folder.path()).unwrap().current_id().unwrap().unwrap(), id);
         }
     }
@@ -195,7 +179,7 @@ mod tests {
         ] {
             let folder = folder_with(&files);
             let config = MinionConfig::load(folder.path()).unwrap();
-            config.write_own(&OwnSettings { id: &"web1".parse().unwrap(), master: Some(("c", 1)) }).unwrap();
+            config.write_own(&"web1".parse().unwrap(), Some((&["c"], 1))).unwrap();
             assert_eq!(own_lines(&config), ["rejected_retry: True"]);
         }
     }
@@ -205,7 +189,7 @@ mod tests {
         let main = format!("{folder}/minion");
         let root = folder_with(&[(&main, "root_dir: @"), ("etc/salt/minion_id", "image"), file]);
         let load = || MinionConfig::load(&root.path().join(folder)).unwrap();
-        load().write_own_for(&"web1".parse().unwrap(), None).unwrap();
+        load().write_own(&"web1".parse().unwrap(), None).unwrap();
         assert_eq!(load().current_id().unwrap().unwrap(), "web1");
         std::fs::read_to_string(load().id_cache).unwrap()
     }
@@ -230,7 +214,7 @@ mod tests {
             let root = folder_with(&[("etc/salt/minion", "root_dir: @"), ("etc/salt/minion_id", cached)]);
             let load = || MinionConfig::load(&root.path().join("etc/salt")).unwrap();
             for _ in 0..2 {
-                load().write_own_for(&"web1".parse().unwrap(), None).unwrap();
+                load().write_own(&"web1".parse().unwrap(), None).unwrap();
             }
             load().forget_own_id().unwrap();
             assert_eq!(load().current_id().unwrap().as_deref(), left);
@@ -241,7 +225,7 @@ mod tests {
         let folder = folder_with(&[("minion", main), (PATH, own)]);
         let write = || {
             let config = MinionConfig::load(folder.path()).unwrap();
-            config.write_own_for(&"web1".parse().unwrap(), None).unwrap();
+            config.write_own(&"web1".parse().unwrap(), None).unwrap();
             own_lines(&config)
         };
         let first = write();
