@@ -210,7 +210,7 @@ impl Agent {
             return pulse.map(|_| id);
         }
         if pulse.is_err()
-            && let Some(token) = self.token_for_another_server(&state)
+            && let Some(token) = tokens::for_rebuilt_server(&self.machine, &state).await
         {
             match self.fix(Some(token)).await {
                 Ok(()) => {
@@ -338,13 +338,6 @@ impl Agent {
             self.news.notify_one();
         }
         has_followed
-    }
-
-    /// A token in the usual file, which is for this id and for the server that replaces the known one.
-    fn token_for_another_server(&self, state: &State) -> Option<Token> {
-        let token = tokens::unused(&self.machine, state).ok()??;
-        let keeps_id = token.id.is_none() || token.id == state.id;
-        (keeps_id && tokens::is_for_another_server(&token, state)).then_some(token)
     }
 
     /// `None` if there is no enrolled key to heartbeat with.

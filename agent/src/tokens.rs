@@ -3,8 +3,10 @@
 use std::path::Path;
 
 use saltward_base::{Kind, Result, text};
+use saltward_proto::messages::Heartbeat;
 use saltward_proto::{Secret, Token};
 
+use crate::client::Client;
 use crate::machine::Machine;
 use crate::state::State;
 
@@ -34,6 +36,26 @@ pub fn is_for_another_server(token: &Token, state: &State) -> bool {
     let has_known_pin = token.contact.pins.iter().any(|pin| known.pins.contains(pin));
     let has_known_address = token.contact.servers.iter().any(|server| known.servers.contains(server));
     state.token.as_ref() != Some(token) && !(has_known_pin && has_known_address)
+}
+
+/// The unused token, if it is for this id, and its server now answers at an address of the known one's.
+///
+/// A server that is only down has not been replaced. A token for a server elsewhere may be meant for a move on
+/// another day, so the running agent never uses one.
+pub async fn for_rebuilt_server(machine: &Machine, state: &State) -> Option<Token> {
+    let (id, key, known) = state.enrolment()?;
+    let token = unused(machine, state).ok()??;
+    let keeps_id = token.id.as_ref().is_none_or(|named| named == id);
+    let mut at_known_address = token.contact.clone();
+    at_known_address.servers.retain(|server| known.servers.contains(server));
+    if !keeps_id || at_known_address.servers.is_empty() || !is_for_another_server(&token, state) {
+        return None;
+    }
+    // A heartbeat, since it changes nothing on the server.
+    let heartbeat = Heartbeat { id: id.clone(), run: None, key_on_disk: None };
+    let client = Client::new(&at_known_address, Some(&key.load().ok()?)).ok()?;
+    client.send(&heartbeat).await.ok()?;
+    Some(token)
 }
 
 pub fn file_hash(machine: &Machine) -> Option<String> {

@@ -218,7 +218,7 @@ fn work(
     if facts.is_left_to_salt {
         return Ok(None);
     }
-    // The running agent retries a token that is in the usual file. Only the caller can retry any other.
+    // A token in the usual file gets one try here. A caller that names a token gets one each time.
     let changes_server = (is_new || request.token.is_some())
         && token.is_some_and(|token| tokens::is_for_another_server(&token, &state));
     let is_as_enrolled = !changes_server
