@@ -26,6 +26,20 @@ except salt.exceptions.SaltConfigurationError as error:
     refusal = str(error)
 print(json.dumps({'follows_key_type': 'key_type' in salt.config.DEFAULT_MINION_OPTS, 'refusal': refusal}))";
 
+/// Salt's loader takes any `master_type`, and the minion exits where it chooses its master. This runs that step
+/// with no `master`, so with a type that Salt knows it fails before it could connect to anything.
+const MASTER_TYPE_SCRIPT: &str = "
+import inspect, sys, types
+import salt.minion
+minion = types.SimpleNamespace(_discover_masters=lambda: None)
+try:
+    step = salt.minion.MinionBase.eval_master(minion, {'master_type': sys.argv[1], '__role': 'minion'})
+    step.send(None) if inspect.iscoroutine(step) else step.result()
+except SystemExit:
+    print('false')
+except KeyError:
+    print('true')";
+
 /// For each script. Asking starts Python, and the running agent wants the answer at each heartbeat.
 static LAST_ANSWERS: Mutex<BTreeMap<&str, (Question, Option<String>)>> = Mutex::new(BTreeMap::new());
 
@@ -53,6 +67,11 @@ pub fn crypto_support(salt: &MinionConfig) -> Option<CryptoSupport> {
     }
     let printed = ask(&salt.build, CRYPTO_SCRIPT, serde_json::to_string(options).ok()?)?;
     serde_json::from_str(&printed).ok()
+}
+
+/// `None` if Salt is not found or does not answer.
+pub fn knows_master_type(salt: &MinionConfig, name: &str) -> Option<bool> {
+    ask(&salt.build, MASTER_TYPE_SCRIPT, name.to_owned())?.trim().parse().ok()
 }
 
 /// What `script` prints in Salt's own Python.

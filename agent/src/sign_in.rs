@@ -10,6 +10,7 @@ use saltward_proto::{Contact, MinionId};
 use saltward_salt::{KeyText, MasterAddress, MasterFinger, MinionConfig};
 use tokio::time::timeout;
 
+use crate::ask_salt;
 use crate::client::Client;
 use crate::key_files::{KeyFiles, MASTER};
 use crate::master_key::{self, Cached, Conflict, Destination, Facts, Verdict};
@@ -66,6 +67,7 @@ impl SignInCheck<'_> {
         if !files.syndic_trusts(self.terms) || files.minion_trusts(self.terms) {
             faults.clone_from(&self.salt.sign_in.faults);
             faults.extend(crate::key_kind::config_fault(self.salt));
+            faults.extend(master_type_fault(self.salt));
             if let Verdict::Conflict(conflict) = &verdict {
                 faults.push(conflict.explain());
             }
@@ -254,6 +256,23 @@ impl SignInCheck<'_> {
             addresses: options.masters.clone(),
         })
     }
+}
+
+/// A running minion goes on working after its `master_type` is mistyped, until something restarts it.
+fn master_type_fault(salt: &MinionConfig) -> Option<Failure> {
+    let name = salt.sign_in.unknown_master_type.as_ref()?;
+    let cause = match ask_salt::knows_master_type(salt, name) {
+        Some(true) => return None,
+        Some(false) => format!("salt-minion does not start with the master_type {name:?} in its config"),
+        None => format!(
+            "this agent does not know the master_type {name:?}, and cannot ask whether Salt starts with it"
+        ),
+    };
+    Some(
+        Kind::Config
+            .because("bad-salt-config", cause)
+            .next("Check master_type in Salt's config. Its default is str."),
+    )
 }
 
 /// For a minion whose config names no master.

@@ -9,6 +9,8 @@ use super::yaml::Value;
 
 pub(super) const USUAL_PORT: u16 = 4506;
 
+const MASTER_TYPES: [&str; 5] = ["str", "failover", "distributed", "func", "disable"];
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MasterAddress {
     pub host: String,
@@ -51,6 +53,8 @@ pub enum MasterFinger {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SignInOptions {
     pub masters: Option<Vec<MasterAddress>>,
+    /// A `master_type` that no tested release of Salt has. It may be mistyped, or from a later release.
+    pub unknown_master_type: Option<String>,
     pub master_finger: MasterFinger,
     /// `verify_master_pubkey_sign`.
     pub verifies_signature: Option<bool>,
@@ -102,6 +106,10 @@ impl SignInOptions {
         };
         Self {
             masters: MasterAddress::list(options, "master", &["master_port"]).filter(|_| !is_found_at_start),
+            unknown_master_type: options
+                .raw("master_type")
+                .and_then(Value::printed)
+                .filter(|name| !MASTER_TYPES.contains(&name.as_str()) && !is_looked_up(name)),
             master_finger: match options.flag(finger, false) {
                 Ok(true) => {
                     MasterFinger::Is(options.raw(finger).and_then(Value::printed).unwrap_or_default())
