@@ -31,12 +31,16 @@ pub fn wanted(salt: &MinionConfig) -> Result<KeyKind> {
 
 /// The kind of key to give a minion that has none.
 pub fn to_make(salt: &MinionConfig) -> Result<KeyKind> {
+    beside_master(salt, cached_masters(salt))
+}
+
+/// The kind of key that gives this minion its best chance with a master whose key is of the kind `masters`.
+fn beside_master(salt: &MinionConfig, masters: Option<KeyKind>) -> Result<KeyKind> {
     let kind = wanted(salt)?;
     // The oldest releases ignore all of these options, and may be working with that master. A newer one gets
     // its own kind as soon as the master has it.
-    let may_be_too_old = kind != KeyKind::Rsa
-        && cached_masters(salt) == Some(KeyKind::Rsa)
-        && ask_salt::crypto_support(salt).is_none();
+    let may_be_too_old =
+        kind != KeyKind::Rsa && masters == Some(KeyKind::Rsa) && ask_salt::crypto_support(salt).is_none();
     Ok(if may_be_too_old { KeyKind::Rsa } else { kind })
 }
 
@@ -69,7 +73,7 @@ pub fn cached_masters(salt: &MinionConfig) -> Option<KeyKind> {
 
 /// The kind for which a key of the kind `own` must now be exchanged.
 pub fn due(salt: &MinionConfig, own: KeyKind, masters: Option<KeyKind>) -> Option<KeyKind> {
-    named(salt).filter(|&kind| kind != own && masters == Some(kind) && wanted(salt) == Ok(kind))
+    masters.filter(|&kind| kind != own && beside_master(salt, masters) == Ok(kind))
 }
 
 /// Whether the enrolled key must be exchanged, as far as the minion's own files show.

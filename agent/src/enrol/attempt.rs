@@ -130,6 +130,7 @@ impl<'a> Attempt<'a> {
             && self.is_enrolled_key(&on_disk)
             && !self.locked.state.left
             && key_kind::suits(&self.salt, on_disk.kind())
+            && !self.is_kind_due()
         {
             return Ok(self.let_minion_start(&on_disk));
         }
@@ -209,6 +210,7 @@ impl<'a> Attempt<'a> {
             // At the gate these are only warnings: the minion is about to start, and Salt reports them too.
             report.obstacle = if self.purpose == Purpose::Gate { None } else { faults.next() };
             faults.for_each(cli::warn);
+            report.is_kind_due = self.enrolled.is_none() && self.is_kind_due();
         } else {
             if reply.outcome != Outcome::Waiting {
                 self.fall_back(on_disk).await?;
@@ -407,6 +409,13 @@ impl<'a> Attempt<'a> {
 
     fn report(&self, outcome: Outcome, key: &KeyPair) -> Report {
         let fingerprint = key.public().fingerprint(self.salt.hash_type);
-        Report { id: self.id.clone(), outcome, fingerprint, obstacle: None, retry_after: Duration::ZERO }
+        Report {
+            id: self.id.clone(),
+            outcome,
+            fingerprint,
+            obstacle: None,
+            retry_after: Duration::ZERO,
+            is_kind_due: false,
+        }
     }
 }

@@ -58,6 +58,9 @@ pub struct Report {
     pub obstacle: Option<Failure>,
     #[serde(skip)]
     pub retry_after: Duration,
+    /// The id's first key was made before the master's was known, and turns out to be of the wrong kind.
+    #[serde(skip)]
+    is_kind_due: bool,
 }
 
 pub async fn once(machine: &Machine, request: &EnrolRequest) -> Result<Report> {
@@ -68,7 +71,18 @@ pub async fn once(machine: &Machine, request: &EnrolRequest) -> Result<Report> {
     if request.purpose == Purpose::Enrol && request.token.is_none() {
         request.token = originals_pool_token(machine);
     }
-    Attempt::begin(machine, &request).await?.run().await
+    let first = Attempt::begin(machine, &request).await?.run().await?;
+    if !first.is_kind_due {
+        return Ok(first);
+    }
+    // At once, so that the minion does not start with a key that it cannot use. The token is spent, and the
+    // first key signs for the second.
+    let request = EnrolRequest { id: Some(first.id), token: None, proof: None, ..request };
+    let mut second = Attempt::begin(machine, &request).await?.run().await?;
+    if second.outcome.is_enrolled() {
+        second.outcome = first.outcome;
+    }
+    Ok(second)
 }
 
 /// Keeps an enrolment that names no id from writing the old one back.

@@ -27,8 +27,8 @@ impl Attempt<'_> {
             return self.kind_for_rotation(on_disk).await.map(Some);
         }
         let own = on_disk.kind();
-        if !self.is_enrolled_key(on_disk) || KeyKind::named(self.salt.sign_in.crypto.key_type()) == Some(own)
-        {
+        let is_as_named = KeyKind::named(self.salt.sign_in.crypto.key_type()) == Some(own);
+        if !self.is_enrolled_key(on_disk) || (is_as_named && !self.is_kind_due()) {
             return Ok(None);
         }
         let terms = self.terms_for_enrolled_key().await?;
@@ -39,6 +39,10 @@ impl Attempt<'_> {
             Err(_) if key_kind::cached_masters(&self.salt) != Some(kind) => Ok(None),
             Err(failure) => Err(failure),
         }
+    }
+
+    pub(super) fn is_kind_due(&self) -> bool {
+        key_kind::is_change_due(&self.salt, &self.locked.state)
     }
 
     async fn kind_for_rotation(&self, on_disk: &KeyPair) -> Result<KeyKind> {
