@@ -37,10 +37,7 @@ impl Attempt<'_> {
             self.locked.save()?;
         }
 
-        let hosts: Vec<_> = masters.iter().flatten().map(String::as_str).collect();
-        let written = self
-            .salt
-            .write_own(&self.id, masters.as_ref().and(terms.port).map(|port| (hosts.as_slice(), port)));
+        let written = self.write_own(masters.as_deref(), terms.port);
         let is_only_a_new_key =
             key.id() != on_disk.id() && masters.is_none() && current_id.as_deref() == Some(self.id.as_str());
         match written {
@@ -89,6 +86,15 @@ impl Attempt<'_> {
             sign_in::request_terms(client, &self.id, Some(&findings.faults)).await.ok();
         }
         Ok(findings.faults.into_iter().chain(waiting).collect())
+    }
+
+    fn write_own(&self, masters: Option<&[String]>, port: Option<u16>) -> Result<()> {
+        // A script or an operator may have removed or changed the id while the server was asked.
+        if self.purpose == Purpose::Fix && identity::finds_deliberate_act(&self.salt, &self.locked.state) {
+            return Ok(());
+        }
+        let hosts: Option<Vec<_>> = masters.map(|masters| masters.iter().map(String::as_str).collect());
+        self.salt.write_own(&self.id, hosts.as_deref().zip(port))
     }
 
     /// Says whether it took the place of another. A master's key may be of any kind and size.

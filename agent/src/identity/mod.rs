@@ -101,6 +101,11 @@ pub fn take_marks(salt: &MinionConfig, state: &mut State) {
     }
 }
 
+/// Whether a review would now find a copy, a clean-up or a rename.
+pub fn finds_deliberate_act(salt: &MinionConfig, state: &State) -> bool {
+    Finding::of(salt, state, Occasion::Command).is_some_and(|finding| finding.verdict != Verdict::Same)
+}
+
 /// The state as a review would leave it, for a command that changes nothing.
 pub fn reviewed_state(machine: &Machine) -> Result<State> {
     let state = machine.state()?;
