@@ -35,7 +35,7 @@ pub fn to_make(salt: &MinionConfig) -> Result<KeyKind> {
 }
 
 /// The kind of key that gives this minion its best chance with a master whose key is of the kind `masters`.
-fn beside_master(salt: &MinionConfig, masters: Option<KeyKind>) -> Result<KeyKind> {
+pub fn beside_master(salt: &MinionConfig, masters: Option<KeyKind>) -> Result<KeyKind> {
     let kind = wanted(salt)?;
     // The oldest releases ignore all of these options, and may be working with that master. A newer one gets
     // its own kind as soon as the master has it.

@@ -181,7 +181,14 @@ impl<'a> Attempt<'a> {
                 }
             },
         };
-        let (mut reply, mut client) = self.send_request(&key).await?;
+        let (mut reply, mut client) = match self.send_request(&key).await {
+            Err(failure) if failure.code == "key-kind" && self.may_offer_rsa_for(&key) => {
+                SaltDaemons::of(&self.salt).check_all_can_use_new_key(self.machine, &Terms::default())?;
+                key = self.staged_candidate(KeyKind::Rsa, on_disk)?;
+                self.send_request(&key).await?
+            }
+            answer => answer?,
+        };
         // A copied disk has the original's key, and may have its candidate too.
         for _ in 0..2 {
             if reply.outcome == Outcome::NewKeyNeeded {
@@ -210,7 +217,7 @@ impl<'a> Attempt<'a> {
             // At the gate these are only warnings: the minion is about to start, and Salt reports them too.
             report.obstacle = if self.purpose == Purpose::Gate { None } else { faults.next() };
             faults.for_each(cli::warn);
-            report.is_kind_due = self.enrolled.is_none() && self.is_kind_due();
+            report.is_kind_due = matches!(self.purpose, Purpose::Enrol | Purpose::Gate) && self.is_kind_due();
         } else {
             if reply.outcome != Outcome::Waiting {
                 self.fall_back(on_disk).await?;

@@ -58,7 +58,7 @@ pub struct Report {
     pub obstacle: Option<Failure>,
     #[serde(skip)]
     pub retry_after: Duration,
-    /// The id's first key was made before the master's was known, and turns out to be of the wrong kind.
+    /// The master's key, which this attempt has installed, calls for another kind of key than the enrolled one.
     #[serde(skip)]
     is_kind_due: bool,
 }
@@ -79,7 +79,7 @@ pub async fn once(machine: &Machine, request: &EnrolRequest) -> Result<Report> {
     // first key signs for the second.
     let request = EnrolRequest { id: Some(first.id), token: None, proof: None, ..request };
     let mut second = Attempt::begin(machine, &request).await?.run().await?;
-    if second.outcome.is_enrolled() {
+    if second.outcome.is_enrolled() && first.outcome != Outcome::Unchanged {
         second.outcome = first.outcome;
     }
     Ok(second)

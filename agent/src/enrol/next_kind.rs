@@ -7,6 +7,7 @@ use saltward_salt::{KeyKind, KeyPair, KeyText};
 use super::Purpose;
 use super::attempt::Attempt;
 use crate::client::Client;
+use crate::key_files::KeyFiles;
 use crate::{key_kind, restart, sign_in};
 
 impl Attempt<'_> {
@@ -39,6 +40,15 @@ impl Attempt<'_> {
             Err(_) if key_kind::cached_masters(&self.salt) != Some(kind) => Ok(None),
             Err(failure) => Err(failure),
         }
+    }
+
+    /// For a key that the server refuses for its kind. One that has never worked was only a guess, if Salt could
+    /// not be asked.
+    pub(super) fn may_offer_rsa_for(&self, refused: &KeyPair) -> bool {
+        refused.kind() != KeyKind::Rsa
+            && self.enrolled.is_none()
+            && !KeyFiles(&self.salt).has_signed_in()
+            && key_kind::beside_master(&self.salt, Some(KeyKind::Rsa)) == Ok(KeyKind::Rsa)
     }
 
     pub(super) fn is_kind_due(&self) -> bool {
