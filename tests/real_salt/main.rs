@@ -5,6 +5,7 @@
 #[macro_use]
 extern crate saltward_tests;
 
+mod agent_doubts;
 mod alerts;
 mod build_paths;
 mod copies;

@@ -99,7 +99,7 @@ impl Attempt<'_> {
 
     /// Says whether it took the place of another. A master's key may be of any kind and size.
     fn install_master_key(&self, text: &str) -> Result<bool> {
-        let Some(key) = KeyText::found(text).as_ref().and_then(PlainKey::of) else {
+        let Some(key) = PlainKey::from_text(text) else {
             return Err(
                 Kind::Failed.because("bad-key", "what the server sent as the master's key is no plain key")
             );
