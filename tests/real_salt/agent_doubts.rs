@@ -98,3 +98,21 @@ fn a_machine_that_enrols_before_an_old_salt_is_installed_gets_a_key_that_it_can_
         enrols(&offline, id, line);
     }
 }
+
+#[test]
+fn a_rename_in_the_middle_of_a_repair_stands() {
+    let site = Site::offline("");
+    let machine = site.heartbeating("web1", "default");
+    // The agent reads this at its next write, and then waits until the pipe is closed.
+    let failpoint = machine.root.join("failpoint");
+    run(site.master.sandbox.command("mkfifo").arg(&failpoint)).succeeds();
+    files::remove(&machine.minion.pub_file());
+    let pipe = std::fs::File::options().write(true).open(&failpoint).unwrap();
+    files::remove(&failpoint);
+    files::write(&machine.minion.id_file(), "shop1\n");
+    drop(pipe);
+
+    wait_until("the repair", || files::count(&machine.agent_log(), "enrolled again") > 0);
+    assert_eq!(files::read(&machine.minion.id_file()), "shop1\n");
+    assert!(machine.minion.has_a_matching_pair());
+}
