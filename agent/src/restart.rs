@@ -109,7 +109,10 @@ async fn restart_all(machine: &Machine) -> Result<()> {
 
 /// Keeps a running minion from being stopped if it would not start again.
 fn check_would_start(salt: &MinionConfig) -> Result<()> {
-    salt.sign_in.fault("bad-salt-config").cloned().map_or(Ok(()), Err)?;
+    let bad_config = salt.sign_in.fault("bad-salt-config").cloned();
+    if let Some(fault) = bad_config.or_else(|| crate::sign_in::refused_options(salt).next()) {
+        return Err(fault);
+    }
     match KeyFiles(salt).inspect()? {
         Found::Valid(_) | Found::OddPublic(_) => Ok(()),
         Found::Nothing | Found::Damaged | Found::Unusable(_) => Err(Kind::Failed

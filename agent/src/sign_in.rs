@@ -66,8 +66,7 @@ impl SignInCheck<'_> {
         // On a syndic's host it may be the syndic alone that signs in here.
         if !files.syndic_trusts(self.terms) || files.minion_trusts(self.terms) {
             faults.clone_from(&self.salt.sign_in.faults);
-            faults.extend(crate::key_kind::config_fault(self.salt));
-            faults.extend(master_type_fault(self.salt));
+            faults.extend(refused_options(self.salt));
             if let Verdict::Conflict(conflict) = &verdict {
                 faults.push(conflict.explain());
             }
@@ -256,6 +255,11 @@ impl SignInCheck<'_> {
             addresses: options.masters.clone(),
         })
     }
+}
+
+/// Options with which the installed Salt would not start.
+pub fn refused_options(salt: &MinionConfig) -> impl Iterator<Item = Failure> {
+    crate::key_kind::config_fault(salt).into_iter().chain(master_type_fault(salt))
 }
 
 /// A running minion goes on working after its `master_type` is mistyped, until something restarts it.

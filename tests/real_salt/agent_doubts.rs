@@ -3,8 +3,7 @@
 use saltward_salt::{KeyKind, KeyText};
 use saltward_tests::{Folder, Machine, Master, Salt, Sandbox, Site, files, run, wait_until};
 
-const ED25519: &str =
-    "key_type: ed25519\nsigning_algorithm: Ed25519-NONE\nencryption_algorithm: X25519-HKDF-SHA256";
+use crate::key_kinds::options;
 
 /// Runs the agent as on a machine where Salt is not installed yet.
 fn without_salt(machine: &Machine, line: &str, token: &str) -> saltward_tests::Output {
@@ -43,8 +42,26 @@ fn an_outage_does_not_move_a_machine_that_has_a_token_for_another_deployment() {
     other.assert_accepts("web1", &machine);
 }
 
-on_salt!(a_mistyped_master_type_is_named_and_blocks_a_rotation: V3006_0, V3007_1, V3008_7);
-fn a_mistyped_master_type_is_named_and_blocks_a_rotation(salt: Salt) {
+#[test]
+fn a_repair_at_the_gate_does_not_try_a_token_for_another_deployment_again() {
+    let site = Site::offline("");
+    let mut other = Site::offline("");
+    let machine = site.enrolled("web1", "default");
+    let token_file = machine.root.join("token");
+    files::append(&machine.config_file(), &format!("token-file = '{}'\n", token_file.display()));
+    files::write(&token_file, &other.server.token("--match *"));
+    other.server.stop();
+    machine.run("enroll --if-needed --wait 0s").succeeds();
+    other.server.start();
+
+    machine.minion.install_key(&site.key());
+    machine.pass_gate("");
+    assert_eq!(other.server.ids(""), [""; 0]);
+    site.assert_accepts("web1", &machine);
+}
+
+on_salt!(a_mistyped_master_type_is_named_and_blocks_a_rotation_and_a_restart: V3006_0, V3007_1, V3008_7);
+fn a_mistyped_master_type_is_named_and_blocks_a_rotation_and_a_restart(salt: Salt) {
     let site = Site::around(Master::new(&Sandbox::default(), salt).with_folders(), "");
     let machine = site.enrolled("web1", "default");
     let key = machine.minion.key();
@@ -52,6 +69,8 @@ fn a_mistyped_master_type_is_named_and_blocks_a_rotation(salt: Salt) {
     machine.run("rotate").fails(78).says("does not start with the master_type");
     without_salt(&machine, "rotate", "").fails(78).says("cannot ask");
     without_salt(&machine, "status", "").exits(1).says("bad-salt-config");
+    files::remove(&machine.minion.pem_file());
+    machine.run("enroll").says("does not start with the master_type");
     assert_eq!(machine.minion.key(), key);
     assert_eq!(machine.minion.restarts(), 0);
 
@@ -73,7 +92,7 @@ fn salt_alone_exits_with_a_mistyped_master_type() {
 fn a_machine_that_enrols_before_an_old_salt_is_installed_gets_a_key_that_it_can_use() {
     let master = Master::new(&Sandbox::default(), Salt::V3006_0).started();
     let alone = Machine::new(&master).with_key();
-    alone.minion.configure(&format!("id: alone\n{ED25519}"));
+    alone.minion.configure(&format!("id: alone\n{}", options(KeyKind::Ed25519)));
     master.place(Folder::Accepted, "alone", &alone.minion.key().public);
     assert!(alone.minion.pillar().is_some());
 
@@ -82,8 +101,10 @@ fn a_machine_that_enrols_before_an_old_salt_is_installed_gets_a_key_that_it_can_
     // The server refuses a key of the wrong kind only while its master is up.
     let enrols = |site: &Site, id: &str, line: &str| {
         let machine = site.machine();
-        machine.minion.configure(ED25519);
-        let report = without_salt(&machine, line, &site.server.grant(id)).outcome("accepted").json();
+        machine.minion.configure(&options(KeyKind::Ed25519));
+        let enrolled = without_salt(&machine, line, &site.server.grant(id));
+        // A later Salt would follow those options, and could not use this key.
+        let report = enrolled.outcome("accepted").says("its config calls for Ed25519").json();
         assert_eq!(kind_of(&machine), Some(KeyKind::Rsa));
         assert_eq!(report["fingerprint"], machine.fingerprint());
         site.assert_accepts(id, &machine);

@@ -12,7 +12,7 @@ import json, sys, salt.crypt
 print(json.dumps([salt.crypt.gen_keys(2048, key_type=name) for name in sys.argv[1:]]))";
 
 /// The options of a minion with this kind of key.
-fn options(kind: KeyKind) -> String {
+pub fn options(kind: KeyKind) -> String {
     let encryption = if kind == KeyKind::Rsa { "OAEP-SHA256" } else { "X25519-HKDF-SHA256" };
     let signing = kind.signing_algorithms()[0];
     format!("key_type: {}\nsigning_algorithm: {signing}\nencryption_algorithm: {encryption}", kind.key_type())

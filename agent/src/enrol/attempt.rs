@@ -68,7 +68,11 @@ impl<'a> Attempt<'a> {
             (Purpose::Fix, None) if state.id.is_none() || state.left => return Err(not_enrolled()),
             _ => None,
         };
-        let new_token = new_token.filter(|token| !is_enrolled_at_gate || state.token.as_ref() != Some(token));
+        // The gate has tried a token for another server once already, and a repair must not move the machine.
+        let is_passed_over = |token: &Token| {
+            state.token.as_ref() == Some(token) || tokens::is_for_another_server(token, state)
+        };
+        let new_token = new_token.filter(|token| !(is_enrolled_at_gate && is_passed_over(token)));
         let contact = new_token.as_ref().map(|token| &token.contact).or(state.contact.as_ref()).cloned().ok_or_else(|| {
             let usual = machine.settings.token_file.display();
             Kind::Config
@@ -217,7 +221,14 @@ impl<'a> Attempt<'a> {
             // At the gate these are only warnings: the minion is about to start, and Salt reports them too.
             report.obstacle = if self.purpose == Purpose::Gate { None } else { faults.next() };
             faults.for_each(cli::warn);
-            report.is_kind_due = matches!(self.purpose, Purpose::Enrol | Purpose::Gate) && self.is_kind_due();
+            if matches!(self.purpose, Purpose::Enrol | Purpose::Gate) {
+                report.is_kind_due = self.is_kind_due();
+                if !report.is_kind_due
+                    && let Some(fault) = key_kind::fault(&self.salt, key.kind())
+                {
+                    cli::warn(fault);
+                }
+            }
         } else {
             if reply.outcome != Outcome::Waiting {
                 self.fall_back(on_disk).await?;
