@@ -275,7 +275,7 @@ fn master_type_fault(salt: &MinionConfig) -> Option<Failure> {
     Some(
         Kind::Config
             .because("bad-salt-config", cause)
-            .next("Check master_type in Salt's config. Its default is str."),
+            .next("Take master_type out of Salt's config, or set it to str, failover, distributed or func."),
     )
 }
 

@@ -78,6 +78,7 @@ fn an_edit_counts_only_once_the_master_has_started_with_it() {
     site.master.stop();
     site.server.stop();
     site.server.start();
+    site.server.wait_for_problem("master-down");
     let web3 = site.enrolled("web3", "default");
     assert!(web3.minion.master_key_file().exists());
     assert_eq!(site.master.ids(Folder::Accepted), ["web1", "web2", "web3"]);

@@ -1,5 +1,6 @@
 //! Listening to Salt's event bus.
 
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,27 +26,42 @@ const FROM_MINIONS: [&str; 4] = ["salt/minion/", "salt/beacon/", "minion/refresh
 
 pub async fn listen(server: Arc<Server>) {
     let source = &server.master.config.event_source;
+    // A master that has never answered may be yet to be started for the first time.
+    let mut is_expected = server.master.last_answers().has_answered();
     loop {
-        if let Ok(mut bus) = Subscriber::connect(source).await {
-            tracing::info!("connected to Salt's event bus");
-            server
-                .master
-                .set_connection(Some(Connection { made: Instant::now(), master_age: bus.master_age() }));
-            server.troubles.report("master-down", Ok(()));
-            let error = loop {
-                match bus.next().await {
-                    Ok(event) => note(&server, &event),
-                    Err(error) => break error,
-                }
-            };
-            server.master.set_connection(None);
-            let cause = format!("Salt's event bus at {source} is gone ({error}), so nothing is retired");
-            let down =
-                Kind::Unreachable.because("master-down", cause).next("Check that salt-master is running.");
-            server.troubles.report::<()>("master-down", Err(down));
+        match Subscriber::connect(source).await {
+            Ok(bus) => {
+                let error = read_until_lost(&server, bus).await;
+                report_down(&server, &error);
+            }
+            Err(error) if is_expected => report_down(&server, &error),
+            Err(_) => {}
         }
+        // The problem stands until the next connection.
+        is_expected = false;
         sleep(RECONNECT).await;
     }
+}
+
+async fn read_until_lost(server: &Server, mut bus: Subscriber) -> io::Error {
+    tracing::info!("connected to Salt's event bus");
+    server.master.set_connection(Some(Connection { made: Instant::now(), master_age: bus.master_age() }));
+    server.troubles.report("master-down", Ok(()));
+    let error = loop {
+        match bus.next().await {
+            Ok(event) => note(server, &event),
+            Err(error) => break error,
+        }
+    };
+    server.master.set_connection(None);
+    error
+}
+
+fn report_down(server: &Server, error: &io::Error) {
+    let source = &server.master.config.event_source;
+    let cause = format!("Salt's event bus at {source} is gone ({error}), so nothing is retired");
+    let down = Kind::Unreachable.because("master-down", cause).next("Check that salt-master is running.");
+    server.troubles.report::<()>("master-down", Err(down));
 }
 
 /// Events can be forged, so they only ever keep a key, hold back a repair, or do what anyone can by showing the
