@@ -1,6 +1,5 @@
 use std::fs;
 use std::net::Ipv4Addr;
-
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,7 +11,6 @@ use saltward_proto::KeyId;
 use super::files::{self, Loaded};
 use super::options::{Options, is_looked_up};
 use super::sign_in::{self, USUAL_PORT};
-
 use crate::bus::Endpoint;
 use crate::rights::{Right, has_right};
 use crate::{CacheOptions, Folder, HashType, KeyText, PlainKey, RunningMaster};
@@ -112,7 +110,6 @@ impl MasterConfig {
         let domain = options.domain()?;
         Ok(Self {
             config_dir: config_dir.to_owned(),
-
             public_key_file: key_dir.join(public_key),
             key_dir,
             cluster_id,

@@ -126,7 +126,6 @@ impl Inspection<'_> {
             return None;
         }
         let pki_dir = self.master.signing_key_file.as_ref()?.parent()?;
-
         let missing = |name: &str| {
             let path = pki_dir.join(name);
             let message = format!(

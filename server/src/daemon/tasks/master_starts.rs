@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
 use std::time::Duration;
 
 use saltward_base::{Errands, Failure, Kind, Result};
@@ -195,8 +194,8 @@ impl Follower {
 
     /// Only an answer ends a doubt.
     async fn is_in_doubt(&self) -> bool {
-        let doubt = self.server.writer.turn(|guardian| guardian.context().check_store_is_the_masters());
-        doubt.await.is_err()
+        let has_doubt = |guardian: &mut Guardian| Ok(guardian.context().store_in_doubt.is_some());
+        self.server.writer.turn(has_doubt).await.unwrap_or(false)
     }
 
     async fn set_doubt(&self, doubt: Option<Failure>) {
