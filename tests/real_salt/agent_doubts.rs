@@ -1,17 +1,20 @@
 //! Where the agent cannot be sure, it leaves a minion that works as it is.
 
-use saltward_salt::{KeyKind, KeyText};
+use saltward_salt::KeyKind;
 use saltward_tests::{Folder, Machine, Master, Salt, Sandbox, Site, files, run, wait_until};
 
-use crate::key_kinds::options;
+use crate::key_kinds::{kind_of, options};
 
 /// Runs the agent as on a machine where Salt is not installed yet.
 fn without_salt(machine: &Machine, line: &str, token: &str) -> saltward_tests::Output {
     run(machine.command(line).env("PATH", "/usr/bin:/bin").env("SALTWARD_TOKEN", token))
 }
 
-fn kind_of(machine: &Machine) -> Option<KeyKind> {
-    KeyText::found(&machine.minion.key().public)?.kind()
+/// Puts a token of the `other` deployment into the machine's token file.
+fn leave_token_for(other: &Site, machine: &Machine) {
+    let token_file = machine.root.join("token");
+    files::append(&machine.config_file(), &format!("token-file = '{}'\n", token_file.display()));
+    files::write(&token_file, &other.server.token("--match *"));
 }
 
 #[test]
@@ -19,9 +22,7 @@ fn an_outage_does_not_move_a_machine_that_has_a_token_for_another_deployment() {
     let mut site = Site::offline("");
     let other = Site::offline("");
     let mut machine = site.enrolled("web1", "default");
-    let token_file = machine.root.join("token");
-    files::append(&machine.config_file(), &format!("token-file = '{}'\n", token_file.display()));
-    files::write(&token_file, &other.server.token("--match *"));
+    leave_token_for(&other, &machine);
     let before = files::snapshot(&machine.minion.config_dir());
 
     site.server.stop();
@@ -47,9 +48,7 @@ fn a_repair_at_the_gate_does_not_try_a_token_for_another_deployment_again() {
     let site = Site::offline("");
     let mut other = Site::offline("");
     let machine = site.enrolled("web1", "default");
-    let token_file = machine.root.join("token");
-    files::append(&machine.config_file(), &format!("token-file = '{}'\n", token_file.display()));
-    files::write(&token_file, &other.server.token("--match *"));
+    leave_token_for(&other, &machine);
     other.server.stop();
     machine.run("enroll --if-needed --wait 0s").succeeds();
     other.server.start();

@@ -32,7 +32,7 @@ fn key_of_a_later_kind(sandbox: &Sandbox) -> Key {
     Key { private: files::read(&sandbox.path("later.pem")), public }
 }
 
-fn kind_of(machine: &Machine) -> Option<KeyKind> {
+pub fn kind_of(machine: &Machine) -> Option<KeyKind> {
     KeyText::found(&machine.minion.key().public)?.kind()
 }
 

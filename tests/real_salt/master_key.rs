@@ -13,7 +13,7 @@ use crate::guide;
 const GUIDE: &str = "master-key.md";
 
 /// The key that the minion trusts. `None` for the moment in which the agent replaces it.
-fn trusted(machine: &Machine) -> Option<String> {
+pub fn trusted(machine: &Machine) -> Option<String> {
     std::fs::read_to_string(machine.minion.master_key_file()).ok().map(|text| fingerprint(&text))
 }
 

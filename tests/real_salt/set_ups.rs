@@ -6,15 +6,13 @@ use saltward_tests::{
     Machine, Master, Salt, Sandbox, Site, files, fingerprint, free_port, public_key, strings, wait_until,
 };
 
+use crate::master_key::trusted;
+
 const SETTINGS: &str = "ping-interval = 'never'\nping-timeout = '8s'\nminion-grace = '1h'";
 
 /// Adds a drop-in, whose settings replace the main file's.
 fn overrule(master: &Master, yaml: &str) {
     files::write(&master.config_dir().join("master.d/test.conf"), yaml);
-}
-
-fn trusted(machine: &Machine) -> Option<String> {
-    std::fs::read_to_string(machine.minion.master_key_file()).ok().map(|text| fingerprint(&text))
 }
 
 /// A minion that Salt alone has let in.

@@ -15,7 +15,6 @@ use saltward_base::span::roughly;
 use saltward_base::text::{shell_path, shell_word};
 use saltward_base::{Result, text};
 use saltward_proto::MinionId;
-
 use saltward_salt::obstacles::{self, Inspection, Obstacle};
 use saltward_salt::{
     Commands, Dropfile, Folder, Form, KeyFiles, KeyStore, KeyText, MasterConfig, RunningMaster,

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use saltward_base::{Kind, Result, text};
 use saltward_proto::MinionId;
-
 use saltward_salt::obstacles::{self, Inspection, Obstacle};
 
 use crate::api::Problem;
