@@ -118,11 +118,8 @@ fn a_key_of_another_kind_than_the_running_masters_is_refused_whatever_its_files_
     assert_eq!(site.master.ids(Folder::Accepted), [""; 0]);
 }
 
-#[test]
-fn no_key_is_changed_beside_a_master_whose_store_saltward_cannot_use() {
-    let mut site = Site::live(Salt::V3008, NO_PINGS);
-    site.enrolled("web1", "default");
-    let grant = site.server.grant("web2");
+/// Restarts the master with a key store that saltward cannot use. Returns the file that names it.
+fn restart_with_mmap_store(site: &mut Site) -> PathBuf {
     let drop_in = site.master.config_dir().join("master.d/store.conf");
     files::write(&drop_in, "keys.cache_driver: mmap_key\n");
     site.master.stop();
@@ -131,6 +128,15 @@ fn no_key_is_changed_beside_a_master_whose_store_saltward_cannot_use() {
     let names_the_cause =
         || site.server.problem("master-unknown").filter(|it| it.to_string().contains("mmap_key"));
     wait_for("status to name the cause", names_the_cause);
+    drop_in
+}
+
+#[test]
+fn no_key_is_changed_beside_a_master_whose_store_saltward_cannot_use() {
+    let mut site = Site::live(Salt::V3008, NO_PINGS);
+    site.enrolled("web1", "default");
+    let grant = site.server.grant("web2");
+    let drop_in = restart_with_mmap_store(&mut site);
     site.server.run("ban web1").fails(78).says("mmap_key");
     site.machine().with_key().enroll(&grant, "").fails(1).says("mmap_key");
     assert_eq!(site.master.ids(Folder::Accepted), ["web1"]);
@@ -141,6 +147,26 @@ fn no_key_is_changed_beside_a_master_whose_store_saltward_cannot_use() {
     wait_until("the problem to end", || site.server.problem("master-unknown").is_none());
     wait_until("the ban to be taken", || site.server.run("ban web1").code == Some(0));
     assert_eq!(site.master.ids(Folder::Accepted), [""; 0]);
+}
+
+#[test]
+fn an_answer_that_comes_while_the_writer_is_stuck_still_ends_the_doubt() {
+    let mut site = Site::live(Salt::V3008, NO_PINGS);
+    site.enrolled("web1", "default");
+    let drop_in = restart_with_mmap_store(&mut site);
+
+    let Site { server, master } = &mut site;
+    let answers = server.state_dir().join("last-master.json");
+    let cause = || _ = server.run("protect web1");
+    server.while_the_writer_hangs(cause, || {
+        server.wait_for_problem("stuck");
+        files::remove(&drop_in);
+        master.stop();
+        master.start();
+        wait_until("the master's answer", || !files::read(&answers).contains("mmap_key"));
+    });
+    wait_until("the ban to be taken", || server.run("ban web1").code == Some(0));
+    assert_eq!(master.ids(Folder::Accepted), [""; 0]);
 }
 
 on_salt!(asking_leaves_one_runner_job_and_nothing_else: V3006, V3008_7);

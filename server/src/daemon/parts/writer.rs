@@ -48,6 +48,8 @@ pub struct Writer {
     awake: Clock,
     /// Written during each turn. Unlike the guardian, it has no queue of turns.
     in_turn: RwLock<()>,
+    /// Why every change of keys is refused. Each turn reads it, so it can be set while the writer is stuck.
+    store_doubt: Mutex<Option<Failure>>,
     pub clock: Clock,
     /// What turns have to announce.
     pub outbox: Outbox,
@@ -56,9 +58,25 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(guardian: Guardian, clock: Clock) -> Self {
-        let (turn_began, in_turn, outbox, counters) = Default::default();
-        let awake = Clock::resume_from(ListenTime(0));
-        Self { guardian: Arc::new(guardian.into()), turn_began, awake, in_turn, clock, outbox, counters }
+        Self {
+            guardian: Arc::new(guardian.into()),
+            turn_began: Mutex::default(),
+            awake: Clock::resume_from(ListenTime(0)),
+            in_turn: RwLock::default(),
+            store_doubt: Mutex::default(),
+            clock,
+            outbox: Outbox::default(),
+            counters: Counters::default(),
+        }
+    }
+
+    /// It holds from the next turn, for work that is queued already too.
+    pub fn doubt_store(&self, doubt: Option<Failure>) {
+        *lock(&self.store_doubt) = doubt;
+    }
+
+    pub fn is_store_in_doubt(&self) -> bool {
+        lock(&self.store_doubt).is_some()
     }
 
     pub fn now(&self) -> Now {
@@ -75,6 +93,7 @@ impl Writer {
             let work = tokio::task::spawn_blocking(move || {
                 *lock(&writer.turn_began) = Some(writer.time_awake());
                 let _in_turn = writer.in_turn.blocking_write();
+                guardian.doubt_store(lock(&writer.store_doubt).clone());
                 let result = work(guardian.at(writer.now()));
                 *lock(&writer.turn_began) = None;
                 writer.clock.catch_up(guardian.context().now.listened);

@@ -10,7 +10,6 @@ use tokio::time::sleep;
 
 use crate::daemon::parts::master::{BACKOFF, FILE_PATIENCE};
 use crate::daemon::server::Server;
-use crate::guardian::Guardian;
 use crate::state_dir::last_master;
 
 const PROBLEM: &str = "master-unknown";
@@ -123,11 +122,11 @@ impl Follower {
         }
         master.note_unasked_start();
         // A doubt that stands has a cause of its own, which says more.
-        if self.may_have_moved(&found) && !self.is_in_doubt().await {
+        if self.may_have_moved(&found) && !self.server.writer.is_store_in_doubt() {
             let folder = master.config.key_dir.display();
             let cause = format!("the master has started, and may no longer keep its keys in {folder}");
             let next = "saltward is asking it. Try again in a moment.";
-            self.refuse_changes(Kind::Unreachable.because(PROBLEM, cause).next(next)).await;
+            self.refuse_changes(Kind::Unreachable.because(PROBLEM, cause).next(next));
         }
         Sighting::Unasked(found)
     }
@@ -141,8 +140,8 @@ impl Follower {
         let master = &self.server.master;
         let answers = match found.ask(&master.last_answers(), ANSWER_TIMEOUT).await {
             Ok(answers) => Arc::new(answers),
-            Err(failure) if self.may_have_moved(found) || self.is_in_doubt().await => {
-                self.refuse_changes(failure).await;
+            Err(failure) if self.may_have_moved(found) || self.server.writer.is_store_in_doubt() => {
+                self.refuse_changes(failure);
                 return Outcome::Failed;
             }
             Err(failure) => {
@@ -153,14 +152,14 @@ impl Follower {
         match self.adopt(answers.clone()).await {
             Ok(Outcome::SameConfig) => {
                 master.set_answers(answers);
-                self.set_doubt(None).await;
+                self.server.writer.doubt_store(None);
                 self.server.troubles.report(PROBLEM, Ok(()));
                 Outcome::SameConfig
             }
             Ok(outcome) => outcome,
             Err(failure) => {
                 let message = format!("saltward cannot follow the master's settings: {}", failure.message);
-                self.refuse_changes(Failure { message, code: PROBLEM.into(), ..failure }).await;
+                self.refuse_changes(Failure { message, code: PROBLEM.into(), ..failure });
                 Outcome::Failed
             }
         }
@@ -186,23 +185,10 @@ impl Follower {
         self.files.run(compare).await
     }
 
-    async fn refuse_changes(&self, mut failure: Failure) {
+    /// Only an answer ends the doubt.
+    fn refuse_changes(&self, mut failure: Failure) {
         failure.message += ", so no key is changed";
-        self.set_doubt(Some(failure.clone())).await;
+        self.server.writer.doubt_store(Some(failure.clone()));
         self.server.troubles.report::<()>(PROBLEM, Err(failure));
-    }
-
-    /// Only an answer ends a doubt.
-    async fn is_in_doubt(&self) -> bool {
-        let has_doubt = |guardian: &mut Guardian| Ok(guardian.context().store_in_doubt.is_some());
-        self.server.writer.turn(has_doubt).await.unwrap_or(false)
-    }
-
-    async fn set_doubt(&self, doubt: Option<Failure>) {
-        let set = move |guardian: &mut Guardian| {
-            guardian.doubt_store(doubt);
-            Ok(())
-        };
-        self.server.writer.turn(set).await.ok();
     }
 }
