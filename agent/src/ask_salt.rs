@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use saltward_base::lock;
 use saltward_salt::{Build, BuildPaths, MinionConfig, PathSource};
@@ -14,6 +14,9 @@ use tokio::process::Command;
 use crate::child;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+
+/// How long after Salt gave no answer it is asked again. The machine may only have been busy booting.
+const RETRY: Duration = Duration::from_secs(300);
 
 /// It gives Salt's config loader these options and no others, so no file is read or written, and nothing is looked up.
 const CRYPTO_SCRIPT: &str = "
@@ -41,7 +44,7 @@ except KeyError:
     print('true')";
 
 /// For each script. Asking starts Python, and the running agent wants the answer at each heartbeat.
-static LAST_ANSWERS: Mutex<BTreeMap<&str, (Question, Option<String>)>> = Mutex::new(BTreeMap::new());
+static LAST_ANSWERS: Mutex<BTreeMap<&str, (Question, Answer)>> = Mutex::new(BTreeMap::new());
 
 #[derive(PartialEq, Eq)]
 struct Question {
@@ -49,6 +52,11 @@ struct Question {
     minion: PathBuf,
     /// An upgrade of Salt replaces the minion's program.
     installed_at: i64,
+}
+
+enum Answer {
+    Printed(String),
+    Failed { retry_at: Instant },
 }
 
 /// What the installed Salt says of the options for the kind of key and the algorithms.
@@ -81,17 +89,21 @@ fn ask(paths: &BuildPaths, script: &'static str, argument: String) -> Option<Str
     let installed_at = minion.metadata().ok()?.ctime();
     let question = Question { argument, minion, installed_at };
     let mut last_answers = lock(&LAST_ANSWERS);
-    if let Some((asked, answer)) = last_answers.get(script)
-        && *asked == question
-    {
-        return answer.clone();
+    match last_answers.get(script).filter(|(asked, _)| *asked == question) {
+        Some((_, Answer::Printed(printed))) => return Some(printed.clone()),
+        Some((_, Answer::Failed { retry_at })) if Instant::now() < *retry_at => return None,
+        _ => {}
     }
     let mut python = Command::new(python_of(&question.minion, paths.build)?);
     python.args(["-I", "-B", "-c", script, &question.argument]);
     let finished = child::block_on(async || Ok(child::run(&mut python, TIMEOUT).await)).ok()?;
-    let answer = finished.and_then(child::Finished::output).ok();
-    last_answers.insert(script, (question, answer.clone()));
-    answer
+    let printed = finished.and_then(child::Finished::output).ok();
+    let answer = match &printed {
+        Some(printed) => Answer::Printed(printed.clone()),
+        None => Answer::Failed { retry_at: Instant::now() + RETRY },
+    };
+    last_answers.insert(script, (question, answer));
+    printed
 }
 
 fn python_of(minion: &Path, build: Build) -> Option<PathBuf> {
