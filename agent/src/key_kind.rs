@@ -12,6 +12,9 @@ use crate::state::State;
 
 pub const UNKNOWN_KIND: &str = "unknown-key-kind";
 
+/// The server uses this code too, for a key that its master would refuse.
+pub const WRONG_KIND: &str = "key-kind";
+
 /// The kind of key that this minion's config calls for. An error if this agent cannot make it.
 pub fn wanted(salt: &MinionConfig) -> Result<KeyKind> {
     let named = named(salt);
@@ -98,11 +101,16 @@ pub fn fault(salt: &MinionConfig, own: KeyKind) -> Option<Failure> {
     if !suits(salt, own) {
         return Some(wanted(salt).map_or_else(|unknown| unknown, |wanted| unsuited(own, wanted)));
     }
-    let masters = cached_masters(salt).filter(|&masters| masters != own)?;
+    refused_by_master(own, cached_masters(salt))
+}
+
+/// Why a master whose key is of the kind `masters` refuses a key of the kind `own`, whatever the minion's config says.
+pub fn refused_by_master(own: KeyKind, masters: Option<KeyKind>) -> Option<Failure> {
+    let masters = masters.filter(|&masters| masters != own)?;
     Some(
         Kind::Config
             .because(
-                "key-kind",
+                WRONG_KIND,
                 format_args!(
                     "the minion has an {own} key, and a master with an {masters} key takes no other kind"
                 ),
@@ -114,7 +122,7 @@ pub fn fault(salt: &MinionConfig, own: KeyKind) -> Option<Failure> {
 pub fn unsuited(own: KeyKind, wanted: KeyKind) -> Failure {
     Kind::Config
         .because(
-            "key-kind",
+            WRONG_KIND,
             format_args!("the minion has an {own} key, and its config calls for {wanted} from its next start"),
         )
         .next("The agent makes that key once the master has one of that kind. If no such change is meant, set key_type back.")

@@ -11,6 +11,7 @@ use saltward_salt::MinionConfig;
 use tokio::process::Command;
 
 use crate::key_files::{Found, KeyFiles};
+use crate::key_kind;
 use crate::machine::Machine;
 use crate::salt_daemons::SaltDaemons;
 use crate::salt_processes::MinionProcess;
@@ -34,7 +35,8 @@ pub async fn if_still_owed(machine: &Machine, restarted_for: &mut Option<State>)
     let _only_restarter = Lock::wait_for(&make_lock_file(machine)?).await?;
     loop {
         let before = machine.state()?;
-        if !before.restart_owed {
+        // In the second case it stays owed, and comes with the repair that succeeds.
+        if !before.restart_owed || would_cut_minion_off(machine, &before) {
             return Ok(());
         }
         if restarted_for.as_ref() != Some(&before) {
@@ -47,6 +49,14 @@ pub async fn if_still_owed(machine: &Machine, restarted_for: &mut Option<State>)
         locked.save()?;
         *restarted_for = None;
     }
+}
+
+/// Whether the running minion has the enrolled key, and would read one of a kind that its master does not take.
+fn would_cut_minion_off(machine: &Machine, state: &State) -> bool {
+    let Ok(salt) = machine.salt() else { return false };
+    let Ok(Found::Valid(on_disk)) = KeyFiles(&salt).inspect() else { return false };
+    state.enrolled.as_ref().is_some_and(|enrolled| enrolled.id() != Some(on_disk.id()))
+        && key_kind::refused_by_master(on_disk.kind(), key_kind::cached_masters(&salt)).is_some()
 }
 
 pub fn make_lock_file(machine: &Machine) -> Result<PathBuf> {

@@ -57,6 +57,11 @@ fn a_repair_at_the_gate_does_not_try_a_token_for_another_deployment_again() {
     machine.pass_gate("");
     assert_eq!(other.server.ids(""), [""; 0]);
     site.assert_accepts("web1", &machine);
+
+    // The token is still good for the move that it was meant for.
+    machine.minion.overrule(&format!("master_port: {}", other.master.ret_port));
+    machine.run("--json enroll").outcome("accepted");
+    other.assert_accepts("web1", &machine);
 }
 
 on_salt!(a_mistyped_master_type_is_named_and_blocks_a_rotation_and_a_restart: V3006_0, V3007_1, V3008_7);

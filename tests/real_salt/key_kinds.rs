@@ -111,6 +111,7 @@ fn the_guides_recipe_moves_a_fleet_from_rsa_to_ed25519() {
     site.master.wait_for_ping("off");
 
     wait_until("the agent to name the minion that is left", || missed.problems() == ["key-kind"]);
+    missed.run("enroll").fails(78).says("takes no other kind");
     assert_eq!(kind_of(&missed), Some(KeyKind::Rsa));
     missed.minion.overrule(&options(KeyKind::Ed25519));
     wait_until("its agent to do the rest", || missed.problems().is_empty());
@@ -133,6 +134,30 @@ fn the_guides_recipe_moves_a_fleet_from_rsa_to_ed25519() {
     site.master.start();
     wait_until("an RSA key again", || kind_of(&running) == Some(KeyKind::Rsa));
     site.master.wait_for_ping("running");
+}
+
+#[test]
+fn a_minion_that_loses_its_key_ahead_of_its_master_is_not_restarted_and_can_go_back() {
+    let site = Site::around(master_on(Salt::V3008_7, "").started(), "");
+    site.server.wait_for_master_up();
+    let machine = site.working("web1", "default");
+    let rsa = machine.minion.key();
+    let restarts = machine.minion.restarts();
+
+    machine.minion.overrule(&options(KeyKind::Ed25519));
+    files::remove(&machine.minion.pem_file());
+    wait_until("the server to refuse the new key", || {
+        files::count(&machine.agent_log(), "so Salt refuses web1") > 0
+    });
+    site.server.wait_for_heartbeats("web1", 3);
+    assert_eq!(machine.minion.restarts(), restarts);
+    site.master.wait_for_ping("web1");
+
+    machine.minion.overrule("key_type: rsa");
+    wait_until("the agent to put the accepted key back", || machine.problems().is_empty());
+    assert_eq!(machine.minion.key(), rsa);
+    site.assert_accepts("web1", &machine);
+    site.master.wait_for_ping("web1");
 }
 
 #[test]

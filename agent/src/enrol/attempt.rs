@@ -33,6 +33,8 @@ pub struct Attempt<'a> {
     pub(super) id: MinionId,
     /// A token that is new to this machine.
     pub(super) new_token: Option<Token>,
+    /// A token for another server was passed over, and a later `enroll` must still find it new.
+    pub(super) keeps_token_for_move: bool,
     pub(super) new_proof: Option<ProofSource>,
     /// The key that this id has enrolled with.
     pub(super) enrolled: Option<KeyPair>,
@@ -69,10 +71,10 @@ impl<'a> Attempt<'a> {
             _ => None,
         };
         // The gate has tried a token for another server once already, and a repair must not move the machine.
-        let is_passed_over = |token: &Token| {
-            state.token.as_ref() == Some(token) || tokens::is_for_another_server(token, state)
-        };
-        let new_token = new_token.filter(|token| !(is_enrolled_at_gate && is_passed_over(token)));
+        let keeps_token_for_move = is_enrolled_at_gate
+            && new_token.as_ref().is_some_and(|token| tokens::is_for_another_server(token, state));
+        let is_known_token = is_enrolled_at_gate && new_token == state.token;
+        let new_token = if keeps_token_for_move || is_known_token { None } else { new_token };
         let contact = new_token.as_ref().map(|token| &token.contact).or(state.contact.as_ref()).cloned().ok_or_else(|| {
             let usual = machine.settings.token_file.display();
             Kind::Config
@@ -116,6 +118,7 @@ impl<'a> Attempt<'a> {
             salt,
             id,
             new_token,
+            keeps_token_for_move,
             new_proof: request.proof.clone(),
             enrolled,
             contact,
@@ -186,10 +189,14 @@ impl<'a> Attempt<'a> {
             },
         };
         let (mut reply, mut client) = match self.send_request(&key).await {
-            Err(failure) if failure.code == "key-kind" && self.may_offer_rsa_for(&key) => {
+            Err(failure) if failure.code == key_kind::WRONG_KIND && self.may_offer_rsa_for(&key) => {
                 SaltDaemons::of(&self.salt).check_all_can_use_new_key(self.machine, &Terms::default())?;
                 key = self.staged_candidate(KeyKind::Rsa, on_disk)?;
                 self.send_request(&key).await?
+            }
+            Err(failure) if failure.code == key_kind::WRONG_KIND => {
+                self.fall_back(on_disk).await?;
+                return Err(failure);
             }
             answer => answer?,
         };
@@ -223,7 +230,9 @@ impl<'a> Attempt<'a> {
             faults.for_each(cli::warn);
             if matches!(self.purpose, Purpose::Enrol | Purpose::Gate) {
                 report.is_kind_due = self.is_kind_due();
+                let is_named = report.obstacle.as_ref().is_some_and(|it| it.code == key_kind::WRONG_KIND);
                 if !report.is_kind_due
+                    && !is_named
                     && let Some(fault) = key_kind::fault(&self.salt, key.kind())
                 {
                     cli::warn(fault);

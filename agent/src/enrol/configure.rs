@@ -10,7 +10,7 @@ use crate::client::Client;
 use crate::key_files::{KeyFiles, MASTER, SYNDIC_MASTER};
 use crate::sign_in::{self, SignInCheck};
 use crate::state::SavedKey;
-use crate::{gate, identity, tokens};
+use crate::{gate, identity, key_kind, tokens};
 
 impl Attempt<'_> {
     /// Returns the faults that still keep the minion from signing in.
@@ -58,8 +58,13 @@ impl Attempt<'_> {
             _ => false,
         };
         let known_master = check.known_master();
-        // The running agent and the gate go on, and wait for their turn.
-        let waiting = check.wait_for_master_key().filter(|_| self.purpose == Purpose::Enrol);
+        // The running agent and the gate go on, and wait for their turn or for another config.
+        let lockout = match self.purpose {
+            Purpose::Enrol => check
+                .wait_for_master_key()
+                .or_else(|| key_kind::refused_by_master(key.kind(), self.masters_kind(&terms))),
+            Purpose::Gate | Purpose::Rotate | Purpose::Fix => None,
+        };
 
         gate::open(self.machine)?;
         self.remember_request();
@@ -72,7 +77,7 @@ impl Attempt<'_> {
         state.candidate.take_if(|candidate| has_changed || candidate.id() == Some(key.id()));
         state.left = false;
         state.restart_owed = (state.restart_owed || has_moved || was_stale) && self.purpose != Purpose::Gate;
-        if matches!(self.purpose, Purpose::Enrol | Purpose::Gate) {
+        if matches!(self.purpose, Purpose::Enrol | Purpose::Gate) && !self.keeps_token_for_move {
             state.token_file_used = tokens::file_hash(self.machine);
         }
         identity::take_marks(&self.salt, state);
@@ -85,7 +90,7 @@ impl Attempt<'_> {
         if !findings.faults.is_empty() || reply.outcome == Outcome::Unchanged {
             sign_in::request_terms(client, &self.id, Some(&findings.faults)).await.ok();
         }
-        Ok(findings.faults.into_iter().chain(waiting).collect())
+        Ok(findings.faults.into_iter().chain(lockout).collect())
     }
 
     fn write_own(&self, masters: Option<&[String]>, port: Option<u16>) -> Result<()> {

@@ -78,7 +78,7 @@ impl Attempt<'_> {
         Ok(terms.unwrap_or_else(|| Terms::assumed(None, &self.contact)))
     }
 
-    fn masters_kind(&self, terms: &Terms) -> Option<KeyKind> {
+    pub(super) fn masters_kind(&self, terms: &Terms) -> Option<KeyKind> {
         match terms.public_key.as_deref().and_then(KeyText::found) {
             Some(key) => key.kind(),
             None => key_kind::cached_masters(&self.salt),
