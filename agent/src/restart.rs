@@ -19,25 +19,34 @@ use crate::state::State;
 
 const RESTART_TIMEOUT: Duration = Duration::from_secs(180);
 
+pub enum Restart {
+    /// It has been made, or none was needed.
+    NotOwed,
+    /// It stays owed, since it would cut the minion off now.
+    PutOff,
+}
+
 /// `restart_owed` is in the state, so that a kill between changing a key and restarting does not lose the
 /// restart.
 pub async fn if_owed(machine: &Machine) -> Result<()> {
-    if_still_owed(machine, &mut None).await
+    if_still_owed(machine, &mut None).await.map(drop)
 }
 
 /// For a caller that tries again. `restarted_for` is the state for which the last restart was made, so that a
 /// disk too full to record a restart does not cause one at every try.
-pub async fn if_still_owed(machine: &Machine, restarted_for: &mut Option<State>) -> Result<()> {
+pub async fn if_still_owed(machine: &Machine, restarted_for: &mut Option<State>) -> Result<Restart> {
     if !machine.state()?.restart_owed {
-        return Ok(());
+        return Ok(Restart::NotOwed);
     }
     // Not the state's lock: the minion's start runs the boot gate, which takes that one.
     let _only_restarter = Lock::wait_for(&make_lock_file(machine)?).await?;
     loop {
         let before = machine.state()?;
-        // In the second case it stays owed, and comes with the repair that succeeds.
-        if !before.restart_owed || would_cut_minion_off(machine, &before) {
-            return Ok(());
+        if !before.restart_owed {
+            return Ok(Restart::NotOwed);
+        }
+        if awaits_another_kind_of_key(machine) {
+            return Ok(Restart::PutOff);
         }
         if restarted_for.as_ref() != Some(&before) {
             restart_all(machine).await?;
@@ -51,12 +60,10 @@ pub async fn if_still_owed(machine: &Machine, restarted_for: &mut Option<State>)
     }
 }
 
-/// Whether the running minion has the enrolled key, and would read one of a kind that its master does not take.
-fn would_cut_minion_off(machine: &Machine, state: &State) -> bool {
+/// After a change of `key_type`, a running minion goes on with its key, and a restarted one could not use it.
+fn awaits_another_kind_of_key(machine: &Machine) -> bool {
     let Ok(salt) = machine.salt() else { return false };
-    let Ok(Found::Valid(on_disk)) = KeyFiles(&salt).inspect() else { return false };
-    state.enrolled.as_ref().is_some_and(|enrolled| enrolled.id() != Some(on_disk.id()))
-        && key_kind::refused_by_master(on_disk.kind(), key_kind::cached_masters(&salt)).is_some()
+    matches!(KeyFiles(&salt).inspect(), Ok(Found::Valid(key)) if !key_kind::suits(&salt, key.kind()))
 }
 
 pub fn make_lock_file(machine: &Machine) -> Result<PathBuf> {

@@ -9,10 +9,13 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use crate::machine::Machine;
-use crate::restart;
+use crate::restart::{self, Restart};
 
 /// How long after a failed restart it is tried again.
 const RETRY: Duration = Duration::from_secs(60);
+
+/// How often a restart that is put off is considered again.
+const RECHECK: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Restarter {
@@ -29,11 +32,17 @@ impl Restarter {
         let (machine, news, last) = (machine.clone(), news.clone(), self.failure.clone());
         self.task = Some(tokio::spawn(async move {
             let mut restarted_for = None;
-            while let Err(failure) = restart::if_still_owed(&machine, &mut restarted_for).await {
-                tracing::error!(code = failure.code, "{failure}");
-                *lock(&last) = Some(failure);
-                news.notify_one();
-                sleep(RETRY).await;
+            loop {
+                match restart::if_still_owed(&machine, &mut restarted_for).await {
+                    Ok(Restart::NotOwed) => break,
+                    Ok(Restart::PutOff) => sleep(RECHECK).await,
+                    Err(failure) => {
+                        tracing::error!(code = failure.code, "{failure}");
+                        *lock(&last) = Some(failure);
+                        news.notify_one();
+                        sleep(RETRY).await;
+                    }
+                }
             }
             *lock(&last) = None;
         }));

@@ -137,27 +137,46 @@ fn the_guides_recipe_moves_a_fleet_from_rsa_to_ed25519() {
 }
 
 #[test]
-fn a_minion_that_loses_its_key_ahead_of_its_master_is_not_restarted_and_can_go_back() {
-    let site = Site::around(master_on(Salt::V3008_7, "").started(), "");
-    site.server.wait_for_master_up();
+fn a_minion_that_loses_its_key_between_the_guides_steps_works_until_the_master_changes_and_after() {
+    let mut site = Site::around(master_on(Salt::V3008_7, "").started(), "");
     let machine = site.working("web1", "default");
     let rsa = machine.minion.key();
     let restarts = machine.minion.restarts();
 
-    machine.minion.overrule(&options(KeyKind::Ed25519));
+    follow_the_guide(&mut site.master, 1);
     files::remove(&machine.minion.pem_file());
-    wait_until("the server to refuse the new key", || {
-        files::count(&machine.agent_log(), "so Salt refuses web1") > 0
-    });
-    site.server.wait_for_heartbeats("web1", 3);
-    assert_eq!(machine.minion.restarts(), restarts);
-    site.master.wait_for_ping("web1");
-
-    machine.minion.overrule("key_type: rsa");
-    wait_until("the agent to put the accepted key back", || machine.problems().is_empty());
+    wait_until("the repair", || files::count(&machine.agent_log(), "enrolled again") > 0);
+    site.server.wait_for_heartbeats("web1", 2);
     assert_eq!(machine.minion.key(), rsa);
-    site.assert_accepts("web1", &machine);
+    assert!(machine.problems().contains(&"key-kind".to_owned()));
+
+    // A ban has Salt change its AES key, so the minion must sign in again.
+    let bus = site.master.bus();
+    site.enrolled("stolen", "default");
+    site.server.run("ban stolen").succeeds();
+    wait_until("the AES rotation", || bus.aes_rotations() == 1);
     site.master.wait_for_ping("web1");
+    assert_eq!(machine.minion.restarts(), restarts);
+
+    follow_the_guide(&mut site.master, 2);
+    wait_until("its new key", || kind_of(&machine) == Some(KeyKind::Ed25519));
+    site.master.wait_for_ping("web1");
+    site.assert_accepts("web1", &machine);
+}
+
+#[test]
+fn the_accepted_key_comes_back_over_one_of_a_kind_that_the_master_refuses() {
+    let site = Site::around(master_on(Salt::V3008_7, "").started(), "");
+    site.server.wait_for_master_up();
+    let machine = site.enrolled("web1", "default");
+    let rsa = machine.minion.key();
+    let (_, ed25519) =
+        salts_keys(&site.master).into_iter().find(|(kind, _)| *kind == KeyKind::Ed25519).unwrap();
+    machine.minion.install_key(&ed25519);
+
+    machine.run("--json enroll --wait 30s").outcome("unchanged");
+    assert_eq!(machine.minion.key(), rsa);
+    assert_eq!(machine.minion.pillar(), Some(json!({})));
 }
 
 #[test]

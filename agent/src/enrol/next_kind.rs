@@ -11,15 +11,22 @@ use crate::key_files::KeyFiles;
 use crate::{key_kind, restart, sign_in};
 
 impl Attempt<'_> {
-    /// The key for a minion whose own is missing or damaged: the enrolled one, unless `key_type` has changed.
+    /// The key for a minion whose own is missing or damaged: the enrolled one, unless it is time for another kind.
     pub(super) fn key_for_empty_folder(&self) -> Result<KeyPair> {
         if let Some(enrolled) = &self.enrolled
             && (key_kind::suits(&self.salt, enrolled.kind())
+                || self.may_still_run_with(enrolled.kind())
                 || key_kind::to_make(&self.salt)? == enrolled.kind())
         {
             return Ok(enrolled.clone());
         }
         KeyPair::generate_kind(key_kind::to_make(&self.salt)?, self.salt.key_bits)
+    }
+
+    /// A minion that has run since before `key_type` changed needs its old key until the master changes too, since
+    /// it reads the file at each sign-in.
+    fn may_still_run_with(&self, kind: KeyKind) -> bool {
+        self.purpose != Purpose::Gate && key_kind::cached_masters(&self.salt) == Some(kind)
     }
 
     /// The kind of key to offer in place of the one on disk. `None` if that one stays.
