@@ -145,7 +145,7 @@ fn a_minion_that_loses_its_key_between_the_guides_steps_works_until_the_master_c
 
     follow_the_guide(&mut site.master, 1);
     files::remove(&machine.minion.pem_file());
-    wait_until("the repair", || files::count(&machine.agent_log(), "enrolled again") > 0);
+    wait_until("the repair", || machine.minion.pem_file().exists());
     site.server.wait_for_heartbeats("web1", 2);
     assert_eq!(machine.minion.key(), rsa);
     assert!(machine.problems().contains(&"key-kind".to_owned()));
